@@ -1,0 +1,33 @@
+# Each target sets up what it needs in a virtual environment. Pass options in ARGS: make test ARGS="-k scan"
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/extra-demo
+	$(BIN)/python examples/digits.py $(ARGS)
+
+test: $(VENV)/extra-test
+	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+lint: $(VENV)/extra-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy fad
+	$(BIN)/lint-imports
+
+bench: $(VENV)/extra-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fad needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+# An empty file records that an extra is installed.
+$(VENV)/extra-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
