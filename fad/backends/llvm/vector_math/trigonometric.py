@@ -1,0 +1,61 @@
+"""`sin` and `cos`, from `|x| = n π/2 + r` with |r| ≤ π/4. Of one argument, they share all but their last steps."""
+
+from __future__ import annotations
+
+import math
+
+from fad.backends.llvm.vector_math.coefficients import PI, fit, split
+from fad.backends.llvm.vector_math.exponential import nearest_whole
+from fad.backends.llvm.vector_math.lanes import DOUBLE, SINGLE, Lanes, call_libm, polynomial, where
+
+# (sin(r) - r) / r³ and (cos(r) - 1 + r²/2) / r⁴, in r².
+_SIN = fit(lambda k: -((-1) ** k) / math.factorial(2 * k + 3), 0, 0.6172, single=3, double=6)
+_COS = fit(lambda k: (-1) ** k / math.factorial(2 * k + 4), 0, 0.6172, single=3, double=6)
+
+# The reduction is exact enough while n has at most this many bits.
+_TURN_BITS = {SINGLE: 12, DOUBLE: 22}
+
+
+def _sine_after(quarter_turns: int, magnitude: Lanes) -> Lanes:
+    """`sin(magnitude + quarter_turns π/2)`."""
+    form = magnitude.format
+    n, quadrant = nearest_whole(magnitude, 2 / math.pi)
+    first, second, third, fourth = split(-PI / 2, form.mantissa + 1 - _TURN_BITS[form], parts=4)
+    exact = n.fma(first, magnitude)
+    rounded = n.fma(second, exact)
+    lost = n.fma(second, exact - rounded)
+    r = n.fma(fourth, rounded + n.fma(third, lost))
+
+    square = r * r
+    sine = (polynomial(square, _SIN[form]) * square).fma(r, r)
+    cosine = polynomial(square, _COS[form]).fma(square, -0.5).fma(square, 1)
+    quadrant += quarter_turns
+    unsigned = where((quadrant << (form.bits - 1)) < 0, cosine, sine)
+    return _flip_sign(unsigned, quadrant << (form.bits - 2))
+
+
+def _flip_sign(x: Lanes, bits: Lanes) -> Lanes:
+    """x, negated where the top bit of `bits` is set."""
+    return (x.to_bits() ^ (bits & x.format.encode(-0.0))).to_float()
+
+
+def _with_huge_lanes(name: str, x: Lanes, result: Lanes) -> Lanes:
+    """`result`, but the C library's in the rare lanes that are too large for the reduction."""
+    builder = x.builder
+    huge = abs(x) > 1.5 * 2.0 ** _TURN_BITS[x.format]
+    usual = builder.block
+    with builder.if_then(huge.any(), likely=False):
+        mended = where(huge, call_libm(name, x), result)
+        rare = builder.block
+    merged = builder.phi(result.value.type)
+    merged.add_incoming(result.value, usual)
+    merged.add_incoming(mended.value, rare)
+    return x.new(merged)
+
+
+def sin(x: Lanes) -> Lanes:
+    return _with_huge_lanes("sin", x, _flip_sign(_sine_after(0, abs(x)), x.to_bits()))
+
+
+def cos(x: Lanes) -> Lanes:
+    return _with_huge_lanes("cos", x, _sine_after(1, abs(x)))
