@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.backends.simplify.rules import INDEXED, rule_for
+from fad.backends.simplify.rules import INDEXED, Rule, rule_for
 from fad.core.primitive import PRIMITIVES, Primitive
 from fad.core.program import Atom, Equation, Literal, Program, Type, Var
 
@@ -24,8 +24,9 @@ _UPDATES = frozenset({"set_slice", "add_slice", "scatter", "scatter_add"})
 _HOISTED = frozenset({"reshape", "transpose", "slice", "roll", "concatenate", "sum", "prod", "matmul"})
 
 
-def rewrite(program: Program) -> Program:
-    scope = Scope()
+def rewrite(program: Program, lowering: Callable[[Primitive], Rule | None] | None = None) -> Program:
+    """`lowering` gives a back end's own rule for a primitive, which is tried when no shared one applies."""
+    scope = Scope([rule_for] if lowering is None else [rule_for, lowering])
     inputs = scope.new_variables(program.input_types)
     outputs = scope.inline(program, inputs)
     return Program(inputs, scope.equations, outputs)
@@ -34,8 +35,11 @@ def rewrite(program: Program) -> Program:
 class Scope:
     """The equations of one program being written."""
 
-    def __init__(self, parent: Scope | None = None, *, is_loop: bool = False) -> None:
+    def __init__(
+        self, rules: Sequence[Callable[[Primitive], Rule | None]], parent: Scope | None = None, *, is_loop: bool = False
+    ) -> None:
         self.equations: list[Equation] = []
+        self._rules = rules
         self._loop_parent = parent if is_loop else None
         self._variables: set[Var] = set()
         self._results: dict[Hashable, Sequence[Atom]] = {}
@@ -86,16 +90,16 @@ class Scope:
                 results = self.inline(params["inline"], inputs)
             elif primitive.name in _CONTROL_FLOW:
                 results = _CONTROL_FLOW[primitive.name](self, inputs, params, types)
-            elif equation.has_effect or primitive.name == "barrier":
+            elif primitive.effect or primitive.name == "barrier" or any(equation.subprograms()):
                 results = self.append(primitive, inputs, params, types)
             else:
                 results = self._simplified(primitive, inputs, params, types)
             values.update(zip(equation.outputs, results))
         return read(program.outputs)
 
-    def emit(self, name: str, *inputs: Atom, **params: Any) -> Atom:
+    def emit(self, operation: Primitive | str, /, *inputs: Atom, **params: Any) -> Atom:
         """The result of a pure primitive, itself simplified."""
-        primitive = PRIMITIVES[name]
+        primitive = PRIMITIVES[operation] if isinstance(operation, str) else operation
         types = primitive.output_types([a.type for a in inputs], params)
         return self._simplified(primitive, inputs, params, types)[0]
 
@@ -128,11 +132,12 @@ class Scope:
     def _first_occurrence(
         self, primitive: Primitive, inputs: Sequence[Atom], params: Mapping[str, Any], types: Sequence[Type]
     ) -> Sequence[Atom]:
-        rule = rule_for(primitive)
-        if rule is not None and (result := rule(self, types[0], *inputs, **params)) is not None:
-            return [result]
         if (folded := self._fold(primitive, inputs, params, types)) is not None:
             return folded
+        for lookup in self._rules:
+            rule = lookup(primitive)
+            if rule is not None and (result := rule(self, types[0], *inputs, **params)) is not None:
+                return [result]
         if self._loop_parent and self._variables.isdisjoint(inputs) and _can_hoist(primitive, types):
             return self._loop_parent._simplified(primitive, inputs, params, types)
         return self.append(primitive, inputs, params, types)
@@ -182,7 +187,7 @@ class Scope:
         """Rewrite programs whose leading inputs are `known`. Returns the leading operands that they now take."""
         nested, captured = [], []
         for program in programs:
-            scope = Scope(self, is_loop=is_loop)
+            scope = Scope(self._rules, self, is_loop=is_loop)
             inputs = scope.new_variables(program.input_types[len(known) :])
             outputs = scope.inline(program, [*known, *inputs])
             captured += scope.free_variables(outputs)

@@ -1,0 +1,33 @@
+"""The back end that needs no compiler: a program becomes one generated Python function that calls NumPy.
+
+`speculation` makes the chain rule's products cheap, `lowering` picks the forms that NumPy runs fastest, and `function`
+writes the source, with `statements` for each primitive and `storage` deciding where each value lives.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from fad.backends.numpy.function import emit_function
+from fad.backends.numpy.lowering import lower
+from fad.backends.numpy.speculation import NaNSeen, speculate
+from fad.core.program import Program
+
+
+def build(program: Program) -> Callable[..., list[Any]]:
+    exact = functools.cache(lambda: emit_function(lower(program)))
+    speculative = speculate(program)
+    if speculative is None:
+        return exact()
+    quick = emit_function(lower(speculative))
+
+    def run(*args: Any) -> list[Any]:
+        try:
+            return quick(*args)
+        except NaNSeen:
+            pass
+        return exact()(*args)
+
+    return run

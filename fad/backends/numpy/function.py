@@ -1,0 +1,167 @@
+"""Write a whole program as one Python function, with its loops and branches inline."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.backends.numpy.statements import call, write_equation
+from fad.backends.numpy.storage import Source, Value, is_large
+from fad.core.program import Atom, Equation, Literal, Program
+
+_DEEPEST = 16  # Python refuses more than 20 nested loops
+
+
+def emit_function(program: Program) -> Callable[..., list[Any]]:
+    source = Source()
+    inputs = [source.variable(v.type) for v in program.inputs]
+    header = f"def run({', '.join(['workspace', *map(str, inputs)])}):"
+    for x in inputs:
+        if not x.type.shape:
+            source.write(f"{x} = {x}[()]")
+    results = source.hand_over(_inline(source, program, inputs))
+    source.write(f"return [{', '.join(results)}]")
+    exec(compile("\n".join([header, *source.lines]), "<fad.jit>", "exec"), source.namespace)
+    run, plan = np.errstate(all="ignore")(source.namespace.pop("run")), source.workspace_plan()
+    idle: list[list[np.ndarray]] = []
+
+    def run_in_workspace(*args: Any) -> list[Any]:
+        try:
+            workspace = idle.pop()  # atomic, so each caller has a workspace to itself
+        except IndexError:
+            workspace = plan.allocate()
+        try:
+            return run(workspace, *args)
+        finally:
+            idle.append(workspace)
+
+    return run_in_workspace
+
+
+def _inline(source: Source, program: Program, inputs: Sequence[Value]) -> list[Value]:
+    """Write a program's statements. It releases its inputs, and the caller must release the values returned."""
+    values: dict[Atom, Value] = dict(zip(program.inputs, inputs))
+
+    def read(atom: Atom) -> Value:
+        return Value(source.refer(atom.value), atom.type) if isinstance(atom, Literal) else values[atom]
+
+    last_uses = program.last_uses()
+    read_somewhere = {*program.outputs, *(v for dying in last_uses for v in dying)}
+    for unread in (v for v in program.inputs if v not in read_somewhere):
+        source.release(values.pop(unread))
+    for equation, dying in zip(program.equations, last_uses):
+        for v in dying:
+            if v in values:
+                values[v].is_spent = True
+        writer = _CONTROL_FLOW.get(equation.primitive.name, write_equation)
+        if writer is not write_equation and source.depth > _DEEPEST:
+            writer = call
+        values.update(zip(equation.outputs, writer(source, equation, [read(atom) for atom in equation.inputs])))
+        for v in dying:
+            source.release(values.pop(v))
+    results = [source.alias(read(atom)) for atom in program.outputs]
+    _release(source, list(values.values()))
+    return results
+
+
+def _release(source: Source, values: Sequence[Value]) -> None:
+    for x in values:
+        source.release(x)
+
+
+@contextlib.contextmanager
+def _lent(homes: Sequence[Value], spent: Sequence[Value]) -> Iterator[None]:
+    """While a body runs, the buffers that will hold its results are its own to overwrite, but are never given away.
+
+    `spent` are the operands whose buffers were taken over for that.
+    """
+    holders = [(x, x.buffer) for x in dict.fromkeys([*homes, *spent]) if x.buffer is not None]
+    for x, buffer in holders:
+        buffer.pins += 1
+        del buffer.holders[x]
+    yield
+    for x, buffer in holders:
+        buffer.pins -= 1
+        buffer.holders[x] = None
+
+
+def _settle(source: Source, homes: Sequence[Value], results: Sequence[Value]) -> None:
+    """Move a body's results to their homes, as if all at once, and release them."""
+    occupied = {home.buffer for home in homes if home.buffer is not None}
+    moves, spares = [], []
+    for home, x in zip(homes, results):
+        if home.buffer is None:
+            moves.append(f"{home} = {x}")
+        elif not (x.buffer is home.buffer and x.is_whole):
+            if x.buffer in occupied:
+                spares.append(x := source.copy(x))
+            moves.append(f"{home}[...] = {x}")
+    for move in moves:
+        source.write(move)
+    _release(source, [*results, *spares])
+
+
+def _carries(source: Source, initial: Sequence[Value], operands: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """A home for each carry, holding its first value, and the operands whose buffers those took over."""
+    spent = [x for x in initial if x.can_overwrite and operands.count(x) == 1]
+    return [source.copy(x) if is_large(x.type) and x not in spent else source.alias(x) for x in initial], spent
+
+
+def _scan(source: Source, equation: Equation, operands: Sequence[Value]) -> list[Value]:
+    body, length, first, count = (equation.params[name] for name in ("body", "length", "n_consts", "n_carry"))
+    consts, xs = operands[:first], operands[first + count :]
+    carries, spent = _carries(source, operands[first : first + count], operands)
+    ys = [source.allocate(v.type) for v in equation.outputs[count:]]
+    step, steps = f"i{source.depth}", range(length)[:: -1 if equation.params["reverse"] else 1]
+    with _lent(carries, spent), source.block(f"for {step} in {steps}:"):
+        rows = [
+            source.view(row.type, f"{x}[{step}]", Value(x.name, x.type))
+            for x, row in zip(xs, body.inputs[first + count :])
+        ]
+        results = _inline(source, body, [*map(source.borrow, consts), *map(source.alias, carries), *rows])
+        for y, row in zip(ys, results[count:]):
+            source.write(f"{y}[{step}] = {row}")
+            source.release(row)
+        _settle(source, carries, results[:count])
+    return [*carries, *ys]
+
+
+def _while(source: Source, equation: Equation, operands: Sequence[Value]) -> list[Value]:
+    test, body, first = (equation.params[name] for name in ("test", "body", "n_consts"))
+    consts = operands[:first]
+    carries, spent = _carries(source, operands[first:], operands)
+    with _lent(carries, spent), source.block("while True:"):
+        (proceed,) = _inline(source, test, [*map(source.borrow, [*consts, *carries])])
+        source.write(f"if not {proceed}: break")
+        source.release(proceed)
+        _settle(source, carries, _inline(source, body, [*map(source.borrow, consts), *map(source.alias, carries)]))
+    return carries
+
+
+def _cond(source: Source, equation: Equation, operands: Sequence[Value]) -> list[Value]:
+    predicate, *arguments = operands
+    homes, spent = [], []
+    for type in (v.type for v in equation.outputs):
+        # A branch that updates its operand can then do so in place.
+        donors = (x for x in arguments if x.type == type and x.can_overwrite and arguments.count(x) == 1)
+        if donor := next(donors, None):
+            spent.append(donor)
+            homes.append(source.alias(donor))
+        else:
+            homes.append(source.allocate(type) if is_large(type) else source.variable(type))
+    with _lent(homes, spent):
+        for header, branch in zip([f"if not {predicate}:", "else:"], equation.params["branches"]):
+            with source.block(header):
+                inputs = [source.alias(x) if x in spent else source.borrow(x) for x in arguments]
+                _settle(source, homes, _inline(source, branch, inputs))
+    return homes
+
+
+_CONTROL_FLOW: dict[str, Callable[[Source, Equation, Sequence[Value]], list[Value]]] = {
+    "scan": _scan,
+    "while": _while,
+    "cond": _cond,
+}

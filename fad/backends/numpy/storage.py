@@ -1,0 +1,184 @@
+"""The source being written, and where its values live.
+
+A 0-d value is a NumPy scalar. A small array is allocated by NumPy, is never written again, and is never a view of a
+large one. A large array lives in a `Buffer`, which is overwritten as soon as no live value can see it. Buffers are
+slots of a workspace that is kept between calls, because fresh large arrays cost page faults.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fad.core.program import Type
+
+_SMALL_BYTES = 4096
+_CACHE_LINE = 64
+
+
+def is_large(type: Type) -> bool:
+    return type.size * type.dtype.itemsize > _SMALL_BYTES
+
+
+@dataclass(eq=False)
+class Buffer:
+    """C-ordered memory that the generated function may write."""
+
+    slot: int
+    line: int  # of the statement that fetches it from the workspace
+    type: Type
+    holders: dict[Value, None] = field(default_factory=dict)  # the live values that can see it
+    pins: int = 0  # the loops and branches that will leave a result in it
+
+
+@dataclass(eq=False)
+class Value:
+    name: str
+    type: Type
+    buffer: Buffer | None = None
+    is_whole: bool = False  # it is all of its buffer, in order
+    is_spent: bool = False  # the statement being written is the last to read it
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def can_overwrite(self) -> bool:
+        return self.is_spent and self.is_whole and self.buffer is not None and len(self.buffer.holders) == 1
+
+
+class Source:
+    """The lines of the function, and the objects that they name."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.namespace: dict[str, Any] = {"empty": np.empty}
+        self.depth = 1
+        self._known: dict[int, str] = {}
+        self._free_names: list[str] = []
+        self._name_count = 0
+        self._slot_bytes: list[int] = []
+        self._free_slots: defaultdict[int, list[int]] = defaultdict(list)
+        self._views: dict[tuple[int, Type], int] = {}
+
+    def write(self, statement: str) -> None:
+        self.lines.append(" " * self.depth + statement)
+
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.write(header)
+        self.depth += 1
+        self.write("pass")
+        yield
+        self.depth -= 1
+
+    def refer(self, item: Any) -> str:
+        """A global name for any object."""
+        if id(item) not in self._known:
+            self._known[id(item)] = name = f"g{len(self._known)}"
+            self.namespace[name] = item
+        return self._known[id(item)]
+
+    def variable(self, type: Type, buffer: Buffer | None = None, *, is_whole: bool = False) -> Value:
+        """A value with a local name that is not yet assigned."""
+        if not self._free_names:
+            self._free_names.append(f"v{self._name_count}")
+            self._name_count += 1
+        value = Value(self._free_names.pop(), type, buffer, is_whole)
+        if buffer is not None:
+            buffer.holders[value] = None
+        return value
+
+    def assign(self, type: Type, expression: str, buffer: Buffer | None = None, *, is_whole: bool = False) -> Value:
+        value = self.variable(type, buffer, is_whole=is_whole)
+        self.write(f"{value} = {expression}")
+        return value
+
+    def alias(self, x: Value) -> Value:
+        return self.assign(x.type, x.name, x.buffer, is_whole=x.is_whole)
+
+    def borrow(self, x: Value) -> Value:
+        """x for reading only, by code that ends before x does."""
+        return self.assign(x.type, x.name)
+
+    def view(self, type: Type, expression: str, base: Value, *, is_whole: bool = False) -> Value:
+        """The value of an expression that may share memory with `base`."""
+        if is_large(type):
+            return self.assign(type, expression, base.buffer, is_whole=is_whole and base.is_whole)
+        return self.assign(type, f"{expression}.copy()" if type.shape and is_large(base.type) else expression)
+
+    def allocate(self, type: Type) -> Value:
+        """An array for the caller to fill."""
+        if not is_large(type):
+            return self.assign(type, self._empty(type))
+        # Sizes are rounded up so that slots are reused; pages that are never touched cost nothing.
+        size = 1 << (type.size * type.dtype.itemsize - 1).bit_length()
+        if not self._free_slots[size]:
+            self._free_slots[size].append(len(self._slot_bytes))
+            self._slot_bytes.append(size)
+        buffer = Buffer(self._free_slots[size].pop(), len(self.lines), type)
+        view = self._views.setdefault((buffer.slot, type), len(self._views))
+        return self.assign(type, f"workspace[{view}]", buffer, is_whole=True)
+
+    def _empty(self, type: Type) -> str:
+        return f"empty({type.shape}, {self.refer(type.dtype)})"
+
+    def copy(self, x: Value) -> Value:
+        if x.type.shape and not is_large(x.type):
+            return self.assign(x.type, f"{x}.copy()")
+        duplicate = self.allocate(x.type)
+        self.write(f"{duplicate}[...] = {x}")
+        return duplicate
+
+    def writable(self, x: Value, others: Sequence[Value]) -> Value:
+        """An array equal to x that can be updated without changing any live value, or any of `others`."""
+        if x.is_spent and x.is_whole and x.buffer is not None and x not in others:
+            views = [holder for holder in x.buffer.holders if holder is not x]
+            if sum(view.type.size for view in views) < x.type.size:  # so an update costs no more than the reads did
+                for view in views:
+                    self.write(f"{view} = {view}.copy()")
+                    del x.buffer.holders[view]
+                    view.buffer = None
+                return self.alias(x)
+        return self.copy(x)
+
+    def release(self, x: Value) -> None:
+        """Nothing reads x from here on."""
+        self._free_names.append(x.name)
+        if x.buffer is not None:
+            del x.buffer.holders[x]
+            if not x.buffer.holders and not x.buffer.pins:
+                self._free_slots[self._slot_bytes[x.buffer.slot]].append(x.buffer.slot)
+        elif is_large(x.type):
+            self.write(f"del {x}")
+
+    def hand_over(self, results: Sequence[Value]) -> list[str]:
+        """Expressions for results that share no memory. A buffer that ends as a result is fresh from its start."""
+        expressions, given = [], set()
+        for x in results:
+            if x.buffer is not None and x.is_whole and x.buffer not in given:
+                given.add(x.buffer)
+                target = self.lines[x.buffer.line].partition(" = ")[0]
+                self.lines[x.buffer.line] = f"{target} = {self._empty(x.buffer.type)}"
+                expressions.append(x.name)
+            else:
+                expressions.append(f"{x}.copy()" if x.type.shape else x.name)
+        return expressions
+
+    def workspace_plan(self) -> WorkspacePlan:
+        return WorkspacePlan(self._slot_bytes, list(self._views))
+
+
+@dataclass(frozen=True)
+class WorkspacePlan:
+    slot_bytes: Sequence[int]
+    views: Sequence[tuple[int, Type]]
+
+    def allocate(self) -> list[np.ndarray]:
+        slots = [np.empty(size + _CACHE_LINE, np.uint8) for size in self.slot_bytes]
+        return [np.ndarray(*type, slots[slot], -slots[slot].ctypes.data % _CACHE_LINE) for slot, type in self.views]
