@@ -48,7 +48,7 @@ def _inline(source: Source, program: Program, inputs: Sequence[Value]) -> list[V
     def read(atom: Atom) -> Value:
         return Value(source.refer(atom.value), atom.type) if isinstance(atom, Literal) else values[atom]
 
-    last_uses = program.last_uses()
+    last_uses = program.last_uses
     read_somewhere = {*program.outputs, *(v for dying in last_uses for v in dying)}
     for unread in (v for v in program.inputs if v not in read_somewhere):
         source.release(values.pop(unread))
