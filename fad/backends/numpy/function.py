@@ -22,10 +22,9 @@ def emit_function(program: Program) -> Callable[..., list[Any]]:
     for x in inputs:
         if not x.type.shape:
             source.write(f"{x} = {x}[()]")
-    results = source.hand_over(_inline(source, program, inputs))
-    source.write(f"return [{', '.join(results)}]")
+    plan = source.finish(_inline(source, program, inputs))
     exec(compile("\n".join([header, *source.lines]), "<fad.jit>", "exec"), source.namespace)
-    run, plan = np.errstate(all="ignore")(source.namespace.pop("run")), source.workspace_plan()
+    run = np.errstate(all="ignore")(source.namespace.pop("run"))
     idle: list[list[np.ndarray]] = []
 
     def run_in_workspace(*args: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,7 +30,7 @@ class Buffer:
     """C-ordered memory that the generated function may write."""
 
     slot: int
-    line: int  # of the statement that fetches it from the workspace
+    line: int  # of the statement that names it, which `Source.finish` completes
     type: Type
     holders: dict[Value, None] = field(default_factory=dict)  # the live values that can see it
     pins: int = 0  # the loops and branches that will leave a result in it
@@ -64,7 +64,7 @@ class Source:
         self._name_count = 0
         self._slot_bytes: list[int] = []
         self._free_slots: defaultdict[int, list[int]] = defaultdict(list)
-        self._views: dict[tuple[int, Type], int] = {}
+        self._buffers: list[Buffer] = []
 
     def write(self, statement: str) -> None:
         self.lines.append(" " * self.depth + statement)
@@ -122,8 +122,8 @@ class Source:
             self._free_slots[size].append(len(self._slot_bytes))
             self._slot_bytes.append(size)
         buffer = Buffer(self._free_slots[size].pop(), len(self.lines), type)
-        view = self._views.setdefault((buffer.slot, type), len(self._views))
-        return self.assign(type, f"workspace[{view}]", buffer, is_whole=True)
+        self._buffers.append(buffer)
+        return self.assign(type, "", buffer, is_whole=True)
 
     def _empty(self, type: Type) -> str:
         return f"empty({type.shape}, {self.refer(type.dtype)})"
@@ -157,28 +157,30 @@ class Source:
         elif is_large(x.type):
             self.write(f"del {x}")
 
-    def hand_over(self, results: Sequence[Value]) -> list[str]:
-        """Expressions for results that share no memory. A buffer that ends as a result is fresh from its start."""
-        expressions, given = [], set()
+    def finish(self, results: Sequence[Value]) -> WorkspacePlan:
+        """Return results that share no memory, and give each buffer its memory: a result's is fresh from the start."""
+        expressions, fresh = [], set()
         for x in results:
-            if x.buffer is not None and x.is_whole and x.buffer not in given:
-                given.add(x.buffer)
-                target = self.lines[x.buffer.line].partition(" = ")[0]
-                self.lines[x.buffer.line] = f"{target} = {self._empty(x.buffer.type)}"
+            if x.buffer is not None and x.is_whole and x.buffer not in fresh:
+                fresh.add(x.buffer)
                 expressions.append(x.name)
             else:
                 expressions.append(f"{x}.copy()" if x.type.shape else x.name)
-        return expressions
-
-    def workspace_plan(self) -> WorkspacePlan:
-        return WorkspacePlan(self._slot_bytes, list(self._views))
+        self.write(f"return [{', '.join(expressions)}]")
+        views: dict[tuple[int, Type], int] = {}
+        for buffer in self._buffers:
+            if buffer in fresh:
+                self.lines[buffer.line] += self._empty(buffer.type)
+            else:
+                self.lines[buffer.line] += f"workspace[{views.setdefault((buffer.slot, buffer.type), len(views))}]"
+        return WorkspacePlan({slot: self._slot_bytes[slot] for slot, _ in views}, list(views))
 
 
 @dataclass(frozen=True)
 class WorkspacePlan:
-    slot_bytes: Sequence[int]
+    slot_bytes: Mapping[int, int]
     views: Sequence[tuple[int, Type]]
 
     def allocate(self) -> list[np.ndarray]:
-        slots = [np.empty(size + _CACHE_LINE, np.uint8) for size in self.slot_bytes]
+        slots = {slot: np.empty(size + _CACHE_LINE, np.uint8) for slot, size in self.slot_bytes.items()}
         return [np.ndarray(*type, slots[slot], -slots[slot].ctypes.data % _CACHE_LINE) for slot, type in self.views]

@@ -182,16 +182,17 @@ def _power(scope: Scope, out: Type, x: Atom, exponent: Atom) -> Atom | None:
         return None
     if not (is_float or (out.dtype.kind in "iu" and n >= 0)):
         return None
-    if n < 0:
-        return scope.emit("divide", _filled(scope, out, 1), scope.emit("power", x, _filled(scope, out, -n)))
-    if n.is_integer():
-        return _whole_power(scope, x, int(n))
     if n == 0.5 and x.type.shape:  # as NumPy computes it for arrays
         return scope.emit("sqrt", x)
-    # Unlike a square root, such a power of -inf is inf, and of -0 is 0.
-    is_lowest = scope.emit("equal", x, _filled(scope, out, -math.inf))
-    base = scope.emit("where", is_lowest, _filled(scope, out, math.inf), scope.emit("add", x, _filled(scope, out, 0)))
-    return scope.emit("multiply", _whole_power(scope, base, int(n)), scope.emit("sqrt", base))
+    result = (_whole_power if n.is_integer() else _half_more_power)(scope, x, int(abs(n)))
+    return result if n >= 0 else scope.emit("divide", _filled(scope, out, 1), result)
+
+
+def _half_more_power(scope: Scope, x: Atom, n: int) -> Atom:
+    """`x ** (n + 1/2)`, which unlike a square root is inf at -inf, and 0 at -0."""
+    infinity, lowest, zero = (_filled(scope, x.type, number) for number in (math.inf, -math.inf, 0))
+    base = scope.emit("where", scope.emit("equal", x, lowest), infinity, scope.emit("add", x, zero))
+    return scope.emit("multiply", _whole_power(scope, base, n), scope.emit("sqrt", base))
 
 
 def _whole_power(scope: Scope, x: Atom, n: int) -> Atom:
