@@ -1,0 +1,116 @@
+"""Turns a plan into the runtime's table of instructions and the functions that they call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.backends.llvm.builder import Function
+from fad.backends.llvm.kernels import ARENA, LoopEmitter, StraightEmitter
+from fad.backends.llvm.machine import Processor, compile_objects
+from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, NEXT, OTHER
+from fad.backends.loops.plan import Branch, Buffer, Copy, Fill, HostCall, Kernel, Plan, Step, While, walk
+
+_STEP_WORK = 50
+_MANY_KERNELS = 32  # beyond this, floating constants are operands, so that more kernels are equal
+_OPTIMISED_OPS = 4000  # beyond this, kernels with little to do for their size are compiled without optimisation
+_REPAYS_OPTIMISING = 1000  # turns of a kernel's loops
+_LOOP_TURNS = 1000  # a guess, for `while`
+
+
+class Assembly:
+    """`words` is the table. It lacks the addresses of `calls`, which maps positions to names of functions."""
+
+    def __init__(self, plan: Plan, processor: Processor) -> None:
+        self.processor = processor
+        self.words: list[int] = []
+        self.calls: dict[int, str] = {}
+        self.host_calls: dict[int, HostCall] = {}
+        self.errors: list[Callable[[int], Exception]] = []
+        self.slots = {buffer: ARRAYS + number for number, buffer in enumerate(plan.inputs + plan.outputs)}
+        self.functions: dict[str, Function] = {}
+        self.parallel = False
+        self._names: dict[str, str] = {}
+        self._ops: dict[str, int] = {}
+        self._work: dict[str, int] = {}
+        self._passes_numbers = sum(isinstance(step, Kernel) for step in walk(plan.steps)) > _MANY_KERNELS
+        self._block(plan.steps, 1)
+        self.end = self._instruction(None, [])
+
+    def compile(self) -> list[bytes]:
+        fast, quick, budget = {}, {}, _OPTIMISED_OPS
+        for name in sorted(self.functions, key=lambda name: -self._work[name] / self._ops[name]):
+            budget -= self._ops[name]
+            if budget > 0 or self._work[name] > _REPAYS_OPTIMISING * self._ops[name]:
+                fast[name] = self.functions[name]
+            else:
+                quick[name] = self.functions[name]
+        return compile_objects(fast, quick, self.processor)
+
+    def locate(self, buffer: Buffer) -> tuple[int, int]:
+        if buffer.offset is not None:
+            return ARENA, buffer.offset
+        return self.slots.setdefault(buffer, ARRAYS + len(self.slots)), 0
+
+    def _status_of(self, error: Any) -> int:
+        self.errors.append(error)
+        return FIRST_ERROR + len(self.errors) - 1
+
+    def _instruction(self, name: str | None, operands: list[int], work: int = 0, chunks: int = 1) -> int:
+        position = len(self.words)
+        self.words += [0, chunks, min(work + _STEP_WORK, 1 << 60), 0, 0, *operands]
+        self.words[position + NEXT] = len(self.words)
+        if name:
+            self.calls[position] = name
+        return position
+
+    def _block(self, steps: list[Step], turns: int) -> None:
+        for step in steps:
+            match step:
+                case Kernel():
+                    self._kernel(step, turns)
+                case Fill(buffer, value):
+                    data = value.tobytes()
+                    pattern = np.frombuffer(data + bytes(-len(data) % 8), np.int64).tolist()
+                    operands = [*self.locate(buffer), buffer.nbytes, len(data), *pattern]
+                    self._instruction("fill" if any(data) else "clear", operands, buffer.size)
+                case Copy(buffer, source):
+                    self._instruction("copy", [*self.locate(buffer), *self.locate(source), buffer.nbytes], buffer.size)
+                case HostCall():
+                    self.host_calls[self._instruction(None, [])] = step
+                case While(flag, body):
+                    entry = self._test(flag)
+                    self._block(body, turns * _LOOP_TURNS)
+                    self.words[self._test(flag) + OTHER] = self.words[entry + OTHER]
+                    self.words[entry + NEXT] = len(self.words)
+                case Branch(flag, if_false, if_true):
+                    entry = self._test(flag)
+                    self._block(if_false, turns)
+                    leave = self._test(flag)  # a jump: both of its exits lead past the other branch
+                    self.words[entry + OTHER] = len(self.words)
+                    self._block(if_true, turns)
+                    self.words[leave + NEXT] = self.words[leave + OTHER] = len(self.words)
+
+    def _test(self, flag: Buffer) -> int:
+        """An instruction that goes on to the next either way, until one of its exits is changed."""
+        position = self._instruction("test", list(self.locate(flag)))
+        self.words[position + OTHER] = len(self.words)
+        return position
+
+    def _kernel(self, kernel: Kernel, turns: int) -> None:
+        emitter: LoopEmitter | StraightEmitter
+        if kernel.nests[0].extents:
+            emitter = LoopEmitter(self.locate, self._status_of)
+            emitter.emit(kernel, self.processor.register_bytes, self._passes_numbers)
+        else:
+            emitter = StraightEmitter(self.locate, self._status_of)
+            emitter.emit(kernel)
+        name = self._names.setdefault(emitter.f.text(""), f"kernel{len(self._names)}")
+        work = kernel.work
+        self.functions[name] = emitter.f
+        self._ops[name] = 1 + sum(len(nest.body) for nest in kernel.nests)
+        self._work[name] = self._work.get(name, 0) + work * turns
+        self.parallel |= kernel.chunks > 1
+        self._instruction(name, emitter.operands, work, kernel.chunks)

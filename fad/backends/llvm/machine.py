@@ -1,0 +1,93 @@
+"""Compiles functions for a processor with LLVM, and loads them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from fad.backends.llvm.builder import Function
+from fad.backends.llvm.operations import MATH_PREFIX, math_definitions
+
+# LLVM's target machines are not thread-safe, and a child process must not inherit a compilation half done.
+_LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def register_bytes(self) -> int:
+        """AVX-512 is used for its instructions, but not at full width, which slows many processors down."""
+        return 32 if "+avx" in self.features.split(",") else 16
+
+
+@cache
+def host() -> Processor:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot ask on every system
+        features = ""
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def _new_machine(processor: Processor, level: int) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(processor.triple)
+    return target.create_target_machine(processor.name, processor.features, opt=level, jit=True)
+
+
+_machine = cache(_new_machine)
+
+
+def compile_objects(fast: Mapping[str, Function], quick: Mapping[str, Function], processor: Processor) -> list[bytes]:
+    """Machine code for functions that should run `fast`, and for others that should be `quick` to compile."""
+    math: dict[str, str] = {}
+    modules: list[dict[str, str]] = []
+    for functions in (fast, quick):
+        parts = {name: text for f in functions.values() for name, text in f.declarations.items()}
+        for name in [name for name in parts if name.startswith(MATH_PREFIX)]:
+            definitions = math_definitions(name)
+            (parts if "alwaysinline" in definitions[name] else math).update(definitions)
+        modules.append(parts | {name: f.text(name) for name, f in functions.items()})
+    modules[0].update(math)
+    with _LOCK:
+        return [_compile("\n".join(parts.values()), processor, level) for parts, level in zip(modules, (2, 0)) if parts]
+
+
+def _compile(text: str, processor: Processor, level: int) -> bytes:
+    """The emitters have already fused, hoisted and vectorised, so LLVM's own pipeline would find little to do."""
+    machine = _machine(processor, level)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = processor.triple, str(machine.target_data)
+        with llvm.create_new_module_pass_manager() as passes:
+            passes.add_always_inliner_pass()
+            passes.add_sroa_pass()
+            if level:
+                passes.add_simplify_cfg_pass()
+            with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level)) as builder:
+                passes.run(module, builder)
+        return machine.emit_object(module)
+
+
+class Library:
+    """Machine code in memory, for as long as this object lives."""
+
+    def __init__(self, objects: Sequence[bytes]) -> None:
+        with _LOCK:
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host(), 0))
+            for data in objects:
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(data))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return self._engine.get_function_address(name)

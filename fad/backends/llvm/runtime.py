@@ -1,0 +1,149 @@
+"""The native loop that steps through a table of instructions. It is compiled once, whatever the program.
+
+An instruction is the words `function, chunks, work, next, other, operands...`. A function that returns 0 goes on to
+`next`, 1 to `other`, and more ends the run with that status. The loop returns to Python for a host call, and after a
+while in any case, so that Ctrl-C is seen. All state is in memory, so it can resume at any instruction.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+
+import numpy as np
+
+from fad.backends.llvm import threads
+from fad.backends.llvm.builder import Function, Value, i64
+from fad.backends.llvm.kernels import kernel_function
+from fad.backends.llvm.machine import Library, Processor, compile_objects, host
+
+FUNCTION, CHUNKS, WORK, NEXT, OTHER, OPERANDS = range(6)
+POOL, CODE, ARRAYS = 2, 3, 4  # slots of `bases`, after the kernels' own; the call's arrays follow, then the constants
+UNSUITABLE = -1  # the status for an argument that is not a C-contiguous, aligned ndarray
+FIRST_ERROR = 2
+_FUEL = 200_000_000  # work between two returns to Python: some tens of milliseconds
+
+# Byte offsets in Python's and NumPy's objects, which their ABIs fix.
+_HEAD = object.__basicsize__
+_TYPE, _DATA, _FLAGS, _ITEMS = _HEAD - 8, _HEAD, _HEAD + 48, tuple.__basicsize__
+_CONTIGUOUS_AND_ALIGNED = 0x101
+
+
+def _start() -> Function:
+    """`start(bases, arrays)` reads the data pointers from a tuple of arrays, and runs from the first instruction."""
+    f = Function("i64", "ptr", "ptr")
+    bases, arrays = f.parameters
+    count = f.load(f.at(arrays, _HEAD, "i8"))
+    with f.when(f.compare("sgt", count, 0)), f.loop(i64(0), count) as number:
+        array = f.load(f.at(f.at(arrays, _ITEMS, "i8"), number), "ptr")
+        with f.when(f.compare("ne", f.load(f.at(array, _TYPE, "i8")), id(np.ndarray))):
+            f.leave(i64(UNSUITABLE))
+        flags = f.binary("and", f.load(f.at(array, _FLAGS, "i8"), "i32"), _CONTIGUOUS_AND_ALIGNED)
+        with f.when(f.compare("ne", flags, _CONTIGUOUS_AND_ALIGNED)):
+            f.leave(i64(UNSUITABLE))
+        f.store(f.at(f.at(bases, ARRAYS), number), f.load(f.at(array, _DATA, "i8")))
+    f.finish(f.call("@resume", "i64", 0, bases, i64(0)))
+    return f
+
+
+def _resume() -> Function:
+    """`resume(bases, position)` returns the position at which it stopped, or minus the status of a failed check."""
+    f = Function("i64", "ptr", "i64")
+    bases, position, fuel = f.parameters[0], f.variable(f.parameters[1]), f.variable(i64(_FUEL))
+    code = f.load(f.at(bases, CODE), "ptr")
+    with f.forever():
+        here = f.at(code, f.load(position))
+        function, operands = f.load(f.at(here, FUNCTION), "ptr"), f.at(here, OPERANDS)
+        with f.when(
+            f.binary("or", f.compare("eq", function, Value("ptr", 0, "null")), f.compare("slt", f.load(fuel), 0))
+        ):
+            f.leave(f.load(position))
+        f.store(fuel, f.binary("sub", f.load(fuel), f.load(f.at(here, WORK))))
+        f.store(position, f.load(f.at(here, NEXT)))
+        chunks = f.load(f.at(here, CHUNKS))
+        with f.when(f.compare("sgt", chunks, 1)):
+            f.call("@share", "i64", 0, f.load(f.at(bases, POOL), "ptr"), function, bases, operands, chunks)
+        with f.when(f.compare("sle", chunks, 1)):
+            status = f.call(function.name, "i64", 0, bases, operands, i64(0))
+            with f.when(f.compare("ne", status, 0)):
+                with f.when(f.compare("sge", status, FIRST_ERROR)):
+                    f.leave(f.binary("mul", status, -1))
+                f.store(position, f.load(f.at(here, OTHER)))
+    f.finish(i64(0))
+    return f
+
+
+def _word(f: Function, number: int) -> Value:
+    return f.load(f.at(f.parameters[1], number))
+
+
+def _pointer(f: Function, number: int) -> Value:
+    return f.at(f.load(f.at(f.parameters[0], _word(f, number)), "ptr"), _word(f, number + 1), "i8")
+
+
+def _test() -> Function:
+    """Operands: a pointer to a boolean."""
+    f = kernel_function()
+    f.finish(f.convert("zext", f.compare("ne", f.load(_pointer(f, 0), "i8"), 0), "i64"))
+    return f
+
+
+def _copy() -> Function:
+    """Operands: the target, the source, and the number of bytes."""
+    f = kernel_function()
+    f.call("@memcpy", "ptr", 0, _pointer(f, 0), _pointer(f, 2), _word(f, 4))
+    f.finish(i64(0))
+    return f
+
+
+def _clear() -> Function:
+    """Operands: the target, and the number of bytes."""
+    f = kernel_function()
+    f.call("@memset", "ptr", 0, _pointer(f, 0), Value("i32", 0, "0"), _word(f, 2))
+    f.finish(i64(0))
+    return f
+
+
+def _fill() -> Function:
+    """Operands: the target, the number of bytes, the size of an element, and one element. The filled part doubles."""
+    f = kernel_function()
+    target, total, filled = _pointer(f, 0), _word(f, 2), f.variable(_word(f, 3))
+    f.call("@memcpy", "ptr", 0, target, f.at(f.parameters[1], 4), f.load(filled))
+    with f.forever():
+        done = f.load(filled)
+        with f.when(f.compare("sge", done, total)):
+            f.leave(i64(0))
+        f.call(
+            "@memcpy",
+            "ptr",
+            0,
+            f.at(target, done, "i8"),
+            target,
+            f.intrinsic("smin", done, f.binary("sub", total, done)),
+        )
+        f.store(filled, f.binary("add", done, done))
+    f.finish(i64(0))
+    return f
+
+
+def functions(processor: Processor) -> dict[str, Function]:
+    own = {"start": _start, "resume": _resume, "test": _test, "copy": _copy, "clear": _clear, "fill": _fill}
+    return {name: make() for name, make in own.items()} | threads.functions(processor)
+
+
+class Runtime:
+    """ctypes releases the GIL while `start` and `resume` run."""
+
+    def __init__(self) -> None:
+        self.library = library = Library(compile_objects(functions(host()), {}, host()))
+        word, pointer = ctypes.c_int64, ctypes.c_void_p
+        self.start = ctypes.CFUNCTYPE(word, pointer, ctypes.py_object)(library.address("start"))
+        self.resume = ctypes.CFUNCTYPE(word, pointer, word)(library.address("resume"))
+        self.pool = threads.Pool(library.address("work"))
+        # The threads outlive the interpreter, so their code and memory must too.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
+@cache
+def runtime() -> Runtime:
+    return Runtime()

@@ -1,0 +1,20 @@
+"""Fuses a program into loop nests and plans their memory, for any target. docs/compiler.md is the tour."""
+
+from __future__ import annotations
+
+from fad.backends.loops.chunks import cut_into_chunks
+from fad.backends.loops.lowering import Block, Target
+from fad.backends.loops.memory import place
+from fad.backends.loops.plan import Buffer, Plan
+from fad.backends.loops.schedule import schedule
+from fad.core.program import Program
+
+
+def make_plan(program: Program, target: Target) -> Plan:
+    inputs = [Buffer(type.size, type.dtype) for type in program.input_types]
+    outputs = [Buffer(type.size, type.dtype) for type in program.output_types]
+    block = Block(target, program)
+    sources = [block.source(buffer, v.type.shape) for buffer, v in zip(inputs, program.inputs)]
+    steps = schedule(block, block.run(program, sources), outputs)
+    cut_into_chunks(steps)
+    return Plan(inputs, steps, outputs, place(steps, {*inputs, *outputs}))

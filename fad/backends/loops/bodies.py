@@ -1,0 +1,193 @@
+"""Writes the loop nests of a group: every node that is not in memory is evaluated at the index that reads it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.backends.loops.affine import Index, Point, Shape, counter, factor_of, flatten, substitute, unflatten
+from fad.backends.loops.fusion import Fusion, Group, spread
+from fad.backends.loops.graph import SHORT
+from fad.backends.loops.nodes import (
+    BOOL,
+    INT,
+    Assign,
+    Check,
+    Constant,
+    Counter,
+    Map,
+    Node,
+    Patch,
+    Read,
+    Reduce,
+    Source,
+    Update,
+    points_of,
+)
+from fad.backends.loops.plan import EFFECTS, Buffer, Nest, Op
+
+
+class _Body:
+    """The ops of one nest, whose counters start at `corner`. Equal ops are written once."""
+
+    def __init__(self, fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer], corner: Shape) -> None:
+        self.fusion, self.group, self.buffer_of = fusion, group, buffer_of
+        self.corner = corner
+        self.ops: list[Op] = []
+        self._known: dict[Any, int] = {}
+        self._elements: dict[tuple[Node, Point], int] = {}
+
+    def op(self, op: Op, version: Node | None = None) -> int:
+        """`version` tells apart the loads of a buffer before and after it is updated."""
+        key = op if version is None else (op, version)
+        number = self._known.setdefault(key, len(self.ops))
+        if number == len(self.ops):
+            self.ops.append(op)
+        return number
+
+    def constant(self, value: Any) -> int:
+        return self.op(Op("constant", value.dtype, detail=value.tobytes()))
+
+    def apply(self, name: str, dtype: np.dtype[Any], args: tuple[int, ...]) -> int:
+        if name == "copy":
+            return args[0]
+        if name in ("scale", "multiply") and dtype != BOOL:
+            for factor, other in (args, args[::-1]):
+                if self.ops[factor].name == "constant":
+                    value = np.frombuffer(self.ops[factor].detail, dtype)[0]
+                    if value == 1 or (value == 0 and name == "scale"):
+                        return other if value else self.constant(dtype.type(0))
+                    name = "multiply" if np.isfinite(value) else name
+        return self.op(Op(name, dtype, args))
+
+    def element(self, node: Node, point: Point) -> int:
+        number = self._elements.get((node, point))
+        if number is None:
+            number = self._elements[node, point] = self._evaluate(node, point)
+        return number
+
+    def load(self, node: Node, offset: Index, position: tuple[int, ...] = ()) -> int:
+        buffer = self.buffer_of(node)
+        if buffer.data is not None and isinstance(offset, int) and not position:
+            return self.constant(buffer.data.flat[offset])
+        return self.op(Op("load", node.dtype, position, buffer, offset), node)
+
+    def _evaluate(self, node: Node, point: Point) -> int:
+        if isinstance(node, Constant):
+            return self.constant(node.value)
+        if isinstance(node, Counter):
+            return self.op(Op("index", INT, offset=point[node.axis]))
+        home = self.fusion.home.get(node, self.group)
+        if home is not self.group or isinstance(node, Source | Update) or type(node) is Node:
+            return self.load(node, flatten(point, node.shape))
+        if isinstance(node, Patch):
+            return self.element(*node.piece_at(point, self.corner))
+        args = tuple([self.element(*read) for read in node.reads(point)])
+        if isinstance(node, Map):
+            return self.apply(node.name, node.dtype, args)
+        if isinstance(node, Reduce):
+            return self._combine(node.name, node.dtype, list(args))
+        if isinstance(node, Read):
+            source, offset = node.operands[0], substitute(node.offset, point)
+            if isinstance(offset, int) and not args and source.size <= self.fusion.tiny:
+                return self.element(source, unflatten(offset, source.shape))
+            return self.load(source, offset, args)
+        return args[0]
+
+    def _combine(self, name: str, dtype: np.dtype[Any], terms: list[int]) -> int:
+        """In NumPy's order for a few terms, and pairwise for more."""
+        if len(terms) == 1:
+            return terms[0]
+        half = len(terms) // 2 if len(terms) >= 2 * SHORT else -1
+        return self.op(
+            Op(name, dtype, (self._combine(name, dtype, terms[:half]), self._combine(name, dtype, terms[half:])))
+        )
+
+    def write(self, node: Node, points: list[Point]) -> None:
+        """Compute a root at `points` of its space."""
+        if isinstance(node, Check):
+            self.ops.append(Op("check", BOOL, tuple(self.element(x, ()) for x in node.operands), detail=node.error))
+        elif isinstance(node, Assign):
+            values = [[self.element(x, point) for point in points_of(x.shape)] for x in node.operands]
+            for buffer, elements in zip(node.buffers, values):
+                self.ops += [Op("store", buffer.dtype, (value,), buffer, n) for n, value in enumerate(elements)]
+        elif isinstance(node, Update):
+            name = "accumulate" if node.name else "store"
+            for point in points:
+                args = tuple(self.element(*read) for read in node.reads(point))
+                self.ops.append(
+                    Op(name, node.dtype, args, self.buffer_of(node), substitute(node.offset, point), node.name)
+                )
+        elif isinstance(node, Reduce) and not node.unrolled:
+            terms: dict[Index, list[int]] = {}
+            for point in points:
+                kept = [index for axis, index in enumerate(point) if axis not in node.axes]
+                terms.setdefault(flatten(kept, node.shape), []).append(self.element(node.operands[0], point))
+            for offset, values in terms.items():
+                total = self._combine(node.name, node.dtype, values)
+                self.ops.append(Op("accumulate", node.dtype, (total,), self.buffer_of(node), offset, node.name))
+        else:
+            for point in points:
+                value = self.element(node, point)
+                if node in self.fusion.stored:
+                    self.ops.append(Op("store", node.dtype, (value,), self.buffer_of(node), flatten(point, node.shape)))
+
+
+def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) -> list[Nest]:
+    extents = group.extents
+    if not extents:
+        body = _Body(fusion, group, buffer_of, ())
+        for node in reversed(group.roots):
+            body.write(node, points_of(node.space))
+        return [Nest((), _live(body.ops))]
+
+    def nest(bounds: tuple[tuple[int, int], ...], copies: list[Point], loops: list[int]) -> Nest:
+        corner = tuple(low for low, _ in bounds)
+        body = _Body(fusion, group, buffer_of, corner)
+        for node in reversed(group.roots):
+            body.write(node, [spread(counters, node.space) for counters in copies])
+        shifted = [counter(loops.index(axis)) + low if axis in loops else 0 for axis, low in enumerate(corner)]
+        return Nest(tuple(bounds[axis][1] - corner[axis] for axis in loops), renumber(_live(body.ops), shifted))
+
+    axes = list(range(len(extents)))
+    if not group.patched:
+        whole = _merge_loops(nest(tuple((0, n) for n in extents), [tuple(map(counter, axes))], axes))
+        if not group.unrolled or min(whole.extents) > SHORT:
+            return [whole]
+    edges = [sorted({0, n} | {edge for cut, edge in group.cuts if cut == axis}) for axis, n in enumerate(extents)]
+    loops = [axis for axis in axes if axis not in group.unrolled]
+    nests = [nest(bounds, group.counters(), loops) for bounds in itertools.product(*map(itertools.pairwise, edges))]
+    return [_merge_loops(nests[0])] if len(nests) == 1 else nests
+
+
+def renumber(body: list[Op], counters: list[Index]) -> list[Op]:
+    return [op if isinstance(op.offset, int) else op._replace(offset=substitute(op.offset, counters)) for op in body]
+
+
+def _merge_loops(nest: Nest) -> Nest:
+    """Make one loop of two wherever every access runs straight on from the inner to the outer."""
+    extents, body = nest
+    for outer in reversed(range(len(extents) - 1)):
+        inner = outer + 1
+        if all(factor_of(op.offset, outer) == factor_of(op.offset, inner) * extents[inner] for op in body):
+            body = renumber(
+                body, [0 if axis == outer else counter(axis - (axis > outer)) for axis in range(len(extents))]
+            )
+            extents = (*extents[:outer], extents[outer] * extents[inner], *extents[inner + 1 :])
+    return Nest(extents, body)
+
+
+def _live(ops: list[Op]) -> list[Op]:
+    """The ops that an effect depends on."""
+    needed = [op.name in EFFECTS for op in ops]
+    for number in reversed(range(len(ops))):
+        if needed[number]:
+            for arg in ops[number].args:
+                needed[arg] = True
+    if all(needed):
+        return ops
+    numbers = list(itertools.accumulate(needed, initial=0))
+    return [op._replace(args=tuple([numbers[arg] for arg in op.args])) for op in itertools.compress(ops, needed)]

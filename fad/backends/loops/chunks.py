@@ -1,0 +1,74 @@
+"""Cuts large kernels into chunks that threads can share. The cuts depend on shapes alone, and so do all sums."""
+
+from __future__ import annotations
+
+import math
+
+from fad.backends.loops.affine import CHUNK, counter, factor_of
+from fad.backends.loops.nodes import neutral
+from fad.backends.loops.plan import Buffer, Fill, Kernel, Nest, Op, Step, blocks_of
+
+MAX_CHUNKS = 64
+GRANULE = 32  # the chunks of a long axis start at multiples of this, so that they hold whole vectors
+_CHUNK_WORK = 40_000  # additions: a few microseconds
+_PARTIAL_COST = 40  # of clearing and adding up one element of one chunk's partial result, with a margin
+_LINE = 128  # bytes that two threads should not share
+
+
+def cut_into_chunks(steps: list[Step]) -> None:
+    cut: list[Step] = []
+    for step in steps:
+        for block in blocks_of(step):
+            cut_into_chunks(block)
+        cut += _cut(step) if isinstance(step, Kernel) and not step.ordered and step.nests[0].extents else [step]
+    steps[:] = cut
+
+
+def _shared(kernel: Kernel, axis: int) -> dict[Buffer, Op]:
+    """The writes that different chunks of `axis` could aim at one element."""
+    ops = (op for nest in kernel.nests for op in nest.body if op.name in ("store", "accumulate"))
+    return {op.buffer: op for op in ops if op.buffer and not factor_of(op.offset, axis)}
+
+
+def _count(kernel: Kernel, axis: int) -> int:
+    shared, work = _shared(kernel, axis), kernel.work
+    if any(op.name == "store" for op in shared.values()):
+        return 1
+    extent = max(kernel.nests, key=lambda nest: math.prod(nest.extents)).extents[axis]
+    innermost = axis == len(kernel.nests[0].extents) - 1
+    most = min(
+        MAX_CHUNKS,
+        work // _CHUNK_WORK,
+        work // (_PARTIAL_COST * sum(buffer.size for buffer in shared) + 1),
+        extent // GRANULE if innermost or extent >= 8 * GRANULE else extent,
+    )
+    return 1 << max(most, 1).bit_length() - 1
+
+
+def _cut(kernel: Kernel) -> list[Step]:
+    counts = [_count(kernel, axis) for axis in range(len(kernel.nests[0].extents))]
+    # An outer axis keeps each chunk's memory together, which is worth more than the last few chunks.
+    axis = next(axis for axis, count in enumerate(counts) if count >= min(max(counts), max(2, max(counts) // 8)))
+    chunks = counts[axis]
+    if chunks == 1:
+        return [kernel]
+
+    # Each chunk accumulates into a row of its own, and the rows are added up afterwards.
+    before: list[Step] = []
+    totals, rows = [], {}
+    for buffer, op in _shared(kernel, axis).items():
+        stride = -(-buffer.nbytes // _LINE) * _LINE // op.dtype.itemsize
+        partial = Buffer(chunks * stride, op.dtype)
+        rows[buffer] = partial, counter(CHUNK) * stride
+        before.append(Fill(partial, neutral(op.detail, op.dtype)))
+        load = Op("load", op.dtype, (), partial, counter(0) * stride + counter(1))
+        totals.append(Kernel([Nest((chunks, buffer.size), [load, op._replace(args=(0,), offset=counter(1))])]))
+
+    def redirect(op: Op) -> Op:
+        if op.buffer not in rows:
+            return op
+        partial, row = rows[op.buffer]
+        return op._replace(buffer=partial, offset=row + op.offset)
+
+    nests = [Nest(extents, list(map(redirect, body))) for extents, body in kernel.nests]
+    return [*before, Kernel(nests, axis=axis, chunks=chunks), *totals]

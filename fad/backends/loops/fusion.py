@@ -1,0 +1,357 @@
+"""Decides which nodes are stored, and which kernel computes each. All others are recomputed where they are read.
+
+One pass runs from the last node to the first. On reaching a node it has seen every *use* of it: a kernel, an index
+in that kernel's counters, and the bounds of those counters. So it knows how often each element would be computed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from fad.backends.loops.affine import Affine, Index, Point, Shape, counter, terms_of
+from fad.backends.loops.graph import MAX_BOXES, SHORT, Graph
+from fad.backends.loops.nodes import (
+    Assign,
+    Call,
+    Check,
+    Constant,
+    Map,
+    Node,
+    Patch,
+    Read,
+    Reduce,
+    Source,
+    Update,
+    View,
+    points_of,
+    taken_by,
+)
+from fad.backends.loops.plan import COSTLY, cost_of
+
+_MAX_UNROLL = 9  # copies of a loop's body
+_MAX_DEPTH = 64  # nodes between a store and its loads, which bounds the recursion that builds a body
+_MAX_CONE = 32
+_MAX_COPIES = 300  # ops that recomputing one node may add to the code
+_MAX_ROOTS = 12
+_MAX_SCALARS = 400  # nodes in one straight-line kernel: LLVM's time is more than linear in a block
+_SIBLING_RANGE = 16  # kernels back to look for one with the same loops
+_KERNEL_COST = 400  # in additions, like these costs of storing and loading one element
+_CACHED_COST, _MEMORY_COST, _CACHE_BYTES = 5, 16, 1 << 18
+
+Box = tuple[tuple[int, int], ...]
+
+
+@dataclass(eq=False)
+class Group:
+    """A kernel that stores `roots`, last first, or with no `extents` a step of another kind. Higher ranks run first."""
+
+    rank: int
+    extents: Shape | None
+    roots: list[Node] = field(default_factory=list)
+    unrolled: tuple[int, ...] = ()
+    cuts: set[tuple[int, int]] = field(default_factory=set)  # (axis, the counter at which a new nest starts)
+    patched: bool = False
+    ordered: bool = False
+    pinned: bool = False  # something has been placed before it that must stay so
+
+    def counters(self) -> list[Point]:
+        """The loop counters in each unrolled copy of the body."""
+        loops = enumerate(self.extents or ())
+        return list(itertools.product(*(range(n) if axis in self.unrolled else [counter(axis)] for axis, n in loops)))
+
+    def box(self) -> Box:
+        return tuple((0, 1 if axis in self.unrolled else n) for axis, n in enumerate(self.extents or ()))
+
+
+Uses = dict[tuple[Group, Point | None], Box]  # an index of None asks for the whole array in memory
+
+
+def spread(counters: Point, shape: Shape) -> Point:
+    """An index into `shape` from the counters of its axes that are longer than 1."""
+    remaining = iter(counters)
+    return tuple([0 if n == 1 else next(remaining) for n in shape])
+
+
+class Fusion:
+    """`groups` holds the kernels in running order, and `home` the group of each node that is not recomputed."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.tiny = graph.tiny
+        self.home: dict[Node, Group] = {}
+        self.stored: set[Node] = set()
+        self.groups: list[Group] = []
+        self._ranks = itertools.count()
+        self._uses: defaultdict[Node, Uses] = defaultdict(dict)
+        self._depth: dict[Node, int] = {}
+        self._overwriter: dict[Node, Group] = {}
+        self._scalars: Group | None = None  # the earliest straight-line kernel
+        self._fence: Group | None = None  # the earliest group that can fail, which an earlier check must precede
+        self._cones: dict[Node, frozenset[Node]] = {}
+        for node in graph.nodes:
+            self._find_cone(node)
+        pending = list(graph.nodes)
+        while pending:
+            node = pending.pop()
+            if node in self._uses or isinstance(node, Call | Check | Assign):
+                end = len(pending) - bool(pending and isinstance(pending[-1], Assign))  # which must stay last
+                pending[end:end] = self._take_over(node)
+                self._place(node)
+        self.groups.sort(key=lambda group: -group.rank)
+
+    def _take_over(self, node: Node) -> list[Node]:
+        """Copy each operand that `node` would overwrite though it is not the last reader. Returns the copies."""
+        copies: list[Node] = []
+        for number, x in enumerate(taken_by(node)):
+            if isinstance(x, Constant):
+                copy: Node = Constant(x.shape, x.dtype, value=x.value)
+            elif x in self._uses or node.operands.count(x) > 1 or (isinstance(x, Source) and not x.owned):
+                copy = Map(x.shape, x.dtype, (x,), name="copy")
+            else:
+                continue
+            node.operands = (*node.operands[:number], copy, *node.operands[number + 1 :])
+            copies.append(copy)
+        return copies
+
+    def _place(self, node: Node) -> None:
+        if isinstance(node, Call):
+            for result in node.results:
+                self._pin(self._uses.pop(result, {}))
+            group = self._fence = self._open(None)
+        elif isinstance(node, Source):
+            return
+        else:
+            uses = self._uses.pop(node, {})
+            if type(node) is Node or isinstance(node, Constant):
+                if all(point is not None for _, point in uses) and isinstance(node, Constant):
+                    return
+                group = self._open(None)
+            elif math.prod(node.space) <= self.tiny:
+                group = self._scalar_group(node, uses)
+            elif self._recomputes(node, uses):
+                depth = self._depth.get(node, 0) + 1
+                for (group, point), box in uses.items():
+                    assert point is not None
+                    self._pass_on(node, group, point, box, depth)
+                return
+            else:
+                group = self._loop_group(node, uses)
+            self._pin(uses, group)
+            if group.extents != () or any(other is not group or point is None for other, point in uses):
+                self.stored.add(node)
+        group.roots.append(node)
+        self.home[node] = group
+        self._read_operands(node, group)
+
+    def _read_operands(self, node: Node, group: Group) -> None:
+        for x in taken_by(node):
+            self._overwriter[x] = group
+            self._uses[x][group, None] = ()
+            group.pinned = True
+        if group.extents is None:
+            for x in node.operands:
+                self._uses[x][group, None] = ()
+        elif group.extents:
+            for counters in group.counters():
+                self._pass_on(node, group, spread(counters, node.space), group.box(), 1)
+        elif all(x.size <= self.tiny for x in node.operands):
+            for x in node.operands:
+                self._uses[x][group, ()] = ()
+            if isinstance(node, Read) and len(node.operands) > 1:
+                self._uses[node.operands[0]][group, None] = ()
+        else:
+            for point in points_of(node.space):
+                self._pass_on(node, group, point, (), 1)
+
+    def _pass_on(self, node: Node, group: Group, point: Point, box: Box, depth: int) -> None:
+        """Record what `group` reads when it computes `node` at `point`."""
+        if isinstance(node, Patch):
+            group.patched = True
+            group.cuts |= _cuts(node, point, box)
+            reads = [(*node.piece(number, point), inner) for number, inner in _pieces(node, point, box)]
+        else:
+            reads = [(*read, box) for read in node.reads(point)]
+            if isinstance(node, Read):
+                self._uses[node.operands[0]][group, None] = ()
+        for x, index, inner in reads:
+            known = self._uses[x].setdefault((group, index), inner)
+            if known != inner:
+                self._uses[x][group, index] = tuple((min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(known, inner))
+            if self._depth.get(x, 0) < depth:
+                self._depth[x] = depth
+
+    # Whether to store
+
+    def _find_cone(self, node: Node) -> None:
+        """The cheap nodes that recomputing `node` would evaluate, and the loads that they start from."""
+        if node.size > self.tiny and _is_expression(node):
+            cone = {node}
+            for x in node.operands:
+                if x in self._cones and _own_cost(x) < COSTLY:
+                    cone |= self._cones[x]
+                elif x.size > 1 and not isinstance(x, Constant):
+                    cone.add(x)
+            self._cones[node] = frozenset(itertools.islice(cone, _MAX_CONE))
+
+    def _recomputes(self, node: Node, uses: Uses) -> bool:
+        if not _is_expression(node) or self._depth.get(node, 0) > _MAX_DEPTH:
+            return False
+        if any(point is None for _, point in uses):
+            return False
+        for x in node.operands:
+            if x in self._overwriter and any(group.rank <= self._overwriter[x].rank for group, _ in uses):
+                return False
+        if isinstance(node, Patch) and not _fits(node, uses):
+            return False
+        if isinstance(node, View) or (isinstance(node, Read) and len(node.operands) == 1):
+            return True
+        evaluations = sum(_count(point or (), box) for (_, point), box in uses.items())
+        if evaluations <= node.size and len(uses) <= _MAX_UNROLL * SHORT:
+            return True
+        cone = self._cones[node]
+        cost = _own_cost(node) + sum(_own_cost(x) if _own_cost(x) < COSTLY else 1 for x in cone if x is not node)
+        if len(cone) == _MAX_CONE or (len(uses) - 1) * cost > _MAX_COPIES:
+            return False
+        storing = _CACHED_COST if node.size * node.dtype.itemsize <= _CACHE_BYTES else _MEMORY_COST
+        return (evaluations - node.size) * (cost - 1) <= node.size * storing + _KERNEL_COST
+
+    # Where to store
+
+    def _open(self, extents: Shape | None) -> Group:
+        self.groups.append(Group(next(self._ranks), extents))
+        return self.groups[-1]
+
+    def _pin(self, uses: Uses, home: Group | None = None) -> None:
+        for group, _ in uses:
+            group.pinned |= group is not home
+
+    def _must_precede(self, node: Node) -> list[Group]:
+        return [self._overwriter[x] for x in node.operands if x in self._overwriter]
+
+    def _scalar_group(self, node: Node, uses: Uses) -> Group:
+        later = [group for group, _ in uses] + self._must_precede(node)
+        if isinstance(node, Check) and self._fence:
+            later.append(self._fence)
+        group = self._scalars
+        if group is None or len(group.roots) >= _MAX_SCALARS or any(other.rank > group.rank for other in later):
+            group = self._scalars = self._open(())
+        if isinstance(node, Check):
+            self._fence = group
+        return group
+
+    def _loop_group(self, node: Node, uses: Uses) -> Group:
+        """A kernel with the same loops that may compute `node` too, or else a new one."""
+        extents = tuple(n for n in node.space if n != 1)
+        ordered = isinstance(node, Update) and node.name is None and node.operands[-1].size > 1 < len(node.operands) - 1
+        for group in [] if ordered else reversed(self.groups[-_SIBLING_RANGE:]):
+            if group.extents == extents and self._join(node, uses, group):
+                return group
+        group = self._open(extents)
+        group.ordered = ordered
+        group.unrolled = () if ordered else _short_axes(extents)
+        return group
+
+    def _join(self, node: Node, uses: Uses, group: Group) -> bool:
+        """Whether `group` can take `node`. If it has to run earlier for that, it is moved."""
+        overwriters = self._must_precede(node)
+        if group.ordered or len(group.roots) >= _MAX_ROOTS or group in overwriters:
+            return False
+        if self._depth.get(node, 0) > _MAX_DEPTH:
+            return False
+        own = [spread(counters, node.space) for counters in group.counters()]
+        if isinstance(node, Patch) and not _fits(node, {(group, point): group.box() for point in own}):
+            return False
+        inside = [point for other, point in uses if other is group]
+        if inside and not (_is_expression(node) and set(inside) <= set(own)):
+            return False
+        if any(other.rank > group.rank for other in [other for other, _ in uses] + overwriters):
+            if group.pinned:
+                return False
+            group.rank = next(self._ranks)
+        return True
+
+
+def _is_expression(node: Node) -> bool:
+    return node.unrolled if isinstance(node, Reduce) else not isinstance(node, Update | Source | Constant | Call)
+
+
+def _own_cost(node: Node) -> int:
+    if isinstance(node, Map):
+        return cost_of(node.name)
+    if isinstance(node, Reduce) and node.unrolled:
+        return 2 * node.operands[0].size // node.size
+    return 0 if isinstance(node, View | Patch) else 1
+
+
+def _count(point: Point, box: Box) -> int:
+    """How often a loop over `box` evaluates an element at `point`. A fixed one is hoisted out of it."""
+    return math.prod(high - low for low, high in box) if any(map(terms_of, point)) else 1
+
+
+def _short_axes(extents: Shape) -> tuple[int, ...]:
+    axes: list[int] = []
+    for axis in reversed(range(len(extents))):
+        copies = extents[axis] * math.prod(extents[other] for other in axes)
+        if extents[axis] <= SHORT < max(extents) and copies <= _MAX_UNROLL:
+            axes.append(axis)
+    return tuple(axes)
+
+
+def _solve(index: Affine, span: range) -> tuple[int, int, int]:
+    """The axis of an index with one term, and the bounds of the counters for which it lies in `span`."""
+    ((axis, factor),) = index.terms
+    low, high = sorted((span[0], span[-1]))
+    if factor < 0:
+        low, high = high, low
+    return axis, -((index.constant - low) // factor), (high - index.constant) // factor + 1
+
+
+def _limits(node: Patch, number: int, point: Point) -> list[tuple[Index, range]]:
+    """The indices that decide whether `point` is in a window."""
+    return [(index, span) for index, span, n in zip(point, node.windows[number], node.shape) if len(span) < n]
+
+
+def _pieces(node: Patch, point: Point, box: Box) -> list[tuple[int, Box]]:
+    """The windows that `point` can reach, and the bounds of the counters in each."""
+    pieces = []
+    for number in range(len(node.windows)):
+        inner, limits = list(box), _limits(node, number, point)
+        for index, span in limits:
+            if isinstance(index, Affine):
+                axis, low, high = _solve(index, span)
+                inner[axis] = max(low, inner[axis][0]), min(high, inner[axis][1])
+        fixed = all(index in span for index, span in limits if isinstance(index, int))
+        if fixed and all(low < high for low, high in inner):
+            pieces.append((number, tuple(inner)))
+            if tuple(inner) == box:
+                break
+    return pieces
+
+
+def _cuts(node: Patch, point: Point, box: Box) -> set[tuple[int, int]]:
+    return {
+        (axis, edge)
+        for _, inner in _pieces(node, point, box)
+        for axis, (bounds, outer) in enumerate(zip(inner, box))
+        for edge in bounds
+        if outer[0] < edge < outer[1]
+    }
+
+
+def _fits(node: Patch, uses: Uses) -> bool:
+    """Whether every kernel that reads `node` can be cut at the edges of its windows."""
+    cuts: dict[Group, set[tuple[int, int]]] = {}
+    for (group, point), box in uses.items():
+        assert point is not None
+        limits = (index for number in range(len(node.windows)) for index, _ in _limits(node, number, point))
+        if any(len(terms_of(index)) > 1 for index in limits):
+            return False
+        cuts.setdefault(group, set(group.cuts)).update(_cuts(node, point, box))
+    for group, edges in cuts.items():
+        axes = [axis for axis, _ in edges]
+        parts = [axes.count(axis) + 1 for axis in set(axes)]
+        if edges != group.cuts and (group.ordered or math.prod(parts) > MAX_BOXES or max(parts) > 9):
+            return False
+    return True

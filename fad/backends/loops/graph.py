@@ -1,0 +1,275 @@
+"""Builds the nodes of one block, in program order. Movement becomes index arithmetic here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fad.backends.loops.affine import Index, Point, Shape, contiguous, flatten, identity, substitute
+from fad.backends.loops.nodes import (
+    BOOL,
+    INT,
+    Call,
+    Check,
+    Constant,
+    Map,
+    Node,
+    Patch,
+    Read,
+    Reduce,
+    Source,
+    Update,
+    View,
+    Window,
+    broadcast_point,
+    neutral,
+    taken_by,
+)
+from fad.backends.loops.plan import Buffer
+from fad.core.program import Type
+
+SHORT = 4  # an axis this short is unrolled
+MAX_BOXES = 27  # the most nests that the edges of windows may cut a kernel into
+_MAX_PIECES = 8
+_SMALL_WINDOW = 8  # a window below this fraction of its array is written in place
+
+StaticIndex = Sequence[int | range]
+N = TypeVar("N", bound=Node)
+
+
+class Graph:
+    """An array of at most `tiny` elements is computed one element at a time, in registers."""
+
+    def __init__(self, tiny: int) -> None:
+        self.tiny = tiny
+        self.nodes: list[Node] = []
+
+    def add(self, node: N) -> N:
+        for operand in taken_by(node):
+            operand.updated = True
+        self.nodes.append(node)
+        return node
+
+    def constant(self, value: Any, shape: Shape = ()) -> Node:
+        return self.add(Constant(shape, value.dtype, value=value))
+
+    def zeros(self, shape: Shape, dtype: np.dtype[Any]) -> Node:
+        return self.constant(np.zeros((), dtype)[()], shape)
+
+    def source(self, buffer: Buffer, shape: Shape, owned: bool = False) -> Node:
+        if not buffer.size:
+            return self.zeros(shape, buffer.dtype)
+        return self.add(Source(shape, buffer.dtype, buffer=buffer, owned=owned))
+
+    def literal(self, value: Any) -> Node:
+        if not value.size:
+            return self.zeros(value.shape, value.dtype)
+        compact = value[tuple(slice(None if stride else 1) for stride in value.strides)] if value.ndim else value
+        if compact.size == 1:
+            return self.constant(compact.reshape(())[()], value.shape)
+        data = np.require(compact, requirements="CA")
+        return self.broadcast(self.source(Buffer(data.size, data.dtype, data), data.shape), value.shape)
+
+    def map(self, name: str, *operands: Node, dtype: np.dtype[Any] | None = None) -> Node:
+        shapes = {x.shape for x in operands} - {()}
+        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+        return self.add(Map(shape, operands[-1].dtype if dtype is None else dtype, operands, name=name))
+
+    def call(self, make: Any, operands: Sequence[Node], types: Sequence[Type], taken: int = 0) -> list[Node]:
+        call = self.add(Call((), BOOL, tuple(operands), make=make, taken=taken))
+        call.results = [Node(*type) for type in types]
+        return [result if result.size else self.zeros(result.shape, result.dtype) for result in call.results]
+
+    def check(self, holds: Node, error: Callable[[int], Exception], culprit: Node | None = None) -> None:
+        self.add(Check((), BOOL, (holds, culprit or self.zeros((), INT)), error=error))
+
+    def reduce(self, name: str, x: Node, axes: Sequence[int]) -> Node:
+        shape = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
+        if not x.size:
+            return self.constant(neutral(name, x.dtype), shape)
+        terms = math.prod(x.shape[axis] for axis in axes)
+        unrolled = terms <= SHORT or (x.size <= SHORT * self.tiny and x.size <= terms * self.tiny)
+        return self.add(Reduce(shape, x.dtype, (x,), name=name, axes=tuple(axes), unrolled=unrolled))
+
+    def reduce_all(self, name: str, x: Node) -> Node:
+        return self.reduce(name, x, range(len(x.shape))) if x.shape else x
+
+    # Movement
+
+    def view(self, x: Node, shape: Shape, point: Point) -> Node:
+        if isinstance(x, Constant):
+            return self.constant(x.value, shape)
+        if 0 in shape:
+            return self.zeros(shape, x.dtype)
+        if _is_window(x):
+            if isinstance(x, Read):
+                return self.read(x.operands[0], shape, substitute(x.offset, point))
+            ((x, point),) = x.reads(point)
+        if shape == x.shape and point == identity(shape):
+            return x
+        return self.add(View(shape, x.dtype, (x,), point=point))
+
+    def read(self, x: Node, shape: Shape, offset: Index, *position: Node) -> Node:
+        if isinstance(x, Constant):
+            return self.constant(x.value, shape)
+        if shape == x.shape and not position and offset == contiguous(shape):
+            return x
+        return self.add(Read(shape, x.dtype, (x, *position), offset=offset))
+
+    def layout(self, x: Node) -> tuple[Node, Index]:
+        """The array whose memory holds `x`, and the offset there of each element of `x`."""
+        if isinstance(x, Constant):
+            return self.constant(x.value), 0
+        if not _is_window(x):
+            return x, contiguous(x.shape)
+        base = x.operands[0]
+        return base, x.offset if isinstance(x, Read) else flatten(x.reads(identity(x.shape))[0][1], base.shape)
+
+    def memory(self, x: Node) -> Node:
+        """`x`, or the array that it is a reshape of."""
+        base, offset = self.layout(x) if _is_window(x) else (x, None)
+        return base if base.size == x.size and offset == contiguous(x.shape) else x
+
+    def broadcast(self, x: Node, shape: Shape) -> Node:
+        return self.view(x, shape, broadcast_point(identity(shape), x.shape))
+
+    def transpose(self, x: Node, axes: Sequence[int]) -> Node:
+        shape = tuple(x.shape[axis] for axis in axes)
+        counters = identity(shape)
+        return self.view(x, shape, tuple(counters[axes.index(axis)] for axis in range(len(axes))))
+
+    def reshape(self, x: Node, shape: Shape) -> Node:
+        x = self.memory(x)
+        point = _split_axes(x.shape, shape) if x.size else ()
+        if point is not None:
+            return self.view(x, shape, point)
+        base, offset = self.layout(x)
+        start = substitute(offset, [0] * len(x.shape))
+        if offset != contiguous(x.shape) + start:
+            base, start = x, 0
+        return self.read(base, shape, contiguous(shape) + start)
+
+    def slice(self, x: Node, index: StaticIndex) -> Node:
+        return self.view(x, *_window_point(index))
+
+    def roll(self, x: Node, shift: int, axis: int) -> Node:
+        n = x.shape[axis]
+        halves = [self.slice(x, _along(x.shape, axis, span)) for span in (range(n - shift, n), range(n - shift))]
+        return self.concatenate(halves, axis)
+
+    def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
+        parts = [part for part in parts if part.size]
+        first = parts[0]
+        shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
+        windows, start = [], 0
+        for part in parts:
+            windows.append(_along(shape, axis, range(start, start + part.shape[axis])))
+            start += part.shape[axis]
+        if len(parts) <= _MAX_PIECES or math.prod(shape) <= self.tiny:
+            return self.add(Patch(shape, first.dtype, tuple(parts), windows=windows))
+        result = self.add(Node(shape, first.dtype))
+        for part, window in zip(parts, windows):
+            result = self.update(result, part, flatten(_window_point(window)[1], shape), None)
+        return result
+
+    # Writes
+
+    def update(self, x: Node, value: Node, offset: Index, name: str | None, *position: Node) -> Node:
+        if not value.size:
+            return x
+        return self.add(Update(x.shape, x.dtype, (self.memory(x), value, *position), offset=offset, name=name))
+
+    def write_slice(self, x: Node, value: Node, index: StaticIndex, name: str | None = None) -> Node:
+        """`x` with `value` put in a window, or combined with it by the op `name`."""
+        window = tuple(range(i, i + 1) if isinstance(i, int) else i for i in index)
+        window = tuple(range(span[0], span[0] + 1) if len(span) == 1 else span for span in window)
+        if not value.size or (x.size > self.tiny and not _fuses(window, x.shape)):
+            return self.update(x, value, flatten(_window_point(index)[1], x.shape), name)
+        if name:
+            value = self.map(name, self.slice(x, index), value)
+        pieces = self.reshape(value, tuple(map(len, window))), x
+        return self.add(Patch(x.shape, x.dtype, pieces, windows=[window, tuple(map(range, x.shape))]))
+
+    # Integer arrays
+
+    def checked(self, index: Node, axis: int, n: int) -> Node:
+        """`index`, wrapped. It is clamped too, so that memory is safe wherever the check is scheduled."""
+        zero, size = self.zeros((), INT), self.constant(np.int64(n))
+        lowest, highest = self.reduce_all("minimum", index), self.reduce_all("maximum", index)
+        above = self.map("greater_equal", highest, size, dtype=BOOL)
+        below = self.map("less", lowest, self.constant(np.int64(-n)), dtype=BOOL)
+        holds = self.map("logical_not", self.map("logical_or", above, below))
+        self.check(holds, partial(_out_of_bounds, axis, n), self.map("where", above, highest, lowest))
+        wrapped = self.map("where", self.map("less", index, zero, dtype=BOOL), self.map("add", index, size), index)
+        return self.map("clamp", wrapped, self.constant(np.int64(n - 1)))
+
+    def address(self, shape: Shape, offset: Index, axes: Sequence[int], indices: Sequence[Node]) -> tuple[Index, Node]:
+        """The fixed and the computed part of the offsets in a window, for an array of `shape` laid out by `offset`."""
+        others = tuple(n for axis, n in enumerate(shape) if axis not in axes)
+        leading = np.broadcast_shapes(*(index.shape for index in indices))
+        counters = iter(identity(leading + others)[len(leading) :])
+        strides = {} if isinstance(offset, int) else dict(offset.terms)
+        position, *terms = [
+            self.map("multiply", index, self.constant(np.int64(strides.get(axis, 0))))
+            for axis, index in zip(axes, indices)
+        ]
+        for term in terms:
+            position = self.map("add", position, term)
+        fixed = substitute(offset, [0 if axis in axes else next(counters) for axis in range(len(shape))])
+        return fixed, self.reshape(position, leading + (1,) * len(others))
+
+    def gather(self, x: Node, axes: Sequence[int], indices: Sequence[Node], shape: Shape) -> Node:
+        if not x.size or 0 in shape:
+            return self.zeros(shape, x.dtype)
+        base, offset = self.layout(x)
+        return self.read(base, shape, *self.address(x.shape, offset, axes, indices))
+
+    def scatter(self, x: Node, value: Node, axes: Sequence[int], indices: Sequence[Node], name: str | None) -> Node:
+        if not x.size or not value.size:
+            return x
+        offset, position = self.address(x.shape, contiguous(x.shape), axes, indices)
+        return self.update(x, value, offset, name, position)
+
+
+def _is_window(x: Node) -> bool:
+    """Whether `x` only rearranges an array that can still be read."""
+    return isinstance(x, View | Read) and len(x.operands) == 1 and not x.operands[0].updated
+
+
+def _out_of_bounds(axis: int, n: int, index: int) -> Exception:
+    return IndexError(f"index {index} is out of bounds for axis {axis} with size {n}")
+
+
+def _along(shape: Shape, axis: int, span: range) -> Window:
+    return tuple(span if other == axis else range(n) for other, n in enumerate(shape))
+
+
+def _window_point(index: StaticIndex) -> tuple[Shape, Point]:
+    """The shape of a window, and where its elements lie in the whole array."""
+    shape = tuple([len(span) for span in index if isinstance(span, range)])
+    counters = iter(identity(shape))
+    return shape, tuple([next(counters) * i.step + int(i.start) if isinstance(i, range) else int(i) for i in index])
+
+
+def _fuses(window: Window, shape: Shape) -> bool:
+    """Whether a window is better fused into its readers than written in place."""
+    boxes = math.prod(1 + (0 not in span) + (n - 1 not in span) for span, n in zip(window, shape))
+    large = math.prod(map(len, window)) * _SMALL_WINDOW >= math.prod(shape)
+    return large and boxes <= MAX_BOXES and all(abs(span.step) == 1 for span in window)
+
+
+def _split_axes(old: Shape, new: Shape) -> Point | None:
+    """A reshape as an index of the old array, if it only splits axes. Merging them would take a division."""
+    counters, point, axis = identity(new), [], 0
+    for n in old:
+        first, size = axis, 1
+        while size < n:
+            size, axis = size * new[axis], axis + 1
+        if size != n:
+            return None
+        point.append(flatten(counters[first:axis], new[first:axis]))
+    return tuple(point)

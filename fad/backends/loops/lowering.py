@@ -1,0 +1,228 @@
+"""Turns a program's equations into nodes, and its blocks into steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fad.backends.loops.affine import Shape, contiguous, factor_of, identity
+from fad.backends.loops.graph import SHORT, Graph
+from fad.backends.loops.nodes import BOOL, INT, Constant, Counter, Map, Node
+from fad.backends.loops.plan import Branch, Buffer, HostCall, Step, Strided, While
+from fad.backends.loops.schedule import schedule
+from fad.core.errors import GuardFailed
+from fad.core.program import Atom, Equation, Literal, Program, Type
+
+_REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
+_INLINE_PRODUCT = 16**3  # multiplications in the largest matrix product that does not repay a call to BLAS
+_TINY_SIZES = (16, 4, 1)
+_SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loops
+
+
+@dataclass(frozen=True)
+class Target:
+    """What an emitter can do. Everything else becomes a host call, except movement, which needs no arithmetic."""
+
+    dtypes: frozenset[np.dtype[Any]]
+    computes: Callable[[str, list[np.dtype[Any]]], bool]  # an elementwise op, by its name and its operands' dtypes
+
+
+class Block(Graph):
+    """The nodes of a program, a loop's body or a branch. A method `_name` lowers the primitive of that name."""
+
+    def __init__(self, target: Target, program: Program) -> None:
+        super().__init__(_tiny_size(program))
+        self.target = target
+
+    def run(self, program: Program, inputs: Sequence[Node]) -> list[Node]:
+        nodes: dict[Atom, Node] = dict(zip(program.inputs, inputs))
+
+        def node_of(atom: Atom) -> Node:
+            if isinstance(atom, Literal) and atom not in nodes:
+                nodes[atom] = self.literal(atom.value)
+            return nodes[atom]
+
+        for equation in program.equations:
+            nodes.update(zip(equation.outputs, self._lower(equation, [node_of(atom) for atom in equation.inputs])))
+        return [node_of(atom) for atom in program.outputs]
+
+    def _lower(self, equation: Equation, operands: list[Node]) -> Sequence[Node]:
+        name, params = equation.primitive.name, equation.params
+        if name in ("stop_gradient", "barrier"):
+            return operands
+        if "inline" in params:
+            return self.run(params["inline"], operands)
+        if name == "guard":
+            equal = self.map(
+                "equal", operands[0], self.literal(np.asarray(params["expected"], operands[0].dtype)), dtype=BOOL
+            )
+            self.check(self.reduce_all("minimum", equal), _guard_failed)
+            return []
+        if name in ("scan", "while", "cond"):
+            return getattr(self, f"_{name}")(equation, operands, **params)
+        if not equation.primitive.multiple:
+            result = self._array(equation, operands, equation.outputs[0].type)
+            if result is not None:
+                return [result]
+        return self._on_host(equation, operands)
+
+    def _array(self, equation: Equation, operands: list[Node], type: Type) -> Node | None:
+        """The one result of an equation, if kernels can compute it."""
+        name, params, dtypes = equation.primitive.name, equation.params, self.target.dtypes
+        native = type.dtype in dtypes and all(x.dtype in dtypes for x in operands)
+        if name in ("gather", "scatter") or (name == "scatter_add" and native):
+            return self._indexed(name, operands, params["axes"], type.shape)
+        if 0 in type.shape and not equation.primitive.effect:
+            return self.zeros(*type)
+        if equation.primitive.elementwise:
+            native = native and self.target.computes(name, [x.dtype for x in operands])
+            return self.add(Map(*type, tuple(operands), name=name)) if native else None
+        match name:
+            case "reshape" | "broadcast":
+                return getattr(self, name)(operands[0], type.shape)
+            case "transpose" | "roll" | "slice":
+                return getattr(self, name)(operands[0], **params)
+            case "concatenate":
+                return self.concatenate(operands, params["axis"])
+            case "embed":
+                return self.write_slice(self.zeros(*type), operands[0], params["index"])
+            case "set_slice":
+                return self.write_slice(operands[0], operands[1], params["index"])
+            case "add_slice" if native:
+                return self.write_slice(operands[0], operands[1], params["index"], "add")
+            case "argmax" | "argmin" if native:
+                return self._first_extreme(_REDUCTIONS[name[3:]], operands[0], params["axis"])
+            case "matmul" if native:
+                return self._matmul(operands[0], operands[1], type.shape)
+            case _ if name in _REDUCTIONS and native:
+                return self.reduce(_REDUCTIONS[name], operands[0], params["axes"])
+        return None
+
+    def _on_host(self, equation: Equation, operands: list[Node]) -> list[Node]:
+        if equation.primitive.name == "matmul":
+            operands = [x if self._suits_blas(x) else self.map("copy", x) for x in operands]
+        layouts = [self.layout(x) for x in operands]
+        types = [v.type for v in equation.outputs]
+
+        def make(inputs: list[Buffer], results: list[Buffer]) -> Step:
+            arrays = [Strided(b, x.shape, offset) for b, x, (_, offset) in zip(inputs, operands, layouts)]
+            return HostCall(
+                equation, arrays, [Strided(b, t.shape, contiguous(t.shape)) for b, t in zip(results, types)]
+            )
+
+        return self.call(make, [base for base, _ in layouts], types)
+
+    def _suits_blas(self, x: Node) -> bool:
+        """Whether its matrices are stored by rows or by columns. NumPy multiplies any others slowly."""
+        offset = self.layout(x)[1]
+        axes = sorted((factor_of(offset, axis), n) for axis, n in list(enumerate(x.shape))[-2:] if n > 1)
+        return not axes or (axes[0][0] == 1 and (len(axes) == 1 or axes[1][0] >= axes[0][1]))
+
+    def _matmul(self, a: Node, b: Node, shape: Shape) -> Node | None:
+        a = self.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
+        b = self.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
+        (rows, inner), columns = a.shape[-2:], b.shape[-1]
+        sizes = rows, inner, columns
+        if a.dtype.kind == "f" and min(sizes) > SHORT and math.prod(sizes) > _INLINE_PRODUCT:
+            return None
+        left, right = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, inner, columns))
+        terms = self.map("multiply", left, right)
+        return self.reshape(self.reduce("add", terms, [len(terms.shape) - 2]), shape)
+
+    def _first_extreme(self, name: str, x: Node, axis: int) -> Node:
+        kept = identity(x.shape)[:axis] + identity(x.shape)[axis + 1 :]
+        extreme = self.view(self.reduce(name, x, [axis]), x.shape, kept)
+        found = self.map("logical_or", self.map("equal", x, extreme, dtype=BOOL), self.map("isnan", x, dtype=BOOL))
+        last = self.constant(np.int64(x.shape[axis] - 1))
+        return self.reduce(
+            "minimum", self.map("where", found, self.add(Counter(x.shape, INT, axis=axis)), last), [axis]
+        )
+
+    def _indexed(self, name: str, operands: list[Node], axes: Sequence[int], shape: Shape) -> Node:
+        x, indices = operands[0], operands[-len(axes) :]
+        if all(index.size for index in indices):
+            indices = [self.checked(index, axis, x.shape[axis]) for index, axis in zip(indices, axes)]
+        if name == "gather":
+            return self.gather(x, axes, indices, shape)
+        return self.scatter(x, operands[1], axes, indices, "add" if name == "scatter_add" else None)
+
+    # Control flow
+
+    def _in_memory(self, operands: Sequence[Node]) -> list[Node]:
+        """What must be in memory for an inner block to read `operands`."""
+        return [self.layout(x)[0] if isinstance(x, Constant) else self.memory(x) for x in operands]
+
+    def _inherit(self, outer: Sequence[Node], buffers: Sequence[Buffer]) -> list[Node]:
+        return [
+            self.constant(x.value, x.shape) if isinstance(x, Constant) else self.source(buffer, x.shape)
+            for x, buffer in zip(outer, buffers)
+        ]
+
+    def _loop(self, body: Program, carry: list[Node], fixed: list[Node], step: Callable[..., list[Node]]) -> list[Node]:
+        """While `carry[0]`, replace the carry by `step(block, carry, fixed)`."""
+
+        def make(buffers: list[Buffer], results: list[Buffer]) -> Step:
+            block = Block(self.target, body)
+            before = [block.source(buffer, x.shape, owned=True) for buffer, x in zip(results, carry)]
+            after = step(block, before, block._inherit(fixed, buffers[len(carry) :]))
+            return While(results[0], schedule(block, after, results, carried=True), results)
+
+        operands = [*map(self.memory, carry), *self._in_memory(fixed)]
+        return self.call(make, operands, [Type(x.shape, x.dtype) for x in carry], taken=len(carry))[1:]
+
+    def _while(self, _: Equation, operands: list[Node], test: Program, body: Program, n_consts: int) -> list[Node]:
+        def step(block: Block, carry: list[Node], consts: list[Node]) -> list[Node]:
+            after = block.run(body, consts + carry[1:])
+            return block.run(test, consts + after) + after
+
+        return self._loop(body, self.run(test, operands) + operands[n_consts:], operands[:n_consts], step)
+
+    def _scan(
+        self,
+        equation: Equation,
+        operands: list[Node],
+        body: Program,
+        length: int,
+        reverse: bool,
+        n_consts: int,
+        n_carry: int,
+    ) -> list[Node]:
+        """A loop that carries its own counter, gathers a row of each input and scatters one of each output."""
+
+        def step(block: Block, carry: list[Node], fixed: list[Node]) -> list[Node]:
+            row, state, stacks = carry[1], carry[2 : 2 + n_carry], carry[2 + n_carry :]
+            rows = [block.gather(x, [0], [row], x.shape[1:]) for x in fixed[n_consts:]]
+            results = block.run(body, fixed[:n_consts] + state + rows)
+            stacks = [block.scatter(ys, y, [0], [row], None) for ys, y in zip(stacks, results[n_carry:])]
+            more = block.map("not_equal", row, block.constant(np.int64(0 if reverse else length - 1)), dtype=BOOL)
+            following = block.map("add", row, block.constant(np.int64(-1 if reverse else 1)))
+            return [more, following, *results[:n_carry], *stacks]
+
+        start = [self.constant(np.bool_(length > 0)), self.constant(np.int64(length - 1 if reverse else 0))]
+        stacks = [self.add(Node(*v.type)) for v in equation.outputs[n_carry:]]
+        carry, fixed = operands[n_consts : n_consts + n_carry], operands[:n_consts] + operands[n_consts + n_carry :]
+        return self._loop(body, start + carry + stacks, fixed, step)[1:]
+
+    def _cond(self, equation: Equation, operands: list[Node], branches: Sequence[Program]) -> list[Node]:
+        def make(buffers: list[Buffer], results: list[Buffer]) -> Step:
+            blocks = []
+            for branch in branches:
+                block = Block(self.target, branch)
+                blocks.append(schedule(block, block.run(branch, block._inherit(operands[1:], buffers[1:])), results))
+            return Branch(buffers[0], *blocks)
+
+        return self.call(make, self._in_memory(operands), [v.type for v in equation.outputs])
+
+
+def _guard_failed(_: int) -> Exception:
+    return GuardFailed()
+
+
+def _tiny_size(program: Program) -> int:
+    """The largest size of array that the program can afford to have unrolled."""
+    sizes = [v.type.size for equation in program.equations for v in equation.outputs]
+    return next(tiny for tiny in _TINY_SIZES if sum(n - 1 for n in sizes if 0 < n <= tiny) <= _SCALAR_BUDGET)

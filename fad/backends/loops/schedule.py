@@ -1,0 +1,61 @@
+"""Turns a block's graph into steps: fuses it, gives each stored node a buffer, and delivers the results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fad.backends.loops.bodies import nests_of
+from fad.backends.loops.fusion import Fusion
+from fad.backends.loops.graph import Graph
+from fad.backends.loops.nodes import BOOL, Assign, Call, Constant, Node, Reduce, Source, Update, neutral
+from fad.backends.loops.plan import Buffer, Copy, Fill, Kernel, Step
+
+
+def schedule(graph: Graph, results: Sequence[Node], outputs: Sequence[Buffer], carried: bool = False) -> list[Step]:
+    """Steps that leave `results` in `outputs`. Outputs that are `carried` round a loop are read by the block too."""
+    pairs = [(graph.memory(x), buffer) for x, buffer in zip(results, outputs) if x.size]
+    tiny = [(x, buffer) for x, buffer in pairs if carried and x.size <= graph.tiny]
+    pairs = [(x, buffer) for x, buffer in pairs if not carried or x.size > graph.tiny]
+    if tiny:
+        graph.add(Assign((), BOOL, tuple(x for x, _ in tiny), buffers=[buffer for _, buffer in tiny]))
+    targets = [buffer for _, buffer in pairs]
+    end = Call((), BOOL, tuple(x for x, _ in pairs), make=lambda buffers, _: _move(buffers, targets), taken=len(pairs))
+    graph.add(end)
+    fusion = Fusion(graph)
+
+    # A node that overwrites an operand shares its buffer, so each buffer belongs to the first node of such a chain.
+    origin: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if isinstance(node, Update | Call):
+            heirs = node.results[: node.taken] if isinstance(node, Call) else [node]
+            origin.update((heir, origin.get(x, x)) for heir, x in zip(heirs, node.operands))
+    buffers = {} if carried else {origin.get(x, x): buffer for x, buffer in zip(end.operands, targets)}
+
+    def buffer_of(node: Node) -> Buffer:
+        node = origin.get(node, node)
+        if node not in buffers:
+            buffers[node] = node.buffer if isinstance(node, Source) else Buffer(node.size, node.dtype)
+        return buffers[node]
+
+    steps: list[Step] = []
+    for group in fusion.groups:
+        first = group.roots[0]
+        if isinstance(first, Call):
+            made = first.make([buffer_of(x) for x in first.operands], [buffer_of(x) for x in first.results])
+            steps += made if first is end else [made]
+        elif isinstance(first, Constant):
+            steps += [Fill(buffer_of(first), first.value)] * (first.size > 0)
+        elif group.extents is not None:
+            sums = [node for node in group.roots if isinstance(node, Reduce) and not node.unrolled]
+            steps += [Fill(buffer_of(node), neutral(node.name, node.dtype)) for node in sums]
+            steps.append(Kernel(nests_of(fusion, group, buffer_of), group.ordered))
+    return steps
+
+
+def _move(sources: list[Buffer], targets: list[Buffer]) -> list[Step]:
+    """Copy all at once: a source that is also a target is put aside first."""
+    moves = [(source, target) for source, target in zip(sources, targets) if source is not target]
+    aside = {source: Buffer(source.size, source.dtype) for source, _ in moves if source in targets}
+    return [Copy(spare, source) for source, spare in aside.items()] + [
+        Copy(target, aside.get(source, source)) for source, target in moves
+    ]
