@@ -6,9 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from fad.backends.llvm.executable import Executable
-from fad.backends.llvm.operations import TARGET
-from fad.backends.loops import make_plan
+from fad.backends.llvm.machine import host
+from fad.backends.llvm.operations import DTYPES, computes
+from fad.backends.llvm.tuning import tune
+from fad.backends.loops import Target, make_plan
 from fad.core.program import Program
+
+TARGET = Target(DTYPES, computes, lambda kernel: tune(kernel, host().register_bytes))
 
 
 def build(program: Program) -> Callable[..., list[Any]]:

@@ -17,7 +17,7 @@ _STEP_WORK = 50
 _MANY_KERNELS = 32  # beyond this, floating constants are operands, so that more kernels are equal
 _OPTIMISED_OPS = 4000  # beyond this, kernels with little to do for their size are compiled without optimisation
 _REPAYS_OPTIMISING = 1000  # turns of a kernel's loops
-_LOOP_TURNS = 1000  # a guess, for `while`
+_LOOP_TURNS = 1000  # a guess at the length of a `while`, and the most turns that one call of a kernel makes
 
 
 class Assembly:
@@ -82,8 +82,12 @@ class Assembly:
                     self.host_calls[self._instruction(None, [])] = step
                 case While(flag, body):
                     entry = self._test(flag)
-                    self._block(body, turns * _LOOP_TURNS)
-                    self.words[self._test(flag) + OTHER] = self.words[entry + OTHER]
+                    if len(body) == 1 and isinstance(body[0], Kernel) and not body[0].nests[0].extents:
+                        last = self._kernel(body[0], turns, step)
+                    else:
+                        self._block(body, turns * _LOOP_TURNS)
+                        last = self._test(flag)
+                    self.words[last + OTHER] = self.words[entry + OTHER]
                     self.words[entry + NEXT] = len(self.words)
                 case Branch(flag, if_false, if_true):
                     entry = self._test(flag)
@@ -99,18 +103,18 @@ class Assembly:
         self.words[position + OTHER] = len(self.words)
         return position
 
-    def _kernel(self, kernel: Kernel, turns: int) -> None:
+    def _kernel(self, kernel: Kernel, turns: int, loop: While | None = None) -> int:
         emitter: LoopEmitter | StraightEmitter
         if kernel.nests[0].extents:
             emitter = LoopEmitter(self.locate, self._status_of)
             emitter.emit(kernel, self.processor.register_bytes, self._passes_numbers)
         else:
             emitter = StraightEmitter(self.locate, self._status_of)
-            emitter.emit(kernel)
+            emitter.emit_repeated(kernel, loop, _LOOP_TURNS) if loop else emitter.emit(kernel)
         name = self._names.setdefault(emitter.f.text(""), f"kernel{len(self._names)}")
-        work = kernel.work
+        work = kernel.work * (_LOOP_TURNS if loop else 1)
         self.functions[name] = emitter.f
         self._ops[name] = 1 + sum(len(nest.body) for nest in kernel.nests)
         self._work[name] = self._work.get(name, 0) + work * turns
         self.parallel |= kernel.chunks > 1
-        self._instruction(name, emitter.operands, work, kernel.chunks)
+        return self._instruction(name, emitter.operands, work, kernel.chunks)

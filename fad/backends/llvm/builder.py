@@ -116,11 +116,8 @@ class Function:
             result = self.new(result.element, result.width, f"insertelement {result}, {lane}, i32 {number}")
         return result
 
-    def shuffle(self, x: Value, lanes: Sequence[int], other: Value | None = None) -> Value:
-        """Lanes of `x` followed by those of `other`."""
-        return self.new(
-            x.element, len(lanes), f"shufflevector {x}, {other or x._replace(name='poison')}, {integers(lanes, 'i32')}"
-        )
+    def shuffle(self, x: Value, lanes: Sequence[int]) -> Value:
+        return self.new(x.element, len(lanes), f"shufflevector {x}, {x.type} poison, {integers(lanes, 'i32')}")
 
     def splat(self, x: Value, width: int) -> Value:
         if x.width == width:

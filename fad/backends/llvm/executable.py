@@ -78,7 +78,7 @@ class Executable:
 
     def _finish(self, frame: _Frame, arrays: tuple[Any, ...], position: int) -> None:
         if position == UNSUITABLE:
-            arrays = tuple(np.require(array, requirements="CAE") for array in arrays)
+            arrays = tuple(np.require(np.asarray(array), requirements=["C", "A"]) for array in arrays)
             position = self._runtime.start(frame.address, arrays)
         with np.errstate(all="ignore"):
             while position != self._end:
@@ -94,7 +94,7 @@ class Executable:
         operands = [self._view(array, frame, arrays) for array in call.operands]
         results = [self._view(array, frame, arrays) for array in call.results]
         if primitive.name == "matmul":
-            np.matmul(*operands, out=results[0])
+            np.matmul(operands[0], operands[1], out=results[0])
             return
         if primitive.effect or any(map(callable, params.values())):
             operands = [x.copy() for x in operands]  # the user's code may keep them, and the arena will be reused

@@ -18,7 +18,7 @@ from fad.backends.llvm.order import Order, choose_order, dependencies
 from fad.backends.loops.affine import CHUNK, constant_of, factor_of, terms_of
 from fad.backends.loops.chunks import GRANULE
 from fad.backends.loops.nodes import neutral
-from fad.backends.loops.plan import Buffer, Kernel, Nest, Op
+from fad.backends.loops.plan import Buffer, Kernel, Nest, Op, While
 
 ARENA, CULPRIT = 0, 1  # the first slots of `bases`; a failed check leaves its value in the second
 _BLOCK = 32  # a sum is a tree with this many branches at each level
@@ -38,6 +38,7 @@ class Emitter:
         self.operands: list[int] = []
         self.locate, self.status_of = locate, status_of
         self.values: dict[int, Value] = {}
+        self._factors: dict[Value, Sequence[Value]] = {}
 
     def compute(self, body: list[Op], op: Op, args: Sequence[Value]) -> Value:
         if op.name == "constant":
@@ -45,7 +46,18 @@ class Emitter:
         dtype = body[op.args[-1]].dtype
         if op.name == "cast":
             return operations.cast(self.f, args[0], dtype, op.dtype)
-        return operations.apply(self.f, op.name, dtype, *args)
+        if op.detail == "sum":
+            return self.combine(op.name, dtype, *args)
+        result = operations.apply(self.f, op.name, dtype, *args)
+        if op.name == "multiply" and dtype.kind == "f":
+            self._factors[result] = args
+        return result
+
+    def combine(self, name: str, dtype: np.dtype[Any], total: Value, term: Value) -> Value:
+        """One step of a reduction. Only here is a product fused with its sum, so no recomputed value can differ."""
+        if name == "add" and term in self._factors:
+            return self.f.intrinsic("fmuladd", *self._factors[term], total)
+        return operations.apply(self.f, name, dtype, total, term)
 
     def load(self, pointer: Value, dtype: np.dtype[Any], width: int = 0) -> Value:
         x = self.f.load(pointer, _stored(dtype), width)
@@ -53,7 +65,7 @@ class Emitter:
 
     def write(self, op: Op, pointer: Value, x: Value) -> None:
         if op.name == "accumulate":
-            x = operations.apply(self.f, op.detail, op.dtype, self.load(pointer, op.dtype, x.width), x)
+            x = self.combine(op.detail, op.dtype, self.load(pointer, op.dtype, x.width), x)
         self.f.store(pointer, self.f.convert("zext", x, "i8") if x.element == "i1" else x)
 
 
@@ -61,15 +73,42 @@ class StraightEmitter(Emitter):
     """A kernel without loops touches too many buffers to be handed each, so their places are written into it."""
 
     def emit(self, kernel: Kernel) -> None:
+        self.bases: dict[int, Value] = {}
+        self._body(kernel.nests[0].body, {})
+        self.f.finish(i64(0))
+
+    def emit_repeated(self, kernel: Kernel, loop: While, turns: int) -> None:
+        """The whole body of `loop`, with its tiny carries in registers. Returns 1 if `turns` do not finish it."""
         f, body = self.f, kernel.nests[0].body
-        table, bases = f.parameters[0], {}
+        self.bases = {}
+        accesses = [op for op in body if op.buffer is not None]
+        in_registers = set(loop.carried) - {op.buffer for op in accesses if op.position is not None}
+        pointers = {(op.buffer, op.offset): (self._pointer(op), _stored(op.dtype)) for op in accesses}
+        cells = {key: f.variable(f.load(*pointers[key])) for key in pointers if key[0] in in_registers}
+        left = f.variable(i64(turns))
+        with f.forever():
+            self._body(body, cells)
+            f.store(left, f.binary("sub", f.load(left), 1))
+            more = self.load(cells[loop.flag, 0], loop.flag.dtype)
+            with f.when(f.binary("or", f.binary("xor", more, 1), f.compare("eq", f.load(left), 0))):
+                for key, cell in cells.items():
+                    f.store(pointers[key][0], f.load(cell, pointers[key][1]))
+                f.leave(f.convert("zext", more, "i64"))
+        f.finish(i64(0))
+
+    def _pointer(self, op: Op) -> Value:
+        assert op.buffer is not None
+        f, (slot, start) = self.f, self.locate(op.buffer)
+        if slot not in self.bases:
+            self.bases[slot] = f.load(f.at(f.parameters[0], slot), "ptr")
+        return f.at(self.bases[slot], start + constant_of(op.offset) * op.dtype.itemsize, "i8")
+
+    def _body(self, body: list[Op], cells: dict[Any, Value]) -> None:
+        f = self.f
         for number, op in enumerate(body):
             args = [self.values[arg] for arg in op.args]
             if op.buffer is not None:
-                slot, start = self.locate(op.buffer)
-                if slot not in bases:
-                    bases[slot] = f.load(f.at(table, slot), "ptr")
-                pointer = f.at(bases[slot], start + constant_of(op.offset) * op.dtype.itemsize, "i8")
+                pointer = cells.get((op.buffer, op.offset)) or self._pointer(op)
                 if op.position is not None:
                     pointer = f.at(pointer, args[-1], _stored(op.dtype))
                 if op.name == "load":
@@ -78,13 +117,12 @@ class StraightEmitter(Emitter):
                     self.write(op, pointer, args[0])
             elif op.name == "check":
                 with f.when(f.binary("xor", args[0], 1)):
-                    f.store(f.at(table, CULPRIT), args[1])
+                    f.store(f.at(f.parameters[0], CULPRIT), args[1])
                     f.leave(i64(self.status_of(op.detail)))
             elif op.name == "index":
                 self.values[number] = i64(constant_of(op.offset))
             else:
                 self.values[number] = self.compute(body, op, args)
-        f.finish(i64(0))
 
 
 class LoopEmitter(Emitter):
@@ -103,7 +141,7 @@ class LoopEmitter(Emitter):
                     self._add_pointer(op.buffer, op)
         for nest in kernel.nests:
             self.axes = dependencies(nest.body)
-            self._nest(nest, choose_order(kernel, nest, self.axes, register_bytes))
+            self._nest(nest, choose_order(kernel, nest, register_bytes))
         self.f.finish(i64(0))
 
     def _operand(self, word: int) -> Value:
@@ -126,7 +164,7 @@ class LoopEmitter(Emitter):
 
     def _level(self, depth: int) -> dict[int, Value]:
         """Emit what lies inside `depth` loops. Returns its contribution to each sum that is written further out."""
-        body, (loops, vector, _) = self.nest.body, self.order
+        body, (loops, vector, _, _) = self.nest.body, self.order
         for number, op in enumerate(body):
             if op.name == "store":
                 if depth == len(loops):
@@ -146,7 +184,7 @@ class LoopEmitter(Emitter):
         return sums
 
     def _loop(self, depth: int) -> dict[int, Value]:
-        f, (loops, vector, width), chunks = self.f, self.order, self.kernel.chunks
+        f, (loops, vector, width, _), chunks = self.f, self.order, self.kernel.chunks
         axis, body = loops[depth], self.nest.body
         n, step = self.nest.extents[axis], width if axis == vector else 1
         sums = [number for number, op in enumerate(body) if op.name == "accumulate" and self.levels[number] <= depth]
@@ -196,13 +234,13 @@ class LoopEmitter(Emitter):
 
     def _combine(self, number: int, a: Value, b: Value) -> Value:
         op = self.nest.body[number]
-        return operations.apply(self.f, op.detail, op.dtype, a, b)
+        return self.combine(op.detail, op.dtype, a, b)
 
     def _wide(self, number: int) -> Value:
         return self.f.splat(self.values[number], self.order.width)
 
     def _value(self, number: int, op: Op) -> Value:
-        f, (_, vector, width) = self.f, self.order
+        f, (_, vector, width, _) = self.f, self.order
         varies = vector in self.axes[number]
         if op.name == "load":
             places = self._places(number)
@@ -234,9 +272,7 @@ class LoopEmitter(Emitter):
 
     def _across(self, number: int, x: Value) -> Value:
         """The lanes of `x`, combined by halves."""
-        f, width = self.f, 1 << (x.width - 1).bit_length()
-        if width != x.width:
-            x = f.shuffle(x, [min(lane, x.width) for lane in range(width)], self._neutral(number))
+        f = self.f
         while x.width > 2:
             half = x.width // 2
             x = self._combine(number, f.shuffle(x, range(half)), f.shuffle(x, range(half, x.width)))

@@ -11,10 +11,10 @@ from llvmlite import ir
 
 from fad.backends.llvm.builder import Function, Value, constant, element_of
 from fad.backends.llvm.vector_math import FUNCTIONS
-from fad.backends.loops.lowering import Target
 
 Rule = Callable[..., Value]
 MATH_PREFIX = "fad."
+DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
 
 
 def _binary(opcode: str) -> Rule:
@@ -184,13 +184,10 @@ _SIGNED: dict[str, Rule] = {
 _RULES = {"f": _FLOAT, "b": _BOOL, "u": _UNSIGNED, "i": _SIGNED}
 
 
-def _computes(name: str, dtypes: list[np.dtype[Any]]) -> bool:
+def computes(name: str, dtypes: list[np.dtype[Any]]) -> bool:
     kind = dtypes[-1].kind
     mixed = name != "where" and any(dtype != dtypes[-1] for dtype in dtypes)  # as when int64 is compared with uint64
     return not mixed and (name == "cast" or name in _RULES[kind] or (kind == "f" and name in FUNCTIONS))
-
-
-TARGET = Target(frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"])), _computes)
 
 
 def apply(f: Function, name: str, dtype: np.dtype[Any], *args: Value) -> Value:

@@ -10,7 +10,6 @@ from fad.backends.loops.chunks import GRANULE
 from fad.backends.loops.plan import Kernel, Nest, Op, cost_of
 
 _SMALL_BODY = 100  # a body that costs less is given two registers a value, which hides the latency of sums
-_WHOLE_AXIS = 16  # an axis this short is one vector
 _CACHE_BYTES, _LINE_BYTES = 1 << 15, 64
 _MISS, _TURN, _LATENCY, _ACROSS, _CODE = 8, 2, 7, 8, 10  # costs, in additions
 
@@ -21,6 +20,7 @@ class Order(NamedTuple):
     loops: tuple[int, ...]
     vector: int | None = None
     width: int = 0
+    time: float = 0
 
 
 def dependencies(body: list[Op]) -> list[frozenset[int]]:
@@ -33,8 +33,9 @@ def dependencies(body: list[Op]) -> list[frozenset[int]]:
     return axes
 
 
-def choose_order(kernel: Kernel, nest: Nest, axes: list[frozenset[int]], register_bytes: int) -> Order:
+def choose_order(kernel: Kernel, nest: Nest, register_bytes: int) -> Order:
     extents, body = nest
+    axes = dependencies(body)
     natural = tuple(range(len(extents)))
     varying = [op for op, own in zip(body, axes) if own]
     widest = max((op.dtype.itemsize for op in varying if op.dtype.kind == "f"), default=0)
@@ -47,7 +48,7 @@ def choose_order(kernel: Kernel, nest: Nest, axes: list[frozenset[int]], registe
     sizes = [n / kernel.chunks if axis == kernel.axis else n for axis, n in enumerate(extents)]
 
     def time(order: Order) -> float:
-        loops, vector, width = order
+        loops, vector, width, _ = order
         trips, turns = [1.0], 0.0
         for axis in loops:
             trips.append(trips[-1] * (-(-sizes[axis] // width) if axis == vector else sizes[axis]))
@@ -80,7 +81,9 @@ def choose_order(kernel: Kernel, nest: Nest, axes: list[frozenset[int]], registe
     candidates = [Order(loops) for loops in orders]
     for axis in natural[: -2 if kernel.ordered and len(natural) > 1 else None : -1]:
         n = extents[axis]
-        width = n if n <= (_WHOLE_AXIS if small else lanes) else min(n, lanes * (1 + small))
-        if width > 1 and (kernel.chunks == 1 or axis != kernel.axis or n >= GRANULE * kernel.chunks):
-            candidates += [Order(loops, axis, width) for loops in orders]
-    return min(candidates, key=time)
+        # LLVM keeps only powers of two in vector registers from one block to the next.
+        widest = min(lanes * (1 + small), 1 << n.bit_length() - 1)
+        widths = [widest] + [widest // 2] * (widest > 2 and n % widest > 0 and n < 4 * widest)
+        if n > 1 and lanes > 1 and (kernel.chunks == 1 or axis != kernel.axis or n >= GRANULE * kernel.chunks):
+            candidates += [Order(loops, axis, width) for loops in orders for width in widths]
+    return min((order._replace(time=time(order)) for order in candidates), key=lambda order: order.time)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fad.backends.loops.chunks import cut_into_chunks
 from fad.backends.loops.lowering import Block, Target
 from fad.backends.loops.memory import place
-from fad.backends.loops.plan import Buffer, Plan
+from fad.backends.loops.plan import Buffer, Plan, rewrite_kernels
 from fad.backends.loops.schedule import schedule
 from fad.core.program import Program
 
@@ -16,5 +16,6 @@ def make_plan(program: Program, target: Target) -> Plan:
     block = Block(target, program)
     sources = [block.source(buffer, v.type.shape) for buffer, v in zip(inputs, program.inputs)]
     steps = schedule(block, block.run(program, sources), outputs)
-    cut_into_chunks(steps)
+    rewrite_kernels(steps, target.tune)
+    rewrite_kernels(steps, cut_into_chunks)
     return Plan(inputs, steps, outputs, place(steps, {*inputs, *outputs}))

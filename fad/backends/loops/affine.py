@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Affine(NamedTuple):
-    """`constant + Σ factor * counter[axis]` over `terms`, which holds sorted `(axis, factor)` pairs and is not empty."""
+    """`constant + Σ factor * counter[axis]` over `terms`, one or more sorted `(axis, factor)` pairs."""
 
     constant: int
     terms: tuple[tuple[int, int], ...]
@@ -26,7 +26,8 @@ class Affine(NamedTuple):
             return self if by else 0
         return Affine(self.constant * by, tuple((axis, factor * by) for axis, factor in self.terms))
 
-    __radd__ = __add__
+    def __radd__(self, other: int) -> Index:
+        return self + other
 
     def __str__(self) -> str:
         parts = [("" if factor == 1 else f"{factor}*") + counter_name(axis) for axis, factor in self.terms]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fad.backends.loops.affine import Index, Point, Shape, counter, factor_of, flatten, substitute, unflatten
+from fad.backends.loops.affine import Index, Point, Shape, counter, factor_of, flatten, substitute, terms_of, unflatten
 from fad.backends.loops.fusion import Fusion, Group, spread
 from fad.backends.loops.graph import SHORT
 from fad.backends.loops.nodes import (
@@ -126,8 +127,8 @@ class _Body:
             for point in points:
                 kept = [index for axis, index in enumerate(point) if axis not in node.axes]
                 terms.setdefault(flatten(kept, node.shape), []).append(self.element(node.operands[0], point))
-            for offset, values in terms.items():
-                total = self._combine(node.name, node.dtype, values)
+            for offset, parts in terms.items():
+                total = self._combine(node.name, node.dtype, parts)
                 self.ops.append(Op("accumulate", node.dtype, (total,), self.buffer_of(node), offset, node.name))
         else:
             for point in points:
@@ -154,22 +155,33 @@ def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) 
 
     axes = list(range(len(extents)))
     if not group.patched:
-        whole = _merge_loops(nest(tuple((0, n) for n in extents), [tuple(map(counter, axes))], axes))
+        whole = _merge_loops(nest(tuple((0, n) for n in extents), [tuple(map(counter, axes))], axes), group.ordered)
         if not group.unrolled or min(whole.extents) > SHORT:
             return [whole]
     edges = [sorted({0, n} | {edge for cut, edge in group.cuts if cut == axis}) for axis, n in enumerate(extents)]
     loops = [axis for axis in axes if axis not in group.unrolled]
     nests = [nest(bounds, group.counters(), loops) for bounds in itertools.product(*map(itertools.pairwise, edges))]
-    return [_merge_loops(nests[0])] if len(nests) == 1 else nests
+    return [_merge_loops(nests[0], group.ordered)] if len(nests) == 1 else nests
 
 
 def renumber(body: list[Op], counters: list[Index]) -> list[Op]:
     return [op if isinstance(op.offset, int) else op._replace(offset=substitute(op.offset, counters)) for op in body]
 
 
-def _merge_loops(nest: Nest) -> Nest:
-    """Make one loop of two wherever every access runs straight on from the inner to the outer."""
+def _in_memory_order(nest: Nest) -> Nest:
+    """The loops, ordered as the axes of the largest array that they touch are in memory."""
     extents, body = nest
+    accesses = [op.offset for op in reversed(body) if op.buffer is not None]
+    terms = terms_of(max(accesses, key=lambda offset: math.prod(extents[axis] for axis, _ in terms_of(offset))))
+    by_stride = iter(sorted(terms, key=lambda term: -abs(term[1])))
+    order = [next(by_stride)[0] if axis in dict(terms) else axis for axis in range(len(extents))]
+    counters: list[Index] = [counter(order.index(axis)) for axis in range(len(extents))]
+    return Nest(tuple(extents[axis] for axis in order), renumber(body, counters))
+
+
+def _merge_loops(nest: Nest, ordered: bool) -> Nest:
+    """Make one loop of two wherever every access runs straight on from the inner to the outer."""
+    extents, body = nest if ordered or len(nest.extents) == 1 else _in_memory_order(nest)
     for outer in reversed(range(len(extents) - 1)):
         inner = outer + 1
         if all(factor_of(op.offset, outer) == factor_of(op.offset, inner) * extents[inner] for op in body):

@@ -6,22 +6,13 @@ import math
 
 from fad.backends.loops.affine import CHUNK, counter, factor_of
 from fad.backends.loops.nodes import neutral
-from fad.backends.loops.plan import Buffer, Fill, Kernel, Nest, Op, Step, blocks_of
+from fad.backends.loops.plan import Buffer, Fill, Kernel, Nest, Op, Step
 
 MAX_CHUNKS = 64
 GRANULE = 32  # the chunks of a long axis start at multiples of this, so that they hold whole vectors
 _CHUNK_WORK = 40_000  # additions: a few microseconds
 _PARTIAL_COST = 40  # of clearing and adding up one element of one chunk's partial result, with a margin
 _LINE = 128  # bytes that two threads should not share
-
-
-def cut_into_chunks(steps: list[Step]) -> None:
-    cut: list[Step] = []
-    for step in steps:
-        for block in blocks_of(step):
-            cut_into_chunks(block)
-        cut += _cut(step) if isinstance(step, Kernel) and not step.ordered and step.nests[0].extents else [step]
-    steps[:] = cut
 
 
 def _shared(kernel: Kernel, axis: int) -> dict[Buffer, Op]:
@@ -32,7 +23,7 @@ def _shared(kernel: Kernel, axis: int) -> dict[Buffer, Op]:
 
 def _count(kernel: Kernel, axis: int) -> int:
     shared, work = _shared(kernel, axis), kernel.work
-    if any(op.name == "store" for op in shared.values()):
+    if kernel.ordered or any(op.name == "store" for op in shared.values()):
         return 1
     extent = max(kernel.nests, key=lambda nest: math.prod(nest.extents)).extents[axis]
     innermost = axis == len(kernel.nests[0].extents) - 1
@@ -45,7 +36,7 @@ def _count(kernel: Kernel, axis: int) -> int:
     return 1 << max(most, 1).bit_length() - 1
 
 
-def _cut(kernel: Kernel) -> list[Step]:
+def cut_into_chunks(kernel: Kernel) -> list[Step]:
     counts = [_count(kernel, axis) for axis in range(len(kernel.nests[0].extents))]
     # An outer axis keeps each chunk's memory together, which is worth more than the last few chunks.
     axis = next(axis for axis, count in enumerate(counts) if count >= min(max(counts), max(2, max(counts) // 8)))

@@ -71,7 +71,7 @@ class Graph:
         compact = value[tuple(slice(None if stride else 1) for stride in value.strides)] if value.ndim else value
         if compact.size == 1:
             return self.constant(compact.reshape(())[()], value.shape)
-        data = np.require(compact, requirements="CA")
+        data = np.require(compact, requirements=["C", "A"])
         return self.broadcast(self.source(Buffer(data.size, data.dtype, data), data.shape), value.shape)
 
     def map(self, name: str, *operands: Node, dtype: np.dtype[Any] | None = None) -> Node:

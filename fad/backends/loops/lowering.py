@@ -12,13 +12,13 @@ import numpy as np
 from fad.backends.loops.affine import Shape, contiguous, factor_of, identity
 from fad.backends.loops.graph import SHORT, Graph
 from fad.backends.loops.nodes import BOOL, INT, Constant, Counter, Map, Node
-from fad.backends.loops.plan import Branch, Buffer, HostCall, Step, Strided, While
+from fad.backends.loops.plan import Branch, Buffer, HostCall, Kernel, Step, Strided, While
 from fad.backends.loops.schedule import schedule
 from fad.core.errors import GuardFailed
 from fad.core.program import Atom, Equation, Literal, Program, Type
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
-_INLINE_PRODUCT = 16**3  # multiplications in the largest matrix product that does not repay a call to BLAS
+_INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that does not repay a call to BLAS
 _TINY_SIZES = (16, 4, 1)
 _SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loops
 
@@ -29,6 +29,7 @@ class Target:
 
     dtypes: frozenset[np.dtype[Any]]
     computes: Callable[[str, list[np.dtype[Any]]], bool]  # an elementwise op, by its name and its operands' dtypes
+    tune: Callable[[Kernel], list[Step]] = lambda kernel: [kernel]  # its own rewrite, before memory is planned
 
 
 class Block(Graph):

@@ -185,6 +185,16 @@ def walk(steps: list[Step]) -> Iterator[Step]:
             yield from walk(block)
 
 
+def rewrite_kernels(steps: list[Step], rewrite: Callable[[Kernel], list[Step]]) -> None:
+    """Replace each kernel that has loops, at any depth."""
+    rewritten: list[Step] = []
+    for step in steps:
+        for block in blocks_of(step):
+            rewrite_kernels(block, rewrite)
+        rewritten += rewrite(step) if isinstance(step, Kernel) and step.nests[0].extents else [step]
+    steps[:] = rewritten
+
+
 def _render(steps: list[Step], name: Callable[[Buffer | None], str]) -> Iterator[str]:
     for step in steps:
         match step:

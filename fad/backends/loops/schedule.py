@@ -56,6 +56,5 @@ def _move(sources: list[Buffer], targets: list[Buffer]) -> list[Step]:
     """Copy all at once: a source that is also a target is put aside first."""
     moves = [(source, target) for source, target in zip(sources, targets) if source is not target]
     aside = {source: Buffer(source.size, source.dtype) for source, _ in moves if source in targets}
-    return [Copy(spare, source) for source, spare in aside.items()] + [
-        Copy(target, aside.get(source, source)) for source, target in moves
-    ]
+    moves = [*aside.items(), *((aside.get(source, source), target) for source, target in moves)]
+    return [Copy(target, source) for source, target in moves]
