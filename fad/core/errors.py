@@ -1,0 +1,95 @@
+"""The errors that fad raises. Each names the line of the user's code that caused it."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import warnings
+from types import FrameType
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "contextlib", "functools", "logging", "copy"})
+
+
+def user_frame() -> FrameType | None:
+    """The innermost running frame that belongs neither to fad nor to a library that it stands in for."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _LIBRARIES and not frame.f_code.co_filename.startswith(_PACKAGE):
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def user_line() -> str:
+    frame = user_frame()
+    if frame is None:
+        return "an unknown line"
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    source = linecache.getline(file, number).strip()
+    return f"{file}, line {number}" + (f": {source}" if source else "")
+
+
+def warn(message: str) -> None:
+    """Issue a `FadWarning` that points at the user's line."""
+    target, level = user_frame(), 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame is not target:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FadWarning, stacklevel=level)
+
+
+class FadError(Exception):
+    """The base of fad's own errors. Shape and index errors keep NumPy's types instead."""
+
+    def __init__(self, message: str = "", line: str | None = None) -> None:
+        super().__init__(message)
+        self.line = line or user_line()
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}\n  at {self.line}"
+
+
+class ArgumentError(FadError, TypeError, ValueError):
+    """A transform was given, or a function returned, something of the wrong type, shape or structure."""
+
+
+class UnsupportedError(FadError, TypeError, NotImplementedError):
+    """A traced value reached a function, keyword or kind of array that fad cannot follow."""
+
+
+class EscapeError(FadError, TypeError):
+    """A traced value was turned into a plain number or array, which would drop its derivative."""
+
+
+class NoValueError(FadError, TypeError):
+    """Python needed the value of something that has no single one, as under `vmap` or inside `scan`."""
+
+
+class MutationError(FadError, ValueError):
+    """An in-place write could not be given NumPy's meaning."""
+
+
+class BackendError(FadError, RuntimeError):
+    """A back end is unknown, absent or unable to run the program."""
+
+
+class NaNError(FadError, FloatingPointError):
+    """An operation made a NaN under `debug_nans`."""
+
+
+class GuardFailed(FadError):
+    """A `Program` met inputs that take another branch than the one it recorded."""
+
+    def __init__(self, message: str = "", line: str | None = None) -> None:
+        # jit catches these on every call that changes branch, so the stack is not searched.
+        super().__init__(
+            message or "these inputs take another branch than the recorded one; trace again, or use fad.jit",
+            line or "a guard of the program",
+        )
+
+
+class FadWarning(UserWarning):
+    """The result is right, but was computed more slowly than was asked for."""

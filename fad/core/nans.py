@@ -1,0 +1,44 @@
+"""The state behind `debug_nans`: whether it is on, and which line of the user's code is to blame."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from fad.core.errors import NaNError, user_line
+
+watching: ContextVar[bool] = ContextVar("watching", default=False)
+_blamed: ContextVar[str | None] = ContextVar("blamed", default=None)
+
+
+def origin() -> str | None:
+    """The user's line that the running operation comes from, if NaNs are being watched for."""
+    return (_blamed.get() or user_line()) if watching.get() else None
+
+
+@contextlib.contextmanager
+def attributed_to(line: str) -> Iterator[None]:
+    """Blame what runs inside on a line that was noted earlier."""
+    token = _blamed.set(line)
+    try:
+        yield
+    finally:
+        _blamed.reset(token)
+
+
+def _has_nan(x: Any) -> bool:
+    return x.dtype.kind in "fc" and bool(np.isnan(x).any())
+
+
+def check(name: str, args: Sequence[Any], results: Sequence[Any]) -> None:
+    """Raise if an operation made a NaN: its results have one where its operands do not explain it."""
+    if name == "scale":  # its zero hides what the plain product would show
+        with np.errstate(all="ignore"):
+            results = [args[0] * args[1]]
+        name = "the chain rule (zero times infinity, which counts as 0 outside debug_nans)"
+    if any(map(_has_nan, results)) and not any(map(_has_nan, args)):
+        raise NaNError(f"{name} made a NaN", origin())

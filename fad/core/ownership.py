@@ -1,0 +1,81 @@
+"""Who else can see an array: when it must be copied to be kept, and when it may be overwritten."""
+
+from __future__ import annotations
+
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import Array, Tracer, frozen
+
+_SMALL_BYTES = 1024  # below this, a copy is cheaper than looking for an earlier one
+
+
+class Snapshots:
+    """Keeps operands as they are now, whatever the user's code writes later. Unchanged arrays share one copy."""
+
+    def __init__(self) -> None:
+        self._copies: dict[tuple[Any, ...], np.ndarray] = {}
+
+    def take(self, x: Array) -> Array:
+        if type(x) is Tracer:
+            return frozen(x)
+        if type(x) is not np.ndarray or (x.base is None and not x.flags.writeable):
+            return x
+        if x.nbytes < _SMALL_BYTES:
+            return _read_only_copy(x)
+        # By address, not identity: `A.T` in a loop is a new object each time.
+        key = (x.__array_interface__["data"][0], x.shape, x.strides, x.dtype)
+        copy = self._copies.get(key)
+        if copy is None or not same_bits(x, copy):
+            copy = self._copies[key] = _read_only_copy(x)
+        return copy
+
+
+def _compact(x: np.ndarray) -> np.ndarray:
+    """`x` with each broadcast axis cut to length 1."""
+    return x[tuple(slice(None) if stride else slice(1) for stride in x.strides)] if 0 in x.strides else x
+
+
+def _read_only_copy(x: np.ndarray) -> np.ndarray:
+    copy = _compact(x).copy(order="K")
+    copy.setflags(write=False)
+    return copy if copy.shape == x.shape else np.broadcast_to(copy, x.shape)
+
+
+def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether two arrays are identical: NaN equals NaN, and 0.0 differs from -0.0."""
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if a.nbytes < 16 * _SMALL_BYTES or a.itemsize not in (1, 2, 4, 8) or a.dtype.hasobject:
+        return a.tobytes() == b.tobytes()
+    bits = f"u{a.itemsize}"
+    return bool((_compact(a).view(bits) == _compact(b).view(bits)).all())
+
+
+def _references(holder: Any, attribute: str) -> int:
+    return sys.getrefcount(getattr(holder, attribute))
+
+
+# Measured, since what the interpreter itself adds to the count depends on its version.
+_HELD_ONCE = _references(SimpleNamespace(value=object()), "value")
+
+
+def is_sole_holder(holder: Any, attribute: str) -> bool:
+    """Whether the array in an attribute can be reached in no other way, so that overwriting it harms nobody.
+
+    An ndarray's views refer to it, so its reference count covers them too.
+    """
+    if _references(holder, attribute) > _HELD_ONCE:
+        return False
+    x = getattr(holder, attribute)
+    if type(x) is Tracer:
+        return owns_its_memory(x)
+    return type(x) is np.ndarray and x.base is None and x.flags.writeable
+
+
+def owns_its_memory(x: Tracer) -> bool:
+    """Whether every array under a tracer is held by that tracer alone."""
+    return all(is_sole_holder(x, part) for part in x.trace.parts(x))

@@ -1,0 +1,169 @@
+"""The trace that writes operations down as a `Program` instead of running them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from fad.core import nans
+from fad.core.errors import GuardFailed, NoValueError
+from fad.core.ownership import Snapshots
+from fad.core.primitive import Primitive
+from fad.core.program import Atom, Equation, Literal, Program, Type, Var, type_of
+from fad.core.tracing import Array, Trace, Tracer, bind, capturing, concrete, frozen, live
+
+
+class _Guard(Primitive):
+    multiple = effect = True
+    differentiable = False
+
+
+def _check_guard(x: Any, *, expected: Any) -> list[Any]:
+    if not np.array_equal(x, expected):
+        raise GuardFailed
+    return []
+
+
+guard = _Guard("guard", _check_guard, lambda x, expected: [])
+
+
+class StagingTrace(Trace):
+    """A tracer's tag is its atom. Tracers of older traces that the function uses become extra, leading inputs."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._inputs: list[Var] = []
+        self._equations: list[Equation] = []
+        self._snapshots = Snapshots()
+        self._captured: dict[tuple[int, int, int], tuple[Var, Tracer]] = {}
+        self._examples: dict[Var, Array] = {}  # the values that are known, or have been computed for a guard
+        self._varying: set[Var] = set()  # those of them that depend on an input
+        self._makers: dict[Var, int] = {}
+        self._indexed = 0
+        self._guarded: set[Var] = set()
+        self._outer = capturing.get()
+
+    def new_input(self, type_: Type, example: Array = None) -> Tracer:
+        """An input. With an example value, the function may branch on it, at the price of a guard."""
+        var = Var(type_)
+        self._inputs.append(var)
+        if example is not None:
+            self._examples[var] = example
+            self._varying.add(var)
+        return Tracer(self, None, var, *type_)
+
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+        inputs = tuple([self._atom(arg) for arg in args])
+        primitive = primitive.recorded_as
+        outputs = tuple([Var(t) for t in primitive.output_types([a.type for a in inputs], params)])
+        self._equations.append(Equation(primitive, inputs, outputs, params, nans.origin()))
+        results = [Tracer(self, None, var, *var.type) for var in outputs]
+        return results if primitive.multiple else results[0]
+
+    def _atom(self, x: Array) -> Atom:
+        x = live(x)
+        if type(x) is not Tracer:
+            return Literal(self._snapshots.take(x))
+        if x.trace is self:
+            return x.tag
+        key = (x.trace.serial, id(x.value), id(x.tag))
+        if key not in self._captured:
+            var, kept = self._captured[key] = Var(type_of(x)), frozen(x)
+            self._examples[var] = kept
+        return self._captured[key][0]
+
+    def finish(self, results: Sequence[Array]) -> tuple[Program, list[Tracer]]:
+        """The program, and the outer tracers that it takes ahead of its own inputs."""
+        outputs = [self._atom(x) for x in results]
+        captured = list(self._captured.values())
+        program = Program([var for var, _ in captured] + self._inputs, self._equations, outputs)
+        return program, [tracer for _, tracer in captured]
+
+    def lift(self, x: Array) -> Tracer:
+        return Tracer(self, None, self._atom(x), x.shape, x.dtype)
+
+    def parts(self, tracer: Tracer) -> tuple[str, ...]:
+        return ()
+
+    def concrete(self, tracer: Tracer) -> Any:
+        var = tracer.tag
+        if isinstance(var, Literal):
+            return var.value
+        token = capturing.set(self._outer)
+        try:
+            self._compute(var)
+            value = concrete(self._examples[var])
+        finally:
+            capturing.reset(token)
+        if var in self._varying and var not in self._guarded:
+            self._guarded.add(var)
+            self._equations.append(Equation(guard, (var,), (), {"expected": self._snapshots.take(value)}))
+        return value
+
+    def _compute(self, target: Var) -> None:
+        """Run, on the examples, those equations that `target` needs and that have not been run."""
+        for number in range(self._indexed, len(self._equations)):
+            self._makers.update(dict.fromkeys(self._equations[number].outputs, number))
+        self._indexed = len(self._equations)
+        needed: set[int] = set()
+        pending = [target]
+        while pending:
+            var = pending.pop()
+            if var in self._examples:
+                continue
+            if var not in self._makers:
+                raise self.refuse(no_single_value(f"inside {self.name}"))
+            if (number := self._makers[var]) not in needed:
+                needed.add(number)
+                pending += [a for a in self._equations[number].inputs if isinstance(a, Var)]
+        with np.errstate(all="ignore"):
+            for number in sorted(needed):
+                equation = self._equations[number]
+                _run(equation, self._examples)
+                if not self._varying.isdisjoint(equation.inputs):
+                    self._varying.update(equation.outputs)
+
+    def __enter__(self) -> Self:
+        self._token = capturing.set(self)
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        capturing.reset(self._token)
+        self._examples.clear()
+        super().__exit__(kind, error, traceback)
+
+
+def no_single_value(where: str) -> NoValueError:
+    return NoValueError(
+        f"Python needs the value of a traced array (for an `if`, a `while`, a size or a mask), but {where} it has "
+        "no single value. Choose with np.where or fad.cond, and loop with fad.while_loop"
+    )
+
+
+def stage(f: Callable[..., Sequence[Array]], types: Sequence[Type], name: str) -> tuple[Program, list[Tracer]]:
+    """Record `f`, a function from arrays to a list of arrays, as `StagingTrace.finish` returns it."""
+    with StagingTrace(name) as trace:
+        return trace.finish(f(*[trace.new_input(t) for t in types]))
+
+
+def _run(equation: Equation, values: dict[Var, Array]) -> None:
+    args = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
+    if equation.origin is None:
+        result = bind(equation.primitive, args, equation.params)
+    else:
+        with nans.attributed_to(equation.origin):
+            result = bind(equation.primitive, args, equation.params)
+    values.update(zip(equation.outputs, result if equation.primitive.multiple else [result], strict=True))
+
+
+def evaluate(program: Program, args: Sequence[Array]) -> list[Array]:
+    """The interpreter. It binds each primitive again, so a program can be transformed like any function."""
+    values = dict(zip(program.inputs, args, strict=True))
+    for equation, dying in zip(program.equations, program.last_uses, strict=True):
+        _run(equation, values)
+        for var in dying:
+            del values[var]
+    return [values[a] if isinstance(a, Var) else a.value for a in program.outputs]

@@ -1,0 +1,203 @@
+"""Pytrees: nested tuples, lists, dicts, namedtuples, dataclasses and `None`, with anything else as a leaf."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fad.core.errors import ArgumentError
+
+
+class _Container(NamedTuple):
+    open: Callable[[Any], tuple[Sequence[Any], Any]]  # the children, and what else it takes to rebuild
+    build: Callable[[Any, list[Any]], Any]
+    labels: Callable[[Any], Sequence[str]] | None = None  # the children's names in a path; by default [0], [1], ...
+
+
+class Structure(NamedTuple):
+    """A pytree without its leaves. A leaf's own structure has no `kind`."""
+
+    kind: type | None
+    extra: Any
+    children: tuple[Structure, ...]
+
+    @property
+    def n_leaves(self) -> int:
+        return sum(child.n_leaves for child in self.children) if self.kind else 1
+
+    def labels(self) -> Sequence[str]:
+        named = _containers[self.kind].labels
+        return named(self.extra) if named else [f"[{i}]" for i in range(len(self.children))]
+
+    def paths(self) -> list[str]:
+        """The way to each leaf, as Python would write it."""
+        if self.kind is None:
+            return [""]
+        return [label + path for label, c in zip(self.labels(), self.children, strict=True) for path in c.paths()]
+
+    def __repr__(self) -> str:
+        if self.kind is None:
+            return "*"
+        if self.kind is type(None):
+            return "None"
+        named = _containers[self.kind].labels is not None
+        parts = (f"{label}={c}" if named else repr(c) for label, c in zip(self.labels(), self.children, strict=True))
+        return f"{self.kind.__name__}({', '.join(parts)})"
+
+
+LEAF = Structure(None, None, ())
+
+
+def _open_dict(d: dict[Any, Any]) -> tuple[list[Any], Any]:
+    """Leaves come in the order of the sorted keys, but the dict is rebuilt in its own order."""
+    try:
+        keys = sorted(d)
+    except TypeError:
+        keys = sorted(d, key=repr)
+    return [d[key] for key in keys], (tuple(keys), tuple(d), getattr(d, "default_factory", None))
+
+
+def _mapping(kind: Any) -> _Container:
+    def build(extra: Any, children: list[Any]) -> Any:
+        keys, order, factory = extra
+        values = dict(zip(keys, children, strict=True))
+        result = kind(factory) if factory else kind()
+        result.update((key, values[key]) for key in order)
+        return result
+
+    return _Container(_open_dict, build, lambda extra: [f"[{key!r}]" for key in extra[0]])
+
+
+def _dataclass(kind: type) -> _Container:
+    fields = [field.name for field in dataclasses.fields(kind)]
+
+    def open_(x: Any) -> tuple[list[Any], Any]:
+        others = [n for n in getattr(x, "__dict__", ()) if n not in fields]
+        names = fields + [n for n in others if not isinstance(getattr(kind, n, None), functools.cached_property)]
+        return [getattr(x, name) for name in names], tuple(names)
+
+    def build(names: Any, children: list[Any]) -> Any:
+        x: Any = object.__new__(kind)  # __post_init__ may check or convert values, and a gradient need not pass
+        for name, child in zip(names, children, strict=True):
+            object.__setattr__(x, name, child)
+        return x
+
+    return _Container(open_, build, lambda names: [f".{name}" for name in names])
+
+
+def _namedtuple(kind: Any) -> _Container:
+    return _Container(lambda x: (x, None), lambda _, c: kind._make(c), lambda _: [f".{n}" for n in kind._fields])
+
+
+class _Containers(dict[Any, Any]):
+    """How to open each type, or `None` for a leaf's. Namedtuples and dataclasses are added as they are met."""
+
+    def __missing__(self, kind: type) -> _Container | None:
+        found = None
+        if issubclass(kind, tuple) and hasattr(kind, "_make"):
+            found = _namedtuple(kind)
+        elif dataclasses.is_dataclass(kind):
+            found = _dataclass(kind)
+        self[kind] = found
+        return found
+
+
+_containers = _Containers({kind: _mapping(kind) for kind in (dict, collections.OrderedDict, collections.defaultdict)})
+_containers[tuple] = _Container(lambda x: (x, None), lambda _, children: tuple(children))
+_containers[list] = _Container(lambda x: (x, None), lambda _, children: children)
+_containers[type(None)] = _Container(lambda _: ((), None), lambda _, children: None)
+
+
+def register(
+    cls: type, flatten: Callable[[Any], tuple[Sequence[Any], Any]], unflatten: Callable[[Any, list[Any]], Any]
+) -> None:
+    """Make `cls` a container: `flatten(x)` gives `(children, static)`, and `unflatten(static, children)` undoes it.
+
+    >>> class Spring:
+    ...     def __init__(self, k): self.k = k
+    >>> fad.tree.register(Spring, lambda s: ([s.k], None), lambda _, children: Spring(*children))
+    >>> print(fad.grad(lambda s: s.k**2)(Spring(3.0)).k)
+    6.0
+    """
+    _containers[cls] = _Container(flatten, unflatten)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves of a pytree, and the structure that `unflatten` needs.
+
+    >>> fad.tree.flatten({"w": 1.0, "b": (2.0, None)})
+    ([2.0, 1.0], dict(['b']=tuple(*, None), ['w']=*))
+    """
+    found: list[Any] = []
+    return found, _collect(tree, found)
+
+
+def _collect(tree: Any, found: list[Any]) -> Structure:
+    container = _containers[type(tree)]
+    if container is None:
+        found.append(tree)
+        return LEAF
+    children, extra = container.open(tree)
+    return Structure(type(tree), extra, tuple([_collect(child, found) for child in children]))
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    """The pytree with this structure and these leaves.
+
+    >>> fad.tree.unflatten(fad.tree.flatten([0, (0, 0)])[1], "abc")
+    ['a', ('b', 'c')]
+    """
+    leaves = list(leaves)
+    if len(leaves) != structure.n_leaves:
+        raise ArgumentError(f"{structure} takes {structure.n_leaves} leaves, but got {len(leaves)}")
+    return assemble(structure, iter(leaves))
+
+
+def assemble(structure: Structure, leaves: Iterator[Any]) -> Any:
+    """`unflatten` without the check, taking only as many leaves as it needs."""
+    if structure.kind is None:
+        return next(leaves)
+    return _containers[structure.kind].build(structure.extra, [assemble(c, leaves) for c in structure.children])
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The leaves of a pytree, in order.
+
+    >>> fad.tree.leaves([1.0, {"a": 2.0}])
+    [1.0, 2.0]
+    """
+    return flatten(tree)[0]
+
+
+def is_leaf(x: Any) -> bool:
+    return _containers[type(x)] is None
+
+
+def flatten_like(structure: Structure, tree: Any, name: str) -> list[Any]:
+    """What `tree` holds at each leaf of `structure`. A mismatch is an error that calls the tree `name`."""
+    if structure.kind is None:
+        return [tree]
+    container = _containers[type(tree)]
+    children, extra = container.open(tree) if type(tree) is structure.kind else ((), None)
+    same = type(tree) is structure.kind and len(children) == len(structure.children)
+    if same and container.labels is not None:
+        same = container.labels(extra) == structure.labels()
+    if not same:
+        found = type(tree).__name__ if container is None and not hasattr(tree, "shape") else flatten(tree)[1]
+        raise ArgumentError(f"{name} should have the structure {structure}, but is {found} (* marks an array)")
+    parts = zip(structure.children, children, structure.labels(), strict=True)
+    return [leaf for inner, child, label in parts for leaf in flatten_like(inner, child, name + label)]
+
+
+def map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Apply `f` to each leaf of `tree`, together with what the other trees hold in the same place.
+
+    >>> fad.tree.map(lambda w, g: w - 0.5 * g, {"w": 1.0}, {"w": 4.0})
+    {'w': -1.0}
+    """
+    first, structure = flatten(tree)
+    rest = [flatten_like(structure, other, f"tree {n}") for n, other in enumerate(others, 2)]
+    return unflatten(structure, [f(*row) for row in zip(first, *rest, strict=True)])

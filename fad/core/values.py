@@ -1,0 +1,68 @@
+"""Values at the border between the user's code and fad: which count as numbers, and their plain forms."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fad.core.errors import ArgumentError, UnsupportedError
+from fad.core.tracing import ARRAY, SCALAR, WEAK, Array, Kind, Tracer, live
+
+PYTHON_SCALARS = frozenset({bool, int, float, complex})
+
+
+def is_number(x: Any) -> bool:
+    """Whether `x` is a scalar or an array of booleans or numbers, traced or not."""
+    if type(x) is Tracer or type(x) in PYTHON_SCALARS:
+        return True
+    return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
+
+
+def is_inexact(x: Any) -> bool:
+    """Whether an array or a type is floating or complex, and so can have a derivative."""
+    return x.dtype.kind in "fc"
+
+
+def kind_of(x: Any) -> Kind:
+    if type(x) is Tracer:
+        return x.kind
+    return WEAK if type(x) in PYTHON_SCALARS else SCALAR if isinstance(x, np.generic) else ARRAY
+
+
+def as_value(x: Any) -> Array:
+    """A tracer as it is; anything else as a NumPy scalar or an ndarray of numbers in native byte order."""
+    kind = type(x)
+    if kind is Tracer:
+        return x
+    if kind is not np.ndarray:
+        _refuse_special_arrays(x)
+    array = np.asarray(x)
+    if array.dtype.kind not in "biufc":
+        if kind is int:
+            return np.float64(x)  # too long for int64
+        raise ArgumentError(f"expected numbers, but got {kind.__name__} of dtype {array.dtype}; convert it to floats")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return array if array.ndim else array[()]
+
+
+def _refuse_special_arrays(x: Any) -> None:
+    masked, sparse = sys.modules.get("numpy.ma"), sys.modules.get("scipy.sparse")
+    if masked is not None and isinstance(x, masked.MaskedArray):
+        raise UnsupportedError("a masked array would lose its mask. Use np.where(x.mask, fill, x.data), or x.filled()")
+    if isinstance(x, np.matrix):
+        raise UnsupportedError("an np.matrix would lose the meaning of * and **. Use np.asarray(x), and @ for products")
+    if sparse is not None and sparse.issparse(x):
+        raise UnsupportedError("a sparse matrix cannot be used here. Use matrix @ x, or matrix.toarray()")
+    if isinstance(x, np.ndarray) and type(x).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        raise UnsupportedError(f"a {type(x).__name__} would lose its own arithmetic. Use np.asarray(x) if that is fine")
+
+
+def handed_out(x: Array) -> Array:
+    """`x` as a result that belongs to the caller: a tracer of its own, a NumPy scalar or a fresh, writable array."""
+    x = live(x)
+    if type(x) is Tracer:
+        return Tracer(x.trace, x.value, x.tag, x.shape, x.dtype)
+    return np.array(x) if x.ndim else x[()]

@@ -1,0 +1,27 @@
+"""fad's errors and its warning."""
+
+from fad.core.errors import (
+    ArgumentError,
+    BackendError,
+    EscapeError,
+    FadError,
+    FadWarning,
+    GuardFailed,
+    MutationError,
+    NaNError,
+    NoValueError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "ArgumentError",
+    "BackendError",
+    "EscapeError",
+    "FadError",
+    "FadWarning",
+    "GuardFailed",
+    "MutationError",
+    "NaNError",
+    "NoValueError",
+    "UnsupportedError",
+]

@@ -1,0 +1,114 @@
+"""The memory order that NumPy would have given a traced array. It decides whether `reshape` is a view or a copy.
+
+A tracer that owns its buffer has a `layout`: `None` for C order, its strides in elements, or `UNKNOWN`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from fad.core.tracing import Array, Tracer
+from fad.primitives.movement import Shape
+
+UNKNOWN: Final = "unknown"
+Strides = Any  # a tuple of ints, or UNKNOWN
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """The strides of an array with no gaps, whose axes lie in memory in `order`, slowest first."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis], step = step, step * shape[axis]
+    return tuple(strides)
+
+
+def strides_of(x: Any) -> Strides:
+    if type(x) is not Tracer:
+        return tuple([stride // x.itemsize for stride in x.strides])
+    tracer: Any = x
+    return tracer.viewing.strides if tracer.viewing is not None else tracer.layout or dense_strides(x.shape)
+
+
+def layout_of(x: Any) -> Strides | None:
+    """The layout for a tracer that stands for the argument `x`."""
+    if type(x) is Tracer:
+        return None if x.viewing is None and x.layout is None else strides_of(x)  # type: ignore[attr-defined]
+    return None if not isinstance(x, np.ndarray) or x.flags.c_contiguous else strides_of(x)
+
+
+def is_contiguous(shape: Shape, strides: Shape) -> bool:
+    return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense_strides(shape), strict=True))
+
+
+def memory_order(x: Array) -> list[int] | None:
+    """The axes along which `x` really extends, slowest first; `None` if that is not known."""
+    axes = [axis for axis, n in enumerate(x.shape) if n > 1]
+    strides = strides_of(x) if len(axes) > 1 else (1,) * len(x.shape)
+    if strides is UNKNOWN:
+        return None
+    return sorted((axis for axis in axes if strides[axis]), key=lambda axis: -abs(strides[axis]))
+
+
+def _unusual_orders(operands: Iterable[Any]) -> bool:
+    for x in operands:
+        if isinstance(x, list | tuple):
+            if _unusual_orders(x):
+                return True
+        elif isinstance(x, np.ndarray) and len(x.shape) > 1 and layout_of(x) is not None:
+            order = memory_order(x)
+            if order is None or order != sorted(order):
+                return True
+    return False
+
+
+def inherit_order(result: Any, operands: Sequence[Any], *, elementwise: bool = False) -> None:
+    """Give a new traced array the layout that NumPy's order="K" would, or `UNKNOWN` where that is not plain."""
+    if not _unusual_orders(operands):
+        return
+    result.layout = UNKNOWN
+    if elementwise:
+        extended = [x for x in operands if sum(n > 1 for n in getattr(x, "shape", ())) > 1]
+        orders = [memory_order(x) if x.shape == result.shape else None for x in extended]
+        order = orders[0] if orders else None
+        if order and all(o == order for o in orders) and len(order) == sum(n > 1 for n in result.shape):
+            result.layout = dense_strides(result.shape, order)
+
+
+def set_order(result: Any, order: str | None, like: Array) -> None:
+    """Give a new traced array the layout that an `order=` argument asks for."""
+    order = (order or "K").upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    if type(result) is not Tracer or len(result.shape) < 2:
+        return
+    if order == "A" and strides_of(like) is not UNKNOWN:
+        order = "F" if is_contiguous(like.shape[::-1], strides_of(like)[::-1]) else "C"
+    if order == "F":
+        result.layout = dense_strides(result.shape[::-1])[::-1]  # type: ignore[attr-defined]
+    elif order != "C":
+        inherit_order(result, [like], elementwise=True)
+
+
+def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
+    """The strides of a reshaped view, or `None` if the elements cannot be reached without a copy."""
+    if math.prod(shape) <= 1:
+        return dense_strides(new_shape)
+    runs: list[list[int]] = []  # [length, stride] of each run of axes that is evenly spaced in memory
+    for n, stride in zip(shape, strides, strict=True):
+        if n > 1 and runs and runs[-1][1] == n * stride:
+            runs[-1] = [runs[-1][0] * n, stride]
+        elif n > 1:
+            runs.append([n, stride])
+    result = []
+    for n in new_shape:  # each new axis must be cut from a single run
+        if n > 1 and runs[0][0] == 1:
+            del runs[0]
+        if runs[0][0] % n:
+            return None
+        runs[0][0] //= n
+        result.append(runs[0][0] * runs[0][1])
+    return tuple(result)

@@ -1,0 +1,154 @@
+"""Makes a `Tracer` behave as the array or scalar that it stands for: its protocols, attributes and methods."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import ARRAY, WEAK, Array, Tracer, frozen, released
+from fad.numpy import dispatch, escapes, indexing
+from fad.numpy.operands import unsupported
+from fad.numpy.operators import operator_methods
+
+# Methods that are the NumPy function of the same name, with the array first.
+_FUNCTIONS = """
+    all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean min nonzero prod ravel
+    repeat round searchsorted squeeze std sum swapaxes take trace var
+""".split()
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    function = getattr(np, name)
+    return lambda self, *args, **kwargs: dispatch.call_twin(function, (self, *args), kwargs)
+
+
+def _sizes(args: tuple[Any, ...]) -> Any:
+    """`reshape` and `transpose` take their numbers as one argument or as several."""
+    return args[0] if len(args) == 1 else args
+
+
+class _ArrayBehaviour:
+    """Copied onto `Tracer`, whose own module knows nothing of NumPy's functions."""
+
+    layout = None
+    version = 0  # how often the buffer has been written to
+    rivals = ()
+
+    __array_ufunc__ = dispatch.array_ufunc
+    __array_function__ = dispatch.array_function
+    __array_priority__ = 1000.0
+    __pandas_priority__ = 5000
+    __getitem__, __setitem__ = indexing.getitem, indexing.setitem
+
+    __array__ = escapes.plain_array
+    __bool__, __int__, __index__ = escapes.to_bool, escapes.to_int, escapes.to_index
+    __float__, __complex__, __hash__ = escapes.to_float, escapes.to_complex, escapes.to_hash
+    __str__, __format__, __repr__ = escapes.to_text, escapes.to_text, escapes.to_repr
+    __reduce_ex__ = escapes.reduce_for_pickle
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    T = property(lambda self: np.transpose(self))
+    mT = property(lambda self: np.swapaxes(self, -1, -2))
+    real = property(lambda self: np.real(self), lambda self, new: np.real(self).__setitem__(..., new))
+    imag = property(lambda self: np.imag(self), lambda self, new: np.imag(self).__setitem__(..., new))
+
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self: Any) -> Iterator[Array]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def __contains__(self: Any, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __copy__(self: Any, memo: Any = None) -> Array:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        return int(np.rint(self)) if digits is None else np.round(self, digits)
+
+    def __floor__(self: Any) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self: Any) -> int:
+        return int(np.ceil(self))
+
+    def __trunc__(self: Any) -> int:
+        return int(self)
+
+    def reshape(self: Any, *shape: Any, **options: Any) -> Array:
+        return dispatch.call_twin(np.reshape, (self, _sizes(shape)), options)
+
+    def transpose(self: Any, *axes: Any) -> Array:
+        return np.transpose(self, _sizes(axes) if axes else None)
+
+    def flatten(self: Any, order: Any = "C") -> Array:
+        return frozen(self.ravel(order))
+
+    def copy(self: Any, order: Any = "C") -> Array:
+        return np.copy(self, order) if self.kind is ARRAY else frozen(self)
+
+    def astype(self: Any, dtype: Any, *args: Any, **options: Any) -> Array:
+        return dispatch.call_twin(np.astype, (self, dtype, *args), options)
+
+    def conjugate(self: Any) -> Array:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def fill(self: Any, value: Any) -> None:
+        self[...] = value
+
+    def item(self: Any, *position: Any) -> Any:
+        """A traced Python scalar, so that the derivative is kept."""
+        where = _sizes(position)
+        if not position and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        element = self[where] if type(where) is tuple and where else self.flatten()[where if position else 0]
+        if type(value := released(element)) is not Tracer:
+            return value.item()
+        element = frozen(element.astype(type(self.dtype.type(0).item())))
+        element.kind = WEAK
+        return element
+
+    def tolist(self: Any) -> Any:
+        return [row.tolist() for row in self] if self.shape else self.item()
+
+
+def _missing(name: str) -> property:
+    """An attribute of ndarray that only a tracer with no derivative to lose can provide."""
+
+    def get(self: Tracer) -> Any:
+        if self.trace.ended:
+            return getattr(escapes.plain_array(self), name)
+        raise unsupported(f"the attribute .{name}", "Use the NumPy function that does the same")
+
+    return property(get)
+
+
+def extend_tracer(behaviour: type) -> type:
+    """A class decorator that gives `Tracer` the class's methods and attributes."""
+    for name, member in vars(behaviour).items():
+        if name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__qualname__", "__firstlineno__"):
+            setattr(Tracer, name, member)
+    return behaviour
+
+
+for _name in dir(np.ndarray):
+    if not _name.startswith("_") and not hasattr(Tracer, _name):
+        setattr(Tracer, _name, _missing(_name))
+for _name, _method in (operator_methods() | {name: _forwarded(name) for name in _FUNCTIONS}).items():
+    setattr(Tracer, _name, _method)
+extend_tracer(_ArrayBehaviour)

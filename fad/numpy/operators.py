@@ -1,0 +1,110 @@
+"""Python's operators on tracers. Between Python scalars they give Python scalars, which ufuncs do not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import ARRAY, WEAK, Tracer, bind
+from fad.numpy.dispatch import store
+from fad.numpy.layout import inherit_order
+from fad.numpy.operands import converted, weak_type
+from fad.numpy.ufuncs import apply_ufunc
+from fad.primitives.elementwise import NO_PARAMS, UFUNCS
+
+Method = Callable[..., Any]
+
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "divmod": np.divmod,
+}
+_LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+_COMPARISONS = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+
+def _on_python_scalars(ufunc: np.ufunc, args: tuple[Any, ...]) -> Any:
+    if ufunc in _ARITHMETIC.values() or ufunc in (np.negative, np.positive):
+        args = tuple([converted(x, np.int64) if weak_type(x) is bool else x for x in args])  # True + True is 2
+    if ufunc is np.power and all(np.result_type(x).kind == "i" for x in args) and args[1] < 0:
+        args = (converted(args[0], np.float64), args[1])
+    results = apply_ufunc(ufunc, args)
+    for result in results if type(results) is tuple else [results]:
+        if type(result) is Tracer:
+            result.kind = WEAK
+    return results
+
+
+def _apply(ufunc: np.ufunc, *args: Any) -> Any:
+    return _on_python_scalars(ufunc, args) if all(map(weak_type, args)) else apply_ufunc(ufunc, args)
+
+
+def _defers_to(other: Any) -> bool:
+    """Whether `other` is not an array at all, and may have its own idea of the operator."""
+    if isinstance(other, Tracer | int | float | complex | list | tuple | range | np.ndarray | np.generic):
+        return False
+    return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
+
+
+def _binary(ufunc: np.ufunc, reflected: bool) -> Method:
+    primitive = UFUNCS[ufunc] if ufunc in (np.add, np.subtract, np.multiply, np.divide) else None
+
+    def method(self: Tracer, other: Any) -> Any:
+        # Most of any program: floats of one dtype, with no promotion to work out.
+        if primitive is not None and self.dtype.kind == "f":
+            kind = type(other)
+            weak = kind is float or kind is int
+            if weak or ((kind is Tracer or kind is np.ndarray) and other.dtype is self.dtype):
+                y = self.dtype.type(other) if weak else other
+                result = bind(primitive, (y, self) if reflected else (self, y), NO_PARAMS)
+                if type(result) is Tracer:
+                    if len(result.shape) > 1:
+                        inherit_order(result, (self, other), elementwise=True)
+                    elif self.kind is WEAK and (weak or (kind is Tracer and other.kind is WEAK)):
+                        result.kind = WEAK
+                return result
+        if _defers_to(other):
+            return NotImplemented
+        return _apply(ufunc, other, self) if reflected else _apply(ufunc, self, other)
+
+    return method
+
+
+def _in_place(plain: Method) -> Method:
+    def method(self: Tracer, other: Any) -> Any:
+        result = plain(self, other)
+        return store(self, result) if self.kind is ARRAY and result is not NotImplemented else result
+
+    return method
+
+
+def _unary(ufunc: np.ufunc) -> Method:
+    return lambda self: _apply(ufunc, self)
+
+
+def operator_methods() -> dict[str, Method]:
+    methods = {f"__{name}__": _unary(ufunc) for name, ufunc in _UNARY.items()}
+    methods |= {f"__{name}__": _binary(ufunc, False) for name, ufunc in _COMPARISONS.items()}
+    for name, ufunc in (_ARITHMETIC | _LOGIC).items():
+        methods[f"__{name}__"], methods[f"__r{name}__"] = _binary(ufunc, False), _binary(ufunc, True)
+        if ufunc.nout == 1:
+            methods[f"__i{name}__"] = _in_place(methods[f"__{name}__"])
+    return methods

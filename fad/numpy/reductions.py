@@ -1,0 +1,118 @@
+"""Sums, means, extremes and logical reductions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import Array
+from fad.core.twins import twin
+from fad.numpy.joining import flattened
+from fad.numpy.operands import converted, one_axis, operand, sorted_axes
+from fad.primitives import reductions
+from fad.primitives.elementwise import where as select
+from fad.primitives.movement import broadcast_to, kept_shape, reshaped, sum_
+from fad.primitives.rules import Operation
+
+
+def reduced(primitive: Operation, x: Array, axis: Any, keepdims: bool, where: Any = True, neutral: Any = 0) -> Array:
+    """A reduction with NumPy's keywords. The elements outside `where` are replaced by `neutral`."""
+    if not x.shape and axis in (0, -1):  # NumPy lets a scalar be reduced along an axis that it lacks
+        axis = None
+    axes = sorted_axes(axis, len(x.shape))
+    if where is not True:
+        x = select(np.broadcast_to(converted(where, np.bool_), x.shape), x, converted(neutral, x.dtype))
+    result = primitive(x, axes=axes) if axes else x
+    return reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
+
+
+def accumulator(x: Array, dtype: Any) -> Array:
+    """`x` in the dtype that `sum` and `prod` work in: small integers and booleans are widened."""
+    if dtype is None and x.dtype.kind in "biu":
+        dtype = np.uint64 if x.dtype.kind == "u" else np.int64
+    return x if dtype is None else converted(x, dtype)
+
+
+@twin(np.sum)
+def sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    x = accumulator(operand(a), dtype)
+    total = reduced(reductions.any_ if x.dtype.kind == "b" else sum_, x, axis, keepdims, where)
+    return total if initial is None else total + converted(initial, x.dtype)
+
+
+def count(x: Array, axis: Any, keepdims: bool, where: Any, dtype: Any) -> Any:
+    """How many elements each result of a reduction takes in."""
+    if where is True:
+        return math.prod(x.shape[i] for i in sorted_axes(axis, len(x.shape)))
+    return converted(np.sum(broadcast_to(converted(where, np.bool_), x.shape), axis, keepdims=keepdims), dtype)
+
+
+@twin(np.mean)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
+) -> Array:
+    x = operand(a)
+    final = np.dtype(dtype or (x.dtype if x.dtype.kind in "fc" else np.float64))
+    working = np.dtype(np.float32) if final == np.float16 and dtype is None else final
+    total = sum(x, axis, working, keepdims=keepdims, where=where)
+    return converted(total / count(x, axis, keepdims, where, working), final)
+
+
+def _extreme(primitive: Operation, pairwise: np.ufunc) -> Callable[..., Array]:
+    def extreme(
+        a: Any, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Array:
+        x = operand(a)
+        empty = 0 in x.shape and count(x, axis, keepdims, True, None) == 0
+        if initial is None:
+            if empty or where is not True:
+                raise ValueError(f"reduction operation {pairwise.__name__} has no identity; give it an `initial`")
+            return reduced(primitive, x, axis, keepdims)
+        initial = converted(initial, x.dtype)
+        if empty:
+            return broadcast_to(initial, reduced(sum_, x, axis, keepdims).shape)
+        return pairwise(reduced(primitive, x, axis, keepdims, where, initial), initial)
+
+    return extreme
+
+
+max = twin(np.max, np.amax)(_extreme(reductions.max_, np.maximum))
+min = twin(np.min, np.amin)(_extreme(reductions.min_, np.minimum))
+
+
+def _logical(primitive: Operation, neutral: bool) -> Callable[..., Array]:
+    def logical(a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True) -> Array:
+        return reduced(primitive, converted(a, np.bool_), axis, keepdims, where, neutral)
+
+    return logical
+
+
+twin(np.any)(_logical(reductions.any_, False))
+twin(np.all)(_logical(reductions.all_, True))
+
+
+def _position(primitive: Operation) -> Callable[..., Array]:
+    def position(a: Any, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Array:
+        x = operand(a)
+        along, line = (0, flattened(x)) if axis is None or not x.shape else (one_axis(axis, x.ndim), x)
+        if not line.shape[along]:
+            raise ValueError(f"attempt to get {primitive.name} of an empty sequence")
+        result = primitive(line, axis=along)
+        return reshaped(result, kept_shape(x.shape, sorted_axes(axis, x.ndim))) if keepdims else result
+
+    return position
+
+
+twin(np.argmax)(_position(reductions.argmax))
+twin(np.argmin)(_position(reductions.argmin))

@@ -1,0 +1,146 @@
+"""Functions that give a view of their argument in another shape or order."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from fad.core.tracing import ARRAY, Array, Tracer, as_tracer
+from fad.core.twins import twin
+from fad.numpy.layout import UNKNOWN, is_contiguous, layout_of, memory_order, reshaped_strides, strides_of
+from fad.numpy.operands import as_shape, one_axis, operand, sorted_axes, unsupported
+from fad.numpy.views import ReshapeView, TransposeView, as_array, maybe_view, view
+from fad.primitives import movement
+from fad.primitives.elementwise import broadcast_shapes
+from fad.primitives.movement import Shape, reshaped
+
+
+def viewable(a: Any) -> Any:
+    """An argument as a traced array to take views of. A scalar has no memory to share, so it is copied."""
+    x = operand(a)
+    if type(x) is not Tracer:
+        x = as_tracer(x.copy())
+    return x if x.kind is ARRAY else as_array(x)
+
+
+def view_as(a: Any, shape: Shape) -> Any:
+    """A view in a shape that is known to need no copy, as when only axes of length 1 come or go."""
+    return ReshapeView(viewable(a), shape).tracer()
+
+
+def _resolved(shape: Shape, size: int) -> Shape:
+    """The shape with its -1 filled in."""
+    unknown = [axis for axis, n in enumerate(shape) if n < 0]
+    if len(unknown) > 1:
+        raise ValueError("can only specify one unknown dimension")
+    known = math.prod(n for n in shape if n >= 0)
+    if (not known or size % known) if unknown else known != size:
+        raise ValueError(f"cannot reshape array of size {size} into shape {shape}")
+    return tuple([size // known if n < 0 else n for n in shape])
+
+
+def _in_fortran_order(x: Tracer, order: str | None) -> bool:
+    order = (order or "C").upper()
+    if order not in ("C", "F", "A"):
+        raise ValueError(f"order {order!r} is not permitted for reshaping")
+    if order != "A" or len(x.shape) < 2:
+        return order == "F"
+    strides = _known(strides_of(x))
+    return is_contiguous(x.shape[::-1], strides[::-1]) and not is_contiguous(x.shape, strides)
+
+
+def _known(layout: Any) -> Any:
+    if layout is None or layout is UNKNOWN:
+        raise unsupported("an order that depends on this array's memory layout", "Ask for order 'C' or 'F'")
+    return layout
+
+
+@twin(np.reshape, aliases=True)
+def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None) -> Array:
+    x = viewable(a)
+    shape = _resolved(as_shape(newshape if shape is None else shape), math.prod(x.shape))
+    if _in_fortran_order(x, order):
+        return transpose(reshape(transpose(x), shape[::-1], copy=copy))
+    if not copy:
+        if layout_of(x) is None or [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
+            return view_as(x, shape)
+        if strides_of(x) is UNKNOWN:
+            return maybe_view(x, reshaped(x, shape))
+        if reshaped_strides(x.shape, strides_of(x), shape) is not None:
+            return view_as(x, shape)
+        if copy is not None:
+            raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return as_array(as_tracer(reshaped(x, shape), x.trace))
+
+
+@twin(np.ravel, aliases=True)
+def ravel(a: Any, order: str = "C") -> Array:
+    x = viewable(a)
+    if order in ("K", "k"):
+        axes = _known(memory_order(x))
+        x = transpose(x, [axis for axis in range(len(x.shape)) if axis not in axes] + axes)
+    elif _in_fortran_order(x, order):
+        x = transpose(x)
+    flat, strides = (math.prod(x.shape),), strides_of(x)
+    if strides is UNKNOWN:
+        return maybe_view(x, reshaped(x, flat))
+    return reshape(x, flat, copy=not is_contiguous(x.shape, strides))  # unlike reshape's, its result has no gaps
+
+
+@twin(np.transpose, aliases=True)
+def transpose(a: Any, axes: Any = None) -> Array:
+    x = viewable(a)
+    ndim = len(x.shape)
+    if axes is not None and len(as_shape(axes)) != ndim:
+        raise ValueError("axes don't match array")
+    order = tuple(range(ndim))[::-1] if axes is None else normalize_axis_tuple(as_shape(axes), ndim)
+    return TransposeView(x, order).tracer()
+
+
+@twin(np.swapaxes, aliases=True)
+def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+    axes = list(range(np.ndim(a)))
+    i, j = one_axis(axis1, len(axes)), one_axis(axis2, len(axes))
+    axes[i], axes[j] = j, i
+    return transpose(a, axes)
+
+
+@twin(np.moveaxis, aliases=True)
+def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+    # An empty array whose lengths name its axes lets NumPy work out the order.
+    return transpose(a, np.moveaxis(np.empty(range(np.ndim(a)), bool), source, destination).shape)
+
+
+@twin(np.squeeze, aliases=True)
+def squeeze(a: Any, axis: Any = None) -> Array:
+    shape = np.shape(a)
+    axes = [i for i, n in enumerate(shape) if n == 1] if axis is None else sorted_axes(axis, len(shape))
+    if any(shape[i] != 1 for i in axes):
+        raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return view_as(a, tuple([n for i, n in enumerate(shape) if i not in axes]))
+
+
+@twin(np.expand_dims, aliases=True)
+def expand_dims(a: Any, axis: Any) -> Array:
+    shape, new = list(np.shape(a)), as_shape(axis)
+    for i in sorted_axes(new, len(shape) + len(new)):
+        shape.insert(i, 1)
+    return view_as(a, tuple(shape))
+
+
+@twin(np.broadcast_to, aliases=True)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
+    x, shape = viewable(array), as_shape(shape)
+    if broadcast_shapes(x.shape, shape) != shape:
+        raise ValueError(f"an array of shape {x.shape} cannot be broadcast to shape {shape}")
+    return view(x, lambda x: movement.broadcast_to(x, shape))
+
+
+@twin(np.flip, aliases=True)
+def flip(m: Any, axis: Any = None) -> Array:
+    x = viewable(m)
+    axes = sorted_axes(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]

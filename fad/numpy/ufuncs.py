@@ -1,0 +1,111 @@
+"""Applying a ufunc: NumPy's own choice of loop decides the dtypes, and then its primitive or its twin runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import Array, Tracer, bind
+from fad.core.twins import TWINS, twin
+from fad.core.values import handed_out
+from fad.numpy.layout import inherit_order
+from fad.numpy.operands import converted, operand, promoted, unsupported, weak_type
+from fad.numpy.views import as_array
+from fad.primitives import arithmetic, transcendental  # noqa: F401 (they fill UFUNCS)
+from fad.primitives import elementwise as primitives
+from fad.primitives.elementwise import NO_PARAMS, UFUNCS
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+
+
+@functools.cache
+def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Any, ...]:
+    """The operands' dtypes in NumPy's loop. A weak operand's kind is its Python type, in a tuple."""
+    alone = all(type(kind) is tuple for kind in kinds)
+    # A comparison with a Python int is exact, whatever the other operand's range.
+    integers = ufunc in _COMPARISONS and not any(getattr(kind, "kind", "i") in "fc" for kind in kinds)
+    given = [k if type(k) is not tuple else np.dtype(k[0]) if alone or integers or bool in k else k[0] for k in kinds]
+    fixed: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), casting=casting, **fixed)[: ufunc.nin]
+
+
+def loop_operands(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> list[Array]:
+    """The arguments as operands of the dtypes that NumPy would compute in."""
+    values, kinds = [], []
+    for x in args:
+        weak = weak_type(x)
+        values.append(x if weak else operand(x))
+        kinds.append((weak,) if weak else values[-1].dtype)
+    dtypes = _loop(ufunc, tuple(kinds), dtype if dtype is None else np.dtype(dtype), casting)
+    return [converted(x, dtype) for x, dtype in zip(values, dtypes, strict=True)]
+
+
+def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> Any:
+    """A ufunc's twin, if it has one, gets operands of the loop's dtypes and no keywords."""
+    if ufunc in TWINS:
+        results = TWINS[ufunc].function(*loop_operands(ufunc, args, dtype, casting))
+        results = [handed_out(x) for x in (results if ufunc.nout > 1 else [results])]
+    elif ufunc in UFUNCS:
+        results = [bind(UFUNCS[ufunc], loop_operands(ufunc, args, dtype, casting), NO_PARAMS)]
+    else:
+        raise unsupported(f"the ufunc {ufunc.__name__}", "Give it a derivative with fad.custom_jvp")
+    for result in results:
+        if type(result) is Tracer and len(result.shape) > 1 and ufunc.signature is None:
+            inherit_order(result, args, elementwise=True)
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+@twin(np.power)
+def power(x: Array, y: Array) -> Array:
+    if type(y) is not Tracer and not y.shape and y == 2:
+        return arithmetic.square(x)
+    return arithmetic.power(x, y)
+
+
+@twin(np.positive)
+def positive(x: Array) -> Array:
+    return x
+
+
+@twin(np.conjugate)
+def conjugate(x: Array) -> Array:
+    return primitives.conjugate(x) if x.dtype.kind == "c" else x
+
+
+@twin(np.sign)
+def sign(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return arithmetic.sign(x)
+    return x / np.where(x == 0, np.inf, np.abs(x))
+
+
+@twin(np.divmod)
+def divmod_(x: Array, y: Array) -> tuple[Array, Array]:
+    return x // y, x % y
+
+
+@twin(np.where)
+def where(condition: Any, *choices: Any) -> Array:
+    if not choices:
+        return np.nonzero(condition)
+    if len(choices) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    result = primitives.where(converted(condition, np.bool_), *promoted(*choices))
+    return as_array(result) if type(result) is Tracer else result
+
+
+@twin(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, out: None = None, *, min: Any = None, max: Any = None) -> Array:
+    """On a bound the derivative goes to `a`. A NaN bound gives NaN, as in NumPy."""
+    a = operand(a)
+    for bound, beyond in ((min if a_min is None else a_min, np.less), (max if a_max is None else a_max, np.greater)):
+        if bound is not None:
+            a, bound = promoted(a, bound)
+            outside = beyond(a, bound)
+            if type(bound) is Tracer or np.isnan(bound).any():
+                outside = outside | np.isnan(bound)
+            a = primitives.where(outside, bound, a)
+    return a

@@ -1,0 +1,182 @@
+"""Views and writes. A write becomes a pure equation for a new value of the buffer, which every view then reads again."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.errors import MutationError
+from fad.core.ownership import owns_its_memory
+from fad.core.tracing import ARRAY, Array, Tracer, as_tracer, bind, frozen, sealing
+from fad.numpy.layout import UNKNOWN, Strides, reshaped_strides, strides_of
+from fad.primitives.movement import Shape, permuted, reshaped
+from fad.primitives.rules import Params
+from fad.primitives.windows import Window, as_slice, set_slice, slice_, window_shape
+from fad.primitives.writes import Write
+
+
+class View:
+    """The way from an array to a view of it. `read(parent)` gives the view's value; `write(parent, new)` stores one."""
+
+    def __init__(
+        self, parent: Any, read: Callable[[Tracer], Array], write: Callable[[Tracer, Array], None] | None = None
+    ) -> None:
+        self.parent, self.read, self._write = parent, read, write
+        self.root: Any = parent if parent.viewing is None else parent.viewing.root
+        self.seen = self.root.version
+
+    def refresh(self, tracer: Tracer) -> None:
+        # The value may also have been read again inside a trace that has since ended.
+        if self.seen != self.root.version or tracer.trace.ended:
+            tracer.trace = self.root.trace
+            tracer.become(self.read(self.parent))
+            self.seen = self.root.version
+
+    def write(self, new: Array) -> None:
+        if self._write is None:
+            raise ValueError("assignment destination is read-only")
+        self._write(self.parent, new)
+
+    def locate(self, window: Window) -> Window | None:
+        """The window of the parent that holds the same elements in the same shape, if there is one."""
+        return None
+
+    @functools.cached_property
+    def strides(self) -> Strides:
+        strides = strides_of(self.parent)
+        return strides if strides is UNKNOWN else self.strides_from(strides)
+
+    def strides_from(self, parent: Shape) -> Strides:
+        return UNKNOWN
+
+    def tracer(self) -> Tracer:
+        view = self.read(self.parent)
+        if type(view) is not Tracer or view is self.parent:
+            view = as_tracer(view, self.parent.trace)
+        view.viewing, view.kind = self, ARRAY
+        return view
+
+
+class WindowView(View):
+    def __init__(self, parent: Tracer, window: Window) -> None:
+        super().__init__(parent, lambda x: read_window(x, window), lambda x, new: write_window(x, window, new))
+        self.window = window
+
+    def locate(self, window: Window) -> Window:
+        inner = iter(window)
+        return tuple([_within(e, next(inner)) if isinstance(e, range) else e for e in self.window])
+
+    def strides_from(self, parent: Shape) -> Strides:
+        return tuple(s * e.step for s, e in zip(parent, self.window, strict=True) if isinstance(e, range))
+
+
+def _within(outer: range, inner: int | range) -> int | range:
+    return outer[as_slice(inner)] if isinstance(inner, range) else outer[inner]
+
+
+class TransposeView(View):
+    def __init__(self, parent: Tracer, axes: Shape) -> None:
+        self.axes = axes
+        self.inverse = inverse = sorted(range(len(axes)), key=axes.__getitem__)
+        super().__init__(parent, lambda x: permuted(x, axes), lambda x, new: assign(x, permuted(new, inverse)))
+
+    def locate(self, window: Window) -> Window | None:
+        return tuple([window[axis] for axis in self.inverse]) if len(window_shape(window)) < 2 else None
+
+    def strides_from(self, parent: Shape) -> Strides:
+        return tuple(parent[axis] for axis in self.axes)
+
+
+class ReshapeView(View):
+    def __init__(self, parent: Tracer, shape: Shape) -> None:
+        super().__init__(parent, lambda x: reshaped(x, shape), lambda x, new: assign(x, reshaped(new, x.shape)))
+        self.shape = shape
+
+    def locate(self, window: Window) -> Window | None:
+        if window_shape(window) or not window or not self.parent.shape:
+            return None
+        position = np.ravel_multi_index(window, self.shape)  # type: ignore[arg-type]
+        return tuple([int(i) for i in np.unravel_index(position, self.parent.shape)])
+
+    def strides_from(self, parent: Shape) -> Strides:
+        return reshaped_strides(self.parent.shape, parent, self.shape)
+
+
+def view(x: Array, read: Callable[[Array], Array], write: Callable[[Tracer, Array], None] | None = None) -> Array:
+    """`read(x)` as a view, which follows later writes to `x`. Without `write` it is read-only."""
+    if type(x) is not Tracer:
+        return read(x)
+    return View(x if x.kind is ARRAY else as_array(x), read, write).tracer()
+
+
+def as_array(x: Tracer) -> Tracer:
+    """A copy of `x` that is an array, even if `x` is a scalar."""
+    x = frozen(x)
+    x.kind = ARRAY
+    return x
+
+
+def maybe_view(x: Any, result: Array) -> Tracer:
+    """`result`, which NumPy might have made a view of `x` or a copy. While both are alive, writing to either raises."""
+    root, rival = x if x.viewing is None else x.viewing.root, as_tracer(result, x.trace)
+    mine: Any = rival
+    mine.layout = UNKNOWN
+    root.rivals = mine.rivals = [*filter(lambda ref: ref(), root.rivals or [weakref.ref(root)]), weakref.ref(rival)]
+    return rival
+
+
+def _check_writable(root: Any) -> None:
+    sealed = sealing.get()
+    if sealed is not None and not sealed.ended and root.born < sealed.serial:
+        raise MutationError(
+            f"a function under {sealed.name} writes to an array from outside it, which cannot mean what it does in a "
+            "Python loop. Write to a copy, and return it"
+        )
+    if root.rivals and any(ref() is not None and ref() is not root for ref in root.rivals):
+        raise MutationError(
+            "this array was reshaped when its memory order was not known, so NumPy might or might not share this write "
+            "between it and the reshaped one. Call .copy() before reshaping"
+        )
+
+
+def assign(target: Any, new: Array) -> None:
+    """`target[...] = new`, which has the target's shape and dtype."""
+    if target.viewing is not None:
+        target.viewing.write(new)
+        return
+    _check_writable(target)
+    target.become(new if type(new) is Tracer else new.copy())
+    target.version += 1
+
+
+def read_window(x: Any, window: Window) -> Array:
+    while x.viewing is not None and (located := x.viewing.locate(window)) is not None:
+        x, window = x.viewing.parent, located
+    return bind(slice_, (x,), {"index": window})
+
+
+def write_window(target: Any, window: Window, new: Array) -> None:
+    new = frozen(new) if type(new) is Tracer else new
+    while target.viewing is not None and (located := target.viewing.locate(window)) is not None:
+        # Let go of the old value, so that the buffer can be overwritten.
+        target.value, target.tag, target.viewing.seen = None, None, -1
+        target, window = target.viewing.parent, located
+    if window == tuple(map(range, target.shape)):
+        assign(target, new)
+    else:
+        write(target, set_slice, (new,), {"index": window})
+
+
+def write(target: Any, primitive: Write, operands: Sequence[Array], params: Params) -> None:
+    """Apply a writing primitive to `target`, taking over its memory if nothing else holds that."""
+    operands = [frozen(x) if x is target else x for x in operands]
+    if target.viewing is not None:
+        target.viewing.write(bind(primitive, (target, *operands), params))
+        return
+    _check_writable(target)
+    target.become(bind(primitive.in_place if owns_its_memory(target) else primitive, (target, *operands), params))
+    target.version += 1

@@ -1,0 +1,174 @@
+"""Elementwise primitives: how partial derivatives become both modes, and the three that the chain rule itself uses.
+
+They broadcast their operands, and the rules here undo it, so a partial derivative never has to.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.program import Type
+from fad.core.tracing import Array, bind
+from fad.primitives.movement import Shape, broadcast_to, padded_batch, unbroadcast
+from fad.primitives.rules import Flags, Linear, Operation, Params, Rule
+
+NO_PARAMS: Params = {}
+UFUNCS: dict[Any, Elementwise] = {}
+"""The primitive for each ufunc that has one of its own."""
+
+_OPERANDS = ("x", "y", "z")
+
+
+@functools.lru_cache(maxsize=1024)
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " ".join(str(shape).replace(" ", "") for shape in shapes)
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+
+
+def _batch_elementwise(primitive: Operation, mapped: Flags, args: Sequence[Array], params: Params) -> Array:
+    ndim = max(len(x.shape) - m for x, m in zip(args, mapped, strict=True))
+    return bind(primitive, [padded_batch(x, ndim) if m else x for x, m in zip(args, mapped, strict=True)], params)
+
+
+class Elementwise(Operation):
+    """States one partial derivative for each operand, or none at all if its result is piecewise constant.
+
+    A partial is 1, -1, `None` (zero), or a function whose parameters, among `x`, `y`, `z` and `out`, say what it reads.
+    For a real function of a complex operand it is `p` in `d out = real(p * dx)`.
+    """
+
+    elementwise = True
+
+    def __init__(self, name: str, impl: Rule, *partials: Rule | int | None, ufunc: Any = None) -> None:
+        super().__init__(
+            name, impl, self._abstract, lambda size, mapped, *args: _batch_elementwise(self, mapped, args, NO_PARAMS)
+        )
+        self.ufunc, self.partials, self.differentiable = ufunc, partials, bool(partials)
+        # Each partial's arguments, as positions in (*operands, out).
+        self._reads = [
+            [-1 if name == "out" else _OPERANDS.index(name) for name in inspect.signature(partial).parameters]
+            if callable(partial)
+            else []
+            for partial in partials
+        ]
+        self._dtypes: dict[tuple[Any, ...], Any] = {}
+
+    def _abstract(self, *types: Type) -> Type:
+        dtypes = tuple([t.dtype for t in types])
+        if dtypes not in self._dtypes:
+            self._dtypes[dtypes] = self.impl(*[np.empty(0, dtype) for dtype in dtypes]).dtype
+        return Type(broadcast_shapes(*[t.shape for t in types]), self._dtypes[dtypes])
+
+    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
+        read = {i for reads, want in zip(self._reads, wanted, strict=True) if want for i in reads}
+        return tuple(i in read for i in range(len(wanted))), -1 in read
+
+    def _chain(self, i: int, d: Array, values: Sequence[Array]) -> Array:
+        partial = self.partials[i]
+        if callable(partial):
+            return chain(d, partial(*[values[k] for k in self._reads[i]]))
+        return d if partial == 1 else None if partial is None else -d
+
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        values, total = (*args, out), None
+        for i, tangent in enumerate(tangents):
+            if tangent is not None and (term := self._chain(i, tangent, values)) is not None:
+                total = term if total is None else total + term
+        return None if total is None else broadcast_to(as_dtype(total, out.dtype), out.shape)
+
+    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        values, cotangents = (*args, out), []
+        for i, x in enumerate(args):
+            term = self._chain(i, g, values) if wanted[i] else None
+            if term is not None and (term.shape != x.shape or term.dtype != x.dtype):
+                term = as_dtype(unbroadcast(term, x.shape), x.dtype)
+            cotangents.append(term)
+        return cotangents
+
+
+def elementwise(ufunc: Any, *partials: Rule | int | None, impl: Rule | None = None) -> Elementwise:
+    """The primitive of a ufunc. `impl` may be its operator, which is far quicker on scalars."""
+    UFUNCS[ufunc] = Elementwise(ufunc.__name__, impl or ufunc, *partials, ufunc=ufunc)
+    return UFUNCS[ufunc]
+
+
+def chain(d: Array, partial: Array) -> Array:
+    """`scale` for operands of any dtypes: the product, in the precision of `d`, and 0 where either factor is."""
+    if type(partial) in (float, int, complex):
+        partial = np.asarray(partial)[()]
+    if partial.dtype != d.dtype:
+        dtype = np.promote_types(d.dtype, np.complex64) if partial.dtype.kind == "c" else d.dtype
+        d, partial = as_dtype(d, dtype), as_dtype(partial, dtype)
+    return bind(scale, (d, partial), NO_PARAMS)
+
+
+def _scale(a: Any, b: Any) -> Any:
+    product = a * b
+    if product.ndim == 0:
+        return product if product == product or (a != 0 and b != 0) else product.dtype.type(0)
+    flat = product if product.ndim == 1 else product.ravel("K")
+    # One pass, with no temporary: the sum of squares is NaN only if some product is.
+    total = flat.dot(flat) if flat.size < 10_000 else np.einsum("i->", flat)
+    if total != total:
+        product[(a == 0) | (b == 0)] = 0
+    return product
+
+
+scale = Elementwise("scale", _scale, lambda y: y, lambda x: x)
+
+
+class _ElementwiseLinear(Linear):
+    elementwise = True
+
+    def __init__(self, name: str, impl: Rule, abstract: Rule, transpose: Rule, linear: slice = slice(None)) -> None:
+        def batch(size: int, mapped: Flags, *args: Array, **params: Any) -> Array:
+            return _batch_elementwise(self, mapped, args, params)
+
+        super().__init__(name, impl, abstract, batch, transpose, linear)
+
+
+def as_dtype(x: Array, dtype: Any) -> Array:
+    return x if x.dtype == dtype else cast(x, dtype=np.dtype(dtype))
+
+
+def _cast(x: Any, *, dtype: np.dtype[Any]) -> Any:
+    return (x.real if x.dtype.kind == "c" and dtype.kind not in "cb" else x).astype(dtype)
+
+
+class _Cast(_ElementwiseLinear):
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        return super().jvp(tangents, out, args, params) if params["dtype"].kind in "fc" else None
+
+
+cast = _Cast("cast", _cast, lambda x, dtype: Type(x.shape, dtype), lambda g, wanted, x, dtype: (as_dtype(g, x.dtype),))
+
+
+def _where_transpose(g: Array, wanted: Flags, condition: Array, a: Type, b: Type) -> Sequence[Array]:
+    zero = g.dtype.type(0)
+    return (
+        None,
+        unbroadcast(where(condition, g, zero), a.shape) if wanted[1] else None,
+        unbroadcast(where(condition, zero, g), b.shape) if wanted[2] else None,
+    )
+
+
+where: Linear = _ElementwiseLinear(
+    "where",
+    lambda condition, a, b: np.where(condition, a, b)[()],
+    lambda condition, a, b: Type(broadcast_shapes(condition.shape, a.shape, b.shape), a.dtype),
+    _where_transpose,
+    linear=slice(1, None),
+)
+
+conjugate: Linear = _ElementwiseLinear("conjugate", np.conjugate, lambda x: x, lambda g, wanted, x: (conjugate(g),))
+stop_gradient = Elementwise("stop_gradient", lambda x: x)
+add = elementwise(np.add, 1, 1, impl=operator.add)

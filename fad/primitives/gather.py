@@ -1,0 +1,151 @@
+"""Reading and writing at positions that are held in integer arrays.
+
+There is one int64 array for each of the sorted `axes`. They broadcast to one shape, and the window has that shape
+followed by the remaining axes. Negative positions count from the end; those out of range raise `IndexError`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.program import Type
+from fad.core.tracing import Array
+from fad.primitives.elementwise import broadcast_shapes, where
+from fad.primitives.movement import Shape, moved, padded_batch, reduced_type, reshaped, shifted, with_batch_axis
+from fad.primitives.rules import Flags, Linear, Operation, zeros
+from fad.primitives.writes import Erased, Sparse, Write
+
+INDEX = np.dtype(np.int64)
+
+
+def index_shape(indices: Sequence[Array]) -> Shape:
+    try:
+        return broadcast_shapes(*[i.shape for i in indices])
+    except ValueError as error:
+        raise IndexError(f"shape mismatch: indexing arrays: {error}") from None
+
+
+def gathered_type(x: Type, *indices: Type, axes: Shape) -> Type:
+    return Type(index_shape(indices) + reduced_type(x, axes=axes).shape, x.dtype)
+
+
+def _axes_first(x: Any, axes: Shape) -> Any:
+    return x if axes[-1] == len(axes) - 1 else np.moveaxis(x, axes, range(len(axes)))
+
+
+def _gather(x: Any, *indices: Any, axes: Shape) -> Any:
+    if axes == (0,) and x.size and x.flags.c_contiguous:
+        return x.take(indices[0], 0)
+    window = _axes_first(x, axes)[indices]
+    return window.copy() if window.base is not None and not indices[0].shape else window
+
+
+def _batched_indices(size: int, mapped: Flags, indices: Sequence[Array]) -> list[Array]:
+    """The indices with the batch as their first axis, after one that counts through the batch."""
+    ndim = max(len(i.shape) - m for i, m in zip(indices, mapped, strict=True))
+    counter = np.arange(size, dtype=INDEX).reshape(size, *[1] * ndim)
+    return [counter, *[padded_batch(i, ndim) if m else i for i, m in zip(indices, mapped, strict=True)]]
+
+
+def _gather_batch(size: int, mapped: Flags, x: Array, *indices: Array, axes: Shape) -> Array:
+    if not any(mapped[1:]):
+        return moved(gather(x, *indices, axes=shifted(axes)), len(index_shape(indices)), 0)
+    counter, *rest = _batched_indices(size, mapped[1:], indices)
+    return gather(x, counter, *rest, axes=(0, *shifted(axes))) if mapped[0] else gather(x, *rest, axes=axes)
+
+
+def _gather_transpose(g: Array, wanted: Flags, x: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
+    sparse = Sparse(scatter_add, (g, *indices), {"axes": axes}, lambda: scatter_add(zeros(x), g, *indices, axes=axes))
+    return sparse, *[None] * len(indices)
+
+
+gather: Linear = Linear("gather", _gather, gathered_type, _gather_batch, _gather_transpose, linear=slice(1))
+
+
+def _flat_positions(indices: Sequence[Any], sizes: Sequence[int]) -> Any:
+    for index, n in zip(indices, sizes, strict=True):
+        for end in (index.min(), index.max()) if index.size else ():
+            if not -n <= end < n:
+                raise IndexError(f"index {end} is out of bounds for an axis with size {n}")
+    return np.ravel_multi_index(tuple(indices), tuple(sizes), mode="wrap")
+
+
+def _set(buffer: Any, v: Any, *indices: Any, axes: Shape) -> None:
+    # NumPy picks its order of writing from the strides; with all in C order, the last write is the last in C order.
+    ordered = tuple([np.ascontiguousarray(i) if i.shape else i for i in indices])
+    _axes_first(buffer, axes)[ordered] = np.ascontiguousarray(v) if v.shape else v
+
+
+def _add(buffer: Any, v: Any, *indices: Any, axes: Shape) -> None:
+    target = _axes_first(buffer, axes)
+    if not any(i.shape for i in indices):
+        target[indices] += v
+    elif v.size > 500 and target.ndim > 1 and target.flags.c_contiguous:
+        # np.add.at has a fast loop for one flat index only.
+        row = math.prod(target.shape[len(axes) :])
+        starts = _flat_positions(indices, target.shape[: len(axes)]).reshape(-1, 1) * row
+        np.add.at(target.reshape(-1), (starts + np.arange(row)).ravel(), v.ravel())
+    else:
+        np.add.at(target, indices, v)
+
+
+def _write_batch(
+    size: int, mapped: Flags, buffer: Array, v: Array, *indices: Array, axes: Shape
+) -> tuple[list[Array], dict[str, Any]]:
+    buffer, v = with_batch_axis(buffer, size, mapped[0]), with_batch_axis(v, size, mapped[1])
+    if not any(mapped[2:]):
+        return [buffer, moved(v, 0, len(index_shape(indices))), *indices], {"axes": shifted(axes)}
+    return [buffer, v, *_batched_indices(size, mapped[2:], indices)], {"axes": (0, *shifted(axes))}
+
+
+def _last_writes(*indices: Any, sizes: Shape) -> Any:
+    last = np.zeros(index_shape(indices), bool)
+    if last.size:
+        backwards = _flat_positions(indices, sizes).ravel()[::-1]
+        last.reshape(-1)[last.size - 1 - np.unique(backwards, return_index=True)[1]] = True
+    return last[()]
+
+
+last_writes: Operation = Operation(
+    "last_writes",
+    _last_writes,
+    lambda *indices, sizes: Type(index_shape(indices), np.dtype(bool)),
+    lambda size, mapped, *indices, sizes: last_writes(*_batched_indices(size, mapped, indices), sizes=(size, *sizes)),
+)
+"""Which of the positions are not written again later."""
+
+
+def _set_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
+    written = gather(g, *indices, axes=axes) if wanted[1] else None
+    shape = index_shape(indices)
+    if written is not None and math.prod(shape) > 1:
+        last = last_writes(*indices, sizes=tuple([g.shape[axis] for axis in axes]))
+        written = where(reshaped(last, shape + (1,) * (len(v.shape) - len(shape))), written, g.dtype.type(0))
+    erased = Erased(g, scatter, (zeros(v), *indices), {"axes": axes}) if wanted[0] else None
+    return erased, written, *[None] * len(indices)
+
+
+def _add_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
+    return g, gather(g, *indices, axes=axes) if wanted[1] else None, *[None] * len(indices)
+
+
+scatter: Write = Write("scatter", _set, _write_batch, _set_transpose)
+scatter_add: Write = Write("scatter_add", _add, _write_batch, _add_transpose)
+
+
+def _true_positions(mask: Any, *, count: int) -> Any:
+    # A stable sort puts the true ones first in each row of a batch.
+    return np.flatnonzero(mask)[:count] if mask.ndim == 1 else np.argsort(~mask, stable=True)[..., :count]
+
+
+true_positions: Operation = Operation(
+    "true_positions",
+    lambda mask, count: _true_positions(mask, count=count).astype(INDEX, copy=False),
+    lambda mask, count: Type((*mask.shape[:-1], count), INDEX),
+    lambda size, mapped, mask, count: true_positions(mask, count=count),
+)
+"""Where a mask is true along its last axis. A guard has made sure that it is so `count` times."""

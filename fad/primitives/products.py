@@ -1,0 +1,106 @@
+"""The matrix product, with `np.matmul`'s own rules for vectors and for broadcast batches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fad.core.program import Type
+from fad.core.tracing import Array
+from fad.primitives.elementwise import broadcast_shapes, scale
+from fad.primitives.movement import Shape, moved, padded_batch, reshaped, sum_, unbroadcast
+from fad.primitives.rules import Flags, Operation, Params
+
+
+def product_shape(a: Shape, b: Shape) -> Shape:
+    if not a or not b:
+        raise ValueError("matmul: an operand does not have enough dimensions; use * for scalars")
+    inner = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != inner:
+        raise ValueError(f"matmul: shapes {a} and {b} are not aligned (size {a[-1]} is different from {inner})")
+    return (*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def swapped(x: Array) -> Array:
+    """Each matrix of a stack, transposed."""
+    return moved(x, len(x.shape) - 1, len(x.shape) - 2)
+
+
+def _rows(x: Array) -> Array:
+    return reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    if a.ndim > 2 and b.ndim == 2 and a.shape[-1] == b.shape[0]:  # one large product instead of many small ones
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
+def _batch(size: int, mapped: Flags, a: Array, b: Array) -> Array:
+    a_shape, b_shape = a.shape[mapped[0] :], b.shape[mapped[1] :]
+    shape = (size, *product_shape(a_shape, b_shape))
+    if not mapped[1] and len(b_shape) <= 2:
+        return matmul(a, b)
+    if not mapped[0] and len(a_shape) <= 2 and len(b_shape) == 1:
+        return matmul(b, swapped(a) if len(a_shape) == 2 else a)
+    if len(a_shape) == len(b_shape) == 1 and a.dtype.kind != "b":
+        return sum_(a * b, axes=(1,))
+    if len(a_shape) == 1:
+        a = reshaped(a, (*a.shape[:-1], 1, a.shape[-1]))
+    if len(b_shape) == 1:
+        b = reshaped(b, (*b.shape, 1))
+    ndim = max(len(a_shape), len(b_shape), 2)
+    a, b = (padded_batch(x, ndim) if m else x for x, m in zip((a, b), mapped, strict=True))
+    return reshaped(matmul(a, b), shape)
+
+
+def _as_matrices(g: Array, a: Shape, b: Shape) -> tuple[Array, Shape, Shape]:
+    """The cotangent and the operands' shapes once vectors are written as one row and one column."""
+    a, b = a if len(a) > 1 else (1, *a), b if len(b) > 1 else (*b, 1)
+    return reshaped(g, product_shape(a, b)), a, b
+
+
+def _times(a: Array, b: Array) -> Array:
+    """An outer product needs no sum, and as a `scale` it keeps a zero from meeting a NaN."""
+    return scale(a, b) if a.shape[-1] == 1 else matmul(a, b)
+
+
+def _left_cotangent(g: Array, a: Shape, b: Array) -> Array:
+    if len(a) == 1 and len(b.shape) <= 2:
+        return matmul(b, g) if g.shape else scale(g, b)
+    g, matrix, b_shape = _as_matrices(g, a, b.shape)
+    return reshaped(unbroadcast(_times(g, swapped(reshaped(b, b_shape))), matrix), a)
+
+
+def _right_cotangent(g: Array, a: Array, b: Shape) -> Array:
+    if len(b) == 1:
+        return matmul(reshaped(g, (math.prod(g.shape),)), _rows(a)) if g.shape else scale(g, a)
+    g, a_shape, _ = _as_matrices(g, a.shape, b)
+    if len(b) == 2:  # the sum over the batch is part of the product
+        return _times(swapped(_rows(a)), _rows(g))
+    return unbroadcast(_times(swapped(reshaped(a, a_shape)), g), b)
+
+
+class _Matmul(Operation):
+    differentiable = True
+
+    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
+        return wanted[::-1], False
+
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        (da, db), (a, b) = tangents, args
+        if da is None or db is None:
+            return matmul(a, db) if da is None else matmul(da, b)
+        return matmul(da, b) + matmul(a, db)
+
+    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        a, b = args
+        return (
+            _left_cotangent(g, a.shape, b) if wanted[0] else None,
+            _right_cotangent(g, a, b.shape) if wanted[1] else None,
+        )
+
+
+matmul: Operation = _Matmul("matmul", _matmul, lambda a, b: Type(product_shape(a.shape, b.shape), a.dtype), _batch)

@@ -1,0 +1,62 @@
+"""Reductions other than `sum`. They drop the sorted `axes`, and keep the dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.program import Type
+from fad.core.tracing import Array
+from fad.primitives.elementwise import chain
+from fad.primitives.movement import Shape, kept_shape, reduced_type, reshaped, shifted, sum_
+from fad.primitives.rules import Flags, Operation, Params, Rule
+
+
+class Reduction(Operation):
+    """`partial(x, out, axes)` is the derivative of each result by each of its elements; `out` has kept its axes."""
+
+    def __init__(self, name: str, ufunc: np.ufunc, partial: Rule | None = None) -> None:
+        super().__init__(
+            name,
+            lambda x, axes: ufunc.reduce(x, axes, x.dtype),
+            reduced_type,
+            lambda size, mapped, x, axes: self(x, axes=shifted(axes)),
+        )
+        self.partial, self.differentiable = partial, partial is not None
+
+    def _partials(self, x: Array, out: Array, axes: Shape) -> Array:
+        assert self.partial is not None
+        return self.partial(x, reshaped(out, kept_shape(x.shape, axes)), axes)
+
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        return sum_(chain(tangents[0], self._partials(args[0], out, params["axes"])), **params)
+
+    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        (x,), axes = args, params["axes"]
+        return (chain(reshaped(g, kept_shape(x.shape, axes)), self._partials(x, out, axes)),)
+
+
+def _shared_between_ties(x: Array, out: Array, axes: Shape) -> Array:
+    winners = (x == out).astype(x.dtype)
+    return winners * (1 / reshaped(sum_(winners, axes=axes), out.shape))
+
+
+max_ = Reduction("max", np.maximum, _shared_between_ties)
+min_ = Reduction("min", np.minimum, _shared_between_ties)
+any_ = Reduction("any", np.logical_or)
+all_ = Reduction("all", np.logical_and)
+
+
+def _position_of(name: str) -> Operation:
+    primitive: Operation = Operation(
+        name,
+        lambda x, axis: getattr(x, name)(axis).astype(np.int64),
+        lambda x, axis: Type(reduced_type(x, axes=(axis,)).shape, np.dtype(np.int64)),
+        lambda size, mapped, x, axis: primitive(x, axis=axis + 1),
+    )
+    return primitive
+
+
+argmax, argmin = _position_of("argmax"), _position_of("argmin")

@@ -1,0 +1,95 @@
+"""Reading and writing a window that is known when tracing.
+
+An `index` has an entry for each axis of the large array: a position, which drops the axis, or a `range` of positions.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.program import Type
+from fad.core.tracing import Array
+from fad.primitives.movement import Shape, with_batch_axis
+from fad.primitives.rules import Flags, Linear, unary_linear, zeros
+from fad.primitives.writes import Erased, Sparse, Write
+
+Window = tuple[int | range, ...]
+
+# A view would keep its base from being overwritten, so a window this many times smaller is copied out.
+_COPY_RATIO = 8
+
+
+def window_shape(index: Window) -> Shape:
+    return tuple([len(entry) for entry in index if isinstance(entry, range)])
+
+
+def as_slice(positions: range) -> slice:
+    if not positions:
+        return slice(0, 0)
+    return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
+
+
+@functools.lru_cache(maxsize=4096)
+def basic_index(index: Window) -> tuple[int | slice, ...]:
+    return tuple([as_slice(entry) if isinstance(entry, range) else entry for entry in index])
+
+
+def _slice(x: Any, *, index: Window) -> Any:
+    window = x[basic_index(index)]
+    return window.copy() if window.ndim and window.size * _COPY_RATIO <= x.size else window
+
+
+slice_: Linear = unary_linear(
+    "slice",
+    _slice,
+    lambda x, index: Type(window_shape(index), x.dtype),
+    lambda size, x, index: slice_(x, index=(range(size), *index)),
+    lambda g, x, index: Sparse(add_slice, (g,), {"index": index}, lambda: embed(g, index=index, shape=x.shape)),
+)
+
+
+def _embed(v: Any, *, index: Window, shape: Shape) -> Any:
+    out = np.zeros(shape, v.dtype)
+    out[basic_index(index)] = v
+    return out if shape else out[()]
+
+
+embed: Linear = unary_linear(
+    "embed",
+    _embed,
+    lambda v, index, shape: Type(shape, v.dtype),
+    lambda size, v, index, shape: embed(v, index=(range(size), *index), shape=(size, *shape)),
+    lambda g, v, index, shape: slice_(g, index=index),
+)
+
+
+def _set(buffer: Any, v: Any, *, index: Window) -> None:
+    buffer[basic_index(index)] = v
+
+
+def _add(buffer: Any, v: Any, *, index: Window) -> None:
+    buffer[basic_index(index)] += v
+
+
+def _batch_write(size: int, mapped: Flags, *args: Array, index: Window) -> tuple[list[Array], dict[str, Any]]:
+    operands = [with_batch_axis(x, size, m) for x, m in zip(args, mapped, strict=True)]
+    return operands, {"index": (range(size), *index)}
+
+
+def _set_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *, index: Window) -> Sequence[Any]:
+    return (
+        Erased(g, set_slice, (zeros(v),), {"index": index}) if wanted[0] else None,
+        slice_(g, index=index) if wanted[1] else None,
+    )
+
+
+def _add_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *, index: Window) -> Sequence[Any]:
+    return g, slice_(g, index=index) if wanted[1] else None
+
+
+set_slice: Write = Write("set_slice", _set, _batch_write, _set_transpose)
+add_slice: Write = Write("add_slice", _add, _batch_write, _add_transpose)

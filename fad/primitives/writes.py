@@ -1,0 +1,70 @@
+"""What the primitives that write into a buffer share: a variant that overwrites it, and sparse cotangents.
+
+A write gives a new buffer. When nothing else can see the old one, its memory is taken over, so that a write, and the
+cotangent of a read, cost only as much as the window that they touch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.ownership import is_sole_holder
+from fad.core.tracing import Array, bind
+from fad.primitives.elementwise import add
+from fad.primitives.rules import Cell, Deferred, Flags, Linear, Params, Rule
+
+
+class Write(Linear):
+    """`primitive(buffer, v, *indices)`, from `store`, which does the same in place.
+
+    `batch(size, mapped, *args, **params)` gives the operands and the params of the batched write.
+    """
+
+    in_place: Write
+
+    def __init__(self, name: str, store: Rule, batch: Rule, transpose: Rule, pure: Write | None = None) -> None:
+        def impl(buffer: Any, *args: Any, **params: Any) -> Any:
+            # A rule may have put a broadcast in the place of the buffer that was given up.
+            if pure is None or buffer.base is not None or not buffer.flags.writeable:
+                buffer = np.array(buffer, order="C")
+            store(buffer, *args, **params)
+            return buffer if buffer.ndim else buffer[()]
+
+        def batched(size: int, mapped: Flags, *args: Array, **params: Any) -> Array:
+            return bind(self, *batch(size, mapped, *args, **params))
+
+        super().__init__(name, impl, lambda buffer, *args, **params: buffer, batched, transpose, slice(2))
+        self.store = store
+        if pure is None:
+            self.in_place = Write(name + "_in_place", store, batch, transpose, self)
+        else:
+            self.recorded_as = pure
+
+    def onto(self, buffer: Cell, operands: Sequence[Array], params: Params) -> Array:
+        """Write to the buffer in a cell, in place if nothing else holds it."""
+        primitive = self.in_place if is_sole_holder(buffer, "value") else self
+        return bind(primitive, (buffer.value, *operands), params)
+
+
+class Sparse(Deferred):
+    """A cotangent that is zero outside one window. `dense()` writes it out."""
+
+    def __init__(self, write: Write, operands: Sequence[Array], params: Params, dense: Callable[[], Array]) -> None:
+        self.write, self.operands, self.params, self.dense = write, operands, params, dense
+
+    def added_to(self, total: Cell) -> Array:
+        return self.dense() if total.value is None else self.write.onto(total, self.operands, self.params)
+
+
+class Erased(Deferred):
+    """The cotangent of a buffer before a write: that of the buffer after it, with zeros written over the window."""
+
+    def __init__(self, g: Array, write: Write, operands: Sequence[Array], params: Params) -> None:
+        self.g, self.write, self.operands, self.params = Cell(g), write, operands, params
+
+    def added_to(self, total: Cell) -> Array:
+        erased = self.write.onto(self.g, self.operands, self.params)
+        return erased if total.value is None else add(total.value, erased)

@@ -1,0 +1,3 @@
+"""The transforms: each an interpreter of primitives on flat lists, under a thin wrapper for pytrees."""
+
+import fad.numpy  # noqa: F401 (rules are written in NumPy, so tracing them needs its twins)

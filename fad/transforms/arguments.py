@@ -1,0 +1,191 @@
+"""From the user's arguments and results to flat lists of arrays and back, with the errors for those that do not fit."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fad.core import tree
+from fad.core.errors import ArgumentError
+from fad.core.program import Type, type_of
+from fad.core.tracing import WEAK, Array, Tracer, frozen, live
+from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_inexact, is_number, kind_of
+from fad.numpy.layout import layout_of
+from fad.numpy.operands import converted, weak_type
+from fad.primitives.rules import zeros
+
+
+def named_after(f: Any) -> Callable[[Any], Any]:
+    """`functools.wraps`, for a transformed function. It refuses what cannot be called."""
+    if not callable(f):
+        raise ArgumentError(f"expected a function to transform, but got {type(f).__name__}; write grad(f)(x)")
+    return functools.wraps(f, updated=())
+
+
+def standing_for(tracer: Any, original: Any) -> Tracer:
+    """Give a new input the kind and the memory order of the argument that it replaces."""
+    tracer.kind = kind_of(original)
+    if tracer.shape and (layout := layout_of(original)) is not None:
+        tracer.layout = layout
+    return tracer
+
+
+def private_value(x: Any) -> Array:
+    """The value of an argument as it is now, which nothing that the user does later can change."""
+    x = live(as_value(x))
+    return frozen(x) if type(x) is Tracer else x.copy("K") if x.shape else x
+
+
+def to_user(x: Any) -> Any:
+    """A leaf of a result, with the traces that have ended taken off."""
+    if type(x) is not Tracer:
+        return x
+    value = handed_out(x)
+    if x.kind is WEAK:
+        return standing_for(value, x) if type(value) is Tracer else value.item()
+    return value
+
+
+class Variables(NamedTuple):
+    """A pytree split into the leaves that have a derivative, and the rest."""
+
+    structure: tree.Structure
+    leaves: list[Any]
+    positions: list[int]
+    values: list[Array]
+
+    @property
+    def types(self) -> list[Type]:
+        return [type_of(x) for x in self.values]
+
+    def replaced(self, values: Iterable[Any], others: Sequence[Any] | None = None) -> Any:
+        """The pytree with other values for its variables."""
+        leaves = list(self.leaves if others is None else others)
+        for position, value in zip(self.positions, values, strict=True):
+            leaves[position] = value
+        return tree.assemble(self.structure, iter(leaves))
+
+    def traced(self, tracers: Iterable[Tracer]) -> Any:
+        """The pytree as the function should see it."""
+        return self.replaced([standing_for(t, self.leaves[i]) for t, i in zip(tracers, self.positions, strict=True)])
+
+    def value(self) -> Any:
+        """The pytree for the caller, once the trace has ended."""
+        variable = set(self.positions)
+        return self.replaced(
+            map(handed_out, self.values),
+            [None if i in variable else to_user(leaf) for i, leaf in enumerate(self.leaves)],
+        )
+
+    def derivative(self, values: Iterable[Array]) -> Any:
+        """A pytree of this structure for the caller: zeros for `None`, and `None` where there is no derivative."""
+        fresh = [handed_out(zeros(x) if d is None else d) for d, x in zip(values, self.values, strict=True)]
+        return self.replaced(fresh, [None] * len(self.leaves))
+
+    def matching(self, given: Any, name: str) -> list[Array]:
+        """The user's tangents or cotangents for these variables, checked and cast."""
+        leaves = tree.flatten_like(self.structure, given, name)
+        result = []
+        for position, x in zip(self.positions, self.values, strict=True):
+            leaf = leaves[position]
+            value = private_value(leaf) if is_number(leaf) or hasattr(leaf, "__array__") else None
+            if value is None or value.shape != x.shape or (value.dtype.kind == "c" and x.dtype.kind != "c"):
+                found = type(leaf).__name__ if value is None else type_of(value)
+                raise ArgumentError(
+                    f"{name}{self.structure.paths()[position]} should be an array of shape {x.shape} like the "
+                    f"{type_of(x)} value that it belongs to, but is {found}"
+                )
+            result.append(converted(value, x.dtype))
+        return result
+
+
+def variables(args: tuple[Any, ...], transform: str) -> Variables:
+    """The arguments to differentiate. Integers count as float64, but a Python int inside a container is static."""
+    leaves, structure = tree.flatten(args)
+    positions, values, start = [], [], 0
+    for child in structure.children:
+        whole, stop = child.kind is None, start + child.n_leaves
+        for position in range(start, stop):
+            leaf = leaves[position]
+            if not is_number(leaf) and (isinstance(leaf, np.ndarray | np.generic) or not hasattr(leaf, "__array__")):
+                if whole:
+                    raise ArgumentError(
+                        f"{transform} cannot differentiate with respect to a {type(leaf).__name__}. Pass floats, arrays "
+                        "or containers of them; choose another argument with argnums; or use fad.tree.register"
+                    )
+            elif whole or (weak_type(leaf) is not int and as_value(leaf).dtype.kind != "b"):
+                value = private_value(leaf)
+                positions.append(position)
+                values.append(value if is_inexact(value) else converted(value, np.float64))
+        start = stop
+    return Variables(structure, leaves, positions, values)
+
+
+def results(out: Any, transform: str) -> Variables:
+    """What a differentiated function returned. Only floating leaves have a derivative."""
+    leaves, structure = tree.flatten(out)
+    positions, values = [], []
+    for position, leaf in enumerate(leaves):
+        if not is_number(leaf) and not isinstance(leaf, str):
+            raise ArgumentError(
+                f"the function under {transform} returned a {type(leaf).__name__} at result"
+                f"{structure.paths()[position]}. Return numbers, arrays or containers of them; use has_aux for the rest"
+            )
+        if is_number(leaf):
+            value = live(as_value(leaf))
+            if is_inexact(value) or type(leaf) in PYTHON_SCALARS - {bool}:
+                positions.append(position)
+                values.append(value if is_inexact(value) else np.float64(value))
+    return Variables(structure, leaves, positions, values)
+
+
+def split_aux(out: Any, has_aux: bool) -> tuple[Any, Any]:
+    if not has_aux:
+        return out, None
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        raise ArgumentError("with has_aux=True the function must return a pair, (result, aux)")
+    return out[0], out[1]
+
+
+def primal_tuple(primals: Any, name: str) -> tuple[Any, ...]:
+    if type(primals) not in (tuple, list):
+        raise ArgumentError(f"{name} must be a tuple with an entry for each argument; for one argument write (x,)")
+    return tuple(primals)
+
+
+class Chosen:
+    """The arguments that `argnums` picks out."""
+
+    def __init__(self, argnums: int | Sequence[int]) -> None:
+        self.single = not isinstance(argnums, tuple | list | range)
+        self.numbers: list[Any] = list(argnums) if isinstance(argnums, tuple | list | range) else [argnums]
+        if not self.numbers or any(isinstance(n, bool) or not isinstance(n, int | np.integer) for n in self.numbers):
+            raise ArgumentError(f"argnums must be an int or a tuple of ints, but is {argnums!r}")
+
+    def bound(
+        self, f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        """`f` as a function of the chosen arguments alone, and those arguments."""
+        for n in self.numbers:
+            if not -len(args) <= n < len(args):
+                raise ArgumentError(
+                    f"argnums includes {n}, but the call has {len(args)} positional arguments. "
+                    "Pass the arguments to differentiate by position"
+                )
+        numbers = [n % len(args) for n in self.numbers]
+        if len(set(numbers)) < len(numbers):
+            raise ArgumentError(f"argnums={tuple(self.numbers)} names an argument twice; list each once")
+
+        def partial(*chosen: Any) -> Any:
+            merged = list(args)
+            for n, value in zip(numbers, chosen, strict=True):
+                merged[n] = value
+            return f(*merged, **kwargs)
+
+        return partial, tuple([args[n] for n in numbers])
+
+    def unpacked(self, derivatives: tuple[Any, ...]) -> Any:
+        return derivatives[0] if self.single else derivatives

@@ -1,0 +1,61 @@
+"""The interpreter behind `vmap`: each primitive's batching rule does the work of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+from fad.core.staging import no_single_value
+from fad.core.tracing import Array, Trace, Tracer, bind, live, sealing
+from fad.core.values import as_value
+from fad.primitives.rules import Flags, Unmapped
+
+
+class BatchTrace(Trace):
+    """A tracer whose tag is `True` holds the whole batch in its value, along the first axis."""
+
+    def __init__(self, size: int, name: str = "vmap") -> None:
+        super().__init__(name)
+        self.size = size
+
+    def wrap(self, value: Any) -> Tracer:
+        if type(value) is Unmapped:
+            return self.lift(value.value)
+        return Tracer(self, value, True, value.shape[1:], value.dtype)
+
+    def split(self, values: Sequence[Array]) -> tuple[list[Array], Flags]:
+        """The value of each, and whether it is mapped."""
+        mine = [type(x) is Tracer and x.trace is self for x in values]
+        inner = [x.value if own else x for x, own in zip(values, mine, strict=True)]
+        return inner, tuple([own and x.tag is not None for x, own in zip(values, mine, strict=True)])
+
+    def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+        values, mapped = self.split(args)
+        if True not in mapped:
+            out, wrap = bind(primitive, values, params), self.lift
+        elif not hasattr(primitive, "batch"):  # a guard
+            raise self.refuse(no_single_value(f"under {self.name}"))
+        else:
+            out, wrap = primitive.batch(self.size, mapped, *values, **params), self.wrap
+        return [wrap(x) for x in out] if primitive.multiple else wrap(out)
+
+    def concrete(self, tracer: Tracer) -> Any:
+        raise self.refuse(no_single_value(f"under {self.name}"))
+
+    def __enter__(self) -> Self:
+        self._token = sealing.set(self)
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        sealing.reset(self._token)
+        super().__exit__(kind, error, traceback)
+
+
+def run_batched(
+    f: Callable[..., Sequence[Array]], size: int, mapped: Sequence[bool], values: Sequence[Array]
+) -> tuple[list[Array], Flags]:
+    """The results of `f`, a function from arrays to a list of arrays, and which of them have the batch axis."""
+    with BatchTrace(size) as trace:
+        out = f(*[trace.wrap(x) if m else x for x, m in zip(values, mapped, strict=True)])
+        return trace.split([live(as_value(x)) for x in out])

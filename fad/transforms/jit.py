@@ -1,0 +1,262 @@
+"""`jit` and `make_program`: tracing a function to a `Program`, and keeping its compiled variants."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fad.backends import compile_program, resolve_backend
+from fad.core import nans, tree
+from fad.core.errors import ArgumentError, GuardFailed, warn
+from fad.core.program import Program, type_of
+from fad.core.signature import Signature, split_numbers
+from fad.core.staging import StagingTrace, evaluate
+from fad.core.tracing import WEAK, Tracer, capturing, live
+from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_number, kind_of
+from fad.transforms.arguments import named_after, private_value, standing_for
+from fad.transforms.staleness import Watch
+
+MAX_VARIANTS = 8
+"""How many sets of branches are compiled for one set of argument types, before the rest run uncompiled."""
+
+
+def _trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], name: str) -> Program:
+    numbers, arguments = split_numbers((args, kwargs))
+    values = [live(as_value(x)) for x in numbers]
+    with StagingTrace(name) as trace:
+        inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
+        args, kwargs = arguments.filled(inputs)
+        out, result = split_numbers(f(*args, **kwargs))
+        program, captured = trace.finish([as_value(x) for x in out])
+    for _, leaf in result.static:
+        if not isinstance(leaf, str | bytes | type | np.dtype | range):
+            raise ArgumentError(
+                f"the function under {name} returned a {type(leaf).__name__}, whose contents cannot be followed. "
+                "Return numbers, arrays and containers of them, or use fad.tree.register"
+            )
+    weak = tuple(i for i, x in enumerate(out) if kind_of(x) is WEAK)
+    signature = Signature(arguments, result, captured, weak)
+    return Program(program.inputs, program.equations, program.outputs, signature=signature)
+
+
+def make_program(f: Callable[..., Any]) -> Callable[..., Program]:
+    """A function that traces `f` on its arguments and returns the `Program`, which prints, runs and pickles.
+
+    >>> program = fad.make_program(lambda x: np.sum(np.sin(x) * 2))(np.ones(3))
+    >>> program
+    program(a:f64[3]):
+      b:f64[3] = sin(a)
+      c:f64[3] = multiply(b, 2.0)
+      d:f64[] = sum[axes=(0)](c)
+      return d
+    >>> print(program(np.zeros(3)))
+    0.0
+    """
+
+    @named_after(f)
+    def traced(*args: Any, **kwargs: Any) -> Program:
+        program = _trace(f, args, kwargs, "make_program")
+        program.check()
+        return program
+
+    return traced
+
+
+class _Static:
+    """Stands in the place of a static argument, as one leaf."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _key_of_static(x: Any) -> Any:
+    """Equal only for values that behave alike: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
+    if type(x) is _Static:
+        leaves, structure = tree.flatten(x.value)
+        return structure, *map(_key_of_static, leaves)
+    if type(x) is Tracer:
+        return None
+    if isinstance(x, np.ndarray | np.generic) and not x.dtype.hasobject:
+        return type(x), x.shape, x.dtype, x.tobytes()
+    if type(x) in (float, complex):
+        return type(x), repr(x)
+    try:
+        return type(x), x, hash(x)
+    except TypeError:
+        return type(x), id(x)  # its variant's watch keeps it alive, and notices changes
+
+
+class _Variant(NamedTuple):
+    run: Callable[..., list[Any]]
+    rebuild: Callable[[list[Any]], Any]
+    watch: Watch
+
+
+def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
+    if signature.result.structure.kind is None and not signature.result.static and not signature.weak:
+        return lambda results: results[0]
+    return signature.returned
+
+
+class Jitted:
+    """A function that is traced and compiled once for each set of argument types and branches taken."""
+
+    def __init__(self, f: Any, static_argnums: Sequence[int], static_argnames: Sequence[str], backend: Any) -> None:
+        named_after(f)(self)
+        self._f, self._backend = f, resolve_backend(backend)
+        self._static_numbers, self._static_names = _static_parameters(f, static_argnums, static_argnames)
+        self._variants: dict[Any, tuple[_Variant, ...]] = {}
+        self._warned = False
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._static_numbers or self._static_names:
+            args, kwargs = self._with_statics_marked(args, kwargs)
+        key: list[Any] = []
+        values: list[Any] = []
+        traceable = _describe(args, key, values) and (not kwargs or _describe(kwargs, key, values))
+        if not traceable or capturing.get() is not None or nans.watching.get():
+            return self._uncompiled(args, kwargs)
+        variants = self._variants.get(tuple(key), ())
+        for variant in variants:
+            if not variant.watch.holds():
+                variants = ()
+                break
+            try:
+                results = variant.run(*values)
+            except GuardFailed:
+                continue
+            if variant is not variants[0]:
+                self._variants[tuple(key)] = (variant, *[v for v in variants if v is not variant])
+            return variant.rebuild(results)
+        return self._compile_and_run(args, kwargs, tuple(key), values, variants)
+
+    def _with_statics_marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        numbers = self._static_numbers
+        return (
+            tuple([_Static(x) if i in numbers or i - len(args) in numbers else x for i, x in enumerate(args)]),
+            {name: _Static(x) if name in self._static_names else x for name, x in kwargs.items()},
+        )
+
+    def _call_plain(self, /, *args: Any, **kwargs: Any) -> Any:
+        def plain(x: Any) -> Any:
+            return x.value if type(x) is _Static else x
+
+        return self._f(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
+
+    def _uncompiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run the function itself, on copies, so that it behaves as it would compiled."""
+        args, kwargs = tree.map(_writable_copy, (args, kwargs))
+        return tree.map(_as_result, self._call_plain(*args, **kwargs))
+
+    def _compile_and_run(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, values: list[Any], others: tuple[_Variant, ...]
+    ) -> Any:
+        if len(others) >= MAX_VARIANTS:
+            if not self._warned:
+                self._warned = True
+                warn(
+                    f"{getattr(self, '__name__', 'a function')} has taken more than {MAX_VARIANTS} different paths "
+                    "under jit, so new ones run uncompiled. Use np.where, fad.cond or fad.while_loop to compile them"
+                )
+            return self._uncompiled(args, kwargs)
+        statics = [x.value if type(x) is _Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
+        watch = Watch([self._f, *statics])
+        program = _trace(self._call_plain, args, kwargs, "jit")
+        watch.refuse_random_draws("jit")
+        signature = program.signature
+        if signature.captured:  # it closed over a value of an outer transform, which must see the operations
+            return signature.returned(list(map(handed_out, evaluate(program, [*signature.captured, *values]))))
+        variant = _Variant(compile_program(program, self._backend), _rebuilder(signature), watch)
+        self._variants[key] = (variant, *others)
+        try:
+            return variant.rebuild(variant.run(*values))
+        except GuardFailed:  # native code rounded a comparison the other way
+            return self._uncompiled(args, kwargs)
+
+
+def _describe(x: Any, key: list[Any], values: list[Any]) -> bool:
+    """Add to the cache key and to the program's inputs. False if there is a tracer of a running transform."""
+    kind = type(x)
+    if kind is tuple or kind is list:
+        key += kind, len(x)
+        for item in x:
+            if type(item) is np.ndarray and item.dtype.char in "fd" and item.dtype.isnative:
+                key += item.dtype, item.shape, item.strides
+                values.append(item)
+            elif not _describe(item, key, values):
+                return False
+        return True
+    if not tree.is_leaf(x):
+        leaves, structure = tree.flatten(x)
+        key.append(structure)
+        return _describe(leaves, key, values)
+    if kind is Tracer and type(live(x)) is Tracer:
+        return False
+    if is_number(x):
+        value = live(as_value(x))
+        key += kind_of(x), value.dtype, value.shape, value.strides
+        values.append(value)
+        return True
+    key.append(_key_of_static(x))
+    return kind is not _Static or not any(type(leaf) is Tracer for leaf in tree.leaves(x.value))
+
+
+def _writable_copy(x: Any) -> Any:
+    """An argument for the uncompiled function, whose writes must not reach the caller."""
+    if type(x) is Tracer:
+        return standing_for(private_value(x), x) if type(live(x)) is Tracer else handed_out(x)
+    return np.array(as_value(x)) if isinstance(x, np.ndarray) and is_number(x) else x
+
+
+def _as_result(x: Any) -> Any:
+    if type(x) is Tracer and type(live(x)) is Tracer:
+        return standing_for(handed_out(x), x) if x.kind is WEAK else handed_out(x)
+    return handed_out(as_value(x)) if is_number(x) and type(x) not in PYTHON_SCALARS else x
+
+
+def _static_parameters(f: Any, numbers: Any, names: Any) -> tuple[frozenset[int], frozenset[str]]:
+    """A static parameter is static whether it is passed by position or by name."""
+    numbers = set(numbers if isinstance(numbers, Iterable) else [numbers])
+    names = set([names] if isinstance(names, str) else names)
+    if not all(type(n) is int for n in numbers) or not all(type(n) is str for n in names):
+        raise ArgumentError("static_argnums takes ints, and static_argnames takes strings")
+    try:
+        parameters = list(inspect.signature(f).parameters.values()) if numbers or names else []
+    except ValueError:
+        return frozenset(numbers), frozenset(names)
+    kinds = {p.kind for p in parameters}
+    positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    unknown: list[Any] = []
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        unknown += [n for n in numbers if not -len(positional) <= n < len(positional)]
+    if inspect.Parameter.VAR_KEYWORD not in kinds:
+        unknown += names - {p.name for p in parameters}
+    if unknown:
+        raise ArgumentError(f"jit is to treat argument {unknown[0]!r} as static, but the function has no such argument")
+    pairs = [(i, name) for i, name in enumerate(positional) if i in numbers or name in names]
+    return frozenset(numbers | {i for i, _ in pairs}), frozenset(names | {name for _, name in pairs})
+
+
+def jit(
+    f: Callable[..., Any],
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    backend: str | None = None,
+) -> Callable[..., Any]:
+    """Compile `f`: to fused native code with `backend="llvm"`, the default, or to straight-line NumPy with `"numpy"`.
+
+    It is traced again for new shapes, dtypes, static arguments or branches, and when a global that it reads changes.
+    Inside another transform it runs as plain `f`, so put `jit` outermost.
+
+    >>> gradient = fad.jit(fad.grad(lambda x: x**2 if x > 0 else -x))
+    >>> print(gradient(3.0), gradient(-3.0))
+    6.0 -1.0
+    """
+    return Jitted(f, static_argnums, static_argnames, backend)  # type: ignore[arg-type]

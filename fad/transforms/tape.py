@@ -1,0 +1,202 @@
+"""The tape: equations with just the values that their derivatives read, walked forward or backward without recursion."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core import nans
+from fad.core.errors import ArgumentError
+from fad.core.ownership import Snapshots, is_sole_holder
+from fad.core.program import Type, type_of
+from fad.core.tracing import Array, Tracer, bind, live
+from fad.core.values import as_value, is_inexact
+from fad.primitives.elementwise import NO_PARAMS, add
+from fad.primitives.rules import Cell, Deferred, Flags, Operation, zeros
+from fad.transforms.forward import DerivativeTrace
+
+# (primitive, its operands' slots or None, which of those have one, kept operands, kept result, params, the results'
+# slots, the user's line under debug_nans). A plain tuple, since one is made for every operation.
+Entry = tuple[Any, list[Any], Flags, list[Any], Any, Mapping[str, Any], Any, str | None]
+
+_WORTH_REUSING = 4096  # elements; below this a new array costs less than asking who holds the old one
+
+
+@functools.lru_cache(maxsize=1024)
+def _needs(primitive: Operation, wanted: Flags) -> tuple[Flags, bool]:
+    return primitive.needs(wanted)
+
+
+class Tape(DerivativeTrace):
+    """A tracer's tag is its slot: the number under which the walks keep its tangent or cotangent."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.entries: list[Entry] = []
+        self.n_slots = 0
+        self._snapshots = Snapshots()
+
+    def new_variable(self, value: Array) -> Tracer:
+        self.n_slots += 1
+        return Tracer(self, value, self.n_slots - 1, value.shape, value.dtype)
+
+    def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+        values, slots = self.split(args)
+        wanted = tuple([slot is not None for slot in slots])
+        if not primitive.differentiable or True not in wanted:
+            return self.constant(primitive, values, params)
+        reads, reads_out = _needs(primitive, wanted)
+        kept = []
+        for arg, value, read in zip(args, values, reads):  # noqa: B905 (the hottest loop of reverse mode)
+            if read:  # this trace's own values never change
+                kept.append(value if value is not arg else self._snapshots.take(value))
+            else:
+                kept.append(tuple.__new__(Type, (value.shape, value.dtype)))
+        if primitive.multiple:
+            values = [k if read else v for k, v, read in zip(kept, values, reads, strict=True)]
+            outs, out = primitive.record(values, wanted, params)
+            active = primitive.active(wanted, params) or [True] * len(outs)
+            result = [self._result(x, a) for x, a in zip(outs, active, strict=True)]
+            made: Any = self.split(result)[1]
+        else:
+            out = self._one(primitive, values, params)
+            if out.dtype.kind not in "fc":
+                return out
+            result = self.new_variable(out)
+            made = self.n_slots - 1
+        if not reads_out:
+            out = [type_of(x) for x in outs] if primitive.multiple else tuple.__new__(Type, (out.shape, out.dtype))
+        self.entries.append((primitive.recorded_as, slots, wanted, kept, out, params, made, nans.origin()))
+        return result
+
+    def _result(self, value: Array, active: bool) -> Array:
+        return self.new_variable(value) if active and is_inexact(value) else self.wrap(value, None)
+
+    _one = staticmethod(bind)
+
+    def backward(self, seeds: Sequence[tuple[int | None, Array]], n_inputs: int, *, once: bool) -> list[Array]:
+        """The cotangents of the first slots, from those of others. Walking `once` frees the tape as it goes."""
+        totals: list[Array] = [None] * self.n_slots
+        entries = self.entries if once else list(self.entries)
+        with np.errstate(all="ignore"):
+            for slot, g in seeds:
+                if slot is not None and g is not None:
+                    _accumulate(totals, slot, g)
+            while entries:
+                if entries[-1][-1] is None:
+                    _pull(entries.pop(), totals)
+                else:
+                    with nans.attributed_to(f"{entries[-1][-1]} (in its derivative)"):
+                        _pull(entries.pop(), totals)
+        return totals[:n_inputs]
+
+    def forward(self, tangents: Sequence[Array], wanted: Sequence[int | None]) -> list[Array]:
+        """The tangents of the `wanted` slots, from those of the first slots."""
+        last_use = {slot: n for n, entry in enumerate(self.entries) for slot in entry[1]} | dict.fromkeys(wanted, -1)
+        known: dict[int | None, Array] = dict(enumerate(tangents))
+        with np.errstate(all="ignore"):
+            for number, (primitive, slots, _, kept, out, params, made, _) in enumerate(self.entries):
+                given = [known.get(slot) for slot in slots]
+                if any(t is not None for t in given):
+                    result = primitive.jvp(given, out, kept, params)
+                    known.update(zip(made, result, strict=True) if primitive.multiple else [(made, result)])
+                    known.pop(None, None)
+                for slot in slots:
+                    if last_use[slot] == number:
+                        known.pop(slot, None)
+        return [known.get(slot) for slot in wanted]
+
+
+def _pull(entry: Entry, totals: list[Array]) -> None:
+    primitive, slots, wanted, kept, out, params, made, _ = entry
+    if primitive.multiple:
+        g: Any = [None if slot is None else totals[slot] for slot in made]
+        if all(part is None for part in g):
+            return
+        for slot in made:
+            if slot is not None:
+                totals[slot] = None
+    else:
+        g, totals[made] = totals[made], None
+        if g is None:
+            return
+    if primitive.vjp is None:
+        cotangents = _transposed_jvp(primitive, g, wanted, out, kept, params)
+    else:
+        cotangents = primitive.vjp(g, wanted, out, kept, params)
+    del g  # a deferred cotangent may now be its only holder
+    for slot, cotangent in zip(slots, cotangents):  # noqa: B905
+        if slot is not None and cotangent is not None:
+            _accumulate(totals, slot, cotangent)
+
+
+def _accumulate(totals: list[Array], slot: int, g: Any) -> None:
+    if totals[slot] is None and not isinstance(g, Deferred):
+        totals[slot] = g
+        return
+    total = Cell(totals[slot])
+    totals[slot] = None
+    if isinstance(g, Deferred):
+        totals[slot] = g.added_to(total)
+    elif type(g) is type(total.value) is np.ndarray and g.size > _WORTH_REUSING and is_sole_holder(total, "value"):
+        totals[slot] = np.add(total.value, g, out=total.value)
+    else:
+        totals[slot] = bind(add, (total.value, g), NO_PARAMS)
+
+
+class LinearTape(Tape):
+    """For a linear function, whose derivative is itself. It is recorded at zero, where there is nothing to compute."""
+
+    def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+        wanted = tuple([slot is not None for slot in self.split(args)[1]])
+        if True in wanted and not primitive.multiple:
+            reads, reads_out = _needs(primitive, wanted) if primitive.differentiable else (wanted, True)
+            if reads_out or any(read and want for read, want in zip(reads, wanted, strict=True)):
+                raise self.refuse(
+                    ArgumentError(
+                        f"{self.name} needs a linear function, but this one applies {primitive.name} to its input. "
+                        "For the transposed derivative of any function, use fad.vjp"
+                    )
+                )
+        return super().process(primitive, args, params)
+
+    @staticmethod
+    def _one(primitive: Any, values: Sequence[Array], params: Mapping[str, Any]) -> Array:  # type: ignore[override]
+        return zeros(primitive.abstract(*map(type_of, values), **params))
+
+
+def pull_back(
+    f: Callable[..., Sequence[Array]], values: Sequence[Array], cotangents: Sequence[Array], tape: Tape
+) -> list[Array]:
+    """The cotangents of the arguments of `f`, a function from arrays to a list of arrays. `None` is zero."""
+    with tape:
+        out = f(*[tape.new_variable(x) for x in values])
+        slots = tape.split([None if x is None else live(as_value(x)) for x in out])[1]
+        del out
+    return tape.backward(list(zip(slots, cotangents, strict=True)), len(values), once=True)
+
+
+def transposed(f: Callable[..., Sequence[Array]], types: Sequence[Type], gs: Sequence[Array], name: str) -> list[Array]:
+    """Apply the transpose of a linear function of arrays of these types."""
+    return pull_back(f, [zeros(t) for t in types], gs, LinearTape(name))
+
+
+def spread(flags: Sequence[bool], values: Sequence[Any], others: Sequence[Any] | None = None) -> list[Any]:
+    """A list with `values` where `flags` is true, and elsewhere `None` or what `others` has there."""
+    supply = iter(values)
+    return [next(supply) if flag else None if others is None else others[i] for i, flag in enumerate(flags)]
+
+
+def _transposed_jvp(
+    primitive: Any, g: Any, wanted: Flags, out: Any, kept: list[Any], params: Mapping[str, Any]
+) -> list[Array]:
+    def linear(*tangents: Array) -> Sequence[Array]:
+        result = primitive.jvp(spread(wanted, tangents), out, kept, params)
+        return result if primitive.multiple else [result]
+
+    types = [type_of(x) for x, want in zip(kept, wanted, strict=True) if want]
+    gs = g if primitive.multiple else [g]
+    return spread(wanted, transposed(linear, types, gs, f"reverse mode through the rule of {primitive.name}"))

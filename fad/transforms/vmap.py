@@ -1,0 +1,115 @@
+"""`vmap`: which axes of which arguments are mapped, and working through a batch in chunks."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.core import tree
+from fad.core.errors import ArgumentError
+from fad.core.tracing import Array, Tracer, live
+from fad.core.values import as_value, handed_out, is_number
+from fad.primitives.movement import moved, with_batch_axis
+from fad.transforms.arguments import named_after, private_value
+from fad.transforms.batching import BatchTrace
+
+
+def _axis_of_each_leaf(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
+    """An axis, or `None`, that stands in place of a container holds for all of its leaves."""
+    if axes is None or (isinstance(axes, int | np.integer) and not isinstance(axes, bool)):
+        return [axes if axes is None else int(axes)] * structure.n_leaves
+    if structure.kind is None or tree.is_leaf(axes):
+        raise ArgumentError(f"{name} should be an int or None, or a container of them like the value, but is {axes!r}")
+    outermost = structure._replace(children=(tree.LEAF,) * len(structure.children))
+    parts = zip(tree.flatten_like(outermost, axes, name), structure.children, structure.labels(), strict=True)
+    return [axis for part, child, label in parts for axis in _axis_of_each_leaf(part, child, name + label)]
+
+
+def _checked_axis(axis: int, ndim: int, name: Callable[[], str], option: str) -> int:
+    if not -ndim <= axis < ndim:
+        raise ArgumentError(f"vmap is to use axis {axis} of {name()}, which has {ndim} axes; change {option}")
+    return axis % ndim
+
+
+class _Call:
+    """The arguments of one call, with the batch axis first on those that are mapped."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> None:
+        self.leaves, self.structure = tree.flatten((args, kwargs))
+        positional, named = self.structure.children
+        axes = _axis_of_each_leaf(in_axes, positional, "in_axes") + [0] * named.n_leaves
+        self.batches: dict[int, Array] = {}
+        for i, (leaf, axis) in enumerate(zip(self.leaves, axes, strict=True)):
+            if axis is not None:
+                x = private_value(leaf) if is_number(leaf) or hasattr(leaf, "__array__") else np.False_
+                self.batches[i] = moved(x, _checked_axis(axis, x.ndim, lambda i=i: self._name(i), "in_axes to None"), 0)  # type: ignore[misc]
+        if not self.batches:
+            raise ArgumentError("vmap has nothing to map over; give at least one argument an axis in in_axes")
+        first, *others = self.batches
+        self.size = self.batches[first].shape[0]
+        for other in others:
+            if (size := self.batches[other].shape[0]) != self.size:
+                raise ArgumentError(
+                    f"vmap got batches of different sizes: {self._name(first)} has {self.size} and "
+                    f"{self._name(other)} has {size}. Check in_axes; None shares an argument with the whole batch"
+                )
+
+    def _name(self, leaf: int) -> str:
+        path = self.structure.paths()[leaf]
+        return ("args" if path.startswith("[0]") else "kwargs") + path[3:]
+
+    def run(self, f: Callable[..., Any], start: int, stop: int) -> tuple[list[Any], list[bool], tree.Structure]:
+        """The leaves of the result for a part of the batch, which of them are mapped, and its structure."""
+        parts = {i: x if stop - start == self.size else x[start:stop] for i, x in self.batches.items()}
+        with BatchTrace(stop - start) as trace:
+            leaves = [trace.wrap(parts[i]) if i in parts else leaf for i, leaf in enumerate(self.leaves)]
+            args, kwargs = tree.assemble(self.structure, iter(leaves))
+            out, structure = tree.flatten(f(*args, **kwargs))
+            values, mapped = trace.split([live(x) if type(x) is Tracer else x for x in out])
+        return values, list(mapped), structure
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None) -> Any:
+    """Map `f` over an axis of its arguments, with array operations in place of a loop.
+
+    `in_axes` and `out_axes` give the axis, or `None`, for each argument and result, as pytrees that may stop short of
+    the leaves. Keyword arguments are mapped over axis 0. With `chunk_size`, only that many are in flight at once.
+
+    >>> fad.vmap(np.dot, in_axes=(0, None))(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 10.0]))
+    array([21., 43.])
+    """
+    if chunk_size is not None and operator.index(chunk_size) < 1:
+        raise ArgumentError(f"chunk_size must be a positive int or None, but is {chunk_size}")
+    in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
+
+    @named_after(f)
+    def mapped_function(*args: Any, **kwargs: Any) -> Any:
+        call = _Call(args, kwargs, in_axes)
+        step = chunk_size or max(call.size, 1)
+        spans = [(start, min(start + step, call.size)) for start in range(0, max(call.size, 1), step)]
+        chunks = [call.run(f, *span) for span in spans]
+        structure = chunks[0][2]
+        leaves = []
+        for i, axis in enumerate(_axis_of_each_leaf(out_axes, structure, "out_axes")):
+
+            def name(i: int = i) -> str:
+                return "result" + structure.paths()[i]
+
+            first = chunks[0][0][i]
+            if axis is None or isinstance(first, str):
+                if chunks[0][1][i]:
+                    raise ArgumentError(f"out_axes is None for {name()}, but it differs across the batch; give an axis")
+                leaves.append(handed_out(as_value(first)) if is_number(first) else first)
+                continue
+            parts = [
+                with_batch_axis(as_value(values[i]), stop - start, mapped[i])
+                for (values, mapped, _), (start, stop) in zip(chunks, spans, strict=True)
+            ]
+            whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            leaves.append(handed_out(moved(whole, 0, _checked_axis(axis, whole.ndim, name, "out_axes"))))
+        return tree.unflatten(structure, leaves)
+
+    return mapped_function

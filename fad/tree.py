@@ -1,0 +1,38 @@
+"""Pytrees: nested tuples, lists, dicts, namedtuples and dataclasses of arrays."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.core.errors import ArgumentError
+from fad.core.tree import flatten, leaves, map, register, unflatten
+from fad.numpy.operands import converted, operand
+from fad.transforms.arguments import variables
+
+__all__ = ["flatten", "leaves", "map", "ravel", "register", "unflatten"]
+
+
+def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """All the numbers of a pytree that `grad` would differentiate, as one vector, and the function that undoes this.
+
+    >>> vector, unravel = fad.tree.ravel({"w": np.ones(2), "b": 3.0})
+    >>> vector
+    array([3., 1., 1.])
+    >>> unravel(2 * vector)["w"]
+    array([2., 2.])
+    """
+    parts = variables((tree,), "ravel")
+    edges = list(itertools.accumulate((t.size for t in parts.types), initial=0))
+
+    def unravel(vector: Any) -> Any:
+        vector = operand(vector)
+        if vector.shape != (edges[-1],):
+            raise ArgumentError(f"expected a vector of {edges[-1]} numbers, but got shape {vector.shape}")
+        pieces = zip(itertools.pairwise(edges), parts.types, strict=True)
+        return parts.replaced(converted(vector[a:b].copy(), t.dtype).reshape(t.shape)[()] for (a, b), t in pieces)[0]
+
+    return np.concatenate([x.ravel() for x in parts.values] or [np.zeros(0)]), unravel

@@ -1,0 +1,127 @@
+"""What every row of the rule table must pass."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+import fad
+from tests.table import Sample, all_rows
+
+ROWS = all_rows()
+each_row = pytest.mark.parametrize("row", ROWS, ids=[r.name for r in ROWS])
+CASES = [(r, d) for r in ROWS for d in ("float64", "float32", "complex128")[: 2 + r.complex]]
+each_case = pytest.mark.parametrize(("row", "dtype"), CASES, ids=[f"{r.name}-{d}" for r, d in CASES])
+
+
+def assert_same(got, want, row, dtype="float64"):
+    got, want = fad.tree.leaves(got), fad.tree.leaves(want)
+    assert len(got) == len(want)
+    tolerance = row.tolerance * (3e-4 if dtype == "float32" else 1e-10)
+    for a, b in zip(map(np.asarray, got), map(np.asarray, want), strict=True):
+        size = np.abs(b[np.isfinite(b)].astype(complex)).max(initial=0.01)
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * size, strict=True)
+
+
+def plain(row):
+    """The row's function on copies, since some rows write to their arguments."""
+    return lambda *args: row.f(*[a.copy() for a in args])
+
+
+def of_samples(row, args):
+    """The row as a function of its floating arguments alone, and those."""
+    floating = [isinstance(a, Sample) for a in row.args]
+
+    def f(*xs):
+        supply = iter(xs)
+        return plain(row)(*[next(supply) if is_float else a for a, is_float in zip(args, floating, strict=True)])
+
+    return f, list(itertools.compress(args, floating))
+
+
+def with_derivatives(row):
+    """The value, a tangent and the cotangents: one function that uses all of a row's rules."""
+
+    def run(*args):
+        f, xs = of_samples(row, args)
+        value, tangent = fad.jvp(f, xs, [np.cos(3 * x) for x in xs])
+        return value, tangent, fad.vjp(f, *xs)[1](tangent)
+
+    return run
+
+
+@each_case
+def test_value_shape_and_dtype_are_numpys(row, dtype):
+    args = row.draw(0, dtype)
+    f, xs = of_samples(row, args)
+    want = plain(row)(*args)
+    assert_same(fad.vjp(f, *xs)[0], want, row, dtype)
+    assert_same(fad.make_program(row.f)(*args)(*args), want, row, dtype)
+    assert_same(args, row.draw(0, dtype), row)
+
+
+@each_case
+def test_derivatives(row, dtype):
+    if dtype == "float32":  # too coarse for differences, so float64 at the same point is the reference
+        args = row.draw(0, dtype)
+        wide = [a.astype("f8") if isinstance(s, Sample) else a for a, s in zip(args, row.args, strict=True)]
+        got, want = with_derivatives(row)(*args), with_derivatives(row)(*wide)
+        assert [g.dtype for g in got[2]] == [np.float32] * len(got[2])
+        assert_same(got, fad.tree.map(lambda w, g: np.asarray(w, np.asarray(g).dtype), want, got), row, dtype)
+    else:
+        fad.testing.check_grads(*of_samples(row, row.draw(0, dtype)), order=2, rtol=3e-6 * row.tolerance)
+
+
+@each_row
+def test_each_argument_alone(row):
+    """The others are then plain constants, and the rules meet symbolic zeros."""
+    f, xs = of_samples(row, row.draw(0))
+    directions = [np.cos(3 * x) for x in xs]
+    tangent = fad.jvp(f, xs, directions)[1]
+    assert_same(fad.linearize(f, *xs)[1](*directions), tangent, row)
+    for i, cotangent in enumerate(fad.vjp(f, *xs)[1](tangent) if len(xs) > 1 else ()):
+
+        def alone(x, i=i):
+            return f(*xs[:i], x, *xs[i + 1 :])
+
+        only = [d if k == i else np.zeros_like(d) for k, d in enumerate(directions)]
+        assert_same(fad.jvp(alone, (xs[i],), (directions[i],))[1], fad.jvp(f, xs, only)[1], row)
+        assert_same(fad.vjp(alone, xs[i])[1](tangent)[0], cotangent, row)
+
+
+@each_row
+def test_vmap_against_a_loop(row):
+    run, batch = with_derivatives(row), [row.draw(seed) for seed in range(3)]
+    for k, arg in enumerate(row.args):
+        if not isinstance(arg, Sample) and arg.ndim:
+            batch[1][k] = np.ascontiguousarray(arg[..., ::-1])
+    if row.dynamic:
+        with pytest.raises(fad.errors.NoValueError):
+            fad.vmap(run)(*map(np.stack, zip(*batch, strict=True)))
+        return
+    choices = list(itertools.product((0, -1, None), repeat=len(row.args)))[:-1]
+    for axes in choices if len(choices) < 9 else [c for c in choices if not {0, -1} <= set(c)]:
+        calls = [[batch[0 if axis is None else n][k] for k, axis in enumerate(axes)] for n in range(3)]
+        stacked = [
+            xs[0] if a is None else np.stack(xs, a) for xs, a in zip(zip(*calls, strict=True), axes, strict=True)
+        ]
+        want = fad.tree.map(lambda *leaves: np.stack(leaves), *[run(*call) for call in calls])
+        assert_same(fad.vmap(run, axes)(*stacked), want, row)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "llvm"])
+@each_case
+def test_back_end_against_the_interpreter(row, dtype, backend):
+    run = with_derivatives(row)
+    compiled = fad.jit(run, backend=backend)
+    for seed in (0, 1):
+        args = row.draw(seed, dtype)
+        assert_same(compiled(*args), run(*args), row, dtype)
+
+
+@each_row
+def test_program_pickles(row):
+    args = row.draw(0)
+    program = pickle.loads(pickle.dumps(fad.make_program(with_derivatives(row))(*args)))
+    assert_same(program(*args), with_derivatives(row)(*args), row)
