@@ -1,6 +1,6 @@
 """Functional automatic differentiation for plain NumPy."""
 
-from fad import errors, numpy, testing, tree
+from fad import errors, numpy, scipy, testing, tree
 from fad.transforms.forward import jvp
 from fad.transforms.jit import jit, make_program
 from fad.transforms.reverse import grad, hvp, linear_transpose, linearize, stop_gradient, value_and_grad, vjp
@@ -16,6 +16,7 @@ __all__ = [
     "linearize",
     "make_program",
     "numpy",
+    "scipy",
     "stop_gradient",
     "testing",
     "tree",

@@ -7,6 +7,7 @@ from typing import Any
 
 from fad.core.program import Type
 from fad.core.tracing import bind
+from fad.core.twins import load_optional
 
 PRIMITIVES: dict[str, Primitive] = {}
 
@@ -40,4 +41,6 @@ class Primitive:
 
 
 def _named(name: str) -> Primitive:
+    if name not in PRIMITIVES:
+        load_optional(everything=True)
     return PRIMITIVES[name]

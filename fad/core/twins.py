@@ -18,6 +18,20 @@ class Twin(NamedTuple):
 
 TWINS: dict[Any, Twin] = {}
 
+LOADERS: list[Callable[[bool], None]] = []
+"""Each enters the twins and primitives of an optional library: of the parts in use, or if passed True, of all."""
+
+
+def load_optional(everything: bool = False) -> None:
+    for load in LOADERS:
+        load(everything)
+
+
+def has_twin(original: Any) -> bool:
+    if original not in TWINS:
+        load_optional()
+    return original in TWINS
+
 
 def twin(*originals: Any, aliases: bool = False) -> Callable[[F], F]:
     """Enter a function as the twin of `originals`; a `None` among them, for one that a release lacks, is skipped.

@@ -12,7 +12,7 @@ import numpy as np
 from fad.core import tree
 from fad.core.errors import EscapeError
 from fad.core.tracing import ARRAY, Array, Tracer, frozen, released
-from fad.core.twins import TWINS
+from fad.core.twins import TWINS, has_twin
 from fad.numpy.escapes import plain_array
 from fad.numpy.indexing import fitted
 from fad.numpy.layout import inherit_order, set_order
@@ -70,7 +70,7 @@ def _cut_loose(result: Any, args: Sequence[Any]) -> Any:
 
 def call_twin(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call the twin of `original`. A twin lists `out` where its original has it, but is never given one."""
-    if original not in TWINS:
+    if not has_twin(original):
         return call_untraced(original, args, kwargs)
     function, aliases = TWINS[original]
     out, position = None, _out_position(function)
@@ -118,7 +118,7 @@ def array_ufunc(self: Tracer, ufunc: np.ufunc, method: str, *args: Any, **kwargs
         if getattr(np.ufunc, method) not in TWINS:
             return call_untraced(getattr(ufunc, method), args, kwargs, f"{ufunc.__name__}.{method}")
         return call_twin(getattr(np.ufunc, method), (ufunc, *args), kwargs)
-    if ufunc not in UFUNCS and ufunc not in TWINS:
+    if ufunc not in UFUNCS and not has_twin(ufunc) and ufunc not in UFUNCS:  # looking for a twin may load it
         return call_untraced(ufunc, args, kwargs, f"the ufunc {ufunc.__name__}")
     return _with_keywords(ufunc, args, **kwargs) if kwargs else apply_ufunc(ufunc, args)
 
