@@ -128,7 +128,7 @@ class StagingTrace(Trace):
 
     def __enter__(self) -> Self:
         self._token = capturing.set(self)
-        return self
+        return super().__enter__()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         capturing.reset(self._token)

@@ -34,6 +34,9 @@ WEAK, SCALAR, ARRAY = Kind.WEAK, Kind.SCALAR, Kind.ARRAY
 _serials = itertools.count(1)
 _latest = 0  # the serial of the trace that began last, in any thread
 
+running: ContextVar[Trace | None] = ContextVar("running", default=None)
+"""The innermost trace whose function is running."""
+
 capturing: ContextVar[Trace | None] = ContextVar("capturing", default=None)
 """The trace that records every operation, even one with no operand of its own."""
 
@@ -114,9 +117,11 @@ class Trace:
         return error
 
     def __enter__(self) -> Self:
+        self._running = running.set(self)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        running.reset(self._running)
         self.ended = True
         escape, self.escape = self.escape, None
         if escape is None or escape is error or not isinstance(error, Exception | None):

@@ -45,7 +45,7 @@ class BatchTrace(Trace):
 
     def __enter__(self) -> Self:
         self._token = sealing.set(self)
-        return self
+        return super().__enter__()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         sealing.reset(self._token)
