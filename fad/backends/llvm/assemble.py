@@ -11,12 +11,16 @@ from fad.backends.llvm.builder import Function
 from fad.backends.llvm.kernels import ARENA, LoopEmitter, StraightEmitter
 from fad.backends.llvm.machine import Processor, compile_objects
 from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, NEXT, OTHER
+from fad.backends.llvm.threads import ALONE, THEN_SLEEP, THEN_SPIN
 from fad.backends.loops.plan import Branch, Buffer, Copy, Fill, HostCall, Kernel, Plan, Step, While, walk
 
-_STEP_WORK = 50
+_STEP_WORK, _HOST_WORK = 50, 20_000
 _MANY_KERNELS = 32  # beyond this, floating constants are operands, so that more kernels are equal
 _OPTIMISED_OPS = 4000  # beyond this, kernels with little to do for their size are compiled without optimisation
 _REPAYS_OPTIMISING = 1000  # turns of a kernel's loops
+_NEGLIGIBLE = 0.004  # a share of the work that is not worth optimising
+_WORTH_WAKING = 3_000_000
+_BLAS_THREADS_FROM = 100 * 100  # elements
 _LOOP_TURNS = 1000  # a guess at the length of a `while`, and the most turns that one call of a kernel makes
 
 
@@ -35,15 +39,22 @@ class Assembly:
         self._names: dict[str, str] = {}
         self._ops: dict[str, int] = {}
         self._work: dict[str, int] = {}
+        self._total_work = 0
+        self._blank: list[Fill] = []  # held back until a step shows whether it needs them
         self._passes_numbers = sum(isinstance(step, Kernel) for step in walk(plan.steps)) > _MANY_KERNELS
+        self._uses_blas = any(isinstance(step, HostCall) and _is_threaded(step) for step in walk(plan.steps))
         self._block(plan.steps, 1)
         self.end = self._instruction(None, [])
 
     def compile(self) -> list[bytes]:
-        fast, quick, budget = {}, {}, _OPTIMISED_OPS
+        """Optimising takes several times as long, so it is spent on the kernels that do most for their size."""
+        fast, quick = {}, {}
+        budget, remaining = _OPTIMISED_OPS, sum(self._work.values())
         for name in sorted(self.functions, key=lambda name: -self._work[name] / self._ops[name]):
             budget -= self._ops[name]
-            if budget > 0 or self._work[name] > _REPAYS_OPTIMISING * self._ops[name]:
+            matters = remaining > _NEGLIGIBLE * self._total_work
+            remaining -= self._work[name]
+            if matters and (budget > 0 or self._work[name] > _REPAYS_OPTIMISING * self._ops[name]):
                 fast[name] = self.functions[name]
             else:
                 quick[name] = self.functions[name]
@@ -58,9 +69,15 @@ class Assembly:
         self.errors.append(error)
         return FIRST_ERROR + len(self.errors) - 1
 
+    def _patience(self, work: int) -> int:
+        """BLAS's threads spin long after a call, so beside them only a long kernel is shared, and nothing spins."""
+        if not self._uses_blas:
+            return THEN_SPIN
+        return THEN_SLEEP if work > _WORTH_WAKING else ALONE
+
     def _instruction(self, name: str | None, operands: list[int], work: int = 0, chunks: int = 1) -> int:
         position = len(self.words)
-        self.words += [0, chunks, min(work + _STEP_WORK, 1 << 60), 0, 0, *operands]
+        self.words += [0, chunks, self._patience(work), min(work + _STEP_WORK, 1 << 60), 0, 0, *operands]
         self.words[position + NEXT] = len(self.words)
         if name:
             self.calls[position] = name
@@ -71,15 +88,15 @@ class Assembly:
             match step:
                 case Kernel():
                     self._kernel(step, turns)
-                case Fill(buffer, value):
-                    data = value.tobytes()
-                    pattern = np.frombuffer(data + bytes(-len(data) % 8), np.int64).tolist()
-                    operands = [*self.locate(buffer), buffer.nbytes, len(data), *pattern]
-                    self._instruction("fill" if any(data) else "clear", operands, buffer.size)
+                case Fill(neutral=True):
+                    self._blank.append(step)
+                case Fill():
+                    self._fill(step)
                 case Copy(buffer, source):
                     self._instruction("copy", [*self.locate(buffer), *self.locate(source), buffer.nbytes], buffer.size)
                 case HostCall():
                     self.host_calls[self._instruction(None, [])] = step
+                    self._total_work += turns * _host_work(step)
                 case While(flag, body):
                     entry = self._test(flag)
                     if len(body) == 1 and isinstance(body[0], Kernel) and not body[0].nests[0].extents:
@@ -97,6 +114,18 @@ class Assembly:
                     self._block(if_true, turns)
                     self.words[leave + NEXT] = self.words[leave + OTHER] = len(self.words)
 
+    def _fill(self, step: Fill) -> None:
+        buffer, data = step.buffer, step.value.tobytes()
+        pattern = np.frombuffer(data + bytes(-len(data) % 8), np.int64).tolist()
+        operands = [*self.locate(buffer), buffer.nbytes, len(data), *pattern]
+        self._instruction("fill" if any(data) else "clear", operands, buffer.size)
+
+    def _settle(self, overwritten: set[Buffer], touched: set[Buffer | None]) -> None:
+        for fill in self._blank:
+            if fill.buffer in touched - overwritten:
+                self._fill(fill)
+        self._blank = [fill for fill in self._blank if fill.buffer not in touched]
+
     def _test(self, flag: Buffer) -> int:
         """An instruction that goes on to the next either way, until one of its exits is changed."""
         position = self._instruction("test", list(self.locate(flag)))
@@ -107,7 +136,8 @@ class Assembly:
         emitter: LoopEmitter | StraightEmitter
         if kernel.nests[0].extents:
             emitter = LoopEmitter(self.locate, self._status_of)
-            emitter.emit(kernel, self.processor.register_bytes, self._passes_numbers)
+            emitter.emit(kernel, self.processor.register_bytes, self._passes_numbers, [f.buffer for f in self._blank])
+            self._settle(emitter.whole, {op.buffer for nest in kernel.nests for op in nest.body})
         else:
             emitter = StraightEmitter(self.locate, self._status_of)
             emitter.emit_repeated(kernel, loop, _LOOP_TURNS) if loop else emitter.emit(kernel)
@@ -116,5 +146,18 @@ class Assembly:
         self.functions[name] = emitter.f
         self._ops[name] = 1 + sum(len(nest.body) for nest in kernel.nests)
         self._work[name] = self._work.get(name, 0) + work * turns
+        self._total_work += work * turns
         self.parallel |= kernel.chunks > 1
         return self._instruction(name, emitter.operands, work, kernel.chunks)
+
+
+def _is_threaded(call: HostCall) -> bool:
+    """A guess: it works on a large floating matrix, and not just element by element."""
+    matrices = [array for array in call.operands if len(array.shape) > 1 and array.buffer.dtype.kind in "fc"]
+    large = any(array.shape[-2] * array.shape[-1] >= _BLAS_THREADS_FROM for array in matrices)
+    return large and not call.equation.primitive.elementwise and not {"axis", "axes"} & set(call.equation.params)
+
+
+def _host_work(call: HostCall) -> int:
+    terms = call.operands[0].shape[-1] // 8 if call.equation.primitive.name == "matmul" else 0
+    return _HOST_WORK + sum(array.buffer.size for array in call.results) * (1 + terms)

@@ -60,11 +60,14 @@ class Function:
         self.parameters = [Value(type, 0, f"%p{n}") for n, type in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
         self._variables: list[str] = []
+        self._indirect: dict[str, None] = {}
         self._lines: list[str] = []
 
     def text(self, name: str) -> str:
         head = f"define {self.result} @{name}({', '.join(map(str, self.parameters))}) nounwind {{"
-        return "\n".join([head, *self._variables, *self._lines, "}"])
+        # In a block of their own: LLVM's quick instruction selector gives up on a block that names a far function.
+        callees = [f"%{callee} = freeze ptr @{callee}" for callee in self._indirect]
+        return "\n".join([head, *self._variables, *callees, "br label %start\nstart:", *self._lines, "}"])
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -89,11 +92,14 @@ class Function:
     def convert(self, opcode: str, x: Value, element: str) -> Value:
         return self.new(element, x.width, f"{opcode} {x} to {type_name(element, x.width)}")
 
-    def call(self, name: str, element: str, width: int, *args: Value) -> Value:
+    def call(self, name: str, element: str, width: int, *args: Value, indirect: bool = False) -> Value:
         """Call a function by `@name`, which is declared here, or through the pointer `%name`."""
         result = type_name(element, width)
         if name[0] == "@":
             self.declarations[name[1:]] = f"declare {result} {name}({', '.join(arg.type for arg in args)})"
+        if indirect:
+            self._indirect[name[1:]] = None
+            name = "%" + name[1:]
         instruction = f"call {result} {name}({', '.join(map(str, args))})"
         if element != "void":
             return self.new(element, width, instruction)

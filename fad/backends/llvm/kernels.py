@@ -6,15 +6,16 @@ use. So kernels that differ only in their buffers have the same text, and are co
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fad.backends.llvm import operations
 from fad.backends.llvm.builder import Function, Value, constant, element_of, i64, integers
-from fad.backends.llvm.order import Order, choose_order, dependencies
+from fad.backends.llvm.order import Order, choose_order, dependencies, depths
 from fad.backends.loops.affine import CHUNK, constant_of, factor_of, terms_of
 from fad.backends.loops.chunks import GRANULE
 from fad.backends.loops.nodes import neutral
@@ -132,16 +133,18 @@ class LoopEmitter(Emitter):
     are masked out of sums.
     """
 
-    def emit(self, kernel: Kernel, register_bytes: int, passes_numbers: bool) -> None:
+    def emit(self, kernel: Kernel, register_bytes: int, passes_numbers: bool, blank: Iterable[Buffer]) -> None:
+        """`blank` buffers are filled just before. Those left in `whole` need not be: each sum in them is stored."""
         self.kernel, self.passes_numbers = kernel, passes_numbers
         self.pointers: dict[Any, tuple[Value, int]] = {}
         for nest in kernel.nests:
             for op in nest.body:
                 if op.buffer is not None and (op.buffer, terms_of(op.offset)) not in self.pointers:
                     self._add_pointer(op.buffer, op)
-        for nest in kernel.nests:
-            self.axes = dependencies(nest.body)
-            self._nest(nest, choose_order(kernel, nest, register_bytes))
+        orders = [choose_order(kernel, nest, register_bytes) for nest in kernel.nests]
+        self.whole = {buffer for buffer in blank if _written_once(buffer, kernel.nests, orders)}
+        for nest, order in zip(kernel.nests, orders):
+            self._nest(nest, order)
         self.f.finish(i64(0))
 
     def _operand(self, word: int) -> Value:
@@ -158,8 +161,9 @@ class LoopEmitter(Emitter):
         self.nest, self.order = nest, order
         self.counters = {CHUNK: self.f.parameters[2]}
         self.mask: Value | None = None
-        depth = {axis: number + 1 for number, axis in enumerate(order.loops)}
-        self.levels = [max((depth[axis] for axis in own), default=0) for own in self.axes]
+        masks = dependencies(nest.body)
+        self.levels = [depths(order.loops)[mask] for mask in masks]
+        self.varies = [order.vector is not None and bool(mask >> order.vector & 1) for mask in masks]
         self._level(0)
 
     def _level(self, depth: int) -> dict[int, Value]:
@@ -177,7 +181,8 @@ class LoopEmitter(Emitter):
             sums = self._loop(depth)
         for number in list(sums):
             due = self.levels[number] == depth
-            if self.mask and vector in loops[:depth] and (due or loops[depth - 1] == vector):
+            repeats = self.mask and vector in loops[:depth] and (due or loops[depth - 1] == vector)
+            if self.mask and repeats and not (self.varies[number] and body[number].buffer in self.whole):
                 sums[number] = self.f.select(self.mask, sums[number], self._neutral(number))
             if due:
                 self._write(number, sums.pop(number))
@@ -241,7 +246,7 @@ class LoopEmitter(Emitter):
 
     def _value(self, number: int, op: Op) -> Value:
         f, (_, vector, width, _) = self.f, self.order
-        varies = vector in self.axes[number]
+        varies = self.varies[number]
         if op.name == "load":
             places = self._places(number)
             if len(places) > 1:
@@ -260,15 +265,15 @@ class LoopEmitter(Emitter):
 
     def _write(self, number: int, x: Value) -> None:
         op, places = self.nest.body[number], self._places(number)
+        if x.width and not self.varies[number]:
+            x = self._across(number, x) if op.name == "accumulate" else self.f.lane(x, x.width - 1)
+        if op.buffer in self.whole:
+            op = op._replace(name="store")
         if len(places) > 1:
             for lane, place in enumerate(places):
                 self.write(op, place, self.f.lane(x, lane))
-        elif self.order.vector in self.axes[number] or not x.width:
-            self.write(op, places[0], self._forwards(op, x))
         else:
-            self.write(
-                op, places[0], self._across(number, x) if op.name == "accumulate" else self.f.lane(x, x.width - 1)
-            )
+            self.write(op, places[0], self._forwards(op, x))
 
     def _across(self, number: int, x: Value) -> Value:
         """The lanes of `x`, combined by halves."""
@@ -309,6 +314,19 @@ class LoopEmitter(Emitter):
         if abs(stride) > 1:
             return [f.at(pointer, lane * stride, element) for lane in range(width)]
         return [f.at(pointer, 1 - width, element) if stride == -1 else pointer]
+
+
+def _written_once(buffer: Buffer, nests: list[Nest], orders: list[Order]) -> bool:
+    """Whether the sums in a buffer cover it, and each is finished in registers."""
+    written = 0
+    for (extents, body), order in zip(nests, orders):
+        for op in body:
+            if op.buffer is buffer:
+                axes = {axis for axis, _ in terms_of(op.offset)}
+                if op.name != "accumulate" or op.position is not None or axes != set(order.loops[: len(axes)]):
+                    return False
+                written += math.prod(extents[axis] for axis in axes)
+    return written == buffer.size
 
 
 def _stored(dtype: np.dtype[Any]) -> str:

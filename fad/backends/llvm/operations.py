@@ -219,7 +219,7 @@ def cast(f: Function, x: Value, source: np.dtype[Any], target: np.dtype[Any]) ->
 
 def _math(f: Function, name: str, *args: Value) -> Value:
     element, width, _ = args[0]
-    return f.call(f"@{MATH_PREFIX}{name}.{element}.{width}.{len(args)}", element, width, *args)
+    return f.call(f"@{MATH_PREFIX}{name}.{element}.{width}.{len(args)}", element, width, *args, indirect=not width)
 
 
 @cache

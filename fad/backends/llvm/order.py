@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
 
-from fad.backends.loops.affine import CHUNK, factor_of, terms_of
+from fad.backends.loops.affine import CHUNK, terms_of
 from fad.backends.loops.chunks import GRANULE
 from fad.backends.loops.plan import Kernel, Nest, Op, cost_of
 
 _SMALL_BODY = 100  # a body that costs less is given two registers a value, which hides the latency of sums
 _CACHE_BYTES, _LINE_BYTES = 1 << 15, 64
-_MISS, _TURN, _LATENCY, _ACROSS, _CODE = 8, 2, 7, 8, 10  # costs, in additions
+
+# Costs, in additions.
+_ACCESS = {"load": 1, "store": 1.5, "accumulate": 3}
+_LANE = 2  # times as much, to move one lane of a vector alone
+_MISS, _NEAR_MISS = 8, 2  # a step to another line of a large array, and to one that an outer loop comes back to
+_TURN = 2
+_LATENCY = 7  # the least that a turn of a sum takes
+_ACROSS = 14  # adding up the lanes of a vector
+_CODE = 40  # turns that an op is charged for being compiled
 
 
 class Order(NamedTuple):
@@ -23,67 +32,102 @@ class Order(NamedTuple):
     time: float = 0
 
 
-def dependencies(body: list[Op]) -> list[frozenset[int]]:
-    """The axes that each op varies along. For a write, those of the place that it writes to."""
-    axes: list[frozenset[int]] = []
+class _Access(NamedTuple):
+    name: str
+    axes: int
+    scattered: int  # the axes along which it is not contiguous
+    jumps: tuple[int, ...]  # in bytes along each axis, or nothing if the array stays in the cache
+    itemsize: int
+
+
+def dependencies(body: list[Op]) -> list[int]:
+    """The axes that each op varies along, as a bit mask. For a write, those of the place that it writes to."""
+    masks: list[int] = []
     for op in body:
-        args = op.args[1:] if op.name in ("store", "accumulate") else op.args
-        own = frozenset(axis for axis, _ in terms_of(op.offset) if axis != CHUNK)
-        axes.append(own.union(*(axes[arg] for arg in args)))
-    return axes
+        mask = 0
+        for arg in op.args[1:] if op.name in ("store", "accumulate") else op.args:
+            mask |= masks[arg]
+        for axis, _ in terms_of(op.offset):
+            mask |= 0 if axis == CHUNK else 1 << axis
+        masks.append(mask)
+    return masks
+
+
+@lru_cache(maxsize=256)
+def depths(loops: tuple[int, ...]) -> dict[int, int]:
+    """For each mask of axes, how many of `loops` must be open."""
+    table = {0: 0}
+    for depth, axis in enumerate(loops, 1):
+        table.update({mask | 1 << axis: depth for mask in table})
+    return table
 
 
 def choose_order(kernel: Kernel, nest: Nest, register_bytes: int) -> Order:
     extents, body = nest
-    axes = dependencies(body)
-    natural = tuple(range(len(extents)))
-    varying = [op for op, own in zip(body, axes) if own]
-    widest = max((op.dtype.itemsize for op in varying if op.dtype.kind == "f"), default=0)
-    lanes = min(max(register_bytes // (widest or max((op.dtype.itemsize for op in varying), default=8)), 1), 16)
-    small = sum(cost_of(op.name) for op in varying) < _SMALL_BODY
-    arithmetic: Counter[frozenset[int]] = Counter()
-    for op, own in zip(body, axes):
-        arithmetic[own] += 0 if op.buffer else cost_of(op.name)
-    accesses = [(op, own) for op, own in zip(body, axes) if op.buffer]
-    sizes = [n / kernel.chunks if axis == kernel.axis else n for axis, n in enumerate(extents)]
+    masks = dependencies(body)
+    arithmetic: Counter[int] = Counter()
+    accesses: Counter[_Access] = Counter()
+    for op, mask in zip(body, masks):
+        if op.buffer is None:
+            arithmetic[mask] += cost_of(op.name)
+            continue
+        strides = {axis: abs(factor) for axis, factor in terms_of(op.offset) if axis != CHUNK}
+        scattered = sum(1 << axis for axis, stride in strides.items() if stride > 1)
+        scattered |= 0 if op.position is None else masks[op.position]
+        large = op.buffer.nbytes > _CACHE_BYTES
+        jumps = tuple([strides.get(axis, 0) * op.dtype.itemsize for axis in range(len(extents) * large)])
+        accesses[_Access(op.name, mask, scattered, jumps, op.dtype.itemsize)] += 1
+    varying = {op.dtype for op, mask in zip(body, masks) if mask}
+    widest = max((dtype.kind == "f", dtype.itemsize) for dtype in varying)[1] if varying else 8
+    lanes = min(register_bytes // widest, GRANULE // 2)
+    summary = tuple(arithmetic.items()), tuple(accesses.items())
+    return _search(extents, kernel.axis, kernel.chunks, kernel.ordered, lanes, *summary)
 
-    def time(order: Order) -> float:
-        loops, vector, width, _ = order
-        trips, turns = [1.0], 0.0
+
+@lru_cache(maxsize=1024)
+def _search(
+    extents: tuple[int, ...],
+    cut: int,
+    chunks: int,
+    ordered: bool,
+    lanes: int,
+    arithmetic: tuple[tuple[int, int], ...],
+    accesses: tuple[tuple[_Access, int], ...],
+) -> Order:
+    natural = tuple(range(len(extents)))
+    sizes = [n / chunks if axis == cut else n for axis, n in enumerate(extents)]
+
+    def timed(loops: tuple[int, ...], vector: int | None = None, width: int = 0) -> Order:
+        trips, depth = [1.0], depths(loops)
         for axis in loops:
             trips.append(trips[-1] * (-(-sizes[axis] // width) if axis == vector else sizes[axis]))
-            turns += trips[-1] * _TURN
-        depth = {axis: number + 1 for number, axis in enumerate(loops)}
-        registers = -(-width // lanes) or 1
-
-        def runs(own: frozenset[int]) -> float:
-            return trips[max(map(depth.__getitem__, own), default=0)] + _CODE / kernel.chunks
-
-        total = turns + sum(runs(own) * cost * (registers if vector in own else 1) for own, cost in arithmetic.items())
-        floor = 0.0
-        for op, own in accesses:
-            moving = axes[op.position] if op.position is not None else frozenset()
-            scattered = vector in moving or (vector is not None and abs(factor_of(op.offset, vector)) > 1)
-            cost = 1.5 * width if scattered else registers if vector in own else 1
-            total += runs(own) * cost * {"load": 1, "store": 1.5, "accumulate": 3}[op.name]
-            if op.name == "accumulate" and len(own) < len(loops):
-                total += trips[-1] * registers + runs(own) * _ACROSS * (vector is not None and vector not in own)
+        bit, registers = (0, 1) if vector is None else (1 << vector, -(-width // lanes))
+        total, floor, code = sum(trips) * _TURN, 0.0, _CODE / chunks
+        for mask, cost in arithmetic:
+            total += (trips[depth[mask]] + code) * cost * (registers if mask & bit else 1)
+        for (name, mask, scattered, jumps, itemsize), count in accesses:
+            runs = trips[depth[mask]]
+            cost = _LANE * width if scattered & bit else registers if mask & bit else 1
+            total += (runs + code) * cost * _ACCESS[name] * count
+            if name == "accumulate" and mask + 1 != 1 << len(loops):
+                total += (trips[-1] * registers + runs * _ACROSS * bool(bit & ~mask)) * count
                 floor = trips[-1] * _LATENCY
-            moves = [axis for axis in loops if axis in own and (axis != vector or sizes[axis] > width)]
-            if moves and op.buffer and op.buffer.nbytes > _CACHE_BYTES:
-                step = abs(factor_of(op.offset, moves[-1])) * op.dtype.itemsize
-                run = width * op.dtype.itemsize if vector in own and vector != moves[-1] and not scattered else 0
-                if step >= max(_LINE_BYTES, 2 * run):
-                    total += runs(own) * _MISS * (width if scattered and vector == moves[-1] else 1)
-        return max(total, floor)
+            moves = [axis for axis in loops if mask >> axis & 1 and (axis != vector or sizes[axis] > width)]
+            if jumps and moves:
+                run = width * itemsize if mask & ~scattered & bit else 0
+                if jumps[moves[-1]] >= max(_LINE_BYTES, 2 * run):
+                    again = any(not mask >> axis & 1 for axis in loops[: depth[mask]])
+                    total += runs * (_NEAR_MISS if again else _MISS) * (width if vector == moves[-1] else 1)
+        return Order(loops, vector, width, max(total, floor))
 
-    orders = [natural] if kernel.ordered else [(*natural[:axis], *natural[axis + 1 :], axis) for axis in natural[::-1]]
-    candidates = [Order(loops) for loops in orders]
-    for axis in natural[: -2 if kernel.ordered and len(natural) > 1 else None : -1]:
+    orders = [natural] if ordered else [(*natural[:axis], *natural[axis + 1 :], axis) for axis in natural[::-1]]
+    candidates = [timed(loops) for loops in orders]
+    small = sum(cost for mask, cost in arithmetic if mask) + sum(count for _, count in accesses) < _SMALL_BODY
+    for axis in natural[-1:] if ordered else natural[::-1]:
         n = extents[axis]
-        # LLVM keeps only powers of two in vector registers from one block to the next.
-        widest = min(lanes * (1 + small), 1 << n.bit_length() - 1)
-        widths = [widest] + [widest // 2] * (widest > 2 and n % widest > 0 and n < 4 * widest)
-        if n > 1 and lanes > 1 and (kernel.chunks == 1 or axis != kernel.axis or n >= GRANULE * kernel.chunks):
-            candidates += [Order(loops, axis, width) for loops in orders for width in widths]
-    return min((order._replace(time=time(order)) for order in candidates), key=lambda order: order.time)
+        if n > 1 and lanes > 1 and (chunks == 1 or axis != cut or n >= GRANULE * chunks):
+            # LLVM keeps only powers of two in vector registers from one block to the next.
+            widest = min(lanes * (1 + small), 1 << n.bit_length() - 1)
+            widths = [widest] + [widest // 2] * (widest > lanes or (widest > 2 and n % widest > 0))
+            candidates += [timed(loops, axis, width) for loops in orders for width in widths]
+    return min(candidates, key=lambda order: order.time)

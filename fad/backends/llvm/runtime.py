@@ -1,8 +1,8 @@
 """The native loop that steps through a table of instructions. It is compiled once, whatever the program.
 
-An instruction is the words `function, chunks, work, next, other, operands...`. A function that returns 0 goes on to
-`next`, 1 to `other`, and more ends the run with that status. The loop returns to Python for a host call, and after a
-while in any case, so that Ctrl-C is seen. All state is in memory, so it can resume at any instruction.
+An instruction is the words `function, chunks, patience, work, next, other, operands...`. A function that returns 0
+goes on to `next`, 1 to `other`, and more ends the run with that status. The loop returns to Python for a host call,
+and after a while in any case, so that Ctrl-C is seen. All state is in memory, so it can resume at any instruction.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from fad.backends.llvm.builder import Function, Value, i64
 from fad.backends.llvm.kernels import kernel_function
 from fad.backends.llvm.machine import Library, Processor, compile_objects, host
 
-FUNCTION, CHUNKS, WORK, NEXT, OTHER, OPERANDS = range(6)
+FUNCTION, CHUNKS, PATIENCE, WORK, NEXT, OTHER, OPERANDS = range(7)
 POOL, CODE, ARRAYS = 2, 3, 4  # slots of `bases`, after the kernels' own; the call's arrays follow, then the constants
 UNSUITABLE = -1  # the status for an argument that is not a C-contiguous, aligned ndarray
 FIRST_ERROR = 2
@@ -62,7 +62,8 @@ def _resume() -> Function:
         f.store(position, f.load(f.at(here, NEXT)))
         chunks = f.load(f.at(here, CHUNKS))
         with f.when(f.compare("sgt", chunks, 1)):
-            f.call("@share", "i64", 0, f.load(f.at(bases, POOL), "ptr"), function, bases, operands, chunks)
+            pool, patience = f.load(f.at(bases, POOL), "ptr"), f.load(f.at(here, PATIENCE))
+            f.call("@share", "i64", 0, pool, function, bases, operands, chunks, patience)
         with f.when(f.compare("sle", chunks, 1)):
             status = f.call(function.name, "i64", 0, bases, operands, i64(0))
             with f.when(f.compare("ne", status, 0)):

@@ -25,11 +25,14 @@ from fad.core.errors import BackendError
 # The pool is an array of words. Those that different threads write are a cache line apart.
 _LINE = 16
 _TAKEN, _DONE = 0, _LINE
-_GENERATION, _FUNCTION, _BASES, _OPERANDS, _CHUNKS, _THREADS = range(2 * _LINE, 2 * _LINE + 6)
+_GENERATION, _FUNCTION, _BASES, _OPERANDS, _CHUNKS, _THREADS, _PATIENCE = range(2 * _LINE, 2 * _LINE + 7)
 _CLAIMS = 3 * _LINE
-_WORKERS = _CLAIMS + MAX_CHUNKS * _LINE  # for each thread: whether it sleeps, its lock, its number and the pool
+_WORKERS = _CLAIMS + MAX_CHUNKS  # for each thread: whether it sleeps, its lock, its number and the pool
 _ASLEEP, _LOCK, _NUMBER, _POOL = range(4)
-_SPINS_A_YIELD, _YIELDS = 64, 200
+_SPINS_A_YIELD = 64
+
+#: How a job is run: by the caller alone, or with threads that then spin for this many yields before they sleep.
+ALONE, THEN_SLEEP, THEN_SPIN = -1, 0, 200
 
 
 def thread_limit() -> int:
@@ -78,7 +81,7 @@ def _help() -> Function:
         share = f.binary("udiv", chunks, f.load_atomic(f.at(pool, _THREADS)))
         beyond = f.binary("sub", f.binary("add", chunks, share), f.binary("add", turn, 1))
         chunk = f.binary("urem", f.binary("add", first, f.select(f.compare("slt", turn, share), turn, beyond)), chunks)
-        claim = f.at(pool, f.binary("add", f.binary("mul", chunk, _LINE), _CLAIMS))
+        claim = f.at(pool, f.binary("add", chunk, _CLAIMS))
         with f.when(f.compare("ne", f.load_atomic(claim), 0)), f.when(f.compare("ne", f.atomic("xchg", claim, 0), 0)):
             function, bases, operands = (f.load(f.at(pool, word), "ptr") for word in (_FUNCTION, _BASES, _OPERANDS))
             f.call(function.name, "i64", 0, bases, operands, chunk)
@@ -89,17 +92,18 @@ def _help() -> Function:
 
 
 def _share(processor: Processor) -> Function:
-    """`share(pool, function, bases, operands, chunks)` runs every chunk, and returns when all are done."""
-    f = Function("i64", "ptr", "ptr", "ptr", "ptr", "i64")
-    pool, function, bases, operands, chunks = f.parameters
-    threads = f.load_atomic(f.at(pool, _THREADS))
+    """`share(pool, function, bases, operands, chunks, patience)` runs every chunk, and returns when all are done."""
+    f = Function("i64", "ptr", "ptr", "ptr", "ptr", "i64", "i64")
+    pool, function, bases, operands, chunks, patience = f.parameters
+    threads = f.select(f.compare("ne", patience, ALONE), f.load_atomic(f.at(pool, _THREADS)), 1)
     with f.when(f.compare("sgt", threads, 1)), f.when(f.compare("eq", f.atomic("xchg", f.at(pool, _TAKEN), 1), 0)):
         for word, value in ((_FUNCTION, function), (_BASES, bases), (_OPERANDS, operands)):
             f.store(f.at(pool, word), value)
         f.store_atomic(f.at(pool, _CHUNKS), chunks)
+        f.store_atomic(f.at(pool, _PATIENCE), patience)
         f.store_atomic(f.at(pool, _DONE), i64(0))
         with f.loop(i64(0), chunks) as chunk:
-            f.store_atomic(f.at(pool, f.binary("add", f.binary("mul", chunk, _LINE), _CLAIMS)), i64(1))
+            f.store_atomic(f.at(pool, f.binary("add", chunk, _CLAIMS)), i64(1))
         f.atomic("add", f.at(pool, _GENERATION), 1)
         with f.loop(i64(1), f.intrinsic("smin", threads, chunks)) as thread:
             asleep = f.at(pool, f.binary("add", f.binary("mul", thread, _LINE), _WORKERS + _ASLEEP))
@@ -119,12 +123,13 @@ def _await_job(processor: Processor) -> Function:
     """`await_job(worker, seen)` returns the pool's generation, once it is another than `seen` or on being woken."""
     f = Function("i64", "ptr", "i64")
     worker, seen = f.parameters
-    generation, asleep = f.at(f.load(f.at(worker, _POOL), "ptr"), _GENERATION), f.at(worker, _ASLEEP)
+    pool, asleep = f.load(f.at(worker, _POOL), "ptr"), f.at(worker, _ASLEEP)
+    generation = f.at(pool, _GENERATION)
     with _spinning(f, processor) as yields:
         latest = f.load_atomic(generation)
         with f.when(f.compare("ne", latest, seen)):
             f.leave(latest)
-        with f.when(f.compare("sge", yields, _YIELDS)):
+        with f.when(f.compare("sge", yields, f.load_atomic(f.at(pool, _PATIENCE)))):
             # A job that is published just now is missed, which costs only its help.
             f.atomic("xchg", asleep, 1)
             lock = f.load(f.at(worker, _LOCK), "ptr")

@@ -17,12 +17,15 @@ from fad.backends.loops.plan import Buffer, Fill, Kernel, Nest, Op, Step
 _HEAVY = 30_000  # work that repays the search
 _REUSE = 8  # uses of each element that repay packing
 _JAM, _JAMMED_OPS = 4, 12
+_MANY_CORNERS, _SLIGHT = 4, 0.0005
 _GAIN = 0.85  # a rewrite makes more code, so it must save a clear part of the time
 
 
 def tune(kernel: Kernel, register_bytes: int) -> list[Step]:
     nest = kernel.nests[0]
-    if len(kernel.nests) > 1 or len(nest.extents) < 2 or kernel.ordered or kernel.work < _HEAVY:
+    if len(kernel.nests) > 1:
+        return _set_corners_apart(kernel)
+    if len(nest.extents) < 2 or kernel.ordered or kernel.work < _HEAVY:
         return [kernel]
     axes = range(len(nest.extents))
 
@@ -37,6 +40,15 @@ def tune(kernel: Kernel, register_bytes: int) -> list[Step]:
             if estimate < best:
                 best, steps = estimate, [*before, Kernel(nests), *after]
     return list(steps)
+
+
+def _set_corners_apart(kernel: Kernel) -> list[Step]:
+    """A stencil's corners and edges are most of its code and none of its work, so they need not be optimised."""
+    slight = _SLIGHT * kernel.work
+    corners = [nest for nest in kernel.nests if nest.work < slight]
+    if len(corners) < _MANY_CORNERS:
+        return [kernel]
+    return [Kernel([nest for nest in kernel.nests if nest.work >= slight]), Kernel(corners)]
 
 
 def _pack(nest: Nest, axis: int) -> tuple[list[Step], Nest, list[Step]] | None:

@@ -10,8 +10,8 @@ from fad.backends.loops.plan import Buffer, Fill, Kernel, Nest, Op, Step
 
 MAX_CHUNKS = 64
 GRANULE = 32  # the chunks of a long axis start at multiples of this, so that they hold whole vectors
-_CHUNK_WORK = 40_000  # additions: a few microseconds
-_PARTIAL_COST = 40  # of clearing and adding up one element of one chunk's partial result, with a margin
+_CHUNK_WORK = 80_000  # additions: a few microseconds
+_PARTIAL_COST = 10  # of clearing and adding up one element of one chunk's partial result, with a margin
 _LINE = 128  # bytes that two threads should not share
 
 
@@ -27,10 +27,11 @@ def _count(kernel: Kernel, axis: int) -> int:
         return 1
     extent = max(kernel.nests, key=lambda nest: math.prod(nest.extents)).extents[axis]
     innermost = axis == len(kernel.nests[0].extents) - 1
+    rows = work // (_PARTIAL_COST * sum(buffer.size for buffer in shared) + 1)
     most = min(
         MAX_CHUNKS,
         work // _CHUNK_WORK,
-        work // (_PARTIAL_COST * sum(buffer.size for buffer in shared) + 1),
+        max(rows // 8, min(rows, 2)),  # a second chunk saves half of the time, and further ones may save none
         extent // GRANULE if innermost or extent >= 8 * GRANULE else extent,
     )
     return 1 << max(most, 1).bit_length() - 1

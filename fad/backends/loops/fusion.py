@@ -33,6 +33,7 @@ from fad.backends.loops.plan import COSTLY, cost_of
 
 _MAX_UNROLL = 9  # copies of a loop's body
 _MAX_DEPTH = 64  # nodes between a store and its loads, which bounds the recursion that builds a body
+_HELD_DEPTH = 12  # counted for each large temporary that fusion keeps alive, so that it keeps only a few
 _MAX_CONE = 32
 _MAX_COPIES = 300  # ops that recomputing one node may add to the code
 _MAX_ROOTS = 12
@@ -55,6 +56,7 @@ class Group:
     cuts: set[tuple[int, int]] = field(default_factory=set)  # (axis, the counter at which a new nest starts)
     patched: bool = False
     ordered: bool = False
+    closed: bool = False  # it takes no siblings
     pinned: bool = False  # something has been placed before it that must stay so
 
     def counters(self) -> list[Point]:
@@ -131,7 +133,7 @@ class Fusion:
             elif math.prod(node.space) <= self.tiny:
                 group = self._scalar_group(node, uses)
             elif self._recomputes(node, uses):
-                depth = self._depth.get(node, 0) + 1
+                depth = self._depth.get(node, 0) + 1 + _HELD_DEPTH * any(map(_is_large_temporary, node.operands))
                 for (group, point), box in uses.items():
                     assert point is not None
                     self._pass_on(node, group, point, box, depth)
@@ -245,18 +247,19 @@ class Fusion:
         """A kernel with the same loops that may compute `node` too, or else a new one."""
         extents = tuple(n for n in node.space if n != 1)
         ordered = isinstance(node, Update) and node.name is None and node.operands[-1].size > 1 < len(node.operands) - 1
-        for group in [] if ordered else reversed(self.groups[-_SIBLING_RANGE:]):
+        alone = ordered or (isinstance(node, Reduce) and node.alone)
+        for group in [] if alone else reversed(self.groups[-_SIBLING_RANGE:]):
             if group.extents == extents and self._join(node, uses, group):
                 return group
         group = self._open(extents)
-        group.ordered = ordered
+        group.ordered, group.closed = ordered, alone
         group.unrolled = () if ordered else _short_axes(extents)
         return group
 
     def _join(self, node: Node, uses: Uses, group: Group) -> bool:
         """Whether `group` can take `node`. If it has to run earlier for that, it is moved."""
         overwriters = self._must_precede(node)
-        if group.ordered or len(group.roots) >= _MAX_ROOTS or group in overwriters:
+        if group.closed or len(group.roots) >= _MAX_ROOTS or group in overwriters:
             return False
         if self._depth.get(node, 0) > _MAX_DEPTH:
             return False
@@ -264,7 +267,8 @@ class Fusion:
         if isinstance(node, Patch) and not _fits(node, {(group, point): group.box() for point in own}):
             return False
         inside = [point for other, point in uses if other is group]
-        if inside and not (_is_expression(node) and set(inside) <= set(own)):
+        chained = len(uses) == 1 and any(_adds_alike(node, other) for other in group.roots)
+        if inside and not chained and not (_is_expression(node) and set(inside) <= set(own)):
             return False
         if any(other.rank > group.rank for other in [other for other, _ in uses] + overwriters):
             if group.pinned:
@@ -275,6 +279,25 @@ class Fusion:
 
 def _is_expression(node: Node) -> bool:
     return node.unrolled if isinstance(node, Reduce) else not isinstance(node, Update | Source | Constant | Call)
+
+
+def _is_large_temporary(node: Node) -> bool:
+    while isinstance(node, View | Read):
+        node = node.operands[0]
+    computed_apart = type(node) is Node or (isinstance(node, Reduce) and not node.unrolled)
+    return computed_apart and node.size * node.dtype.itemsize > _CACHE_BYTES
+
+
+def _adds_alike(first: Node, second: Node) -> bool:
+    """Whether two nodes are successive scatter-adds along the same axes, whose terms may be interleaved."""
+    return (
+        isinstance(first, Update)
+        and isinstance(second, Update)
+        and second.operands[0] is first
+        and len(first.operands) == len(second.operands) == 3
+        and (first.name, first.offset, first.shape, first.space) == ("add", second.offset, second.shape, second.space)
+        and second.name == "add"
+    )
 
 
 def _own_cost(node: Node) -> int:

@@ -87,13 +87,13 @@ class Graph:
     def check(self, holds: Node, error: Callable[[int], Exception], culprit: Node | None = None) -> None:
         self.add(Check((), BOOL, (holds, culprit or self.zeros((), INT)), error=error))
 
-    def reduce(self, name: str, x: Node, axes: Sequence[int]) -> Node:
+    def reduce(self, name: str, x: Node, axes: Sequence[int], alone: bool = False) -> Node:
         shape = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
         if not x.size:
             return self.constant(neutral(name, x.dtype), shape)
         terms = math.prod(x.shape[axis] for axis in axes)
         unrolled = terms <= SHORT or (x.size <= SHORT * self.tiny and x.size <= terms * self.tiny)
-        return self.add(Reduce(shape, x.dtype, (x,), name=name, axes=tuple(axes), unrolled=unrolled))
+        return self.add(Reduce(shape, x.dtype, (x,), name=name, axes=tuple(axes), unrolled=unrolled, alone=alone))
 
     def reduce_all(self, name: str, x: Node) -> Node:
         return self.reduce(name, x, range(len(x.shape))) if x.shape else x

@@ -19,7 +19,7 @@ from fad.core.program import Atom, Equation, Literal, Program, Type
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 _INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that does not repay a call to BLAS
-_TINY_SIZES = (16, 4, 1)
+_TINY_SIZES = (16, 9)
 _SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loops
 
 
@@ -132,7 +132,7 @@ class Block(Graph):
             return None
         left, right = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, inner, columns))
         terms = self.map("multiply", left, right)
-        return self.reshape(self.reduce("add", terms, [len(terms.shape) - 2]), shape)
+        return self.reshape(self.reduce("add", terms, [len(terms.shape) - 2], alone=min(sizes) > SHORT), shape)
 
     def _first_extreme(self, name: str, x: Node, axis: int) -> Node:
         kept = identity(x.shape)[:axis] + identity(x.shape)[axis + 1 :]
@@ -226,4 +226,4 @@ def _guard_failed(_: int) -> Exception:
 def _tiny_size(program: Program) -> int:
     """The largest size of array that the program can afford to have unrolled."""
     sizes = [v.type.size for equation in program.equations for v in equation.outputs]
-    return next(tiny for tiny in _TINY_SIZES if sum(n - 1 for n in sizes if 0 < n <= tiny) <= _SCALAR_BUDGET)
+    return next((tiny for tiny in _TINY_SIZES if sum(n for n in sizes if SHORT < n <= tiny) <= _SCALAR_BUDGET), SHORT)

@@ -120,6 +120,7 @@ class Reduce(Node):
     name: str
     axes: tuple[int, ...]
     unrolled: bool
+    alone: bool  # it needs the registers and the order of loops to itself
 
     @property
     def space(self) -> Shape:

@@ -89,8 +89,11 @@ class Kernel(NamedTuple):
 
 
 class Fill(NamedTuple):
+    """A `neutral` value is where the sums of the next kernel start."""
+
     buffer: Buffer
     value: Any
+    neutral: bool = False
 
 
 class Copy(NamedTuple):

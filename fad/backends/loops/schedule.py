@@ -47,7 +47,7 @@ def schedule(graph: Graph, results: Sequence[Node], outputs: Sequence[Buffer], c
             steps += [Fill(buffer_of(first), first.value)] * (first.size > 0)
         elif group.extents is not None:
             sums = [node for node in group.roots if isinstance(node, Reduce) and not node.unrolled]
-            steps += [Fill(buffer_of(node), neutral(node.name, node.dtype)) for node in sums]
+            steps += [Fill(buffer_of(node), neutral(node.name, node.dtype), neutral=True) for node in sums]
             steps.append(Kernel(nests_of(fusion, group, buffer_of), group.ordered))
     return steps
 
