@@ -173,7 +173,7 @@ def test_equal_kernels_are_compiled_once():
                 x = w.subtract(w.exp(w.multiply(x, step + 2.0)), w.sum(x, axes=(0,)))
             return x
 
-        return len(Assembly(make_plan(program_of(f, (100,)), TARGET), host()).functions)
+        return len(Assembly(make_plan(program_of(f, (100,)), TARGET), host()).codes)
 
     assert functions(200) == functions(50) < 5
 

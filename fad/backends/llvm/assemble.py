@@ -3,25 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fad.backends.llvm.builder import Function
-from fad.backends.llvm.kernels import ARENA, LoopEmitter, StraightEmitter
+from fad.backends.llvm.kernels import StraightEmitter
 from fad.backends.llvm.machine import Processor, compile_objects
+from fad.backends.llvm.nests import LoopEmitter
 from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, NEXT, OTHER
+from fad.backends.llvm.signature import ARENA, Signature
 from fad.backends.llvm.threads import ALONE, THEN_SLEEP, THEN_SPIN
 from fad.backends.loops.plan import Branch, Buffer, Copy, Fill, HostCall, Kernel, Plan, Step, While, walk
 
 _STEP_WORK, _HOST_WORK = 50, 20_000
-_MANY_KERNELS = 32  # beyond this, floating constants are operands, so that more kernels are equal
+_MANY_KERNELS = 32  # beyond this, kernels are general, so that more of them are equal
 _OPTIMISED_OPS = 4000  # beyond this, kernels with little to do for their size are compiled without optimisation
 _REPAYS_OPTIMISING = 1000  # turns of a kernel's loops
 _NEGLIGIBLE = 0.004  # a share of the work that is not worth optimising
 _WORTH_WAKING = 3_000_000
 _BLAS_THREADS_FROM = 100 * 100  # elements
 _LOOP_TURNS = 1000  # a guess at the length of a `while`, and the most turns that one call of a kernel makes
+
+
+@dataclass
+class _Code:
+    """The function that a set of equal kernels share."""
+
+    name: str
+    function: Function
+    ops: int
+    overwrites: set[int]  # the blank buffers that need no fill, by their numbers in the signature
+    work: int = 0
 
 
 class Assembly:
@@ -34,30 +48,25 @@ class Assembly:
         self.host_calls: dict[int, HostCall] = {}
         self.errors: list[Callable[[int], Exception]] = []
         self.slots = {buffer: ARRAYS + number for number, buffer in enumerate(plan.inputs + plan.outputs)}
-        self.functions: dict[str, Function] = {}
+        self.codes: dict[Any, _Code] = {}
         self.parallel = False
-        self._names: dict[str, str] = {}
-        self._ops: dict[str, int] = {}
-        self._work: dict[str, int] = {}
         self._total_work = 0
-        self._blank: list[Fill] = []  # held back until a step shows whether it needs them
-        self._passes_numbers = sum(isinstance(step, Kernel) for step in walk(plan.steps)) > _MANY_KERNELS
+        self._blank: dict[Buffer, Fill] = {}  # held back until a step shows whether it needs them
+        self._general = sum(isinstance(step, Kernel) for step in walk(plan.steps)) > _MANY_KERNELS
         self._uses_blas = any(isinstance(step, HostCall) and _is_threaded(step) for step in walk(plan.steps))
         self._block(plan.steps, 1)
         self.end = self._instruction(None, [])
 
     def compile(self) -> list[bytes]:
         """Optimising takes several times as long, so it is spent on the kernels that do most for their size."""
-        fast, quick = {}, {}
-        budget, remaining = _OPTIMISED_OPS, sum(self._work.values())
-        for name in sorted(self.functions, key=lambda name: -self._work[name] / self._ops[name]):
-            budget -= self._ops[name]
-            matters = remaining > _NEGLIGIBLE * self._total_work
-            remaining -= self._work[name]
-            if matters and (budget > 0 or self._work[name] > _REPAYS_OPTIMISING * self._ops[name]):
-                fast[name] = self.functions[name]
-            else:
-                quick[name] = self.functions[name]
+        fast: dict[str, Function] = {}
+        quick: dict[str, Function] = {}
+        budget, remaining = _OPTIMISED_OPS, sum(code.work for code in self.codes.values())
+        for code in sorted(self.codes.values(), key=lambda code: -code.work / code.ops):
+            budget -= code.ops
+            affordable = budget > 0 or code.work > _REPAYS_OPTIMISING * code.ops
+            (fast if affordable and remaining > _NEGLIGIBLE * self._total_work else quick)[code.name] = code.function
+            remaining -= code.work
         return compile_objects(fast, quick, self.processor)
 
     def locate(self, buffer: Buffer) -> tuple[int, int]:
@@ -89,7 +98,7 @@ class Assembly:
                 case Kernel():
                     self._kernel(step, turns)
                 case Fill(neutral=True):
-                    self._blank.append(step)
+                    self._blank[step.buffer] = step
                 case Fill():
                     self._fill(step)
                 case Copy(buffer, source):
@@ -120,12 +129,6 @@ class Assembly:
         operands = [*self.locate(buffer), buffer.nbytes, len(data), *pattern]
         self._instruction("fill" if any(data) else "clear", operands, buffer.size)
 
-    def _settle(self, overwritten: set[Buffer], touched: set[Buffer | None]) -> None:
-        for fill in self._blank:
-            if fill.buffer in touched - overwritten:
-                self._fill(fill)
-        self._blank = [fill for fill in self._blank if fill.buffer not in touched]
-
     def _test(self, flag: Buffer) -> int:
         """An instruction that goes on to the next either way, until one of its exits is changed."""
         position = self._instruction("test", list(self.locate(flag)))
@@ -133,22 +136,32 @@ class Assembly:
         return position
 
     def _kernel(self, kernel: Kernel, turns: int, loop: While | None = None) -> int:
-        emitter: LoopEmitter | StraightEmitter
-        if kernel.nests[0].extents:
-            emitter = LoopEmitter(self.locate, self._status_of)
-            emitter.emit(kernel, self.processor.register_bytes, self._passes_numbers, [f.buffer for f in self._blank])
-            self._settle(emitter.whole, {op.buffer for nest in kernel.nests for op in nest.body})
-        else:
-            emitter = StraightEmitter(self.locate, self._status_of)
-            emitter.emit_repeated(kernel, loop, _LOOP_TURNS) if loop else emitter.emit(kernel)
-        name = self._names.setdefault(emitter.f.text(""), f"kernel{len(self._names)}")
+        """With a `loop`, the kernel is its whole body and repeats itself."""
+        signature = Signature(kernel, self.locate, self._status_of, self._general and not loop, self._blank)
+        key = id(loop) if loop else signature.key
+        code = self.codes.get(key) or self.codes.setdefault(key, self._emit(kernel, signature, loop))
+        for buffer, number in signature.buffers.items():
+            fill = self._blank.pop(buffer, None)
+            if fill and number not in code.overwrites:
+                self._fill(fill)
         work = kernel.work * (_LOOP_TURNS if loop else 1)
-        self.functions[name] = emitter.f
-        self._ops[name] = 1 + sum(len(nest.body) for nest in kernel.nests)
-        self._work[name] = self._work.get(name, 0) + work * turns
+        code.work += work * turns
         self._total_work += work * turns
         self.parallel |= kernel.chunks > 1
-        return self._instruction(name, emitter.operands, work, kernel.chunks)
+        return self._instruction(code.name, signature.operands, work, kernel.chunks)
+
+    def _emit(self, kernel: Kernel, signature: Signature, loop: While | None) -> _Code:
+        name, ops = f"kernel{len(self.codes)}", 1 + sum(len(nest.body) for nest in kernel.nests)
+        if kernel.nests[0].extents:
+            nests = LoopEmitter(kernel, signature)
+            nests.emit(self.processor.register_bytes, self._blank)
+            return _Code(name, nests.f, ops, {signature.buffers[buffer] for buffer in nests.whole})
+        straight = StraightEmitter(kernel, signature)
+        if loop:
+            straight.emit_repeated(loop, _LOOP_TURNS)
+        else:
+            straight.emit()
+        return _Code(name, straight.f, ops, set())
 
 
 def _is_threaded(call: HostCall) -> bool:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fad.backends.llvm.assemble import Assembly
-from fad.backends.llvm.kernels import ARENA, CULPRIT
 from fad.backends.llvm.machine import Library, host
 from fad.backends.llvm.runtime import ARRAYS, CODE, FIRST_ERROR, NEXT, POOL, UNSUITABLE, runtime
+from fad.backends.llvm.signature import ARENA, CULPRIT
 from fad.backends.loops.affine import constant_of, factor_of
 from fad.backends.loops.memory import ALIGNMENT
 from fad.backends.loops.plan import HostCall, Plan, Strided
@@ -37,8 +37,7 @@ class Executable:
         self._library = Library(assembly.compile())
         self._code = np.array(assembly.words, np.int64)
         addresses = {
-            name: (self._library if name in assembly.functions else native.library).address(name)
-            for name in set(assembly.calls.values())
+            name: self._library.address(name) or native.library.address(name) for name in set(assembly.calls.values())
         }
         self._code[list(assembly.calls)] = [addresses[name] for name in assembly.calls.values()]
         self._bases = np.zeros(ARRAYS + len(assembly.slots), np.int64)

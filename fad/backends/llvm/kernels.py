@@ -1,30 +1,21 @@
-"""Emits a kernel as the function `status = kernel(bases, operands, chunk)`.
+"""Emits a kernel as the function `status = kernel(bases, operands, chunk)`: here the ops, and bodies without loops.
 
-`bases` is the table of a call's arrays, and `operands` holds the slot and byte offset of each pointer that the loops
-use. So kernels that differ only in their buffers have the same text, and are compiled once.
+`bases` is the table of a call's arrays, and `operands` is what the kernel's `Signature` says.
 """
 
 from __future__ import annotations
 
-import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fad.backends.llvm import operations
-from fad.backends.llvm.builder import Function, Value, constant, element_of, i64, integers
-from fad.backends.llvm.order import Order, choose_order, dependencies, depths
-from fad.backends.loops.affine import CHUNK, constant_of, factor_of, terms_of
-from fad.backends.loops.chunks import GRANULE
-from fad.backends.loops.nodes import neutral
-from fad.backends.loops.plan import Buffer, Kernel, Nest, Op, While
-
-ARENA, CULPRIT = 0, 1  # the first slots of `bases`; a failed check leaves its value in the second
-_BLOCK = 32  # a sum is a tree with this many branches at each level
-
-Locate = Callable[[Buffer], tuple[int, int]]
+from fad.backends.llvm.builder import Function, Value, constant, element_of, i64
+from fad.backends.llvm.signature import CULPRIT, Signature
+from fad.backends.loops.affine import constant_of
+from fad.backends.loops.plan import Kernel, Op, While
 
 
 def kernel_function() -> Function:
@@ -32,18 +23,19 @@ def kernel_function() -> Function:
 
 
 class Emitter:
-    """`locate` gives a buffer's slot and byte offset, and `status_of` the number that a failed check returns."""
-
-    def __init__(self, locate: Locate, status_of: Callable[[Any], int]) -> None:
+    def __init__(self, kernel: Kernel, signature: Signature) -> None:
         self.f = kernel_function()
-        self.operands: list[int] = []
-        self.locate, self.status_of = locate, status_of
+        self.kernel, self.signature = kernel, signature
         self.values: dict[int, Value] = {}
         self._factors: dict[Value, Sequence[Value]] = {}
 
+    def operand(self, position: int, element: str = "i64") -> Value:
+        return self.f.load(self.f.at(self.f.parameters[1], position), element)
+
     def compute(self, body: list[Op], op: Op, args: Sequence[Value]) -> Value:
         if op.name == "constant":
-            return _constant(op.detail, op.dtype)
+            word = self.signature.words.get(op)
+            return literal(op.detail, op.dtype) if word is None else self.operand(word, element_of(op.dtype))
         dtype = body[op.args[-1]].dtype
         if op.name == "cast":
             return operations.cast(self.f, args[0], dtype, op.dtype)
@@ -61,7 +53,7 @@ class Emitter:
         return operations.apply(self.f, name, dtype, total, term)
 
     def load(self, pointer: Value, dtype: np.dtype[Any], width: int = 0) -> Value:
-        x = self.f.load(pointer, _stored(dtype), width)
+        x = self.f.load(pointer, stored_as(dtype), width)
         return self.f.compare("ne", x, 0) if dtype.kind == "b" else x
 
     def write(self, op: Op, pointer: Value, x: Value) -> None:
@@ -71,20 +63,20 @@ class Emitter:
 
 
 class StraightEmitter(Emitter):
-    """A kernel without loops touches too many buffers to be handed each, so their places are written into it."""
+    def __init__(self, kernel: Kernel, signature: Signature) -> None:
+        super().__init__(kernel, signature)
+        self._bases: dict[int, Value] = {}
 
-    def emit(self, kernel: Kernel) -> None:
-        self.bases: dict[int, Value] = {}
-        self._body(kernel.nests[0].body, {})
+    def emit(self) -> None:
+        self._body(self.kernel.nests[0].body, {})
         self.f.finish(i64(0))
 
-    def emit_repeated(self, kernel: Kernel, loop: While, turns: int) -> None:
+    def emit_repeated(self, loop: While, turns: int) -> None:
         """The whole body of `loop`, with its tiny carries in registers. Returns 1 if `turns` do not finish it."""
-        f, body = self.f, kernel.nests[0].body
-        self.bases = {}
+        f, body = self.f, self.kernel.nests[0].body
         accesses = [op for op in body if op.buffer is not None]
         in_registers = set(loop.carried) - {op.buffer for op in accesses if op.position is not None}
-        pointers = {(op.buffer, op.offset): (self._pointer(op), _stored(op.dtype)) for op in accesses}
+        pointers = {(op.buffer, op.offset): (self._pointer(op), stored_as(op.dtype)) for op in accesses}
         cells = {key: f.variable(f.load(*pointers[key])) for key in pointers if key[0] in in_registers}
         left = f.variable(i64(turns))
         with f.forever():
@@ -98,11 +90,11 @@ class StraightEmitter(Emitter):
         f.finish(i64(0))
 
     def _pointer(self, op: Op) -> Value:
-        assert op.buffer is not None
-        f, (slot, start) = self.f, self.locate(op.buffer)
-        if slot not in self.bases:
-            self.bases[slot] = f.load(f.at(f.parameters[0], slot), "ptr")
-        return f.at(self.bases[slot], start + constant_of(op.offset) * op.dtype.itemsize, "i8")
+        f, (slot, start) = self.f, self.signature.place(op)
+        if slot not in self._bases:
+            self._bases[slot] = f.load(f.at(f.parameters[0], slot), "ptr")
+        word = self.signature.words.get((slot, start))
+        return f.at(self._bases[slot], start if word is None else self.operand(word), "i8")
 
     def _body(self, body: list[Op], cells: dict[Any, Value]) -> None:
         f = self.f
@@ -111,7 +103,7 @@ class StraightEmitter(Emitter):
             if op.buffer is not None:
                 pointer = cells.get((op.buffer, op.offset)) or self._pointer(op)
                 if op.position is not None:
-                    pointer = f.at(pointer, args[-1], _stored(op.dtype))
+                    pointer = f.at(pointer, args[-1], stored_as(op.dtype))
                 if op.name == "load":
                     self.values[number] = self.load(pointer, op.dtype)
                 else:
@@ -119,221 +111,18 @@ class StraightEmitter(Emitter):
             elif op.name == "check":
                 with f.when(f.binary("xor", args[0], 1)):
                     f.store(f.at(f.parameters[0], CULPRIT), args[1])
-                    f.leave(i64(self.status_of(op.detail)))
+                    f.leave(self.operand(self.signature.words[op.detail]))
             elif op.name == "index":
                 self.values[number] = i64(constant_of(op.offset))
             else:
                 self.values[number] = self.compute(body, op, args)
 
 
-class LoopEmitter(Emitter):
-    """Each op is placed in the outermost loop that it can be, and is a vector if it varies along the vector loop.
-
-    There is no scalar tail. The last vector steps back to end where the axis ends, and the lanes that it repeats
-    are masked out of sums.
-    """
-
-    def emit(self, kernel: Kernel, register_bytes: int, passes_numbers: bool, blank: Iterable[Buffer]) -> None:
-        """`blank` buffers are filled just before. Those left in `whole` need not be: each sum in them is stored."""
-        self.kernel, self.passes_numbers = kernel, passes_numbers
-        self.pointers: dict[Any, tuple[Value, int]] = {}
-        for nest in kernel.nests:
-            for op in nest.body:
-                if op.buffer is not None and (op.buffer, terms_of(op.offset)) not in self.pointers:
-                    self._add_pointer(op.buffer, op)
-        orders = [choose_order(kernel, nest, register_bytes) for nest in kernel.nests]
-        self.whole = {buffer for buffer in blank if _written_once(buffer, kernel.nests, orders)}
-        for nest, order in zip(kernel.nests, orders):
-            self._nest(nest, order)
-        self.f.finish(i64(0))
-
-    def _operand(self, word: int) -> Value:
-        self.operands.append(word)
-        return self.f.at(self.f.parameters[1], len(self.operands) - 1)
-
-    def _add_pointer(self, buffer: Buffer, op: Op) -> None:
-        f, (slot, start), first = self.f, self.locate(buffer), constant_of(op.offset)
-        base = f.load(f.at(f.parameters[0], f.load(self._operand(slot))), "ptr")
-        pointer = f.at(base, f.load(self._operand(start + first * op.dtype.itemsize)), "i8")
-        self.pointers[buffer, terms_of(op.offset)] = pointer, first
-
-    def _nest(self, nest: Nest, order: Order) -> None:
-        self.nest, self.order = nest, order
-        self.counters = {CHUNK: self.f.parameters[2]}
-        self.mask: Value | None = None
-        masks = dependencies(nest.body)
-        self.levels = [depths(order.loops)[mask] for mask in masks]
-        self.varies = [order.vector is not None and bool(mask >> order.vector & 1) for mask in masks]
-        self._level(0)
-
-    def _level(self, depth: int) -> dict[int, Value]:
-        """Emit what lies inside `depth` loops. Returns its contribution to each sum that is written further out."""
-        body, (loops, vector, _, _) = self.nest.body, self.order
-        for number, op in enumerate(body):
-            if op.name == "store":
-                if depth == len(loops):
-                    self._write(number, self._wide(op.args[0]))
-            elif op.name != "accumulate" and self.levels[number] == depth:
-                self.values[number] = self._value(number, op)
-        if depth == len(loops):
-            sums = {number: self._wide(op.args[0]) for number, op in enumerate(body) if op.name == "accumulate"}
-        else:
-            sums = self._loop(depth)
-        for number in list(sums):
-            due = self.levels[number] == depth
-            repeats = self.mask and vector in loops[:depth] and (due or loops[depth - 1] == vector)
-            if self.mask and repeats and not (self.varies[number] and body[number].buffer in self.whole):
-                sums[number] = self.f.select(self.mask, sums[number], self._neutral(number))
-            if due:
-                self._write(number, sums.pop(number))
-        return sums
-
-    def _loop(self, depth: int) -> dict[int, Value]:
-        f, (loops, vector, width, _), chunks = self.f, self.order, self.kernel.chunks
-        axis, body = loops[depth], self.nest.body
-        n, step = self.nest.extents[axis], width if axis == vector else 1
-        sums = [number for number, op in enumerate(body) if op.name == "accumulate" and self.levels[number] <= depth]
-        blocked = any(body[number].detail == "add" and body[number].dtype.kind == "f" for number in sums)
-
-        def turn(counter: Value) -> dict[int, Value]:
-            self.counters[axis] = counter
-            if n % step:
-                self.counters[axis] = f.intrinsic("smin", counter, n - step)
-                repeated = f.convert("trunc", f.binary("sub", counter, self.counters[axis]), "i32")
-                self.mask = f.compare("sge", integers(range(step), "i32"), f.splat(repeated, step))
-            return self._level(depth + 1)
-
-        def run(start: Value, stop: Value, stride: int, may_be_empty: bool = False) -> dict[int, Value]:
-            totals = {number: f.variable(self._neutral(number)) for number in sums}
-            entered = f.compare("slt", start, stop) if may_be_empty else constant("i1", 1)
-            with f.when(entered), f.loop(start, stop, stride) as counter:
-                if stride == step:
-                    parts = turn(counter)
-                else:
-                    parts = run(counter, f.intrinsic("smin", f.binary("add", counter, stride), stop), stride // _BLOCK)
-                for number, part in parts.items():
-                    total = f.load(totals[number], part.element, part.width)
-                    f.store(totals[number], self._combine(number, total, part))
-            return {number: f.load(totals[number], element_of(body[number].dtype), width) for number in sums}
-
-        cut = chunks > 1 and axis == self.kernel.axis
-        if n == step and not cut:
-            return turn(i64(0))
-        stride = step
-        while blocked and n // (chunks if cut else 1) > 2 * _BLOCK * stride:
-            stride *= _BLOCK
-        return run(*self._chunk(n), stride, n < chunks) if cut else run(i64(0), i64(n), stride)
-
-    def _chunk(self, n: int) -> tuple[Value, Value]:
-        f, chunk, chunks = self.f, self.counters[CHUNK], self.kernel.chunks
-        granule = GRANULE if n >= GRANULE * chunks else 1
-        start, stop = (
-            f.binary("mul", f.binary("udiv", f.binary("mul", number, n // granule), chunks), granule)
-            for number in (chunk, f.binary("add", chunk, 1))
-        )
-        return start, f.select(f.compare("slt", chunk, chunks - 1), stop, n)
-
-    def _neutral(self, number: int) -> Value:
-        op = self.nest.body[number]
-        return self.f.splat(_constant(neutral(op.detail, op.dtype).tobytes(), op.dtype), self.order.width)
-
-    def _combine(self, number: int, a: Value, b: Value) -> Value:
-        op = self.nest.body[number]
-        return self.combine(op.detail, op.dtype, a, b)
-
-    def _wide(self, number: int) -> Value:
-        return self.f.splat(self.values[number], self.order.width)
-
-    def _value(self, number: int, op: Op) -> Value:
-        f, (_, vector, width, _) = self.f, self.order
-        varies = self.varies[number]
-        if op.name == "load":
-            places = self._places(number)
-            if len(places) > 1:
-                return f.vector([self.load(place, op.dtype) for place in places])
-            return self._forwards(op, self.load(places[0], op.dtype, width * varies))
-        if op.name == "index":
-            index = self._offset(op, constant_of(op.offset))
-            if vector is None or not varies:
-                return index
-            steps = integers([lane * factor_of(op.offset, vector) for lane in range(width)])
-            return f.binary("add", f.splat(index, width), steps)
-        if op.name == "constant" and self.passes_numbers and op.dtype.kind == "f" and op.dtype.itemsize <= 8:
-            word = int.from_bytes(op.detail.ljust(8, b"\0"), sys.byteorder, signed=True)
-            return self.load(self._operand(word), op.dtype)
-        return self.compute(self.nest.body, op, [self._wide(arg) if varies else self.values[arg] for arg in op.args])
-
-    def _write(self, number: int, x: Value) -> None:
-        op, places = self.nest.body[number], self._places(number)
-        if x.width and not self.varies[number]:
-            x = self._across(number, x) if op.name == "accumulate" else self.f.lane(x, x.width - 1)
-        if op.buffer in self.whole:
-            op = op._replace(name="store")
-        if len(places) > 1:
-            for lane, place in enumerate(places):
-                self.write(op, place, self.f.lane(x, lane))
-        else:
-            self.write(op, places[0], self._forwards(op, x))
-
-    def _across(self, number: int, x: Value) -> Value:
-        """The lanes of `x`, combined by halves."""
-        f = self.f
-        while x.width > 2:
-            half = x.width // 2
-            x = self._combine(number, f.shuffle(x, range(half)), f.shuffle(x, range(half, x.width)))
-        return self._combine(number, f.lane(x, 0), f.lane(x, 1))
-
-    def _stride(self, op: Op) -> int:
-        return 0 if self.order.vector is None else factor_of(op.offset, self.order.vector)
-
-    def _forwards(self, op: Op, x: Value) -> Value:
-        """Between the order of lanes and the order in memory."""
-        return self.f.shuffle(x, range(x.width)[::-1]) if self._stride(op) == -1 else x
-
-    def _offset(self, op: Op, start: int) -> Value:
-        total = i64(start)
-        for axis, factor in terms_of(op.offset):
-            term = self.counters[axis] if factor == 1 else self.f.binary("mul nsw", self.counters[axis], factor)
-            total = term if total == i64(0) else self.f.binary("add nsw", term, total)
-        return total
-
-    def _places(self, number: int) -> list[Value]:
-        """One pointer if an access is a scalar or a run of memory, and otherwise one for each lane."""
-        f, op, width = self.f, self.nest.body[number], self.order.width
-        element, stride = _stored(op.dtype), self._stride(op)
-        pointer, first = self.pointers[op.buffer, terms_of(op.offset)]
-        pointer = f.at(f.at(pointer, self._offset(op, 0), element), constant_of(op.offset) - first, element)
-        if op.position is not None:
-            position = self.values[op.position]
-            if position.width:
-                return [
-                    f.at(f.at(pointer, f.lane(position, lane), element), lane * stride, element)
-                    for lane in range(width)
-                ]
-            pointer = f.at(pointer, position, element)
-        if abs(stride) > 1:
-            return [f.at(pointer, lane * stride, element) for lane in range(width)]
-        return [f.at(pointer, 1 - width, element) if stride == -1 else pointer]
-
-
-def _written_once(buffer: Buffer, nests: list[Nest], orders: list[Order]) -> bool:
-    """Whether the sums in a buffer cover it, and each is finished in registers."""
-    written = 0
-    for (extents, body), order in zip(nests, orders):
-        for op in body:
-            if op.buffer is buffer:
-                axes = {axis for axis, _ in terms_of(op.offset)}
-                if op.name != "accumulate" or op.position is not None or axes != set(order.loops[: len(axes)]):
-                    return False
-                written += math.prod(extents[axis] for axis in axes)
-    return written == buffer.size
-
-
-def _stored(dtype: np.dtype[Any]) -> str:
+def stored_as(dtype: np.dtype[Any]) -> str:
     return "i8" if dtype.kind == "b" else element_of(dtype)
 
 
-def _constant(data: bytes, dtype: np.dtype[Any]) -> Value:
+def literal(data: bytes, dtype: np.dtype[Any]) -> Value:
     element = element_of(dtype)
     if element[0] == "i":
         return constant(element, int.from_bytes(data, sys.byteorder, signed=True))

@@ -7,9 +7,11 @@ outer loop into the inner ones, so that its turns share loads and sums. Together
 from __future__ import annotations
 
 import math
+from functools import lru_cache
+from typing import Any
 
 from fad.backends.llvm.order import choose_order
-from fad.backends.loops.affine import Index, counter, factor_of, flatten, substitute, terms_of
+from fad.backends.loops.affine import Index, Shape, counter, factor_of, flatten, substitute, terms_of
 from fad.backends.loops.bodies import renumber
 from fad.backends.loops.nodes import neutral
 from fad.backends.loops.plan import Buffer, Fill, Kernel, Nest, Op, Step
@@ -27,19 +29,40 @@ def tune(kernel: Kernel, register_bytes: int) -> list[Step]:
         return _set_corners_apart(kernel)
     if len(nest.extents) < 2 or kernel.ordered or kernel.work < _HEAVY:
         return [kernel]
-    axes = range(len(nest.extents))
+    # The choice is made on stand-ins for the buffers, so that equal kernels share one search.
+    numbers: dict[Buffer, int] = {}
+    body = [
+        op._replace(buffer=_stand_in(numbers.setdefault(op.buffer, len(numbers)), op.buffer.size, op.dtype))
+        if op.buffer
+        else op._replace(detail=None)
+        for op in nest.body
+    ]
+    return _rewrite(nest, *_choose(nest.extents, tuple(body), register_bytes))
 
-    def time(*nests: Nest) -> float:
-        return sum(choose_order(Kernel([nest]), nest, register_bytes).time for nest in nests)
 
-    best, steps = time(nest), [kernel]
-    for before, packed, after in [([], nest, []), *filter(None, (_pack(nest, axis) for axis in axes))]:
-        moving = 3 * sum(step.work for step in before + after if isinstance(step, Kernel))
-        for nests in [[packed]] * (packed is not nest) + [_jam(packed, axis) for axis in axes if _shares(packed, axis)]:
-            estimate = (moving + time(*nests)) / _GAIN
-            if estimate < best:
-                best, steps = estimate, [*before, Kernel(nests), *after]
-    return list(steps)
+@lru_cache(maxsize=1024)
+def _stand_in(number: int, size: int, dtype: Any) -> Buffer:
+    return Buffer(size, dtype)
+
+
+@lru_cache(maxsize=256)
+def _choose(extents: Shape, body: tuple[Op, ...], register_bytes: int) -> tuple[int | None, int | None]:
+    """The axis to pack for and the axis to jam."""
+    nest, axes = Nest(extents, list(body)), range(len(extents))
+
+    def time(choice: tuple[int | None, int | None]) -> float:
+        kernels = [step for step in _rewrite(nest, *choice) if isinstance(step, Kernel)]
+        total = sum(choose_order(kernel, part, register_bytes).time for kernel in kernels for part in kernel.nests)
+        return total * (_GAIN if choice == (None, None) else 1)
+
+    packed = [None, *(axis for axis in axes if _pack(nest, axis)[0])]
+    jammed = [None, *(axis for axis in axes if _shares(nest, axis))]
+    return min(((p, j) for p in packed for j in jammed if p is None or p != j), key=time)
+
+
+def _rewrite(nest: Nest, packed: int | None, jammed: int | None) -> list[Step]:
+    before, nest, after = ([], nest, []) if packed is None else _pack(nest, packed)
+    return [*before, Kernel([nest] if jammed is None else _jam(nest, jammed)), *after]
 
 
 def _set_corners_apart(kernel: Kernel) -> list[Step]:
@@ -51,7 +74,7 @@ def _set_corners_apart(kernel: Kernel) -> list[Step]:
     return [Kernel([nest for nest in kernel.nests if nest.work >= slight]), Kernel(corners)]
 
 
-def _pack(nest: Nest, axis: int) -> tuple[list[Step], Nest, list[Step]] | None:
+def _pack(nest: Nest, axis: int) -> tuple[list[Step], Nest, list[Step]]:
     """The steps before, the nest with its strided accesses along `axis` made contiguous, and the steps after."""
     extents, body = nest.extents, list(nest.body)
     before: list[Step] = []
@@ -72,7 +95,7 @@ def _pack(nest: Nest, axis: int) -> tuple[list[Step], Nest, list[Step]] | None:
             before.append(Fill(packed, neutral(op.detail, op.dtype)))
             load = Op("load", op.dtype, (), packed, copy.offset)
             after.append(Kernel([Nest(shape, [load, original._replace(args=(0,))])]))
-    return (before, Nest(extents, body), after) if before else None
+    return before, Nest(extents, body), after
 
 
 def _shares(nest: Nest, axis: int) -> bool:

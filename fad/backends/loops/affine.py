@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -71,6 +72,7 @@ def substitute(index: Index, counters: Sequence[Index]) -> Index:
     return total
 
 
+@lru_cache(maxsize=1024)
 def identity(shape: Shape) -> Point:
     """The index of every element of `shape`, with one counter an axis."""
     return tuple(0 if n == 1 else counter(axis) for axis, n in enumerate(shape))
@@ -92,5 +94,6 @@ def unflatten(offset: int, shape: Shape) -> Point:
     return tuple(reversed(point))
 
 
+@lru_cache(maxsize=1024)
 def contiguous(shape: Shape) -> Index:
     return flatten(identity(shape), shape)

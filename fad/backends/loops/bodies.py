@@ -160,7 +160,7 @@ def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) 
             return [whole]
     edges = [sorted({0, n} | {edge for cut, edge in group.cuts if cut == axis}) for axis, n in enumerate(extents)]
     loops = [axis for axis in axes if axis not in group.unrolled]
-    nests = [nest(bounds, group.counters(), loops) for bounds in itertools.product(*map(itertools.pairwise, edges))]
+    nests = [nest(bounds, group.counters, loops) for bounds in itertools.product(*map(itertools.pairwise, edges))]
     return [_merge_loops(nests[0], group.ordered)] if len(nests) == 1 else nests
 
 

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import itertools
 import math
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fad.backends.loops.affine import Affine, Index, Point, Shape, counter, terms_of
 from fad.backends.loops.graph import MAX_BOXES, SHORT, Graph
@@ -37,7 +39,8 @@ _HELD_DEPTH = 12  # counted for each large temporary that fusion keeps alive, so
 _MAX_CONE = 32
 _MAX_COPIES = 300  # ops that recomputing one node may add to the code
 _MAX_ROOTS = 12
-_MAX_SCALARS = 400  # nodes in one straight-line kernel: LLVM's time is more than linear in a block
+_MIN_SCALARS, _MAX_SCALARS = 160, 360  # nodes in a straight-line kernel: LLVM's time is more than linear in a block
+_CUT_ONE_IN = 61
 _SIBLING_RANGE = 16  # kernels back to look for one with the same loops
 _KERNEL_COST = 400  # in additions, like these costs of storing and loading one element
 _CACHED_COST, _MEMORY_COST, _CACHE_BYTES = 5, 16, 1 << 18
@@ -59,11 +62,13 @@ class Group:
     closed: bool = False  # it takes no siblings
     pinned: bool = False  # something has been placed before it that must stay so
 
+    @cached_property
     def counters(self) -> list[Point]:
         """The loop counters in each unrolled copy of the body."""
         loops = enumerate(self.extents or ())
         return list(itertools.product(*(range(n) if axis in self.unrolled else [counter(axis)] for axis, n in loops)))
 
+    @cached_property
     def box(self) -> Box:
         return tuple((0, 1 if axis in self.unrolled else n) for axis, n in enumerate(self.extents or ()))
 
@@ -91,6 +96,7 @@ class Fusion:
         self._overwriter: dict[Node, Group] = {}
         self._scalars: Group | None = None  # the earliest straight-line kernel
         self._fence: Group | None = None  # the earliest group that can fail, which an earlier check must precede
+        self._hash = 0
         self._cones: dict[Node, frozenset[Node]] = {}
         for node in graph.nodes:
             self._find_cone(node)
@@ -156,8 +162,8 @@ class Fusion:
             for x in node.operands:
                 self._uses[x][group, None] = ()
         elif group.extents:
-            for counters in group.counters():
-                self._pass_on(node, group, spread(counters, node.space), group.box(), 1)
+            for counters in group.counters:
+                self._pass_on(node, group, spread(counters, node.space), group.box, 1)
         elif all(x.size <= self.tiny for x in node.operands):
             for x in node.operands:
                 self._uses[x][group, ()] = ()
@@ -237,7 +243,10 @@ class Fusion:
         if isinstance(node, Check) and self._fence:
             later.append(self._fence)
         group = self._scalars
-        if group is None or len(group.roots) >= _MAX_SCALARS or any(other.rank > group.rank for other in later):
+        # Where a long run is cut depends on the last few nodes alone, so that repeated code gives equal kernels.
+        self._hash = (2 * self._hash + zlib.crc32(str(getattr(node, "name", "")).encode(), node.size)) % (1 << 24)
+        most = _MAX_SCALARS if self._hash % _CUT_ONE_IN else _MIN_SCALARS
+        if group is None or len(group.roots) >= most or any(other.rank > group.rank for other in later):
             group = self._scalars = self._open(())
         if isinstance(node, Check):
             self._fence = group
@@ -248,31 +257,30 @@ class Fusion:
         extents = tuple(n for n in node.space if n != 1)
         ordered = isinstance(node, Update) and node.name is None and node.operands[-1].size > 1 < len(node.operands) - 1
         alone = ordered or (isinstance(node, Reduce) and node.alone)
+        latest = max(group.rank for group in [group for group, _ in uses] + self._must_precede(node))
         for group in [] if alone else reversed(self.groups[-_SIBLING_RANGE:]):
-            if group.extents == extents and self._join(node, uses, group):
+            if group.extents == extents and self._join(node, uses, group, latest):
                 return group
         group = self._open(extents)
         group.ordered, group.closed = ordered, alone
         group.unrolled = () if ordered else _short_axes(extents)
         return group
 
-    def _join(self, node: Node, uses: Uses, group: Group) -> bool:
-        """Whether `group` can take `node`. If it has to run earlier for that, it is moved."""
-        overwriters = self._must_precede(node)
-        if group.closed or len(group.roots) >= _MAX_ROOTS or group in overwriters:
+    def _join(self, node: Node, uses: Uses, group: Group, latest: int) -> bool:
+        """Whether `group` can take `node`, which needs a rank of at least `latest`. It is moved there if need be."""
+        moves = group.rank < latest
+        if group.closed or (moves and group.pinned) or len(group.roots) >= _MAX_ROOTS:
             return False
-        if self._depth.get(node, 0) > _MAX_DEPTH:
+        if group in self._must_precede(node) or self._depth.get(node, 0) > _MAX_DEPTH:
             return False
-        own = [spread(counters, node.space) for counters in group.counters()]
-        if isinstance(node, Patch) and not _fits(node, {(group, point): group.box() for point in own}):
+        own = [spread(counters, node.space) for counters in group.counters]
+        if isinstance(node, Patch) and not _fits(node, {(group, point): group.box for point in own}):
             return False
         inside = [point for other, point in uses if other is group]
         chained = len(uses) == 1 and any(_adds_alike(node, other) for other in group.roots)
         if inside and not chained and not (_is_expression(node) and set(inside) <= set(own)):
             return False
-        if any(other.rank > group.rank for other in [other for other, _ in uses] + overwriters):
-            if group.pinned:
-                return False
+        if moves:
             group.rank = next(self._ranks)
         return True
 

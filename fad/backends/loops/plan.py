@@ -69,7 +69,7 @@ class Nest(NamedTuple):
 
     @property
     def work(self) -> int:
-        return math.prod(self.extents) * sum(cost_of(op.name) for op in self.body)
+        return math.prod(self.extents) * sum([cost_of(op.name) for op in self.body])
 
 
 class Kernel(NamedTuple):
