@@ -30,15 +30,34 @@ def attributed_to(line: str) -> Iterator[None]:
         _blamed.reset(token)
 
 
+@contextlib.contextmanager
+def debug_nans() -> Iterator[None]:
+    """Within this block, the first traced operation to make a NaN, forward or backward, raises `NaNError`.
+
+    Compiled functions are interpreted meanwhile.
+
+    >>> with fad.debug_nans(), np.errstate(invalid="ignore"):
+    ...     fad.grad(lambda x: np.log(x - 2))(1.0)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    fad.core.errors.NaNError: log made a NaN
+      at ...np.log(x - 2)...
+    """
+    token = watching.set(True)
+    try:
+        yield
+    finally:
+        watching.reset(token)
+
+
 def _has_nan(x: Any) -> bool:
     return x.dtype.kind in "fc" and bool(np.isnan(x).any())
 
 
 def check(name: str, args: Sequence[Any], results: Sequence[Any]) -> None:
     """Raise if an operation made a NaN: its results have one where its operands do not explain it."""
-    if name == "scale":  # its zero hides what the plain product would show
+    if name == "scale":  # its zero hides what the plain product would show, and its factors come from plain NumPy
         with np.errstate(all="ignore"):
-            results = [args[0] * args[1]]
-        name = "the chain rule (zero times infinity, which counts as 0 outside debug_nans)"
-    if any(map(_has_nan, results)) and not any(map(_has_nan, args)):
+            if _has_nan(args[0] * args[1]):
+                raise NaNError("the chain rule met a NaN, or zero times infinity (which otherwise counts as 0)", origin())
+    elif any(map(_has_nan, results)) and not any(map(_has_nan, args)):
         raise NaNError(f"{name} made a NaN", origin())

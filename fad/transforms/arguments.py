@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fad.capture import hooked
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.program import Type, type_of
@@ -183,7 +184,7 @@ class Chosen:
             merged = list(args)
             for n, value in zip(numbers, chosen, strict=True):
                 merged[n] = value
-            return f(*merged, **kwargs)
+            return hooked(f)(*merged, **kwargs)
 
         return partial, tuple([args[n] for n in numbers])
 

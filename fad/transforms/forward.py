@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from fad.capture import hooked
 from fad.core import tree
 from fad.core.tracing import Array, Trace, Tracer, bind, live
 from fad.core.values import as_value, is_inexact
@@ -69,7 +70,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     inputs = variables(primal_tuple(primals, "primals"), "jvp")
     directions = inputs.matching(primal_tuple(tangents, "tangents"), "tangents")
     with ForwardTrace("jvp") as trace:
-        out, aux = split_aux(f(*inputs.traced(map(trace.wrap, inputs.values, directions))), has_aux)
+        out, aux = split_aux(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, directions))), has_aux)
         outputs = results(out, "jvp")
         _, pushed = trace.split(outputs.values)
     pair = outputs.value(), outputs.derivative(pushed)

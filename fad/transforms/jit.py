@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fad.backends import compile_program, resolve_backend
+from fad.capture import hooked
 from fad.core import nans, tree
 from fad.core.errors import ArgumentError, GuardFailed, warn
 from fad.core.program import Program, type_of
 from fad.core.signature import Signature, split_numbers
 from fad.core.staging import StagingTrace, evaluate
-from fad.core.tracing import WEAK, Tracer, capturing, live
+from fad.core.tracing import WEAK, Tracer, capturing, live, running
 from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_number, kind_of
 from fad.transforms.arguments import named_after, private_value, standing_for
 from fad.transforms.staleness import Watch
@@ -30,7 +31,7 @@ def _trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any],
     with StagingTrace(name) as trace:
         inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
         args, kwargs = arguments.filled(inputs)
-        out, result = split_numbers(f(*args, **kwargs))
+        out, result = split_numbers(hooked(f)(*args, **kwargs))
         program, captured = trace.finish([as_value(x) for x in out])
     for _, leaf in result.static:
         if not isinstance(leaf, str | bytes | type | np.dtype | range):
@@ -121,9 +122,9 @@ class Jitted:
         key: list[Any] = []
         values: list[Any] = []
         traceable = _describe(args, key, values) and (not kwargs or _describe(kwargs, key, values))
-        if not traceable or capturing.get() is not None or nans.watching.get():
+        if not traceable or capturing.get() is not None:
             return self._uncompiled(args, kwargs)
-        variants = self._variants.get(tuple(key), ())
+        variants = () if nans.watching.get() else self._variants.get(tuple(key), ())
         for variant in variants:
             if not variant.watch.holds():
                 variants = ()
@@ -148,7 +149,8 @@ class Jitted:
         def plain(x: Any) -> Any:
             return x.value if type(x) is _Static else x
 
-        return self._f(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
+        f = self._f if running.get() is None else hooked(self._f)
+        return f(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
 
     def _uncompiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the function itself, on copies, so that it behaves as it would compiled."""
@@ -171,7 +173,7 @@ class Jitted:
         program = _trace(self._call_plain, args, kwargs, "jit")
         watch.refuse_random_draws("jit")
         signature = program.signature
-        if signature.captured:  # it closed over a value of an outer transform, which must see the operations
+        if signature.captured or nans.watching.get():  # an outer transform, or debug_nans, must see each operation
             return signature.returned(list(map(handed_out, evaluate(program, [*signature.captured, *values]))))
         variant = _Variant(compile_program(program, self._backend), _rebuilder(signature), watch)
         self._variants[key] = (variant, *others)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fad.capture import hooked
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.program import type_of
@@ -33,7 +34,7 @@ class Recording:
     def __init__(self, f: Callable[..., Any], inputs: Variables, tape: Tape, has_aux: bool = False) -> None:
         self.inputs, self.tape = inputs, tape
         with tape:
-            out, aux = split_aux(f(*inputs.traced(map(tape.new_variable, inputs.values))), has_aux)
+            out, aux = split_aux(hooked(f)(*inputs.traced(map(tape.new_variable, inputs.values))), has_aux)
             outputs = results(out, tape.name)
             values, self.slots = tape.split(outputs.values)
         self.outputs = outputs._replace(values=values)

@@ -89,7 +89,7 @@ class Tape(DerivativeTrace):
                 if entries[-1][-1] is None:
                     _pull(entries.pop(), totals)
                 else:
-                    with nans.attributed_to(f"{entries[-1][-1]} (in its derivative)"):
+                    with nans.attributed_to(f"{entries[-1][-1]}\n  in the derivative of {entries[-1][0].name}"):
                         _pull(entries.pop(), totals)
         return totals[:n_inputs]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fad.capture import hooked
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.tracing import Array, Tracer, live
@@ -67,7 +68,7 @@ class _Call:
         with BatchTrace(stop - start) as trace:
             leaves = [trace.wrap(parts[i]) if i in parts else leaf for i, leaf in enumerate(self.leaves)]
             args, kwargs = tree.assemble(self.structure, iter(leaves))
-            out, structure = tree.flatten(f(*args, **kwargs))
+            out, structure = tree.flatten(hooked(f)(*args, **kwargs))
             values, mapped = trace.split([live(x) if type(x) is Tracer else x for x in out])
         return values, list(mapped), structure
 
