@@ -74,7 +74,9 @@ def call_twin(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         return call_untraced(original, args, kwargs)
     function, aliases = TWINS[original]
     out, position = None, _out_position(function)
-    if "out" in kwargs:
+    if original is np.clip:  # it hands `out` on to a ufunc, whose `where=` needs it
+        pass
+    elif "out" in kwargs:
         kwargs = dict(kwargs)
         out = kwargs.pop("out")
     elif position is not None and position < len(args):

@@ -58,9 +58,9 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-@twin(np.power)
+@twin(np.power, np.float_power)
 def power(x: Array, y: Array) -> Array:
-    if type(y) is not Tracer and not y.shape and y == 2:
+    if arithmetic.is_fixed(y) and y == 2:
         return arithmetic.square(x)
     return arithmetic.power(x, y)
 
@@ -87,6 +87,37 @@ def divmod_(x: Array, y: Array) -> tuple[Array, Array]:
     return x // y, x % y
 
 
+@twin(np.fabs)
+def fabs(x: Array) -> Array:
+    return arithmetic.absolute(x)
+
+
+@twin(np.deg2rad, np.radians)
+def deg2rad(x: Array) -> Array:
+    return x * np.deg2rad(x.dtype.type(1))
+
+
+@twin(np.rad2deg, np.degrees)
+def rad2deg(x: Array) -> Array:
+    return x * np.rad2deg(x.dtype.type(1))
+
+
+@twin(np.heaviside)
+def heaviside(x: Array, at_zero: Array) -> Array:
+    return primitives.where(x == 0, at_zero, np.maximum(np.sign(x), 0))
+
+
+@twin(np.modf)
+def modf(x: Array) -> tuple[Array, Array]:
+    return np.fmod(np.where(np.isinf(x), np.sign(x), x), 1), np.trunc(x)
+
+
+@twin(np.frexp)
+def frexp(x: Array) -> tuple[Array, Array]:
+    exponent = arithmetic.binary_exponent(x)
+    return np.ldexp(x, -exponent), exponent
+
+
 @twin(np.where)
 def where(condition: Any, *choices: Any) -> Array:
     if not choices:
@@ -97,11 +128,13 @@ def where(condition: Any, *choices: Any) -> Array:
     return as_array(result) if type(result) is Tracer else result
 
 
-@twin(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: None = None, *, min: Any = None, max: Any = None) -> Array:
+_CLIP = np._core.umath.clip  # type: ignore[attr-defined]  # the ufunc behind np.clip and ndarray.clip
+
+
+@twin(_CLIP)
+def _clipped(a: Array, low: Array | None, high: Array | None) -> Array:
     """On a bound the derivative goes to `a`. A NaN bound gives NaN, as in NumPy."""
-    a = operand(a)
-    for bound, beyond in ((min if a_min is None else a_min, np.less), (max if a_max is None else a_max, np.greater)):
+    for bound, beyond in ((low, np.less), (high, np.greater)):
         if bound is not None:
             a, bound = promoted(a, bound)
             outside = beyond(a, bound)
@@ -109,3 +142,22 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: None = None, *, min:
                 outside = outside | np.isnan(bound)
             a = primitives.where(outside, bound, a)
     return a
+
+
+@twin(np.clip, aliases=True)
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **options: Any
+) -> Array:
+    if (min is not None or max is not None) and (a_min is not None or a_max is not None):
+        raise ValueError("Passing `min` or `max` keyword argument when `a_min` and `a_max` are provided is forbidden")
+    a, low, high = operand(a), min if a_min is None else a_min, max if a_max is None else a_max
+    if a.dtype.kind in "iu":  # a Python int beyond the dtype's range is no bound at all
+        low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
+    if out is None and not options:
+        result = handed_out(_clipped(a, low, high))
+        if type(result) is Tracer and len(result.shape) > 1:
+            inherit_order(result, (a, low, high), elementwise=True)
+        return result
+    bounds = [a if bound is None else bound if weak_type(bound) else operand(bound) for bound in (low, high)]
+    return _CLIP(a, *bounds, out=out, **options)

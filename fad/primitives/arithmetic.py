@@ -6,23 +6,50 @@ import operator
 
 import numpy as np
 
-from fad.core.tracing import Array
-from fad.primitives.elementwise import Elementwise, chain, elementwise
+from fad.core.program import Type
+from fad.core.tracing import Array, Tracer
+from fad.primitives.elementwise import Elementwise, chain, elementwise, stop_gradient
+from fad.primitives.rules import Operation, Rule
 
 subtract = elementwise(np.subtract, 1, -1, impl=operator.sub)
 negative = elementwise(np.negative, -1, impl=operator.neg)
 multiply = elementwise(np.multiply, lambda y: y, lambda x: x, impl=operator.mul)
 # -out / y, not -x / y**2, whose square overflows first.
 divide = elementwise(np.divide, lambda y: 1 / y, lambda y, out: -out / y, impl=operator.truediv)
+reciprocal = elementwise(np.reciprocal, lambda out: -np.square(out))
 square = elementwise(np.square, lambda x: 2 * x)
 sqrt = elementwise(np.sqrt, lambda out: 0.5 / out)
+# out / (3 x) has half the rounding error of 1 / (3 out²), but is no use at 0 and at infinity.
+cbrt = elementwise(np.cbrt, lambda x, out: np.where(_is_regular(x), out / x, 1 / np.square(out)) / 3)
+
+
+def is_fixed(x: Array) -> bool:
+    """Whether `x` is one number that no trace follows, so that a rule may choose its formula by it."""
+    return type(x) is not Tracer and not x.shape
+
+
+def _is_regular(x: Array) -> Array:
+    return np.isfinite(x) & (x != 0)
+
+
+_SMALL_POWERS = {1: lambda x: x, 2: np.square, 3: lambda x: np.square(x) * x}  # far quicker than np.power
+
+
+def _power_by_base(x: Array, y: Array, out: Array) -> Array:
+    lowered = y - 1
+    rounded = lowered + 1 != y
+    if is_fixed(y) and not rounded and _is_regular(y):
+        return y * (_SMALL_POWERS[lowered](x) if lowered in _SMALL_POWERS else x**lowered)
+    # log(x) magnifies a rounding of y - 1. It takes a y below 1/2, and then `out` has the range that is needed.
+    return np.where(rounded & _is_regular(x), chain(out, y) / x, chain(x**lowered, y))
+
+
+def _power_by_exponent(x: Array, y: Array, out: Array) -> Array:
+    return chain(out, np.log(x if is_fixed(x) and x != 0 else np.where((x == 0) & (y == 0), 1, x)))
+
 
 # Both partials are 0 at 0 ** 0, and the second wherever the power is 0.
-power = elementwise(
-    np.power,
-    lambda x, y: chain(x ** (y - 1), y),
-    lambda x, y, out: chain(out, np.log(np.where((x == 0) & (y == 0), 1, x))),
-)
+power = elementwise(np.power, _power_by_base, _power_by_exponent)
 
 
 def _direction(x: Array, out: Array) -> Array:
@@ -32,6 +59,43 @@ def _direction(x: Array, out: Array) -> Array:
 absolute = elementwise(np.absolute, _direction)
 sign = elementwise(np.sign)
 imaginary_part = Elementwise("imag", lambda x: x.imag.copy(), lambda: -1j)
+copysign = elementwise(np.copysign, lambda x, out: np.sign(x) * np.sign(out), None)
+
+
+def _from_parts(real: Array, imaginary: Array) -> Array:
+    z = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, 1j))
+    z.real, z.imag = real, imaginary
+    return z[()]
+
+
+# Unlike x + 1j * y, it does not turn an infinite part into NaN.
+from_parts = Elementwise("complex", _from_parts, 1, lambda: 1j)
+
+
+def _rescaled(x: Array, y: Array) -> tuple[Array, Array, Array]:
+    """`x / m`, `(x² + y²) / m²` and `m`, the larger magnitude, so that no square overflows or underflows.
+
+    At the origin the first is 0 and the others are 1.
+    """
+    size = np.maximum(np.abs(stop_gradient(x)), np.abs(stop_gradient(y)))
+    origin = size == 0
+    size = size + origin
+    x, y = (np.where(np.isinf(z), np.sign(z), z / size) for z in (x, y))
+    return x, x * x + y * y + origin, size
+
+
+def _over_radius(x: Array, y: Array) -> Array:
+    x, squares, _ = _rescaled(x, y)
+    return x / np.sqrt(squares)
+
+
+def _over_squared_radius(x: Array, y: Array) -> Array:
+    x, squares, size = _rescaled(x, y)
+    return x / squares / size
+
+
+hypot = elementwise(np.hypot, lambda x, y: _over_radius(x, y), lambda x, y: _over_radius(y, x))
+arctan2 = elementwise(np.arctan2, lambda x, y: _over_squared_radius(y, x), lambda x, y: -_over_squared_radius(x, y))
 
 
 def _share(winner: Array, loser: Array) -> Array:
@@ -42,11 +106,34 @@ def _share(winner: Array, loser: Array) -> Array:
 maximum = elementwise(np.maximum, lambda x, y: _share(x, y), lambda x, y: _share(y, x))
 minimum = elementwise(np.minimum, lambda x, y: _share(y, x), lambda x, y: _share(x, y))
 
+
+def _skipping_nan(ufunc: np.ufunc, share: Rule) -> Elementwise:
+    def first(x: Array, y: Array) -> Array:
+        return np.where(np.isnan(y), 1, share(x, y))
+
+    return elementwise(ufunc, first, lambda x, y: 1 - first(x, y))
+
+
+fmax = _skipping_nan(np.fmax, _share)
+fmin = _skipping_nan(np.fmin, lambda x, y: _share(y, x))
+
 floor_divide = elementwise(np.floor_divide)
 remainder = elementwise(np.remainder, 1, lambda x, y: -np.floor_divide(x, y))
+# Not trunc(x / y), which is one too many where the quotient rounds up to a whole number.
+fmod = elementwise(np.fmod, 1, lambda x, y, out: np.rint((out - x) / y))
+ldexp = elementwise(np.ldexp, lambda y, out: np.ldexp(out.dtype.type(1), y), None)
+nextafter = elementwise(np.nextafter, 1, None)
+binary_exponent = Elementwise("frexp_exponent", lambda x: np.frexp(x)[1])
+
+round_: Operation = Operation(
+    "round",
+    lambda x, decimals: np.array(np.round(x, decimals))[()],
+    lambda x, decimals: Type(x.shape, np.round(np.empty(0, x.dtype), decimals).dtype),
+    lambda size, mapped, x, decimals: round_(x, decimals=decimals),
+)
 
 for _piecewise_constant in (
-    *(np.floor, np.ceil, np.trunc, np.rint),
+    *(np.floor, np.ceil, np.trunc, np.rint, np.spacing, np.gcd, np.lcm, np.bitwise_count),
     *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
     *(np.isnan, np.isinf, np.isfinite, np.signbit),
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),

@@ -1,0 +1,112 @@
+"""Convolution by direct sums: a window of `out[k] = sum(a[i] * b[k - i])`, in any number of dimensions.
+
+`window` has a range of consecutive k for each of the last axes; it may reach beyond the last non-zero result. The axes
+before those are a batch, and broadcast. Both cotangents are such windows too, so they cost what the result does.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.program import Type
+from fad.core.tracing import Array
+from fad.primitives.elementwise import broadcast_shapes
+from fad.primitives.movement import Shape, padded_batch, unbroadcast
+from fad.primitives.rules import Flags, Operation, Params
+from fad.primitives.windows import slice_, window_shape
+
+Window = tuple[range, ...]
+
+
+def _abstract(a: Type, b: Type, *, window: Window) -> Type:
+    n = len(window)
+    return Type((*broadcast_shapes(a.shape[:-n], b.shape[:-n]), *window_shape(window)), a.dtype)
+
+
+def _of_vectors(a: Any, b: Any, window: range) -> Any:
+    """For `a` no shorter than `b`."""
+    if len(window) >= len(a) and window.start >= 0 and window.stop < len(a) + len(b):
+        return np.convolve(a, b)[window.start : window.stop]
+    first = window.start - len(b) + 1  # of the elements of `a` that the window reads
+    read = np.zeros(window.stop - first, a.dtype)
+    read[max(-first, 0) : max(len(a) - first, 0)] = a[max(first, 0) : max(window.stop, 0)]
+    return np.convolve(read, b, "valid")
+
+
+def _by_rows(out: Any, a: Any, b: Any, window: Window) -> None:
+    a, b = (np.broadcast_to(x, (*out.shape[:-1], x.shape[-1])) for x in (a, b))
+    for row in np.ndindex(out.shape[:-1]):
+        out[row] = _of_vectors(a[row], b[row], window[0])
+
+
+def _overlap(start: int, length: int, size: int) -> tuple[slice, slice]:
+    """Where `length` places from `start` on meet an axis of `size`: among those places, and on the axis."""
+    low, high = max(start, 0), max(min(start + length, size), start, 0)
+    return slice(low - start, high - start), slice(low, high)
+
+
+def _by_taps(out: Any, a: Any, b: Any, window: Window) -> None:
+    n = len(window)
+    for tap in np.ndindex(b.shape[-n:]):
+        here, there = zip(*[_overlap(w.start - j, len(w), m) for w, j, m in zip(window, tap, a.shape[-n:])])
+        out[..., *here] += a[..., *there] * b[..., *tap, *[None] * n]
+
+
+def _by_results(out: Any, a: Any, b: Any, window: Window) -> None:
+    n = len(window)
+    b, summed = np.flip(b, range(-n, 0)), [..., *range(n)]
+    for place, k in zip(np.ndindex(out.shape[-n:]), itertools.product(*window)):
+        here, there = zip(*[_overlap(i - m + 1, m, size) for i, m, size in zip(k, b.shape[-n:], a.shape[-n:])])
+        out[..., *place] = np.einsum(a[..., *there], summed, b[..., *here], summed, [...])
+
+
+def _convolve(a: Any, b: Any, *, window: Window) -> Any:
+    n = len(window)
+    out = np.zeros(*_abstract(a, b, window=window))
+    if math.prod(a.shape[-n:]) < math.prod(b.shape[-n:]):
+        a, b = b, a
+    # Python loops over whatever is fewest, and NumPy over the rest.
+    steps = {_by_rows: math.prod(out.shape[:-1])} if n == 1 else {}
+    steps |= {_by_taps: math.prod(b.shape[-n:]), _by_results: math.prod(out.shape[-n:])}
+    if out.size and a.size and b.size:
+        min(steps, key=steps.__getitem__)(out, a, b, window)
+    return out
+
+
+def _batch(size: int, mapped: Flags, *args: Array, window: Window) -> Array:
+    ndim = max(len(x.shape) - m for x, m in zip(args, mapped, strict=True))
+    return convolve(*[padded_batch(x, ndim) if m else x for x, m in zip(args, mapped, strict=True)], window=window)
+
+
+def flipped(x: Array, n: int) -> Array:
+    """`x` with its last `n` axes reversed."""
+    return slice_(x, index=(*map(range, x.shape[:-n]), *[range(m)[::-1] for m in x.shape[-n:]]))
+
+
+def _cotangent(g: Array, shape: Shape, other: Array, window: Window) -> Array:
+    n = len(window)
+    starts = [m - 1 - w.start for m, w in zip(other.shape[-n:], window, strict=True)]
+    back = tuple([range(start, start + m) for start, m in zip(starts, shape[-n:], strict=True)])
+    return unbroadcast(convolve(g, flipped(other, n), window=back), shape)
+
+
+class _Convolve(Operation):
+    differentiable = True
+
+    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
+        return wanted[::-1], False
+
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        terms = [self(d, other, **params) for d, other in zip(tangents, args[::-1], strict=True) if d is not None]
+        return sum(terms[1:], terms[0])
+
+    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        return [_cotangent(g, args[i].shape, args[1 - i], **params) if wanted[i] else None for i in (0, 1)]
+
+
+convolve: Operation = _Convolve("convolve", _convolve, _abstract, _batch)
