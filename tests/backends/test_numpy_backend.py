@@ -80,11 +80,11 @@ def test_a_long_sum_of_products_is_as_accurate_as_numpy():
 
 
 @pytest.mark.parametrize("count", [(), (3,), (LARGE,)])
-@pytest.mark.parametrize("bad", [4, -5])
-def test_an_index_out_of_range_raises_and_the_next_call_works(bad, count):
-    x, good = np.arange(8.0).reshape(4, 2), np.full(count, -4)
+@pytest.mark.parametrize(("bad", "width"), [(4, 2), (-5, 2), (4, 9), (-5, 9)])
+def test_an_index_out_of_range_raises_and_the_next_call_works(bad, width, count):
+    x, good = np.arange(4.0 * width).reshape(4, width), np.full(count, -4)
     read = program_of(lambda w, x, i: w.gather(x, i, axes=(0,)), x, good)
-    write = program_of(lambda w, x, i: w.scatter_add(x, np.ones((*count, 2)), i, axes=(0,)), x, good)
+    write = program_of(lambda w, x, i: w.scatter_add(x, np.ones((*count, width)), i, axes=(0,)), x, good)
     for program in (read, write):
         run = compile_program(program, "numpy")
         with pytest.raises(IndexError):

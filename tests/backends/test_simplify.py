@@ -46,6 +46,7 @@ REWRITES = {
         ["reshape", "transpose", "exp", "broadcast"],
     ),
     "a sum of copies": (lambda w, x: w.sum(w.broadcast(x, shape=(5, 3, 4)), axes=(0,)), ["multiply"]),
+    "a sum of negatives": (lambda w, x: w.divide(1.0, w.sum(w.negative(x), axes=(1,))), ["sum", "subtract", "divide"]),
     "reshapes": (lambda w, x: w.reshape(w.reshape(x, shape=(12,)), shape=(2, 6)), ["reshape"]),
     "transposes": (lambda w, x: w.transpose(w.transpose(x, axes=(1, 0)), axes=(1, 0)), []),
     "an outer product": (lambda w, x: w.matmul(w.reshape(x, shape=(12, 1)), [[2.0, 0.0]]), ["reshape", "multiply"]),

@@ -304,10 +304,11 @@ def _reduction(scope: Scope, out: Type, x: Atom, axes: Shape) -> Atom | None:
 
 @_rule("sum")
 def _sum(scope: Scope, out: Type, x: Atom, axes: Shape) -> Atom | None:
-    """A sum of n copies is a product with n."""
     if (unchanged := _reduction(scope, out, x, axes)) is not None:
         return unchanged
-    if out.dtype.char in "fd" and x.type.size and (repeated := _repeated(scope, x)):
+    if negated := scope.made_by("negative", x):  # taken from 0, since terms that cancel sum to 0 and not to -0
+        return scope.emit("subtract", _filled(scope, out, 0), scope.emit("sum", negated.inputs[0], axes=axes))
+    if out.dtype.char in "fd" and x.type.size and (repeated := _repeated(scope, x)):  # n copies: a product with n
         source, padded = repeated
         copies = math.prod(x.type.shape[axis] // padded[axis] for axis in axes)
         total = scope.emit("sum", scope.emit("reshape", source, shape=padded), axes=axes)
