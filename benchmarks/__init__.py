@@ -1,0 +1,1 @@
+"""Time fad beside its peers: `python -m benchmarks --help`."""
