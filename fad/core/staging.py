@@ -13,7 +13,7 @@ from fad.core.errors import GuardFailed, NoValueError
 from fad.core.ownership import Snapshots
 from fad.core.primitive import Primitive
 from fad.core.program import Atom, Equation, Literal, Program, Type, Var, type_of
-from fad.core.tracing import Array, Trace, Tracer, bind, capturing, concrete, frozen, live
+from fad.core.tracing import Array, Trace, Tracer, bind, capturing, concrete, example, frozen, live
 
 
 class _Guard(Primitive):
@@ -92,19 +92,26 @@ class StagingTrace(Trace):
         var = tracer.tag
         if isinstance(var, Literal):
             return var.value
-        token = capturing.set(self._outer)
-        try:
-            self._compute(var)
-            value = concrete(self._examples[var])
-        finally:
-            capturing.reset(token)
+        value = self._through_example(var, concrete)
+        if value is None:
+            raise self.refuse(no_single_value(f"inside {self.name}"))
         if var in self._varying and var not in self._guarded:
             self._guarded.add(var)
             self._equations.append(Equation(guard, (var,), (), {"expected": self._snapshots.take(value)}))
         return value
 
-    def _compute(self, target: Var) -> None:
-        """Run, on the examples, those equations that `target` needs and that have not been run."""
+    def example(self, tracer: Tracer) -> Any:
+        return tracer.tag.value if isinstance(tracer.tag, Literal) else self._through_example(tracer.tag, example)
+
+    def _through_example(self, var: Var, ask: Callable[[Array], Any]) -> Any:
+        token = capturing.set(self._outer)
+        try:
+            return ask(self._examples[var]) if self._compute(var) else None
+        finally:
+            capturing.reset(token)
+
+    def _compute(self, target: Var) -> bool:
+        """Run on the examples the equations that `target` needs, if all the inputs that they read have one."""
         for number in range(self._indexed, len(self._equations)):
             self._makers.update(dict.fromkeys(self._equations[number].outputs, number))
         self._indexed = len(self._equations)
@@ -115,7 +122,7 @@ class StagingTrace(Trace):
             if var in self._examples:
                 continue
             if var not in self._makers:
-                raise self.refuse(no_single_value(f"inside {self.name}"))
+                return False
             if (number := self._makers[var]) not in needed:
                 needed.add(number)
                 pending += [a for a in self._equations[number].inputs if isinstance(a, Var)]
@@ -125,6 +132,7 @@ class StagingTrace(Trace):
                 _run(equation, self._examples)
                 if not self._varying.isdisjoint(equation.inputs):
                     self._varying.update(equation.outputs)
+        return True
 
     def __enter__(self) -> Self:
         self._token = capturing.set(self)

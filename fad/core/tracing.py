@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from types import TracebackType
@@ -57,13 +58,15 @@ class Tracer:
     `frozen(tracer)`, just as they would keep a copy of an ndarray. `fad.numpy` adds the array behaviour.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "born", "dtype", "kind", "shape", "tag", "trace", "value", "viewing")
+    __slots__ = ("__dict__", "__weakref__", "_shape", "born", "dtype", "kind", "tag", "trace", "value", "viewing")
+
+    shape: Any = property(operator.attrgetter("_shape"))  # not a slot, since setting it must reshape the array
 
     def __init__(self, trace: Trace, value: Array, tag: Any, shape: tuple[int, ...], dtype: Any) -> None:
         self.trace = trace
         self.value = value
         self.tag = tag
-        self.shape = shape
+        self._shape = shape
         self.dtype = dtype
         self.kind = ARRAY if shape else SCALAR
         self.viewing: View | None = None
@@ -102,6 +105,10 @@ class Trace:
     def concrete(self, tracer: Tracer) -> Any:
         """The NumPy value of a boolean or integer tracer, for Python to branch on."""
         return concrete(tracer.value)
+
+    def example(self, tracer: Tracer) -> Any:
+        """A NumPy value that the tracer has in some run, with no guard; `None` if there is none at hand."""
+        return example(tracer.value)
 
     def lift(self, x: Array) -> Tracer:
         """A tracer of this trace for `x`, which is plain or older, and will not change. Its tag is `None`."""
@@ -202,6 +209,11 @@ def concrete(x: Array) -> Any:
     """The NumPy value of `x`. Under `jit` this records a guard, so call it on booleans and integers only."""
     x = released(x)
     return x.trace.concrete(x) if type(x) is Tracer else x
+
+
+def example(x: Array) -> Any:
+    x = released(x)
+    return x.trace.example(x) if type(x) is Tracer else x
 
 
 def known_value(x: Array) -> Any:

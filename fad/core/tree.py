@@ -176,10 +176,8 @@ def is_leaf(x: Any) -> bool:
     return _containers[type(x)] is None
 
 
-def flatten_like(structure: Structure, tree: Any, name: str) -> list[Any]:
-    """What `tree` holds at each leaf of `structure`. A mismatch is an error that calls the tree `name`."""
-    if structure.kind is None:
-        return [tree]
+def children_like(structure: Structure, tree: Any, name: str) -> Sequence[Any]:
+    """The children of `tree`, which must be the container that `structure` is. The error calls it `name`."""
     container = _containers[type(tree)]
     children, extra = container.open(tree) if type(tree) is structure.kind else ((), None)
     same = type(tree) is structure.kind and len(children) == len(structure.children)
@@ -188,7 +186,14 @@ def flatten_like(structure: Structure, tree: Any, name: str) -> list[Any]:
     if not same:
         found = type(tree).__name__ if container is None and not hasattr(tree, "shape") else flatten(tree)[1]
         raise ArgumentError(f"{name} should have the structure {structure}, but is {found} (* marks an array)")
-    parts = zip(structure.children, children, structure.labels(), strict=True)
+    return children
+
+
+def flatten_like(structure: Structure, tree: Any, name: str) -> list[Any]:
+    """What `tree` holds at each leaf of `structure`."""
+    if structure.kind is None:
+        return [tree]
+    parts = zip(structure.children, children_like(structure, tree, name), structure.labels(), strict=True)
     return [leaf for inner, child, label in parts for leaf in flatten_like(inner, child, name + label)]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,13 +16,6 @@ from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_inexact, is
 from fad.numpy.layout import layout_of
 from fad.numpy.operands import converted, weak_type
 from fad.primitives.rules import zeros
-
-
-def named_after(f: Any) -> Callable[[Any], Any]:
-    """`functools.wraps`, for a transformed function. It refuses what cannot be called."""
-    if not callable(f):
-        raise ArgumentError(f"expected a function to transform, but got {type(f).__name__}; write grad(f)(x)")
-    return functools.wraps(f, updated=())
 
 
 def standing_for(tracer: Any, original: Any) -> Tracer:

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from fad.core.staging import no_single_value
-from fad.core.tracing import Array, Trace, Tracer, bind, live, sealing
+from fad.core.tracing import Array, Trace, Tracer, bind, example, live, sealing
 from fad.core.values import as_value
 from fad.primitives.rules import Flags, Unmapped
 
@@ -15,9 +15,10 @@ from fad.primitives.rules import Flags, Unmapped
 class BatchTrace(Trace):
     """A tracer whose tag is `True` holds the whole batch in its value, along the first axis."""
 
-    def __init__(self, size: int, name: str = "vmap") -> None:
+    def __init__(self, size: int, name: str = "vmap", *, seals: bool = True) -> None:
+        """It `seals` older arrays against writes, unless only derivatives are batched."""
         super().__init__(name)
-        self.size = size
+        self.size, self._seals = size, seals
 
     def wrap(self, value: Any) -> Tracer:
         if type(value) is Unmapped:
@@ -40,11 +41,15 @@ class BatchTrace(Trace):
             out, wrap = primitive.batch(self.size, mapped, *values, **params), self.wrap
         return [wrap(x) for x in out] if primitive.multiple else wrap(out)
 
+    def example(self, tracer: Tracer) -> Any:
+        batch = example(tracer.value)
+        return None if batch is None or not self.size else batch[0]
+
     def concrete(self, tracer: Tracer) -> Any:
         raise self.refuse(no_single_value(f"under {self.name}"))
 
     def __enter__(self) -> Self:
-        self._token = sealing.set(self)
+        self._token = sealing.set(self if self._seals else sealing.get())
         return super().__enter__()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from fad.backends import compile_program, resolve_backend
 from fad.capture import hooked
+from fad.capture.draws import NoRandomDraws
 from fad.core import nans, tree
 from fad.core.errors import ArgumentError, GuardFailed, warn
 from fad.core.program import Program, type_of
@@ -18,17 +19,23 @@ from fad.core.signature import Signature, split_numbers
 from fad.core.staging import StagingTrace, evaluate
 from fad.core.tracing import WEAK, Tracer, capturing, live, running
 from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_number, kind_of
-from fad.transforms.arguments import named_after, private_value, standing_for
+from fad.transforms.arguments import private_value, standing_for
 from fad.transforms.staleness import Watch
+from fad.transforms.wrapping import Wrapper, result_of
 
 MAX_VARIANTS = 8
 """How many sets of branches are compiled for one set of argument types, before the rest run uncompiled."""
 
 
+def _classes(structure: tree.Structure) -> set[Any]:
+    """The classes of a pytree's containers, whose methods may read globals."""
+    return {structure.kind}.union(*map(_classes, structure.children))
+
+
 def _trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], name: str) -> Program:
     numbers, arguments = split_numbers((args, kwargs))
     values = [live(as_value(x)) for x in numbers]
-    with StagingTrace(name) as trace:
+    with NoRandomDraws([f, arguments.static, *_classes(arguments.structure)], name), StagingTrace(name) as trace:
         inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
         args, kwargs = arguments.filled(inputs)
         out, result = split_numbers(hooked(f)(*args, **kwargs))
@@ -58,7 +65,7 @@ def make_program(f: Callable[..., Any]) -> Callable[..., Program]:
     0.0
     """
 
-    @named_after(f)
+    @result_of(make_program, f)
     def traced(*args: Any, **kwargs: Any) -> Program:
         program = _trace(f, args, kwargs, "make_program")
         program.check()
@@ -103,20 +110,19 @@ def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
     return signature.returned
 
 
-class Jitted:
+class Jitted(Wrapper):
     """A function that is traced and compiled once for each set of argument types and branches taken."""
 
     def __init__(self, f: Any, static_argnums: Sequence[int], static_argnames: Sequence[str], backend: Any) -> None:
-        named_after(f)(self)
+        options = {"static_argnums": static_argnums, "static_argnames": static_argnames, "backend": backend}
+        super().__init__(f, functools.partial(jit, **options))
         self._f, self._backend = f, resolve_backend(backend)
         self._static_numbers, self._static_names = _static_parameters(f, static_argnums, static_argnames)
         self._variants: dict[Any, tuple[_Variant, ...]] = {}
         self._warned = False
+        self._restless = 0  # how many traces in a row were stale as soon as they were made
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._static_numbers or self._static_names:
             args, kwargs = self._with_statics_marked(args, kwargs)
         key: list[Any] = []
@@ -169,11 +175,17 @@ class Jitted:
                 )
             return self._uncompiled(args, kwargs)
         statics = [x.value if type(x) is _Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
-        watch = Watch([self._f, *statics])
+        watch = Watch([self._f, *statics, *_classes(tree.flatten((args, kwargs))[1])])
         program = _trace(self._call_plain, args, kwargs, "jit")
-        watch.refuse_random_draws("jit")
+        self._restless = 0 if watch.holds() else self._restless + 1
+        if self._restless == 3:  # filling a cache takes one trace or two
+            warn(
+                f"{getattr(self, '__name__', 'a function')} changes something that it reads, or reads an iterator, so "
+                "jit traces it on every call. Pass that state as an argument, and return the new state"
+            )
         signature = program.signature
-        if signature.captured or nans.watching.get():  # an outer transform, or debug_nans, must see each operation
+        # An outer transform, or debug_nans, must see each operation; and a stale program is not worth compiling.
+        if signature.captured or nans.watching.get() or self._restless:
             return signature.returned(list(map(handed_out, evaluate(program, [*signature.captured, *values]))))
         variant = _Variant(compile_program(program, self._backend), _rebuilder(signature), watch)
         self._variants[key] = (variant, *others)

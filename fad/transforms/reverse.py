@@ -16,7 +16,6 @@ from fad.primitives.rules import zeros
 from fad.transforms.arguments import (
     Chosen,
     Variables,
-    named_after,
     primal_tuple,
     results,
     split_aux,
@@ -26,6 +25,7 @@ from fad.transforms.arguments import (
 )
 from fad.transforms.forward import jvp
 from fad.transforms.tape import LinearTape, Tape
+from fad.transforms.wrapping import result_of
 
 
 class Recording:
@@ -79,7 +79,7 @@ def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, h
     """
     chosen = Chosen(argnums)
 
-    @named_after(f)
+    @result_of(value_and_grad, f, argnums=argnums, has_aux=has_aux)
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         partial, primals = chosen.bound(f, args, kwargs)
         run = Recording(partial, variables(primals, "grad"), Tape("grad"), has_aux)
@@ -99,9 +99,9 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bo
     >>> fad.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
     array([2., 4.])
     """
-    both = value_and_grad(f, argnums, has_aux=has_aux)
+    both = value_and_grad(f, argnums, has_aux=has_aux).run
 
-    @named_after(f)
+    @result_of(grad, f, argnums=argnums, has_aux=has_aux)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, result = both(*args, **kwargs)
         return (result, value[1]) if has_aux else result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -50,7 +51,7 @@ class Tape(DerivativeTrace):
             return self.constant(primitive, values, params)
         reads, reads_out = _needs(primitive, wanted)
         kept = []
-        for arg, value, read in zip(args, values, reads):  # noqa: B905 (the hottest loop of reverse mode)
+        for arg, value, read in zip(args, values, reads):
             if read:  # this trace's own values never change
                 kept.append(value if value is not arg else self._snapshots.take(value))
             else:
@@ -76,6 +77,11 @@ class Tape(DerivativeTrace):
         return self.new_variable(value) if active and is_inexact(value) else self.wrap(value, None)
 
     _one = staticmethod(bind)
+
+    def largest_size(self) -> int:
+        """The number of elements in the largest array that a walk will make."""
+        arrays = (x for entry in self.entries for x in (*entry[3], entry[4]))
+        return max((math.prod(getattr(x, "shape", ())) for x in arrays), default=0)
 
     def backward(self, seeds: Sequence[tuple[int | None, Array]], n_inputs: int, *, once: bool) -> list[Array]:
         """The cotangents of the first slots, from those of others. Walking `once` frees the tape as it goes."""
@@ -128,7 +134,7 @@ def _pull(entry: Entry, totals: list[Array]) -> None:
     else:
         cotangents = primitive.vjp(g, wanted, out, kept, params)
     del g  # a deferred cotangent may now be its only holder
-    for slot, cotangent in zip(slots, cotangents):  # noqa: B905
+    for slot, cotangent in zip(slots, cotangents):
         if slot is not None and cotangent is not None:
             _accumulate(totals, slot, cotangent)
 

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
+from fad.capture.draws import NoRandomDraws
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.tracing import Array, Tracer, live
 from fad.core.values import as_value, handed_out, is_number
 from fad.primitives.movement import moved, with_batch_axis
-from fad.transforms.arguments import named_after, private_value
+from fad.transforms.arguments import private_value
 from fad.transforms.batching import BatchTrace
+from fad.transforms.wrapping import result_of
 
 
 def _axis_of_each_leaf(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
@@ -24,8 +26,7 @@ def _axis_of_each_leaf(axes: Any, structure: tree.Structure, name: str) -> list[
         return [axes if axes is None else int(axes)] * structure.n_leaves
     if structure.kind is None or tree.is_leaf(axes):
         raise ArgumentError(f"{name} should be an int or None, or a container of them like the value, but is {axes!r}")
-    outermost = structure._replace(children=(tree.LEAF,) * len(structure.children))
-    parts = zip(tree.flatten_like(outermost, axes, name), structure.children, structure.labels(), strict=True)
+    parts = zip(tree.children_like(structure, axes, name), structure.children, structure.labels(), strict=True)
     return [axis for part, child, label in parts for axis in _axis_of_each_leaf(part, child, name + label)]
 
 
@@ -65,7 +66,7 @@ class _Call:
     def run(self, f: Callable[..., Any], start: int, stop: int) -> tuple[list[Any], list[bool], tree.Structure]:
         """The leaves of the result for a part of the batch, which of them are mapped, and its structure."""
         parts = {i: x if stop - start == self.size else x[start:stop] for i, x in self.batches.items()}
-        with BatchTrace(stop - start) as trace:
+        with NoRandomDraws([f, self.leaves], "vmap"), BatchTrace(stop - start) as trace:
             leaves = [trace.wrap(parts[i]) if i in parts else leaf for i, leaf in enumerate(self.leaves)]
             args, kwargs = tree.assemble(self.structure, iter(leaves))
             out, structure = tree.flatten(hooked(f)(*args, **kwargs))
@@ -86,7 +87,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_si
         raise ArgumentError(f"chunk_size must be a positive int or None, but is {chunk_size}")
     in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
 
-    @named_after(f)
+    @result_of(vmap, f, in_axes=in_axes, out_axes=out_axes, chunk_size=chunk_size)
     def mapped_function(*args: Any, **kwargs: Any) -> Any:
         call = _Call(args, kwargs, in_axes)
         step = chunk_size or max(call.size, 1)

@@ -1,0 +1,56 @@
+"""Recording the body of a loop, whose carry must come out with the types that it went in with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fad.core import tree
+from fad.core.errors import ArgumentError
+from fad.core.program import Type, type_of
+from fad.core.signature import Skeleton, split_numbers
+from fad.core.tracing import SCALAR, WEAK, Array, Kind
+from fad.core.values import as_value, kind_of
+from fad.numpy.operands import converted
+from fad.transforms.control.bodies import Body, Operands, adopts, numbers_like, path_of, record_body
+
+
+def with_slices(carry: Operands, xs: Operands, slices: list[Type], kinds: list[Kind]) -> Operands:
+    """The arguments `(carry, x)` of a loop's body."""
+    structure = tree.Structure(tuple, None, (carry.skeleton.structure, xs.skeleton.structure))
+    return Operands(carry.values + slices, carry.kinds + kinds, Skeleton(structure, carry.skeleton.static))
+
+
+def record_loop(
+    step: Callable[..., Any], carry: Operands, arguments: Callable[[Operands], Operands], name: str, *, emits: bool
+) -> tuple[Body, Operands]:
+    """The body, and the initial carry with each Python scalar in the dtype that the body gives it.
+
+    A step that `emits` returns `(carry, y)`, and then the body's `result` is the skeleton of `y`.
+    """
+
+    def flatten(out: Any) -> tuple[list[Array], Skeleton]:
+        if emits and not (isinstance(out, tuple | list) and len(out) == 2):
+            raise ArgumentError(f"the function of {name} must return a pair, (carry, y); y may be None")
+        new, (ys, skeleton) = out[0] if emits else out, split_numbers(out[1] if emits else None)
+        numbers = numbers_like(carry.skeleton, new, f"the carry that the body of {name} returns")
+        for i, (x, old) in enumerate(zip(numbers, carry.values, strict=True)):
+            if adopts(type_of(as_value(x)), kind_of(x), type_of(old)):
+                numbers[i] = converted(x, old.dtype)
+        return numbers + ys, skeleton
+
+    while True:
+        body = record_body(step, arguments(carry), name, flatten=flatten)
+        values, kinds, settled = list(carry.values), list(carry.kinds), True
+        for i, (x, new) in enumerate(zip(carry.values, body.program.output_types, strict=False)):
+            if adopts(type_of(x), kinds[i], new):
+                values[i], settled = converted(x, new.dtype), False
+                kinds[i] = WEAK if body.kinds[i] is WEAK else SCALAR
+            elif settled and type_of(x) != new:
+                raise ArgumentError(
+                    f"carry{path_of(carry.skeleton, i)} enters the body of {name} as {type_of(x)} and leaves it as "
+                    f"{new}. Give the initial value the shape and dtype that the body returns"
+                )
+        if settled:
+            return body, carry
+        carry = Operands(values, kinds, carry.skeleton)

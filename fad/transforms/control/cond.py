@@ -1,0 +1,115 @@
+"""`cond`: one of two branches, chosen by a traced value. The other does not run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.errors import ArgumentError
+from fad.core.program import Program, Type, Var, type_of
+from fad.core.staging import evaluate, stage
+from fad.core.tracing import Array
+from fad.core.values import as_value
+from fad.numpy.operands import converted
+from fad.primitives.elementwise import as_dtype
+from fad.primitives.rules import Flags, Params, zeros
+from fad.transforms.control import bodies
+from fad.transforms.control.bodies import Body, Holder, Operands, adopts, by_lane, marked, present, pulled, pushed
+
+
+def _again(predicate: Array, params: Params, f: Callable[..., Any], *operands: Any) -> Any:
+    """A `cond` whose branches are `f(branch, *operands)`."""
+    if_false, if_true = params["branches"]
+    return cond(predicate, lambda *xs: f(if_true, *xs), lambda *xs: f(if_false, *xs), *operands)
+
+
+class _Cond(Holder):
+    def run(self, predicate: Any, *args: Any, branches: Sequence[Program]) -> list[Any]:
+        return evaluate(branches[bool(predicate)], args)
+
+    def types(self, *_: Type, branches: Sequence[Program]) -> list[Type]:
+        return branches[0].output_types
+
+    def active(self, wanted: Flags, params: Params) -> Flags:
+        return tuple(map(max, *[bodies.active_outputs(branch, wanted[1:]) for branch in params["branches"]]))
+
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
+        active = self.active(present(tangents), params)
+        return _again(args[0], params, lambda branch, xs, ts: pushed(branch, xs, ts, active), args[1:], tangents[1:])
+
+    def vjp(self, g: Any, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        return [None, *_again(args[0], params, lambda branch, xs, gs: pulled(branch, xs, wanted[1:], gs), args[1:], g)]
+
+    def batched(self, size: int, flags: Flags, predicate: Array, *args: Array, **params: Any) -> Sequence[Any]:
+        mapped, branches = flags[1:], params["branches"]
+        if not flags[0]:
+            out = tuple(map(max, *[bodies.mapped_outputs(branch, size, mapped) for branch in branches]))
+            results = _again(
+                predicate, params, lambda branch, xs: bodies.batched_as(branch, size, mapped, xs, out), args
+            )
+            return marked(results, out)
+        nothing = [zeros(Type((size, *t.shape), t.dtype)) for t in branches[0].output_types]
+
+        def for_lanes(branch: Program, chosen: Array) -> Any:
+            def run(chosen: Array, xs: Sequence[Array]) -> list[Array]:
+                lanes = bodies.only_lanes(chosen, xs, mapped)
+                return bodies.batched_as(branch, size, mapped, lanes, (True,) * len(nothing))
+
+            return cond(np.any(chosen), run, lambda *_: nothing, chosen, args) if size else nothing
+
+        pairs = zip(for_lanes(branches[1], predicate), for_lanes(branches[0], ~predicate), strict=True)
+        return [by_lane(predicate, a, b) for a, b in pairs]
+
+
+_cond = _Cond("cond")
+
+
+def as_predicate(x: Any, name: str) -> Array:
+    x = as_value(x)
+    if x.shape:
+        raise ArgumentError(f"{name} must be one boolean, but is {type_of(x)}. Use np.any, np.all or np.where")
+    return converted(x, np.bool_)
+
+
+def _common_types(a: Body, b: Body) -> list[Type]:
+    bodies.numbers_like(a.result, b.result.filled([0] * len(b.kinds)), "the result of cond's false branch")
+    types = []
+    for i, (s, t) in enumerate(zip(a.program.output_types, b.program.output_types, strict=True)):
+        if s.shape != t.shape or not (s == t or adopts(s, a.kinds[i], t) or adopts(t, b.kinds[i], s)):
+            raise ArgumentError(
+                f"the branches of cond must return the same types, but result{bodies.path_of(a.result, i)} is {s} "
+                f"if true and {t} if false. Broadcast or cast one of them"
+            )
+        types.append(t if adopts(s, a.kinds[i], t) else s)
+    return types
+
+
+def taking(body: Body, before: Sequence[Array], after: Sequence[Array]) -> Program:
+    """A body's program that also takes, and ignores, what another captured."""
+    program, n = body.program, len(body.captured)
+    first, last = ([Var(type_of(x)) for x in xs] for xs in (before, after))
+    return Program([*first, *program.inputs[:n], *last, *program.inputs[n:]], program.equations, program.outputs)
+
+
+def _returning(program: Program, types: list[Type]) -> Program:
+    def cast(*args: Array) -> list[Array]:
+        return [as_dtype(x, t.dtype) for x, t in zip(evaluate(program, args), types, strict=True)]
+
+    return program if program.output_types == types else stage(cast, program.input_types, "cond")[0]
+
+
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands) if pred else false_fun(*operands)`, for a `pred` that has no single value when tracing.
+
+    Both functions are traced and must return the same types; only the chosen one is computed.
+
+    >>> fad.vmap(lambda x: fad.cond(x > 0, np.log, np.negative, x))(np.array([1.0, -2.0]))
+    array([0., 2.])
+    """
+    predicate, given = as_predicate(pred, "the predicate of cond"), Operands.of(operands)
+    yes, no = (bodies.record_body(f, given, "cond") for f in (true_fun, false_fun))
+    types = _common_types(yes, no)
+    branches = _returning(taking(no, yes.captured, ()), types), _returning(taking(yes, (), no.captured), types)
+    return yes.returned(_cond(predicate, *yes.captured, *no.captured, *given.values, branches=branches))

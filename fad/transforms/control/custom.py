@@ -1,0 +1,144 @@
+"""`custom_jvp` and `custom_vjp`: a function with a derivative of the user's own. Either gives both modes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from fad.core import tree
+from fad.core.errors import ArgumentError
+from fad.core.program import Program, Type, type_of
+from fad.core.staging import evaluate, stage
+from fad.core.tracing import Array, Tracer, capturing, known_value, live, running, sealing
+from fad.core.values import handed_out
+from fad.primitives.rules import Flags, Params
+from fad.transforms.control import bodies
+from fad.transforms.control.bodies import Holder
+from fad.transforms.control.callback import closure_error, record_or_call_back
+from fad.transforms.control.custom_rules import BatchedRule, Call, JvpRule, Rule, VjpRule
+from fad.transforms.wrapping import Wrapper
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Custom(Holder):
+    """Under derivatives alone the function is simply called. Anywhere else it has been recorded, as `inline`."""
+
+    def run(self, *args: Any, rule: Any, inline: Program | None = None) -> list[Any]:
+        return rule.call.plain(args) if inline is None else evaluate(inline, args)
+
+    def types(self, *_: Type, rule: Rule, inline: Program) -> list[Type]:
+        return inline.output_types
+
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
+        return params["rule"].forward(args, tangents)
+
+    def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
+        return params["rule"].record(args, wanted)
+
+    def vjp(self, g: Any, wanted: Flags, pullback: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        return pullback(g)
+
+    def batched(self, size: int, mapped: Flags, *args: Array, rule: Rule, inline: Program) -> Sequence[Any]:
+        everywhere = (True,) * len(inline.outputs)
+        program, _ = stage(
+            lambda *xs: bodies.batched_as(inline, size, mapped, xs, everywhere), list(map(type_of, args)), "vmap"
+        )
+        return self(*args, rule=BatchedRule(self, rule, size, mapped, program), inline=program)
+
+
+_custom = _Custom("custom")
+
+
+def _is_nested_properly(x: Array) -> bool:
+    """Whether each trace around a value is newer than the next, as it is unless a rule closed over a tracer."""
+    while type(x) is Tracer and type(inner := live(x.value)) is Tracer:
+        if inner.trace.serial >= x.trace.serial:
+            return False
+        x = inner
+    return True
+
+
+class _CustomFunction(Wrapper):
+    _kind_of_rule: Callable[[Call], Rule]
+
+    def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        super().__init__(fun, functools.partial(type(self), nondiff_argnums=nondiff_argnums))
+        self._nondiff = sorted(nondiff_argnums)
+        self._name = getattr(fun, "__name__", type(fun).__name__)
+        self._rules: tuple[Callable[..., Any], ...] = ()
+
+    def _state(self) -> dict[str, Any]:
+        return {"_rules": self._rules}
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Rules take all arguments by position, defaults included."""
+        if inspect.isfunction(self.__wrapped__):
+            bound = inspect.signature(self.__wrapped__).bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, {name: x for name, x in kwargs.items() if name in bound.kwargs}
+        if kwargs:
+            raise ArgumentError(f"the rule of {self._name} takes arguments by position, so pass them that way")
+        return args
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if running.get() is None and not any(type(leaf) is Tracer for leaf in tree.leaves((args, kwargs))):
+            return self.__wrapped__(*args, **kwargs)
+        if not self._rules:
+            raise ArgumentError(f"{self._name} has no rule yet; give it one with defjvp or defvjp")
+        call = Call(self, self._name, self._nondiff, self._positional(args, kwargs))
+        given, rule = call.take_operands(), self._kind_of_rule(call)
+        values = given.values
+        if capturing.get() is None and sealing.get() is None and all(known_value(x) is not None for x in values):
+            out = _custom(*values, rule=rule)
+            if not all(map(_is_nested_properly, out)):
+                raise closure_error(self._name)
+        else:
+            body = record_or_call_back(call.function, given, self._name)
+            call.expect(body)
+            out = _custom(*body.captured, *values, rule=rule, inline=body.program)
+        return call.result.filled(map(handed_out, out))
+
+
+class custom_jvp(_CustomFunction):
+    """A function whose derivative is the rule given to `defjvp`. The function itself need not be traceable.
+
+    Arguments in `nondiff_argnums` have no tangent, and are passed to the rule ahead of `primals`.
+
+    >>> @fad.custom_jvp
+    ... def softplus(x):
+    ...     return np.log1p(np.exp(x))
+    >>> @softplus.defjvp
+    ... def softplus_jvp(primals, tangents):
+    ...     (x,), (dx,) = primals, tangents
+    ...     return softplus(x), dx / (1 + np.exp(-x))
+    >>> print(fad.grad(softplus)(0.0))
+    0.5
+    """
+
+    _kind_of_rule = JvpRule
+
+    def defjvp(self, jvp: F) -> F:
+        """Set the rule: `jvp(primals, tangents)` returns `(result, its tangent)`, linear in `tangents`."""
+        self._rules = (jvp,)
+        return jvp
+
+
+class custom_vjp(_CustomFunction):
+    """A function whose derivative is the pair of rules given to `defvjp`. None of them need be traceable.
+
+    Arguments in `nondiff_argnums` have no cotangent, and are passed to `bwd` ahead of the residuals.
+
+    >>> clip_gradient = fad.custom_vjp(lambda x: x)
+    >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (np.clip(g, -1, 1),))
+    >>> print(fad.grad(lambda x: 5 * clip_gradient(x))(2.0))
+    1.0
+    """
+
+    _kind_of_rule = VjpRule
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """`fwd(*args)` returns `(result, residuals)`, and `bwd(residuals, g)` a tuple of the arguments' cotangents."""
+        self._rules = fwd, bwd

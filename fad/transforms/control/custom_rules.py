@@ -1,0 +1,207 @@
+"""The user's rules as functions of flat lists: checking what they return, and getting each mode from the other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from fad.capture import hooked
+from fad.core import tree
+from fad.core.errors import ArgumentError
+from fad.core.primitive import Primitive
+from fad.core.program import Program, Type, type_of
+from fad.core.signature import Skeleton, split_numbers
+from fad.core.tracing import Array, Tracer, live
+from fad.core.values import as_value, is_inexact, is_number
+from fad.numpy.operands import converted
+from fad.primitives.movement import sum_, with_batch_axis
+from fad.primitives.rules import Flags, zeros
+from fad.transforms.arguments import private_value
+from fad.transforms.batching import run_batched
+from fad.transforms.control.bodies import Body, Operands, filled, kept, numbers_like, path_of, present
+from fad.transforms.control.callback import as_kind, call_rule, call_with, closure_error
+from fad.transforms.tape import LinearTape, spread, transposed
+
+Pullback = Callable[[Sequence[Array]], Sequence[Array]]
+
+
+class Rule(Protocol):
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]: ...
+
+    def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]: ...
+
+
+class Call:
+    """One call of a custom function. The primitive's operands are what the function captured, then its arguments."""
+
+    result: Skeleton
+
+    def __init__(self, owner: Any, name: str, nondiff: Sequence[int], args: tuple[Any, ...]) -> None:
+        self.owner, self.name = owner, name
+        self.free = tuple([i not in nondiff for i in range(len(args))])
+        self.fixed = [x for i, x in enumerate(args) if i in nondiff]
+        self.operands = Operands.of(tuple(kept(self.free, args)))
+        self._n_captured = 0
+        self._types: list[Type] | None = None
+
+    def take_operands(self) -> Operands:
+        """The arguments. A program may keep this object, which must not keep their values."""
+        operands, self.operands = self.operands, self.operands._replace(values=[])
+        return operands
+
+    def rule(self, number: int) -> Callable[..., Any]:
+        return hooked(self.owner._rules[number])
+
+    def merged(self, args: Sequence[Any]) -> list[Any]:
+        free, fixed = iter(args), iter(self.fixed)
+        return [next(free if is_free else fixed) for is_free in self.free]
+
+    def function(self, *args: Any) -> Any:
+        traced = any(type(leaf) is Tracer for leaf in tree.leaves(args))
+        return (hooked(self.owner.__wrapped__) if traced else self.owner.__wrapped__)(*self.merged(args))
+
+    def expect(self, body: Body) -> None:
+        self._n_captured, self._types, self.result = len(body.captured), body.program.output_types, body.result
+
+    def plain(self, values: Sequence[Array]) -> list[Array]:
+        return self.results(call_with(self.function, self.operands, values), self.name)
+
+    def own(self, xs: Sequence[Any], differentiated: Flags = ()) -> Sequence[Any]:
+        """Those of the primitive's operands that are the function's arguments."""
+        if any(differentiated[: self._n_captured]):
+            raise closure_error(self.name)
+        return xs[self._n_captured :]
+
+    def padded(self, cotangents: Sequence[Array]) -> list[Array]:
+        return [None] * self._n_captured + list(cotangents)
+
+    def arguments(self, values: Sequence[Array]) -> tuple[Any, ...]:
+        return self.operands.skeleton.filled(map(as_kind, values, self.operands.kinds))
+
+    def results(self, out: Any, source: str) -> list[Array]:
+        """The function's result, as `source` computed it."""
+        if self._types is None:
+            numbers, self.result = split_numbers(out)
+            return [private_value(x) for x in numbers]
+        numbers = numbers_like(self.result, out, f"the result of {source}")
+        return [
+            self.fitted(x, t, self.result, i, f"the result of {source}")
+            for i, (x, t) in enumerate(zip(numbers, self._types, strict=True))
+        ]
+
+    def fitted(self, x: Any, like: Any, skeleton: Skeleton, number: int, name: str) -> Array:
+        value = live(as_value(x)) if is_number(x) else None
+        if value is None or value.shape != like.shape:
+            found = type(x).__name__ if value is None else f"of shape {value.shape}"
+            raise ArgumentError(f"{name}{path_of(skeleton, number)} should have shape {like.shape}, but is {found}")
+        return converted(private_value(value), like.dtype)
+
+    def derivatives(self, given: Any, skeleton: Skeleton, likes: Sequence[Any], name: str) -> list[Array]:
+        """A pytree of derivatives from a rule, as a flat list. `None` is zero, in place of a whole container too."""
+        static = dict(skeleton.static)
+        leaves = [x for i, x in enumerate(_leaves_or_none(skeleton.structure, given, name)) if i not in static]
+        return [
+            self.fitted(x, like, skeleton, i, name) if x is not None and is_inexact(like) else None
+            for i, (x, like) in enumerate(zip(leaves, likes, strict=True))
+        ]
+
+
+def _leaves_or_none(structure: tree.Structure, given: Any, name: str) -> list[Any]:
+    if given is None or structure.kind is None or not structure.n_leaves:
+        return [given] * structure.n_leaves
+    parts = zip(tree.children_like(structure, given, name), structure.children, structure.labels(), strict=True)
+    return [leaf for part, child, label in parts for leaf in _leaves_or_none(child, part, name + label)]
+
+
+def _with_zeros(skeleton: Skeleton, derivatives: Sequence[Array], likes: Sequence[Any]) -> Any:
+    """Derivatives as a rule gets them: real zeros, and `None` for the leaves that are not numbers."""
+    blank = skeleton._replace(static=tuple((i, None) for i, _ in skeleton.static))
+    return blank.filled(filled([True] * len(likes), derivatives, likes))
+
+
+def _pair(out: Any, name: str, parts: str) -> Any:
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        raise ArgumentError(f"{name} must return a pair, {parts}")
+    return out
+
+
+class JvpRule:
+    def __init__(self, call: Call) -> None:
+        self.call, self.__name__ = call, call.name
+
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        call, name = self.call, f"the jvp rule of {self.call.name}"
+        values, tangents = call.own(args, present(tangents)), call.own(tangents)
+        given = call.arguments(values), _with_zeros(call.operands.skeleton, tangents, values)
+        pair = call_rule(lambda *a: call.rule(0)(*call.fixed, *a), given, name)
+        out, tangent = _pair(pair, name, "(result, tangent)")
+        out = call.results(out, name)
+        return out, call.derivatives(tangent, call.result, out, f"the tangent from {name}")
+
+    def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
+        with LinearTape(f"reverse mode through the jvp rule of {self.call.name}") as tape:
+            tangents = [tape.new_variable(zeros(x)) for x in kept(wanted, args)]
+            out, tangent = self.forward(args, spread(wanted, tangents))
+            out, slots = tape.split(out)[0], tape.split(tangent)[1]
+        return out, lambda g: spread(wanted, tape.backward(list(zip(slots, g, strict=True)), sum(wanted), once=False))
+
+
+class VjpRule:
+    def __init__(self, call: Call) -> None:
+        self.call, self.__name__ = call, call.name
+
+    def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
+        call, values = self.call, self.call.own(args, wanted)
+        fwd, bwd = (f"the {which} rule of {call.name}" for which in ("fwd", "bwd"))
+        pair = call_rule(lambda *a: call.rule(0)(*call.merged(a)), call.arguments(values), fwd)
+        out, residuals = _pair(pair, fwd, "(result, residuals)")
+        out, saved = call.results(out, fwd), Operands.of(residuals)
+        types, likes = [type_of(x) for x in out], [type_of(x) for x in values]
+
+        def pullback(g: Sequence[Array]) -> list[Array]:
+            given = saved.skeleton.filled(map(as_kind, saved.values, saved.kinds)), _with_zeros(call.result, g, types)
+            result = call_rule(lambda *a: call.rule(1)(*call.fixed, *a), given, bwd)
+            if not isinstance(result, tuple | list):
+                raise ArgumentError(f"{bwd} must return a tuple with a cotangent for each argument; for one, (g,)")
+            return call.padded(call.derivatives(tuple(result), call.operands.skeleton, likes, f"the result of {bwd}"))
+
+        return out, pullback
+
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        out, pullback = self.record(args, present(tangents))
+        floating = [is_inexact(x) for x in out]
+        name = f"forward mode through the bwd rule of {self.call.name}"
+        types = [type_of(x) for x in kept(floating, out)]
+        return out, spread(floating, transposed(lambda *g: pullback(spread(floating, g)), types, tangents, name))
+
+
+class BatchedRule:
+    """A rule applied to each member of a batch. All of its results are mapped."""
+
+    def __init__(self, primitive: Primitive, rule: Any, size: int, mapped: Flags, program: Program) -> None:
+        self.primitive, self.rule, self.size, self.mapped, self.program = primitive, rule, size, mapped, program
+        self.__name__ = rule.__name__
+
+    def _each(self, f: Callable[..., Any], args: Sequence[Array], more: Sequence[Array], flags: Flags) -> Any:
+        """`f(args, more)` for each member, where `more` and the resulting pytree may hold `None`."""
+        skeletons: list[Skeleton] = []
+
+        def flat(*xs: Array) -> list[Array]:
+            out, skeleton = split_numbers(f(xs[: len(args)], spread(present(more), xs[len(args) :])))
+            skeletons.append(skeleton)
+            return out
+
+        given = present(more)
+        out, mapped = run_batched(flat, self.size, [*self.mapped, *kept(given, flags)], [*args, *kept(given, more)])
+        return skeletons[0].filled(with_batch_axis(x, self.size, m) for x, m in zip(out, mapped, strict=True))
+
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        return self._each(self.rule.forward, args, tangents, self.mapped)
+
+    def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
+        def pullback(g: Sequence[Array]) -> list[Array]:
+            # The forward rule runs here, since what it keeps could not outlive the batch that it was made in.
+            each = self._each(lambda xs, gs: self.rule.record(xs, wanted)[1](gs), args, g, (True,) * len(g))
+            return [x if x is None or m else sum_(x, axes=(0,)) for x, m in zip(each, self.mapped, strict=True)]
+
+        return self.primitive(*args, rule=self, inline=self.program), pullback

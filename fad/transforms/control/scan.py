@@ -1,0 +1,160 @@
+"""`scan`: a loop of known length.
+
+Reverse mode keeps only the carry of each step, and a second scan runs each step again to pull back through it.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.errors import ArgumentError
+from fad.core.program import Program, Type
+from fad.core.staging import evaluate
+from fad.core.tracing import ARRAY, SCALAR, Array
+from fad.core.values import handed_out
+from fad.primitives.movement import moved
+from fad.primitives.rules import Flags, Params
+from fad.transforms.control import bodies
+from fad.transforms.control.bodies import Holder, Operands, filled, marked, path_of, present, pulled, pushed
+from fad.transforms.control.carry import record_loop, with_slices
+
+
+def _parts(xs: Sequence[Any], params: Params) -> tuple[list[Any], list[Any], list[Any]]:
+    """The constants, the carry and the scanned arrays."""
+    carry = _carry(params)
+    return list(xs[: carry.start]), list(xs[carry]), list(xs[carry.stop :])
+
+
+def _carry(params: Params) -> slice:
+    return slice(params["n_consts"], params["n_consts"] + params["n_carry"])
+
+
+def _again(step: Callable[..., Any], init: Any, xs: Any, params: Params, *, backwards: bool = False) -> Any:
+    return scan(step, init, xs, length=params["length"], reverse=params["reverse"] != backwards)
+
+
+class _Scan(Holder):
+    def run(self, *args: Any, **params: Any) -> list[Any]:
+        consts, carry, xs = _parts(args, params)
+        ys = [np.empty(t.shape, t.dtype) for t in self.types(**params)[len(carry) :]]
+        for i in range(params["length"])[:: -1 if params["reverse"] else 1]:
+            out = evaluate(params["body"], consts + carry + [x[i] for x in xs])
+            carry = out[: len(carry)]
+            for y, value in zip(ys, out[len(carry) :], strict=True):
+                y[i] = value
+        return carry + ys
+
+    def types(self, *_: Type, body: Program, length: int, n_carry: int, **params: Any) -> list[Type]:
+        types = body.output_types
+        return types[:n_carry] + [Type((length, *t.shape), t.dtype) for t in types[n_carry:]]
+
+    def active(self, wanted: Flags, params: Params) -> Flags:
+        return bodies.active_in_loop(params["body"], wanted, _carry(params))[1]
+
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
+        active_in, active = bodies.active_in_loop(params["body"], present(tangents), _carry(params))
+        consts, init, xs = _parts(args, params)
+        d_consts, d_init, d_xs = _parts(filled(active_in, tangents, args), params)
+        n = len(init)
+
+        def step(carry: Any, x: Any) -> Any:
+            out, d_out = pushed(params["body"], consts + carry[0] + x[0], d_consts + carry[1] + x[1], active)
+            return (out[:n], d_out[:n]), (out[n:], d_out[n:])
+
+        (final, d_final), (ys, d_ys) = _again(step, (init, d_init), (xs, d_xs), params)
+        return final + ys, d_final + d_ys
+
+    def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
+        consts, init, xs = _parts(args, params)
+
+        def step(carry: Any, x: Any) -> Any:
+            out = evaluate(params["body"], consts + carry + x)
+            return out[: len(init)], (out[len(init) :], carry)
+
+        final, (ys, carries) = _again(step, init, xs, params)
+        return final + ys, carries
+
+    def vjp(self, g: Any, wanted: Flags, carries: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        active = bodies.active_in_loop(params["body"], wanted, _carry(params))[0]
+        consts, init, xs = _parts(args, params)
+        n = len(init)
+        start = _parts(filled(active, [None] * len(consts) + g[:n] + [None] * len(xs), args), params)[:2]
+
+        def step(totals: Any, x: Any) -> Any:
+            (g_consts, g_carry), (carry, slices, g_ys) = totals, x
+            result = _parts(pulled(params["body"], consts + carry + slices, active, g_carry + g_ys, g_consts), params)
+            return result[:2], result[2]
+
+        (g_consts, g_init), g_xs = _again(step, start, (carries, xs, g[n:]), params, backwards=True)
+        return g_consts + g_init + g_xs
+
+    def batched(self, size: int, given: Flags, *args: Array, **params: Any) -> Sequence[Any]:
+        body, where = params["body"], _carry(params)
+        mapped, mapped_out = bodies.around_loop(functools.partial(bodies.mapped_outputs, body, size), given, where)
+        consts, init, xs = _parts(bodies.all_mapped(args, size, given, mapped), params)
+        n = len(init)
+
+        def step(carry: Any, x: Any) -> Any:
+            out = bodies.batched_as(body, size, mapped, consts + carry + x, mapped_out)
+            return out[:n], out[n:]
+
+        def swapped(values: list[Array], flags: Flags) -> list[Array]:
+            return [moved(x, 0, 1) if m else x for x, m in zip(values, flags, strict=True)]
+
+        final, ys = _again(step, init, swapped(xs, mapped[where.stop :]), params)
+        return marked(final + swapped(ys, mapped_out[n:]), mapped_out)
+
+
+_scan = _Scan("scan")
+
+
+def _length(xs: Operands, length: Any) -> int:
+    if xs.skeleton.static or any(not x.shape for x in xs.values):
+        raise ArgumentError("scan runs along the first axis of each leaf of xs, so all of them must be arrays")
+    lengths = {f"xs{path_of(xs.skeleton, i)}": x.shape[0] for i, x in enumerate(xs.values)}
+    if length is not None:
+        lengths["length"] = operator.index(length)
+    if len(set(lengths.values())) != 1 or min(lengths.values()) < 0:
+        found = ", ".join(f"{name} gives {n}" for name, n in lengths.items()) or "neither xs nor length is given"
+        raise ArgumentError(f"scan needs one number of steps, but {found}")
+    return min(lengths.values())
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` along the first axis of `xs`. Returns the last carry and the stacked `y`s.
+
+    `f` is traced once, so the carry keeps its structure, shapes and dtypes. Under `jit` this is a native loop.
+
+    >>> fad.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
+    (np.float64(6.0), array([0., 1., 3.]))
+    """
+    scanned = Operands.of(xs)
+    length = _length(scanned, length)
+    slices = [Type(x.shape[1:], x.dtype) for x in scanned.values]
+    kinds = [ARRAY if t.shape else SCALAR for t in slices]
+    body, carry = record_loop(
+        f, Operands.of(init), lambda c: with_slices(c, scanned, slices, kinds), "scan", emits=True
+    )
+    n = len(carry.values)
+    out = _scan(
+        *body.captured,
+        *carry.values,
+        *scanned.values,
+        body=body.program,
+        length=length,
+        reverse=bool(reverse),
+        n_consts=len(body.captured),
+        n_carry=n,
+    )
+    return carry.skeleton.filled(map(handed_out, out[:n])), body.returned(out[n:])

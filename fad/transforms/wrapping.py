@@ -1,0 +1,55 @@
+"""What a transformed function keeps of the original: its name, docstring and signature, and being picklable."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from fad.core.errors import ArgumentError
+
+
+class Wrapper:
+    """The base of transformed functions. They bind as methods, and pickle by name or as the call that made them."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, f: Any, remake: Callable[..., Any]) -> None:
+        """`remake(f)` gives an equal wrapper."""
+        if not callable(f):
+            raise ArgumentError(f"expected a function to transform, but got {type(f).__name__}; write grad(f)(x)")
+        functools.update_wrapper(self, f, updated=())  # type: ignore[arg-type]
+        self._remake = remake
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return f"<fad.{getattr(self._remake, 'func', self._remake).__name__} of {self.__wrapped__!r}>"
+
+    def __reduce__(self) -> Any:
+        name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        # As a decorator it has taken its function's name, so that function cannot be pickled.
+        return name if found is self else (self._remake, (self.__wrapped__,), self._state())
+
+    def _state(self) -> dict[str, Any] | None:
+        """The attributes that were set after it was made."""
+        return None
+
+
+class Transformed(Wrapper):
+    def __init__(self, f: Any, remake: Callable[..., Any], run: Callable[..., Any]) -> None:
+        super().__init__(f, remake)
+        self.run = run
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, **kwargs)
+
+
+def result_of(transform: Callable[..., Any], f: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator for the function that `transform(f, **options)` returns."""
+    return lambda run: Transformed(f, functools.partial(transform, **options), run)
