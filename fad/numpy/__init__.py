@@ -18,18 +18,28 @@ import typing as _typing
 import numpy as _numpy
 
 from fad.numpy import (  # noqa: F401
+    calculus,
     constructors,
     convolution,
     creation,
+    cumulative,
     fourier,
+    histograms,
     indexing,
     joining,
     methods,
     namespace,
+    nan_reductions,
     pointwise,
+    polynomials,
     products,
+    quantiles,
     reductions,
+    sets,
     shapes,
+    sorting,
+    statistics,
+    ufunc_reductions,
     ufuncs,
 )
 

@@ -1,4 +1,4 @@
-"""Sums, means, extremes and logical reductions."""
+"""Sums, products, means, extremes and logical reductions."""
 
 from __future__ import annotations
 
@@ -51,11 +51,33 @@ def sum(
     return total if initial is None else total + converted(initial, x.dtype)
 
 
+@twin(np.prod)
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    x = accumulator(operand(a), dtype)
+    product = reduced(reductions.all_ if x.dtype.kind == "b" else reductions.prod, x, axis, keepdims, where, 1)
+    return product if initial is None else product * converted(initial, x.dtype)
+
+
 def count(x: Array, axis: Any, keepdims: bool, where: Any, dtype: Any) -> Any:
     """How many elements each result of a reduction takes in."""
     if where is True:
         return math.prod(x.shape[i] for i in sorted_axes(axis, len(x.shape)))
     return converted(np.sum(broadcast_to(converted(where, np.bool_), x.shape), axis, keepdims=keepdims), dtype)
+
+
+def present(x: Array, where: Any) -> Any:
+    """A reduction's `where`, without the places where `x` is NaN."""
+    if x.dtype.kind not in "fc":
+        return where
+    return ~np.isnan(x) if where is True else ~np.isnan(x) & broadcast_to(converted(where, np.bool_), x.shape)
 
 
 @twin(np.mean)
@@ -67,6 +89,15 @@ def mean(
     working = np.dtype(np.float32) if final == np.float16 and dtype is None else final
     total = sum(x, axis, working, keepdims=keepdims, where=where)
     return converted(total / count(x, axis, keepdims, where, working), final)
+
+
+def loser(pairwise: np.ufunc, dtype: np.dtype[Any]) -> Any:
+    """The value that never wins in `np.maximum`, or in `np.minimum`."""
+    lowest = pairwise is np.maximum
+    if dtype.kind in "iu":
+        return dtype.type(np.iinfo(dtype).min if lowest else np.iinfo(dtype).max)
+    far = -np.inf if lowest else np.inf
+    return dtype.type(not lowest if dtype.kind == "b" else complex(far, far) if dtype.kind == "c" else far)
 
 
 def _extreme(primitive: Operation, pairwise: np.ufunc) -> Callable[..., Array]:
@@ -82,13 +113,18 @@ def _extreme(primitive: Operation, pairwise: np.ufunc) -> Callable[..., Array]:
         initial = converted(initial, x.dtype)
         if empty:
             return broadcast_to(initial, reduced(sum_, x, axis, keepdims).shape)
-        return pairwise(reduced(primitive, x, axis, keepdims, where, initial), initial)
+        return pairwise(reduced(primitive, x, axis, keepdims, where, loser(pairwise, x.dtype)), initial)
 
     return extreme
 
 
 max = twin(np.max, np.amax)(_extreme(reductions.max_, np.maximum))
 min = twin(np.min, np.amin)(_extreme(reductions.min_, np.minimum))
+
+
+@twin(np.ptp)
+def ptp(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:
+    return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
 
 def _logical(primitive: Operation, neutral: bool) -> Callable[..., Array]:
@@ -114,5 +150,5 @@ def _position(primitive: Operation) -> Callable[..., Array]:
     return position
 
 
-twin(np.argmax)(_position(reductions.argmax))
-twin(np.argmin)(_position(reductions.argmin))
+argmax = twin(np.argmax)(_position(reductions.argmax))
+argmin = twin(np.argmin)(_position(reductions.argmin))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from fad.core.program import Type
 from fad.core.tracing import Array
+from fad.primitives.cumulative import accumulate, padded
 from fad.primitives.elementwise import chain
-from fad.primitives.movement import Shape, kept_shape, reduced_type, reshaped, shifted, sum_
+from fad.primitives.movement import Shape, kept_shape, permuted, reduced_type, reshaped, shifted, sum_
 from fad.primitives.rules import Flags, Operation, Params, Rule
 
 
@@ -43,6 +45,25 @@ def _shared_between_ties(x: Array, out: Array, axes: Shape) -> Array:
     return winners * (1 / reshaped(sum_(winners, axes=axes), out.shape))
 
 
+def merged_last(x: Array, axes: Shape) -> Array:
+    """`x` with the given axes merged into one, which comes last."""
+    others = [axis for axis in range(len(x.shape)) if axis not in axes]
+    shape = (*[x.shape[axis] for axis in others], math.prod(x.shape[axis] for axis in axes))
+    return reshaped(permuted(x, [*others, *axes]), shape)
+
+
+def _product_of_others(x: Array, out: Array, axes: Shape) -> Array:
+    """Those before times those after. `out / x` would fail at a zero, and when `out` underflows."""
+    rows = merged_last(x, axes)
+    if not rows.shape[-1]:
+        return x
+    before, after = (accumulate(padded(r[..., :-1], 1), ufunc=np.multiply) for r in (rows, rows[..., ::-1]))
+    order = [*[axis for axis in range(len(x.shape)) if axis not in axes], *axes]
+    others = reshaped(chain(before, after[..., ::-1]), tuple([x.shape[axis] for axis in order]))
+    return permuted(others, sorted(range(len(order)), key=order.__getitem__))
+
+
+prod = Reduction("prod", np.multiply, _product_of_others)
 max_ = Reduction("max", np.maximum, _shared_between_ties)
 min_ = Reduction("min", np.minimum, _shared_between_ties)
 any_ = Reduction("any", np.logical_or)

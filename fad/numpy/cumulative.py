@@ -1,0 +1,64 @@
+"""Running sums and products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import Array
+from fad.core.twins import twin
+from fad.numpy.joining import flattened
+from fad.numpy.operands import one_axis, operand
+from fad.numpy.reductions import accumulator
+from fad.primitives import cumulative
+from fad.primitives.movement import moved
+
+
+def along(f: Callable[[Array], Array], x: Array, axis: Any) -> Array:
+    """Apply a function that works along the last axis to another, or for `None` to the flattened array."""
+    if axis is None or not x.shape:
+        x, axis = flattened(x), axis or 0
+    axis, last = one_axis(axis, x.ndim), x.ndim - 1
+    return moved(f(moved(x, axis, last)), last, axis)
+
+
+def running(ufunc: np.ufunc, x: Array) -> Array:
+    """`ufunc.accumulate` along the last axis, in the dtype of `x`."""
+    if x.shape[-1] < 2:
+        return x
+    if ufunc is np.add:
+        return cumulative.cumsum(x, reverse=False)
+    return cumulative.accumulate(x, ufunc=ufunc)
+
+
+def _classic(ufunc: np.ufunc) -> Callable[..., Array]:
+    def classic(a: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Array:
+        return along(lambda rows: running(ufunc, rows), accumulator(operand(a), dtype), axis)
+
+    return classic
+
+
+cumsum = twin(np.cumsum)(_classic(np.add))
+cumprod = twin(np.cumprod)(_classic(np.multiply))
+
+
+def _standard(ufunc: Any) -> Callable[..., Array]:
+    def standard(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, out: None = None, include_initial: bool = False
+    ) -> Array:
+        def totals(rows: Array) -> Array:
+            result = running(ufunc, rows)
+            return cumulative.padded(result, ufunc.identity) if include_initial else result
+
+        x = accumulator(operand(x), dtype)
+        if axis is None and x.ndim > 1:
+            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+        return along(totals, x, axis)
+
+    return standard
+
+
+twin(getattr(np, "cumulative_sum", None))(_standard(np.add))
+twin(getattr(np, "cumulative_prod", None))(_standard(np.multiply))

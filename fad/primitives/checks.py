@@ -1,0 +1,39 @@
+"""Checks on values that need no guard, so that they also hold under `vmap` and inside `scan`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import Array, Tracer, released, sealing
+from fad.primitives.rules import Operation
+
+
+def _check(condition: Any, *, error: type[Exception], message: str) -> list[Any]:
+    if not np.all(condition):
+        raise error(message)
+    return []
+
+
+check: Operation = Operation(
+    "check",
+    _check,
+    lambda condition, **params: [],
+    lambda size, mapped, condition, **params: check(condition, **params),
+    multiple=True,
+)
+check.effect = True
+
+
+def check_that(condition: Array, message: str, error: type[Exception] = ValueError) -> None:
+    """Raise the error, now or when the program runs, unless the condition holds everywhere."""
+    if type(condition := released(condition)) is Tracer:
+        check(np.all(condition), error=error, message=message)
+    else:
+        _check(condition, error=error, message=message)
+
+
+def can_branch_on(x: Array) -> bool:
+    """Whether Python is sure to get the value of a boolean or integer `x`, if only at the price of a guard."""
+    return type(released(x)) is not Tracer or sealing.get() is None

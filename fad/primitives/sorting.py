@@ -1,0 +1,86 @@
+"""Finding the order of elements along the last axis. The results are positions, so none has a derivative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fad.core.program import Type
+from fad.core.staging import no_single_value
+from fad.core.tracing import Array
+from fad.primitives.gather import INDEX
+from fad.primitives.movement import Shape, moved, with_batch_axis
+from fad.primitives.rules import Flags, Operation, Rule
+
+_LONG = 500  # elements, from which NumPy's vectorised sort is enough faster than its stable one to try it first
+
+
+def _permutation(name: str, impl: Rule) -> Operation:
+    primitive: Operation = Operation(
+        name,
+        lambda x, **params: impl(x, **params).astype(INDEX, copy=False),
+        lambda x, **params: Type(x.shape, INDEX),
+        lambda size, mapped, x, **params: primitive(x, **params),
+    )
+    return primitive
+
+
+def _argsort(x: Any, *, kind: str) -> Any:
+    if kind == "stable" and x.dtype.kind == "f" and x.shape[-1] >= _LONG:
+        order = x.argsort()
+        ordered = np.take_along_axis(x, order, -1)
+        if np.all(ordered[..., :-1] < ordered[..., 1:]):  # without ties there is only one order
+            return order
+    return x.argsort(kind=kind)
+
+
+def _partition_order(x: Any, *, kth: Shape) -> Any:
+    """Where `np.partition` takes each element from. `np.argpartition` may arrange the two sides in another way."""
+    order = np.empty(x.shape, INDEX)
+    np.put_along_axis(order, _argsort(np.partition(x, kth), kind="stable"), _argsort(x, kind="stable"), -1)
+    return order
+
+
+argsort = _permutation("argsort", _argsort)
+argpartition = _permutation("argpartition", lambda x, kth: x.argpartition(kth))
+partition_order = _permutation("partition_order", _partition_order)
+
+
+def _searchsorted(table: Any, values: Any, *, side: Any) -> Any:
+    if table.ndim == 1:
+        return table.searchsorted(values, side).astype(INDEX, copy=False)
+    if not values.size:
+        return np.zeros(values.shape, INDEX)
+    # Merge each row with its values by a stable sort, and count the row's entries that come before each value.
+    flat, n = values.reshape(*table.shape[:-1], -1), table.shape[-1]
+    order = np.concatenate((flat, table) if side == "left" else (table, flat), -1).argsort(kind="stable")
+    before = np.empty(order.shape, INDEX)
+    np.put_along_axis(before, order, np.cumsum(order >= flat.shape[-1] if side == "left" else order < n, -1), -1)
+    return (before[..., : flat.shape[-1]] if side == "left" else before[..., n:]).reshape(values.shape)
+
+
+def _searchsorted_batch(size: int, mapped: Flags, table: Array, values: Array, *, side: str) -> Array:
+    if mapped[0]:
+        return searchsorted(table, with_batch_axis(values, size, mapped[1]), side=side)
+    stacked = len(table.shape) - 1
+    return moved(searchsorted(table, moved(values, 0, stacked), side=side), stacked, 0)
+
+
+searchsorted: Operation = Operation(
+    "searchsorted", _searchsorted, lambda table, values, side: Type(values.shape, INDEX), _searchsorted_batch
+)
+"""Both have one dtype. The leading axes of a stack of tables are also the leading axes of the values."""
+
+
+def _no_batch(*args: Any, **params: Any) -> Array:
+    raise no_single_value("under vmap")
+
+
+estimated_bins = Operation(
+    "estimated_bins",
+    lambda x, low, high, estimator: INDEX.type(len(np.histogram_bin_edges(x, estimator, (low, high))) - 1),
+    lambda x, low, high, estimator: Type((), INDEX),
+    _no_batch,
+)
+"""How many bins one of NumPy's estimators, such as "auto", chooses. It becomes a length, so it cannot be mapped."""
