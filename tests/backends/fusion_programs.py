@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+import fad  # noqa: F401  (registers the primitives)
 from fad.core.primitive import PRIMITIVES
 from fad.core.program import Equation, Literal, Program, Var, type_of
 
@@ -188,11 +189,13 @@ class Writer:
 
     def reduce(self, x):
         if x.type.ndim and x.type.dtype.kind != "c":
-            axes, name = self.axes(x), self.choose(["sum", "sum", "sum", "max", "min", "argmax"])
+            axes, name = self.axes(x), self.choose(["sum", "sum", "sum", "max", "min", "argmax", "prod"])
             if x.type.dtype.kind == "b":
                 return self.emit(self.choose(["any", "all"]), x, axes=axes)
             if name == "argmax" and x.type.size:
                 return self.emit(self.choose(["argmax", "argmin"]), x, axis=axes[0])
+            if name == "prod":
+                return self.emit("prod", self.emit("sign", x), axes=axes)
             return self.emit(name if x.type.size else "sum", x, axes=axes)
 
     def indexed(self, x):
@@ -248,7 +251,7 @@ class Writer:
     def grow(self, count):
         kinds = [self.elementwise] * 6 + [self.slice, self.write, self.reduce] * 2
         kinds += [self.cast, self.outer, self.transpose, self.reshape, self.roll, self.concatenate, self.embed]
-        kinds += [self.indexed, self.matmul] + [self.scan, self.cond] * (self.depth < 2 and "scan" in PRIMITIVES)
+        kinds += [self.indexed, self.matmul] + [self.scan, self.cond] * (self.depth < 2)
         for _ in range(count):
             made = self.choose(kinds)(self.pick())
             for x in made if isinstance(made, tuple) else [made] * (made is not None):

@@ -19,7 +19,7 @@ from fad.backends.loops.plan import Branch, Buffer, Copy, Fill, HostCall, Kernel
 
 _STEP_WORK, _HOST_WORK = 50, 20_000
 _MANY_KERNELS = 32  # beyond this, kernels are general, so that more of them are equal
-_OPTIMISED_OPS = 4000  # beyond this, kernels with little to do for their size are compiled without optimisation
+_OPTIMISED_OPS = 3000  # beyond this, kernels with little to do for their size are compiled without optimisation
 _REPAYS_OPTIMISING = 1000  # turns of a kernel's loops
 _NEGLIGIBLE = 0.004  # a share of the work that is not worth optimising
 _WORTH_WAKING = 3_000_000

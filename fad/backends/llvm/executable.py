@@ -36,9 +36,8 @@ class Executable:
         assembly = Assembly(plan, host())
         self._library = Library(assembly.compile())
         self._code = np.array(assembly.words, np.int64)
-        addresses = {
-            name: self._library.address(name) or native.library.address(name) for name in set(assembly.calls.values())
-        }
+        own = {code.name for code in assembly.codes.values()}
+        addresses = {n: (self._library if n in own else native.library).address(n) for n in {*assembly.calls.values()}}
         self._code[list(assembly.calls)] = [addresses[name] for name in assembly.calls.values()]
         self._bases = np.zeros(ARRAYS + len(assembly.slots), np.int64)
         self._bases[[POOL, CODE]] = native.pool.address, self._code.ctypes.data

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from fad.backends.llvm.builder import Function
-from fad.backends.llvm.operations import MATH_PREFIX, math_definitions
+from fad.backends.llvm.operations import MATH_PREFIX, math_module
 
 # LLVM's target machines are not thread-safe, and a child process must not inherit a compilation half done.
 _LOCK = threading.RLock()
@@ -51,17 +51,20 @@ _machine = cache(_new_machine)
 
 def compile_objects(fast: Mapping[str, Function], quick: Mapping[str, Function], processor: Processor) -> list[bytes]:
     """Machine code for functions that should run `fast`, and for others that should be `quick` to compile."""
-    math: dict[str, str] = {}
-    modules: list[dict[str, str]] = []
-    for functions in (fast, quick):
-        parts = {name: text for f in functions.values() for name, text in f.declarations.items()}
-        for name in [name for name in parts if name.startswith(MATH_PREFIX)]:
-            definitions = math_definitions(name)
-            (parts if "alwaysinline" in definitions[name] else math).update(definitions)
-        modules.append(parts | {name: f.text(name) for name, f in functions.items()})
-    modules[0].update(math)
+    objects, called = [], set()
     with _LOCK:
-        return [_compile("\n".join(parts.values()), processor, level) for parts, level in zip(modules, (2, 0)) if parts]
+        for functions, level in ((fast, 2), (quick, 0)):
+            parts = {name: text for f in functions.values() for name, text in f.declarations.items()}
+            called.update(parts)
+            parts.update((name, f.text(name)) for name, f in functions.items())
+            if parts:
+                objects.append(_compile("\n".join(parts.values()), processor, level))
+        return objects + [_math_object(name, processor) for name in sorted(called) if name.startswith(MATH_PREFIX)]
+
+
+@cache
+def _math_object(symbol: str, processor: Processor) -> bytes:
+    return _compile(math_module(symbol), processor, 2)
 
 
 def _compile(text: str, processor: Processor, level: int) -> bytes:
@@ -70,7 +73,6 @@ def _compile(text: str, processor: Processor, level: int) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = processor.triple, str(machine.target_data)
         with llvm.create_new_module_pass_manager() as passes:
-            passes.add_always_inliner_pass()
             passes.add_sroa_pass()
             if level:
                 passes.add_simplify_cfg_pass()

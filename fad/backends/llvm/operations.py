@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -202,6 +201,8 @@ def cast(f: Function, x: Value, source: np.dtype[Any], target: np.dtype[Any]) ->
         return _truth(f, x)
     if element == x.element:
         return x
+    if source.kind == "b" and target.kind == "f":
+        return f.select(x, constant(element, 1, x.width), 0)
     narrower = target.itemsize < source.itemsize
     if target.kind == "f":
         opcode = ("fptrunc" if narrower else "fpext") if source.kind == "f" else "sitofp" if signed else "uitofp"
@@ -219,15 +220,14 @@ def cast(f: Function, x: Value, source: np.dtype[Any], target: np.dtype[Any]) ->
 
 def _math(f: Function, name: str, *args: Value) -> Value:
     element, width, _ = args[0]
-    return f.call(f"@{MATH_PREFIX}{name}.{element}.{width}.{len(args)}", element, width, *args, indirect=not width)
+    return f.call(f"@{MATH_PREFIX}{name}.{element}.{width}.{len(args)}", element, width, *args, indirect=True)
 
 
-@cache
-def math_definitions(symbol: str) -> dict[str, str]:
-    """The text of a function that `_math` calls and the declarations that it needs, by name.
+def math_module(symbol: str) -> str:
+    """The text of a function that `_math` calls.
 
-    Only vector loops repay inlining. Scalars go through the same formula, so that a value is the same wherever it
-    is recomputed: the derivative of `max` depends on that.
+    Scalars go through the same formula as vectors, so that a value is the same wherever it is recomputed: the
+    derivative of `max` depends on that.
     """
     name, element, width, count = symbol.removeprefix(MATH_PREFIX).split(".")
     type = ir.FloatType() if element == "float" else ir.DoubleType()
@@ -235,10 +235,6 @@ def math_definitions(symbol: str) -> dict[str, str]:
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(type, [type] * int(count)), symbol)
     function.attributes.add("nounwind")
-    if int(width):
-        function.linkage = "internal"
-        function.attributes.add("alwaysinline")
     builder = ir.IRBuilder(function.append_basic_block())
     builder.ret(FUNCTIONS[name](builder, *function.args))
-    unlikely = {node.get_reference(): str(node) for node in module.metadata}  # the same in every function
-    return {name: str(definition) for name, definition in module.globals.items()} | unlikely
+    return str(module)

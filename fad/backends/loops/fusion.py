@@ -255,7 +255,7 @@ class Fusion:
     def _loop_group(self, node: Node, uses: Uses) -> Group:
         """A kernel with the same loops that may compute `node` too, or else a new one."""
         extents = tuple(n for n in node.space if n != 1)
-        ordered = isinstance(node, Update) and node.name is None and node.operands[-1].size > 1 < len(node.operands) - 1
+        ordered = isinstance(node, Update) and node.name is None and any(x.size > 1 for x in node.operands[2:])
         alone = ordered or (isinstance(node, Reduce) and node.alone)
         latest = max(group.rank for group in [group for group, _ in uses] + self._must_precede(node))
         for group in [] if alone else reversed(self.groups[-_SIBLING_RANGE:]):

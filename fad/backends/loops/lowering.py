@@ -61,7 +61,10 @@ class Block(Graph):
             equal = self.map(
                 "equal", operands[0], self.literal(np.asarray(params["expected"], operands[0].dtype)), dtype=BOOL
             )
-            self.check(self.reduce_all("minimum", equal), _guard_failed)
+            self.check(self.reduce_all("minimum", equal), lambda _: GuardFailed())
+            return []
+        if name == "check" and operands[0].dtype == BOOL:
+            self.check(self.reduce_all("minimum", operands[0]), lambda _: params["error"](params["message"]))
             return []
         if name in ("scan", "while", "cond"):
             return getattr(self, f"_{name}")(equation, operands, **params)
@@ -217,10 +220,6 @@ class Block(Graph):
             return Branch(buffers[0], *blocks)
 
         return self.call(make, self._in_memory(operands), [v.type for v in equation.outputs])
-
-
-def _guard_failed(_: int) -> Exception:
-    return GuardFailed()
 
 
 def _tiny_size(program: Program) -> int:

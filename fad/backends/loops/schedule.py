@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from fad.backends.loops.bodies import nests_of
 from fad.backends.loops.fusion import Fusion
 from fad.backends.loops.graph import Graph
 from fad.backends.loops.nodes import BOOL, Assign, Call, Constant, Node, Reduce, Source, Update, neutral
-from fad.backends.loops.plan import Buffer, Copy, Fill, Kernel, Step
+from fad.backends.loops.plan import Branch, Buffer, Copy, Fill, HostCall, Kernel, Nest, Step, blocks_of
 
 
 def schedule(graph: Graph, results: Sequence[Node], outputs: Sequence[Buffer], carried: bool = False) -> list[Step]:
-    """Steps that leave `results` in `outputs`. Outputs that are `carried` round a loop are read by the block too."""
+    """Steps that leave `results` in `outputs`.
+
+    Outputs that are `carried` round a loop are read by the block too, and the first is the loop's flag.
+    """
     pairs = [(graph.memory(x), buffer) for x, buffer in zip(results, outputs) if x.size]
     tiny = [(x, buffer) for x, buffer in pairs if carried and x.size <= graph.tiny]
     pairs = [(x, buffer) for x, buffer in pairs if not carried or x.size > graph.tiny]
@@ -49,7 +53,32 @@ def schedule(graph: Graph, results: Sequence[Node], outputs: Sequence[Buffer], c
             sums = [node for node in group.roots if isinstance(node, Reduce) and not node.unrolled]
             steps += [Fill(buffer_of(node), neutral(node.name, node.dtype), neutral=True) for node in sums]
             steps.append(Kernel(nests_of(fusion, group, buffer_of), group.ordered))
-    return steps
+    if not carried:
+        return steps
+    return _without_copies(steps, outputs[0], {b for node, b in buffers.items() if not isinstance(node, Source)})
+
+
+def _without_copies(body: list[Step], flag: Buffer, temporaries: set[Buffer]) -> list[Step]:
+    """A loop's body that copies no new carry over the old one: every other turn, the two buffers change roles."""
+    copies = [step for step in body if isinstance(step, Copy)]
+    if not copies or any(map(blocks_of, body)) or not all(c.source in temporaries for c in copies):
+        return body
+    turn: list[Step] = [step for step in body if not isinstance(step, Copy)]
+    other = {buffer: Buffer(buffer.size, buffer.dtype) for buffer in temporaries}
+    for carry, result in copies:
+        other[carry], other[result] = result, carry
+    return [*turn, Branch(flag, list(copies), [_renamed(step, other) for step in turn])]
+
+
+def _renamed(step: Step, new: dict[Buffer, Buffer]) -> Step:
+    def rename(x: Any) -> Any:
+        return x._replace(buffer=new[x.buffer]) if x.buffer in new else x
+
+    if isinstance(step, Kernel):
+        return step._replace(nests=[Nest(extents, list(map(rename, body))) for extents, body in step.nests])
+    if isinstance(step, HostCall):
+        return HostCall(step.equation, list(map(rename, step.operands)), list(map(rename, step.results)))
+    return rename(step)
 
 
 def _move(sources: list[Buffer], targets: list[Buffer]) -> list[Step]:
