@@ -56,7 +56,7 @@ def _better_order(scope: Scope, out: Type, operands: Sequence[Atom]) -> Shape | 
     return orders.pop() if len(orders) == 1 else None
 
 
-def _elementwise(name: str, scope: Scope, out: Type, *operands: Atom, **params: Any) -> Atom | None:
+def _elementwise(name: str, scope: Scope, out: Type, /, *operands: Atom, **params: Any) -> Atom | None:
     if out.size < _WORTHWHILE:
         return None
     if order := _better_order(scope, out, operands):

@@ -22,6 +22,8 @@ _PASS_NAN_ON = frozenset(
     | {"sum", "max", "min", "matmul", "reshape", "transpose", "broadcast", "roll", "concatenate"}
     | {"slice", "embed", "set_slice", "add_slice", "gather", "scatter", "scatter_add"}
 )
+#: Effects that may happen twice.
+_ONLY_RAISE = frozenset({"guard", "check"})
 
 
 class NaNSeen(Exception):
@@ -42,7 +44,7 @@ reject_nan = PrivatePrimitive("reject_nan", _reject_nan, lambda x: [], is_check=
 def speculate(program: Program) -> Program | None:
     """The quicker program, or None if there is no `scale`, or an effect that must not happen twice."""
     primitives = {equation.primitive for equation in _all_equations(program)}
-    if PRIMITIVES["scale"] not in primitives or any(p.effect and p.name != "guard" for p in primitives):
+    if PRIMITIVES["scale"] not in primitives or any(p.effect and p.name not in _ONLY_RAISE for p in primitives):
         return None
     quick, doubtful = _with_products(program, [False] * len(program.inputs))
     return Program(quick.inputs, [*quick.equations, *_checks(quick.outputs, doubtful)], quick.outputs)

@@ -62,7 +62,7 @@ def _number(x: Atom) -> Any:
 # Elementwise. These rules may return less than the whole shape.
 
 
-def _elementwise(name: str, scope: Scope, out: Type, *operands: Atom, **params: Any) -> Atom | None:
+def _elementwise(name: str, scope: Scope, out: Type, /, *operands: Atom, **params: Any) -> Atom | None:
     """Work on what is broadcast, and broadcast the result instead."""
     sources = tuple(map(scope.unbroadcast, operands))
     if sources != operands:
@@ -196,12 +196,8 @@ def _half_more_power(scope: Scope, x: Atom, n: int) -> Atom:
 
 
 def _whole_power(scope: Scope, x: Atom, n: int) -> Atom:
-    if n == 0:
-        return _filled(scope, x.type, 1)
-    if n % 2:
-        return scope.emit("multiply", _whole_power(scope, x, n - 1), x)
-    root = _whole_power(scope, x, n // 2)
-    return scope.emit("multiply", root, root)
+    """One factor at a time: squaring would double each rounding error, and a derivative shares these products."""
+    return scope.emit("multiply", _whole_power(scope, x, n - 1), x) if n else _filled(scope, x.type, 1)
 
 
 # Movement. Broadcasts sink below it too.
