@@ -1,0 +1,148 @@
+"""The gamma function and its kin: beta, polygamma, zeta and the binomial coefficient."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import Array
+from fad.core.twins import twin
+from fad.numpy.dispatch import call_untraced
+from fad.numpy.operands import converted, inexact, operand, promoted
+from fad.primitives.checks import check_that
+from fad.primitives.elementwise import Elementwise, elementwise, stop_gradient
+from fad.scipy.special.common import no_derivative, real_only, sc
+
+_polygamma: Elementwise = Elementwise(
+    "polygamma",
+    lambda n, x: sc.polygamma(n, x)[()],
+    no_derivative("scipy.special.polygamma by its order"),
+    lambda x, y: _polygamma(x + 1, y),
+)
+
+
+@twin(sc.polygamma)
+def polygamma(n: Any, x: Any) -> Array:
+    return _polygamma(operand(n), real_only(inexact(x), "scipy.special.digamma"))
+
+
+def polygamma_rise(n: int, x: Array, step: Array) -> Array:
+    """polygamma(n, x + step) - polygamma(n, x). For digamma, a series avoids the cancellation at large `x`."""
+    if n:
+        return polygamma(n, x + step) - polygamma(n, x)
+    end = x + step
+    series = np.log1p(step / x) + 0.5 * step / x / end + (_digamma_tail(end) - _digamma_tail(x))
+    return np.where((x > 100) & (end > 100), series, sc.psi(end) - sc.psi(x))
+
+
+def _digamma_tail(x: Array) -> Array:
+    """digamma(x) - log(x) + 1 / (2 x), beyond 100."""
+    w = np.square(1 / x)
+    return w * (-1 / 12 + w * (1 / 120 - w / 252))
+
+
+def _rgamma_slope(x: Array, out: Array) -> Array:
+    """The reflection formula on the left, where digamma has a pole at each zero of 1 / gamma."""
+    reflected = sc.gamma(1 - x) * (np.cos(np.pi * x) - np.sin(np.pi * x) * sc.psi(1 - x) / np.pi)
+    return np.where(x.real < 0.5, reflected, -out * sc.psi(x))
+
+
+elementwise(sc.gamma, lambda x, out: out * sc.psi(x))
+elementwise(sc.gammaln, lambda x: sc.psi(x))
+elementwise(sc.loggamma, lambda x: sc.psi(x))
+elementwise(sc.gammasgn)
+elementwise(sc.rgamma, _rgamma_slope)
+elementwise(sc.psi, lambda x: polygamma(1, x))
+elementwise(sc.betaln, lambda x, y: -polygamma_rise(0, x, y), lambda x, y: -polygamma_rise(0, y, x))
+elementwise(sc.beta, lambda x, y, out: -out * polygamma_rise(0, x, y), lambda x, y, out: -out * polygamma_rise(0, y, x))
+elementwise(sc.poch, lambda x, y, out: out * polygamma_rise(0, x, y), lambda x, y, out: out * sc.psi(x + y))
+
+_binom = elementwise(
+    sc.binom,
+    lambda x, y, out: out * polygamma_rise(0, x - y + 1, y),
+    lambda x, y, out: out * (sc.psi(x - y + 1) - sc.psi(y + 1)),
+)
+
+
+@twin(sc.binom)
+def binom(n: Array, k: Array) -> Array:
+    """It is 0 where k or n - k is a negative integer, and there the reflection formula supplies the derivatives."""
+    low, value = np.minimum(k, n - k), _binom(n, k)
+    vanishes = (value == 0) & (low < 0) & (low == np.floor(low))
+    with np.errstate(all="ignore"):
+        reflected = -sc.beta(n + 1, -low) * np.sin(np.pi * low) / np.pi
+        return np.where(vanishes, reflected - stop_gradient(reflected), value)
+
+
+@twin(sc.comb)
+def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Array:
+    if exact:
+        options = {"exact": exact, "repetition": repetition}
+        return call_untraced(sc.comb, (N, k), options, "scipy.special.comb with exact=True")
+    N, k = operand(N), operand(k)
+    top = N + k - 1 if repetition else N
+    count = np.where((k <= top) & (top >= 0) & (k >= 0), sc.binom(top, k), 0)
+    return (np.where((k == 0) & (N == 0), 1, count) if repetition else count)[()]
+
+
+@twin(sc.factorial)
+def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Array:
+    if exact or extend != "zero":
+        options = {"exact": exact} if extend == "zero" else {"exact": exact, "extend": extend}
+        return call_untraced(sc.factorial, (n,), options, "scipy.special.factorial with exact= or extend=")
+    n = converted(real_only(operand(n), "scipy.special.factorial"), np.float64)
+    return np.where(n < 0, 0, sc.gamma(n + 1))[()]
+
+
+@twin(sc.multigammaln)
+def multigammaln(a: Any, d: Any) -> Array:
+    if np.ndim(d) or d != int(d):
+        raise ValueError("d should be a positive integer (dimension)")
+    a, d = inexact(a), int(d)
+    check_that(~(a <= (d - 1) / 2), f"multigammaln needs a > (d - 1) / 2, which is {(d - 1) / 2}")
+    terms = sc.gammaln(a[..., None] - np.arange(d, dtype=a.dtype) / 2)
+    return converted(terms.sum(-1), np.float64) + d * (d - 1) / 4 * math.log(math.pi)
+
+
+_TERMS = 12
+_EULER_MACLAURIN = [float(b) / math.factorial(j) for j, b in enumerate(sc.bernoulli(16)) if j and j % 2 == 0]
+
+
+def _zeta_slope(s: Array, q: Array) -> Array:
+    """The Euler-Maclaurin formula for zeta(s, q), differentiated by s term by term."""
+    s, q = converted(s, np.float64), converted(q, np.float64)
+    first, w = q[..., None] + np.arange(_TERMS), q + _TERMS
+    # The rest of the sum is w**-s * rest. `rising` is s (s + 1) ... (s + 2 j) / w**(2 j + 1).
+    rest, d_rest = w / (s - 1) + 0.5, -w / np.square(s - 1)
+    rising, d_rising = s / w, 1 / w
+    for j, coefficient in enumerate(_EULER_MACLAURIN):
+        rest, d_rest = rest + coefficient * rising, d_rest + coefficient * d_rising
+        factor, d_factor = (s + (2 * j + 1)) * (s + (2 * j + 2)) / (w * w), (2 * s + (4 * j + 3)) / (w * w)
+        rising, d_rising = rising * factor, d_rising * factor + rising * d_factor
+    return w**-s * (d_rest - np.log(w) * rest) - np.sum(np.log(first) * first ** -s[..., None], axis=-1)
+
+
+def _riemann_slope(x: Array) -> Array:
+    """On the left, from zeta(x) = 2 (2 pi)**(x - 1) gamma(1 - x) sin(pi x / 2) zeta(1 - x)."""
+    left = real_only(x, "scipy.special.zeta") < -0.5
+    slope, mirror, angle = _zeta_slope(np.where(left, 1 - x, x), np.float64(1)), _riemann(1 - x), np.pi / 2 * x
+    inner = np.sin(angle) * ((math.log(2 * math.pi) - sc.psi(1 - x)) * mirror - slope)
+    return np.where(
+        left, 2 * (2 * np.pi) ** (x - 1) * sc.gamma(1 - x) * (inner + np.pi / 2 * np.cos(angle) * mirror), slope
+    )
+
+
+_riemann = Elementwise("riemann_zeta", sc.zeta, _riemann_slope)
+_hurwitz: Elementwise = Elementwise(
+    "hurwitz_zeta",
+    sc.zeta,
+    lambda x, y: _zeta_slope(real_only(x, "scipy.special.zeta"), y),
+    lambda x, y: -x * _hurwitz(x + 1, y),
+)
+
+
+@twin(sc.zeta)
+def zeta(x: Any, q: Any = None, out: None = None) -> Array:
+    return _riemann(inexact(x)) if q is None else _hurwitz(*map(inexact, promoted(x, q)))

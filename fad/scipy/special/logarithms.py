@@ -1,0 +1,110 @@
+"""Careful forms of exponentials and logarithms: sigmoids, entropies, Box-Cox, logsumexp and softmax."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import Array
+from fad.core.twins import twin
+from fad.numpy.operands import converted, inexact, promoted
+from fad.primitives.elementwise import Elementwise, chain, elementwise, stop_gradient
+from fad.primitives.transcendental import logistic
+from fad.scipy.special.common import sc
+
+twin(sc.expit)(logistic)
+elementwise(sc.log_expit, lambda x: logistic(-x))
+elementwise(sc.logit, lambda x: 1 / (x * (1 - x)))
+twin(getattr(sc, "softplus", None))(lambda x, **options: np.logaddexp(0, inexact(x), **options))
+
+for _name in ("expm1", "log1p", "exp2", "cbrt"):
+    twin(getattr(sc, _name))(getattr(np, _name))
+if sc.sinc is not np.sinc:
+    twin(sc.sinc)(lambda x: np.sinc(x))
+elementwise(sc.exp10, lambda out: math.log(10) * out)
+elementwise(sc.expi, lambda x: np.exp(x) / x)
+elementwise(sc.exp1, lambda x: -np.exp(-x) / x)
+
+# Where x is 0 these do not depend on y, even at y = 0.
+elementwise(sc.xlogy, lambda y: np.log(y), lambda x, y: chain(x, 1 / y))
+elementwise(sc.xlog1py, lambda y: np.log1p(y), lambda x, y: chain(x, 1 / (1 + y)))
+elementwise(sc.rel_entr, lambda x, y: np.log(x) - np.log(y) + 1, lambda x, y: -chain(x, 1 / y))
+elementwise(sc.kl_div, lambda x, y: np.log(x) - np.log(y), lambda x, y: 1 - chain(x, 1 / y))
+elementwise(sc.entr, lambda x: -1 - np.log(x))
+
+
+def _exprel_derivative(n: Any, x: Any) -> Any:
+    """The integral of t**n exp(x t) from 0 to 1."""
+    wide = x.astype(np.float64)
+    with np.errstate(all="ignore"):
+        negative = sc.gamma(n + 1) * sc.gammainc(n + 1, -wide) * (-wide) ** (-1.0 - n)
+        return np.where(wide < -1, negative, sc.hyp1f1(n + 1, n + 2, np.clip(wide, -1, 800)) / (n + 1)).astype(x.dtype)[
+            ()
+        ]
+
+
+_moment: Elementwise = Elementwise("exprel_derivative", _exprel_derivative, None, lambda x, y: _moment(x + 1, y))
+elementwise(sc.exprel, lambda x: _moment(np.int64(1), x))
+
+
+def _boxcox_slope(log_x: Array, power: Array) -> Array:
+    """The derivative of (x**power - 1) / power by the power, which is smooth through 0."""
+    at_zero = (log_x == -np.inf) & (power > 0)
+    return np.where(at_zero, 1 / (power * power), log_x * log_x * _moment(np.int64(1), power * log_x))
+
+
+elementwise(sc.boxcox, lambda x, y: x ** (y - 1), lambda x, y: _boxcox_slope(np.log(x), y))
+elementwise(sc.boxcox1p, lambda x, y: (1 + x) ** (y - 1), lambda x, y: _boxcox_slope(np.log1p(x), y))
+elementwise(
+    sc.inv_boxcox, lambda y, out: out ** (1 - y), lambda y, out: -(out ** (1 - y)) * _boxcox_slope(np.log(out), y)
+)
+elementwise(
+    sc.inv_boxcox1p,
+    lambda y, out: (1 + out) ** (1 - y),
+    lambda y, out: -((1 + out) ** (1 - y)) * _boxcox_slope(np.log1p(out), y),
+)
+
+
+def _shift(x: Array, axis: Any) -> Array:
+    """What to subtract before taking exponentials. The result does not depend on it, so it needs no derivative."""
+    top = np.max(stop_gradient(x).real, axis, keepdims=True, initial=-np.inf if 0 in x.shape else None)
+    return np.where(np.isfinite(top), top, 0)
+
+
+@twin(sc.logsumexp)
+def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
+    """Where every term is -inf, so is the result, and its derivative is 0."""
+    a, *weights = map(inexact, promoted(*((a,) if b is None else (a, b))))
+    a = a if a.shape else a[None]
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        if b is None and a.dtype.kind == "f" and not return_sign:
+            # The largest terms are exactly 1. Summing them apart keeps the digits of a result that is close to 0.
+            shift = _shift(a, axis)
+            largest = converted(a == shift, a.dtype)
+            rest = np.sum(np.exp(a - shift) - largest, axis, keepdims=True)
+            results = [shift + np.log1p(rest + (np.sum(largest, axis, keepdims=True) - 1))]
+        else:
+            weight = weights[0] if weights else a.dtype.type(1)
+            shift = _shift(np.where(weight == 0, -np.inf, a), axis)
+            total = np.sum(chain(np.exp(a - shift), weight), axis, keepdims=True)
+            results = [shift + np.log(np.abs(total)), np.sign(total)] if return_sign else [shift + np.log(total)]
+    if not keepdims:
+        results = [np.squeeze(x, axis)[()] for x in results]
+    return tuple(results) if return_sign else results[0]
+
+
+@twin(sc.softmax)
+def softmax(x: Any, axis: Any = None) -> Array:
+    x = inexact(x)
+    terms = np.exp(x - np.max(stop_gradient(x), axis, keepdims=True))
+    return terms / np.sum(terms, axis, keepdims=True)
+
+
+@twin(sc.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Array:
+    x = inexact(x)
+    shifted = x - _shift(x, axis)
+    with np.errstate(divide="ignore"):
+        return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))

@@ -1,0 +1,60 @@
+"""scipy.special. The rows call the drop-ins, so they need no call-site hooks."""
+
+import numpy as np
+
+from fad.scipy import special
+from tests.table import Sample, positive, real, row
+
+ORDERS = np.array([0, 1, 3])
+
+
+def unit(*shape):
+    return Sample(shape, 0.1, 0.9)
+
+
+def rows(names, *args, **options):
+    """One row for several functions of the same arguments."""
+    functions = [getattr(special, name) for name in names.split() if hasattr(special, name)]
+    name = "scipy.special." + ", ".join(names.split())
+    return row(name, lambda *xs: [f(*xs) for f in functions], *args, **options)
+
+
+def of_order(names, orders, *args, **options):
+    functions = [getattr(special, name) for name in names.split()]
+    name = "scipy.special." + ", ".join(names.split())
+    return row(name, lambda x: [f(orders, x) for f in functions], *args, **options)
+
+
+def logsumexps(a, b):
+    return (
+        special.logsumexp(a),
+        special.logsumexp(a, axis=(0, -1), keepdims=True),
+        special.logsumexp(a, 1, b * b),
+        special.logsumexp(a, 0, b, return_sign=True),
+    )
+
+
+ROWS = [
+    rows("gamma gammaln loggamma gammasgn digamma factorial", positive(3)),
+    rows("rgamma erf erfc erfi erfcx dawsn ndtr log_ndtr", real(3)),
+    rows("wofz erf erfcx dawsn log_ndtr", Sample((2,), -1, 1), complex=True),
+    rows("erfinv erfcinv ndtri logit entr expi exp1", unit(3)),
+    rows("ndtri_exp zeta", Sample((3,), -3, -0.1)),
+    rows("expit log_expit softplus exprel expm1 exp2 exp10", real(3)),
+    rows("beta betaln poch binom comb", Sample((2, 1), 3, 5), positive(2)),
+    rows("xlogy xlog1py rel_entr kl_div boxcox boxcox1p", positive(2, 1), positive(2)),
+    rows("inv_boxcox inv_boxcox1p", unit(2), Sample((2,), -0.5, 1)),
+    rows("gammainc gammaincc stdtr", positive(2, 1), positive(2)),
+    rows("gammaincinv gammainccinv stdtrit", Sample((2,), 1, 3), unit(2)),
+    rows("betainc betaincc betaincinv betainccinv", Sample((2,), 1, 3), Sample((), 1, 3), unit(2)),
+    rows("j0 j1 y0 y1 i0 i1 k0 k1", positive(2)),
+    rows("i0e i1e k0e k1e", positive(2)),
+    of_order("jv yv iv kv kve hankel1 hankel2", 1.5, positive(2), complex=True),
+    of_order("ive yn kn polygamma", ORDERS, positive(3)),
+    of_order("spherical_jn spherical_yn spherical_in spherical_kn", ORDERS, positive(3)),
+    row("scipy.special.zeta, Hurwitz", special.zeta, Sample((2,), 1.5, 4), positive(2)),
+    row("scipy.special.multigammaln", lambda a: special.multigammaln(a, 3), Sample((2,), 1.5, 4)),
+    row("scipy.special.logsumexp", logsumexps, real(2, 3), real(3)),
+    row("scipy.special.softmax", lambda x: (special.softmax(x), special.softmax(x, 0)), real(2, 3)),
+    row("scipy.special.log_softmax", lambda x: (special.log_softmax(x), special.log_softmax(x, -1)), real(2, 3)),
+]
