@@ -18,23 +18,31 @@ import typing as _typing
 import numpy as _numpy
 
 from fad.numpy import (  # noqa: F401
+    applying,
     calculus,
     constructors,
+    contraction,
     convolution,
     creation,
     cumulative,
+    diagonals,
     fourier,
+    grids,
     histograms,
+    in_place,
     indexing,
     joining,
     methods,
     namespace,
     nan_reductions,
+    norms,
+    padding,
     pointwise,
     polynomials,
     products,
     quantiles,
     reductions,
+    selection,
     sets,
     shapes,
     sorting,
@@ -45,8 +53,7 @@ from fad.numpy import (  # noqa: F401
 
 
 def __getattr__(name: str) -> _typing.Any:
-    member = globals()[name] = namespace.forwarded(_numpy, name)
-    return member
+    return namespace.forwarded(_numpy, name)
 
 
 def __dir__() -> list[str]:

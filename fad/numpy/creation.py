@@ -7,26 +7,82 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import ARRAY, Array, Tracer, as_tracer, capturing, live
+from fad.core.tracing import ARRAY, Array, Trace, Tracer, as_tracer, capturing, live, running, sealing
 from fad.core.twins import twin
-from fad.core.values import handed_out
+from fad.core.values import handed_out, is_number
 from fad.numpy.indexing import fitted
-from fad.numpy.layout import set_order
-from fad.numpy.operands import as_shape, check_cast, converted, operand, result_type, unsupported
-from fad.numpy.views import as_array, assign, view
+from fad.numpy.layout import UNKNOWN, is_contiguous, layout_of, set_order, strides_of
+from fad.numpy.operands import as_shape, check_cast, converted, holds_tracer, operand, result_type, unsupported
+from fad.numpy.views import as_array, assign, maybe_view, view
 from fad.primitives.arithmetic import imaginary_part
 from fad.primitives.elementwise import as_dtype
-from fad.primitives.movement import broadcast_to
+from fad.primitives.movement import Shape, broadcast_to
+
+
+def running_trace() -> Trace | None:
+    trace = running.get()
+    return None if trace is None or trace.ended else trace
+
+
+def _buffer_trace(dtype: np.dtype[Any], like: Any = None) -> Trace | None:
+    """The trace that a new array must belong to so as to take traced writes, if any could come."""
+    like, trace = live(like), running_trace()
+    if type(like) is Tracer and (trace is None or like.trace.serial > trace.serial):
+        trace = like.trace
+    if trace is None or dtype.kind in "fc" or not trace.carries_values:
+        return trace
+    # Under derivatives alone integers and booleans are never traced, and plain ones can index plain arrays.
+    return None if capturing.get() is None and sealing.get() is None else trace
+
+
+def writable(new: Any) -> Array:
+    """An array that NumPy has just made, as one that takes traced writes if a transform is running."""
+    if type(new) is not np.ndarray or not is_number(new) or not new.dtype.isnative:
+        return new
+    if (trace := _buffer_trace(new.dtype)) is None:
+        return new
+    buffer: Any = as_array(as_tracer(new if new.shape else new[()], trace))
+    buffer.layout = layout_of(new)
+    return buffer
+
+
+def _own(value: Array, like: Any) -> Array:
+    trace = _buffer_trace(value.dtype, like)
+    if type(value) is Tracer:
+        return as_array(value)
+    return np.array(value, order="C") if trace is None else as_array(as_tracer(value, trace))
 
 
 def new_array(value: Array, like: Any, order: str | None = "K") -> Array:
     """`value` as an array of its own, which takes traced writes if `like` is traced. A plain value must not change."""
-    like = live(like)
-    if type(value) is not Tracer and type(like) is not Tracer:
-        return np.array(value)
-    result = as_array(as_tracer(value, like.trace) if type(like) is Tracer else value)
-    set_order(result, order, like if like.shape == value.shape else value)
-    return result
+    return set_order(_own(value, like), order, like if like.shape == value.shape else value)
+
+
+def filled(shape: Shape, fill_value: Any, dtype: Any, like: Any = None) -> Array:
+    """A new array in C order, of one value or of an array that is broadcast."""
+    if min(shape, default=0) < 0:
+        raise ValueError("negative dimensions are not allowed")
+    dtype = numeric_dtype(dtype)
+    fill = converted(fill_value, dtype)
+    return _own(fitted(fill if type(fill) is Tracer else fill.copy(), shape, dtype), like)
+
+
+def in_order(x: Tracer, order: str | None) -> Tracer | None:
+    """`x`, unless NumPy would have to copy it to meet `order`."""
+    order, strides = (order or "K").upper(), strides_of(x)
+    if order in ("K", "A"):
+        return x
+    if strides is UNKNOWN:
+        return set_order(maybe_view(x, x), order, x)
+    step = -1 if order == "F" else 1
+    return x if order in ("C", "F") and is_contiguous(x.shape[::step], strides[::step]) else None
+
+
+def numeric_dtype(dtype: Any) -> np.dtype[Any]:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biufc":
+        raise unsupported(f"converting to dtype {dtype}", "Keep traced values numeric")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def check_device(device: Any) -> None:
@@ -36,6 +92,8 @@ def check_device(device: Any) -> None:
 
 @twin(np.copy, aliases=True)
 def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
+    if not holds_tracer(a):
+        return writable(np.copy(a, order, subok))  # type: ignore[call-overload]
     x = operand(a)
     return new_array(x, x, order)
 
@@ -52,16 +110,12 @@ def astype(
     device: Any = None,
 ) -> Array:
     check_device(device)
-    dtype = np.dtype(dtype)
-    if dtype.kind not in "biufc":
-        raise unsupported(f"converting to dtype {dtype}", "Keep traced values numeric")
+    x, dtype = operand(x), numeric_dtype(dtype)
     check_cast(x.dtype, dtype, casting)
-    if not copy and dtype == x.dtype and order == "K":
-        return x
-    result = converted(x, dtype.newbyteorder("="))
-    if x.kind is not ARRAY:
-        return handed_out(result)
-    return new_array(result, x, order) if type(result) is Tracer else result
+    if not copy and dtype == x.dtype and (same := in_order(x, order)) is not None:
+        return same
+    result = converted(x, dtype)
+    return new_array(result, x, order) if x.kind is ARRAY else handed_out(result)
 
 
 @twin(np.full_like, aliases=True)
@@ -76,30 +130,35 @@ def full_like(
     device: Any = None,
 ) -> Array:
     check_device(device)
+    if not holds_tracer([a, fill_value]):
+        return writable(np.full_like(a, fill_value, dtype, order, subok, shape))  # type: ignore[call-overload]
     x = operand(a)
-    shape, dtype = x.shape if shape is None else as_shape(shape), np.dtype(x.dtype if dtype is None else dtype)
-    fill = converted(fill_value, dtype)
-    if type(fill) is not Tracer and dtype.kind not in "fc" and capturing.get() is None and x.trace.carries_values:
-        return np.full(shape, fill, dtype, "F" if order == "F" else "C")  # plain, so that it can index plain arrays
-    fill = fill if type(fill) is Tracer else fill.copy()
-    return new_array(fitted(fill, shape, dtype), x, order)
+    shape = x.shape if shape is None else as_shape(shape)
+    return set_order(filled(shape, fill_value, x.dtype if dtype is None else dtype, x), order, x)
 
 
-def _constant_like(value: int) -> Callable[..., Array]:
+def _constant_like(original: Callable[..., Any], value: int) -> Callable[..., Array]:
     def constant_like(
         a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
     ) -> Array:
-        return full_like(a, value, dtype, order, subok, shape, device=device)
+        check_device(device)
+        if not holds_tracer(a):
+            return writable(original(a, dtype, order, subok, shape))
+        return full_like(a, value, dtype, order, subok, shape)
 
     return constant_like
 
 
-zeros_like = twin(np.zeros_like, np.empty_like, aliases=True)(_constant_like(0))
-ones_like = twin(np.ones_like, aliases=True)(_constant_like(1))
+zeros_like = twin(np.zeros_like, np.empty_like, aliases=True)(_constant_like(np.zeros_like, 0))
+ones_like = twin(np.ones_like, aliases=True)(_constant_like(np.ones_like, 1))
 
 
 def _real_part(x: Array) -> Array:
     return as_dtype(x, np.finfo(x.dtype).dtype)
+
+
+def _part_strides(strides: Shape) -> Shape:
+    return tuple([2 * stride for stride in strides])
 
 
 @twin(np.real, aliases=True)
@@ -109,7 +168,7 @@ def real(val: Any) -> Array:
         return x
     if x.kind is not ARRAY:
         return _real_part(x)
-    return view(x, _real_part, lambda x, new: assign(x, new + 1j * imaginary_part(x)))
+    return view(x, _real_part, lambda x, new: assign(x, new + 1j * imaginary_part(x)), _part_strides)
 
 
 @twin(np.imag, aliases=True)
@@ -119,7 +178,7 @@ def imag(val: Any) -> Array:
         return view(x, lambda x: broadcast_to(x.dtype.type(0), x.shape))
     if x.kind is not ARRAY:
         return imaginary_part(x)
-    return view(x, imaginary_part, lambda x, new: assign(x, _real_part(x) + 1j * new))
+    return view(x, imaginary_part, lambda x, new: assign(x, _real_part(x) + 1j * new), _part_strides)
 
 
 # Questions about an array that do not depend on its values.

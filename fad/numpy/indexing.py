@@ -1,7 +1,8 @@
-"""`x[key]` and `x[key] = value`: NumPy's basic, integer-array and boolean indexing, in windows, gathers and scatters."""
+"""`x[key]` and `x[key] = value`: NumPy's basic, integer-array and boolean indexing, as windows and gathers."""
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -10,20 +11,21 @@ import numpy as np
 
 from fad.core.tracing import ARRAY, Array, Tracer, as_tracer, concrete, frozen, released
 from fad.core.twins import twin
-from fad.numpy.layout import UNKNOWN, inherit_order
-from fad.numpy.operands import converted, holds_tracer, operand, unsupported
+from fad.numpy.layout import dense_strides, inherit_order
+from fad.numpy.operands import converted, holds_tracer, operand
 from fad.numpy.shapes import view_as
 from fad.numpy.views import WindowView, assign, read_window, view, write, write_window
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.gather import INDEX, gather, index_shape, scatter, true_positions
 from fad.primitives.movement import Shape, broadcast_to, permuted, reshaped
-from fad.primitives.windows import Window, window_shape
+from fad.primitives.windows import Window, slice_, window_shape
 from fad.primitives.writes import Write
 
 
 class Selection(NamedTuple):
     """A parsed key."""
 
+    source: Shape  # the indexed array's, with an axis of length 1 for each scalar boolean
     window: Window  # whole along the axes that `arrays` index
     arrays: dict[int, Array]  # by axis; if there are any, the integers are here too
     outer: Shape  # the result's shape without the axes that the arrays give
@@ -80,6 +82,7 @@ def select(shape: Shape, key: Any) -> Selection:
         raise IndexError(f"too many indices for array: array is {len(shape)}-dimensional, but {used} were indexed")
     if ellipses > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
+    spanned = len(shape) - used
     window: list[int | range] = []
     arrays: dict[int, Array] = {}
     outer: list[int] = []
@@ -89,7 +92,7 @@ def select(shape: Shape, key: Any) -> Selection:
         if entry is None:
             outer.append(1)
         elif entry is Ellipsis or type(entry) is slice:
-            whole = map(range, shape[axis : axis + len(shape) - used])
+            whole = map(range, shape[axis : axis + spanned])
             window += whole if entry is Ellipsis else [range(shape[axis])[entry]]
             outer += window_shape(tuple(window[axis:]))
         elif type(entry) is int:
@@ -97,6 +100,8 @@ def select(shape: Shape, key: Any) -> Selection:
             window.append(_position(entry, axis, shape[axis]))
         else:
             picks.append((number, len(outer)))
+            if _is_mask(entry) and not entry.shape:  # it is a mask of a new axis
+                shape, entry = (*shape[:axis], 1, *shape[axis:]), reshaped(entry, (1,))
             for index in _mask_positions(entry, shape, axis) if _is_mask(entry) else [entry]:
                 arrays[len(window)] = converted(frozen(index) if type(index) is Tracer else index, INDEX)
                 window.append(range(shape[len(window)]))
@@ -108,12 +113,10 @@ def select(shape: Shape, key: Any) -> Selection:
     # A traced scalar is an integer to NumPy, so it gives a view.
     copies = any(isinstance(e, np.ndarray) for e in entries)
     is_view = not copies and bool(outer or ellipses)
-    return Selection(tuple(window), dict(sorted(arrays.items())), tuple(outer), place, is_view)
+    return Selection(shape, tuple(window), dict(sorted(arrays.items())), tuple(outer), place, is_view)
 
 
 def _mask_positions(mask: Array, shape: Shape, axis: int) -> tuple[Array, ...]:
-    if not mask.shape:
-        raise unsupported("a scalar boolean among other indices", "Use np.where, or an `if`")
     if mask.shape != shape[axis : axis + len(mask.shape)]:
         raise IndexError(f"boolean index of shape {mask.shape} did not match indexed array of shape {shape}")
     return nonzero(mask)
@@ -138,11 +141,11 @@ def _gather_order(selection: Selection) -> list[int]:
 
 
 def _gathered(x: Tracer, selection: Selection) -> Array:
-    arrays = selection.arrays
+    x, arrays = reshaped(x, selection.source), selection.arrays
     if not any(i.shape for i in arrays.values()):
         arrays = _all_indices(selection, x.shape)
     elif selection.window != tuple(map(range, x.shape)):
-        x = read_window(x, selection.window)
+        x = read_window(x, selection.window) if type(x) is Tracer else slice_(x, index=selection.window)
     shape, order = selection.shape, _gather_order(selection)
     gathered = reshaped(gather(x, *arrays.values(), axes=tuple(arrays)), tuple([shape[axis] for axis in order]))
     return permuted(gathered, sorted(range(len(order)), key=order.__getitem__))
@@ -150,6 +153,7 @@ def _gathered(x: Tracer, selection: Selection) -> Array:
 
 def scatter_into(x: Tracer, selection: Selection, value: Array, primitive: Write = scatter) -> None:
     """Write, or with `scatter_add` accumulate, a value of the selection's shape at the selection's arrays."""
+    x = x if x.shape == selection.source else view_as(x, selection.source)
     indices = _all_indices(selection, x.shape)
     shape = index_shape(list(indices.values())) + tuple(n for axis, n in enumerate(x.shape) if axis not in indices)
     value = reshaped(permuted(value, _gather_order(selection)), shape)
@@ -173,7 +177,7 @@ def _simple_window(shape: Shape, key: Any) -> Window | None:
 
 
 def _window_view(x: Any, window: Window) -> Tracer:
-    if type(x.viewing) is WindowView:
+    if type(x.viewing) is WindowView and not x.read_only:
         x, window = x.viewing.parent, x.viewing.locate(window)
     return WindowView(x, window).tracer()
 
@@ -181,8 +185,6 @@ def _window_view(x: Any, window: Window) -> Tracer:
 def getitem(x: Tracer, key: Any) -> Array:
     if (window := _simple_window(x.shape, key)) is not None:
         return _window_view(x, window) if range in map(type, window) else read_window(x, window)
-    if _is_mask(entry := _entry(key) if type(key) is not tuple else None) and not entry.shape:
-        return frozen(view_as(x, (1, *x.shape))[: int(concrete(entry))])
     selection = select(x.shape, key)
     if not selection.arrays:
         if not selection.is_view:
@@ -190,13 +192,36 @@ def getitem(x: Tracer, key: Any) -> Array:
         whole = selection.window == tuple(map(range, x.shape))
         return view_as(x if whole else _window_view(x, selection.window), selection.outer)
     if selection.is_view:
-        return view(x, lambda x: _gathered(x, selection), lambda x, new: scatter_into(x, selection, new))
+        read, strides = functools.partial(_gathered, selection=selection), functools.partial(_view_strides, selection)
+        return view(x, read, lambda x, new: scatter_into(x, selection, new), strides)
     result: Any = as_tracer(_gathered(x, selection), x.trace)
+    if any(e is Ellipsis for e in (key if type(key) is tuple else ())):
+        result.kind = ARRAY
     if len(result.shape) > 1:
-        inherit_order(result, [x, *selection.arrays.values()])
         if selection.place:
-            result.layout = UNKNOWN
+            result.layout = dense_strides(result.shape, _gather_order(selection))
+        inherit_order(result, [x, key])
     return result
+
+
+def _view_strides(selection: Selection, parent: Shape) -> Shape:
+    """For a key whose arrays are all traced scalars. An axis of length 1 may have any stride."""
+    entries = [(parent[axis], e) for axis, e in enumerate(selection.window) if axis not in selection.arrays]
+    strides = iter([stride * e.step for stride, e in entries if isinstance(e, range) and len(e) != 1])
+    return tuple([next(strides) if n != 1 else 1 for n in selection.outer])
+
+
+def taken(x: Array, positions: Any, axis: int) -> Array:
+    """`np.take` of operands, either of which may be plain."""
+    positions = converted(positions, INDEX)
+    new = len(positions.shape)
+    result = gather(x, positions, axes=(axis,))
+    return permuted(result, [*range(new, new + axis), *range(new), *range(new + axis, len(result.shape))])
+
+
+def cut(x: Array, axis: int, part: slice) -> Array:
+    """A slice of an operand along one axis, as a value and not as a view."""
+    return slice_(x, index=tuple([range(n)[part] if i == axis else range(n) for i, n in enumerate(x.shape)]))
 
 
 def fitted(value: Any, shape: Shape, dtype: Any) -> Array:

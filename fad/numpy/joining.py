@@ -1,20 +1,21 @@
-"""Joining, splitting, padding and rolling."""
+"""Joining, splitting and rolling."""
 
 from __future__ import annotations
 
 import itertools
 import math
-import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array
+from fad.core.tracing import Array, Tracer, released
 from fad.core.twins import twin
-from fad.numpy.operands import as_shape, check_cast, converted, one_axis, operand, promoted_arrays, unsupported
+from fad.numpy.indexing import taken
+from fad.numpy.operands import as_shape, check_cast, converted, one_axis, operand, promoted_arrays
+from fad.numpy.shapes import raised_shape, with_ndim
 from fad.primitives import movement
 from fad.primitives.movement import reshaped
-from fad.primitives.windows import embed
 
 
 def flattened(x: Array) -> Array:
@@ -56,6 +57,65 @@ def stack(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None, ca
     return concatenate(rows, axis, dtype=dtype, casting=casting)
 
 
+def _raised(arrays: Any, ndim: int) -> list[Array]:
+    return [reshaped(x, raised_shape(x.shape, ndim)) for x in map(operand, arrays)]
+
+
+@twin(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    return concatenate(_raised(tup, 2), 0, dtype=dtype, casting=casting)
+
+
+@twin(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    parts = _raised(tup, 1)
+    return concatenate(parts, 0 if parts and len(parts[0].shape) == 1 else 1, dtype=dtype, casting=casting)
+
+
+@twin(np.dstack)
+def dstack(tup: Any) -> Array:
+    return concatenate(_raised(tup, 3), 2)
+
+
+@twin(np.column_stack)
+def column_stack(tup: Any) -> Array:
+    return concatenate([x if len(x.shape) > 1 else reshaped(x, (x.size, 1)) for x in map(operand, tup)], 1)
+
+
+@twin(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Array:
+    return concatenate([arr, values], axis)
+
+
+@twin(np.block)
+def block(arrays: Any) -> Array:
+    leaves = list(_blocks(arrays, 0))
+    depths = {depth for depth, _ in leaves}
+    if len(depths) > 1:
+        raise ValueError("List depths are mismatched: every block must be inside as many lists")
+    depth = depths.pop()
+    ndim = max(depth, *[len(x.shape) for _, x in leaves])
+    blocks = (reshaped(x, (1,) * (ndim - len(x.shape)) + x.shape) for _, x in leaves)
+
+    def joined(nest: Any, axis: int) -> Array:
+        return concatenate([joined(part, axis + 1) for part in nest], axis) if axis else next(blocks)
+
+    return joined(arrays, -depth)
+
+
+def _blocks(nest: Any, depth: int) -> Iterator[tuple[int, Array]]:
+    """Each block, and how many lists it is inside."""
+    if isinstance(nest, tuple):
+        raise TypeError("np.block cannot arrange a tuple. Use lists to arrange blocks, and arrays for the blocks")
+    if not isinstance(nest, list):
+        yield depth, operand(nest)
+        return
+    if not nest:
+        raise ValueError("a list of blocks cannot be empty")
+    for part in nest:
+        yield from _blocks(part, depth + 1)
+
+
 @twin(np.array_split, aliases=True)
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     x = operand(ary)
@@ -77,41 +137,43 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return array_split(ary, indices_or_sections, axis)
 
 
+def _split_along(axis: int, least: int) -> Callable[..., list[Array]]:
+    def split_along(ary: Any, indices_or_sections: Any) -> list[Array]:
+        x = with_ndim(ary, least)
+        return split(x, indices_or_sections, min(axis, x.ndim - 1))
+
+    return split_along
+
+
+twin(np.vsplit, aliases=True)(_split_along(0, least=2))
+twin(np.hsplit, aliases=True)(_split_along(1, least=1))
+twin(np.dsplit, aliases=True)(_split_along(2, least=3))
+
+
+@twin(getattr(np, "unstack", None), aliases=True)
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(np.moveaxis(with_ndim(x, 1), axis, 0))
+
+
 @twin(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     x = operand(a)
     if axis is None:
         return reshaped(roll(flattened(x), shift, 0), x.shape)
-    pairs = [(shift, axis)] if type(shift) is type(axis) is int else np.broadcast(as_shape(shift), as_shape(axis))
-    for steps, along in pairs:
+    for steps, along in [(shift, axis)] if type(shift) is type(axis) is int else _shifts(shift, axis):
         along = one_axis(along, x.ndim)
-        if steps := operator.index(steps) % max(x.shape[along], 1):
+        n = max(x.shape[along], 1)
+        if type(steps) is Tracer:
+            x = taken(x, (np.arange(x.shape[along]) - converted(steps, np.int64)) % n, along)
+        elif steps := int(steps) % n:
             x = movement.roll(x, shift=steps, axis=along)
     return x
 
 
-@twin(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
-    x = operand(array)
-    widths = np.broadcast_to(np.asarray(pad_width), (x.ndim, 2)).tolist()
-    if any(width < 0 for pair in widths for width in pair):
-        raise ValueError("index can't contain negative values")
-    if mode in ("constant", "empty") and set(options) <= {"constant_values"}:
-        return _pad_constant(x, widths, options.get("constant_values"))
-    if mode not in ("edge", "wrap", "reflect", "symmetric") or options not in ({}, {"reflect_type": "even"}):
-        raise unsupported(f"np.pad with mode={mode!r} and {options}")
-    for axis, pair in enumerate(widths):  # NumPy pads the positions, and they select the values
-        x = x[*[slice(None)] * axis, np.pad(np.arange(x.shape[axis]), pair, mode)]
-    return x
-
-
-def _pad_constant(x: Array, widths: list[list[int]], values: Any) -> Array:
-    if values is None:
-        index = tuple(range(before, before + n) for n, (before, _) in zip(x.shape, widths, strict=True))
-        return embed(x, index=index, shape=tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)))
-    values = np.broadcast_to(converted(values, x.dtype), (x.ndim, 2))
-    for axis, pair in enumerate(widths):
-        shapes = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in pair]
-        before, after = (movement.broadcast_to(values[axis, side], shapes[side]) for side in (0, 1))
-        x = movement.concatenate(before, x, after, axis=axis)
-    return x
+def _shifts(shift: Any, axis: Any) -> list[tuple[Any, int]]:
+    shifts = operand(shift)
+    if len(shifts.shape) > 1:
+        raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
+    # Plain shifts among traced ones stay plain.
+    each = list(shift) if shifts.shape else [shifts]
+    return [(released(each[i]), along) for i, along in np.broadcast(range(len(each)), as_shape(axis))]

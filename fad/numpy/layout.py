@@ -78,19 +78,39 @@ def inherit_order(result: Any, operands: Sequence[Any], *, elementwise: bool = F
             result.layout = dense_strides(result.shape, order)
 
 
-def set_order(result: Any, order: str | None, like: Array) -> None:
-    """Give a new traced array the layout that an `order=` argument asks for."""
+def set_order(result: Any, order: str | None, like: Array) -> Array:
+    """A new array, with the layout that an `order=` argument asks for."""
     order = (order or "K").upper()
     if order not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    if type(result) is not Tracer or len(result.shape) < 2:
-        return
-    if order == "A" and strides_of(like) is not UNKNOWN:
-        order = "F" if is_contiguous(like.shape[::-1], strides_of(like)[::-1]) else "C"
-    if order == "F":
-        result.layout = dense_strides(result.shape[::-1])[::-1]  # type: ignore[attr-defined]
-    elif order != "C":
-        inherit_order(result, [like], elementwise=True)
+    if len(result.shape) < 2:
+        return result
+    layout = _copy_layout(result.shape, order, like)
+    if type(result) is Tracer:
+        result.layout = layout  # type: ignore[attr-defined]
+    elif layout not in (None, UNKNOWN):
+        axes = _slowest_first(layout)
+        return result.transpose(axes).copy().transpose(np.argsort(axes))
+    return result
+
+
+def _slowest_first(strides: Shape) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def _copy_layout(shape: Shape, order: str, like: Array) -> Strides | None:
+    if order in "AK":
+        if layout_of(like) is None or (order == "K" and len(like.shape) != len(shape)):
+            return None
+        if (strides := strides_of(like)) is UNKNOWN:
+            return UNKNOWN
+        if is_contiguous(like.shape, strides):
+            return None
+        if is_contiguous(like.shape[::-1], strides[::-1]):
+            order = "F"
+        elif order == "K":
+            return dense_strides(shape, _slowest_first(strides))
+    return dense_strides(shape[::-1])[::-1] if order == "F" else None
 
 
 def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from fad.core.tracing import ARRAY, WEAK, Array, Tracer, frozen, released
-from fad.numpy import dispatch, escapes, indexing
+from fad.numpy import attributes, dispatch, escapes, indexing
+from fad.numpy.creation import check_device
 from fad.numpy.operands import unsupported
 from fad.numpy.operators import operator_methods
 
 # Methods that are the NumPy function of the same name, with the array first.
-_FUNCTIONS = """
-    all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean min nonzero prod ravel
-    repeat round searchsorted squeeze std sum swapaxes take trace var
-""".split()
+_FUNCTIONS = (
+    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod", "cumsum", "diagonal"),
+    *("dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round", "searchsorted", "squeeze"),
+    *("std", "sum", "swapaxes", "take", "trace", "var"),
+)
+_EXPORTS = ("dump", "dumps", "tobytes", "tofile")
 
 
 def _forwarded(name: str) -> Callable[..., Any]:
@@ -36,6 +40,7 @@ class _ArrayBehaviour:
     layout = None
     version = 0  # how often the buffer has been written to
     rivals = ()
+    read_only = False
 
     __array_ufunc__ = dispatch.array_ufunc
     __array_function__ = dispatch.array_function
@@ -57,6 +62,12 @@ class _ArrayBehaviour:
     mT = property(lambda self: np.swapaxes(self, -1, -2))
     real = property(lambda self: np.real(self), lambda self, new: np.real(self).__setitem__(..., new))
     imag = property(lambda self: np.imag(self), lambda self, new: np.imag(self).__setitem__(..., new))
+
+    shape = property(operator.attrgetter("_shape"), attributes.set_shape)
+    flat = property(attributes.FlatIterator, lambda self, new: self.flat.__setitem__(..., new))
+    flags, strides, base = property(attributes.Flags), property(attributes.strides), property(attributes.base)
+    setflags, view, resize = attributes.setflags, attributes.view, attributes.resize
+    device = "cpu"
 
     def __len__(self: Any) -> int:
         if not self.shape:
@@ -111,6 +122,19 @@ class _ArrayBehaviour:
     def fill(self: Any, value: Any) -> None:
         self[...] = value
 
+    def sort(self: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **options)
+
+    def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **options)
+
+    def compress(self: Any, condition: Any, *args: Any, **options: Any) -> Array:
+        return np.compress(condition, self, *args, **options)
+
+    def to_device(self: Any, device: Any, /, *, stream: None = None) -> Array:
+        check_device(device)
+        return self
+
     def item(self: Any, *position: Any) -> Any:
         """A traced Python scalar, so that the derivative is kept."""
         where = _sizes(position)
@@ -131,7 +155,7 @@ def _missing(name: str) -> property:
     """An attribute of ndarray that only a tracer with no derivative to lose can provide."""
 
     def get(self: Tracer) -> Any:
-        if self.trace.ended:
+        if self.trace.ended or (name in _EXPORTS and self.dtype.kind in "biu"):
             return getattr(escapes.plain_array(self), name)
         raise unsupported(f"the attribute .{name}", "Use the NumPy function that does the same")
 

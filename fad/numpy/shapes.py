@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from fad.core.tracing import ARRAY, Array, Tracer, as_tracer
 from fad.core.twins import twin
 from fad.numpy.layout import UNKNOWN, is_contiguous, layout_of, memory_order, reshaped_strides, strides_of
-from fad.numpy.operands import as_shape, one_axis, operand, sorted_axes, unsupported
+from fad.numpy.operands import as_shape, holds_tracer, one_axis, operand, sorted_axes, unsupported
 from fad.numpy.views import ReshapeView, TransposeView, as_array, maybe_view, view
 from fad.primitives import movement
 from fad.primitives.elementwise import broadcast_shapes
@@ -114,6 +114,44 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     return transpose(a, np.moveaxis(np.empty(range(np.ndim(a)), bool), source, destination).shape)
 
 
+@twin(np.rollaxis, aliases=True)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+    return transpose(a, np.rollaxis(np.empty(range(np.ndim(a)), bool), axis, start).shape)
+
+
+@twin(np.matrix_transpose, np.linalg.matrix_transpose, aliases=True)
+def matrix_transpose(x: Any) -> Array:
+    return swapaxes(with_ndim(x, 2), -1, -2)
+
+
+def with_ndim(a: Any, least: int) -> Any:
+    x = viewable(a)
+    if len(x.shape) < least:
+        raise ValueError(f"the array must be at least {least}-dimensional, but it is {len(x.shape)}-dimensional")
+    return x
+
+
+def raised_shape(shape: Shape, ndim: int) -> Shape:
+    """The shape that `atleast_1d`, `atleast_2d` or `atleast_3d` gives."""
+    if ndim == 3 and 0 < len(shape) < 3:
+        shape = (*shape, 1)
+    return (1,) * (ndim - len(shape)) + shape
+
+
+def _at_least(ndim: int, original: Any) -> None:
+    def raised(a: Any) -> Array:
+        if not holds_tracer(a):
+            return original(a)
+        x = viewable(a)
+        return x if len(x.shape) >= ndim else view_as(x, raised_shape(x.shape, ndim))
+
+    twin(original, aliases=True)(lambda *arys: raised(*arys) if len(arys) == 1 else tuple(map(raised, arys)))
+
+
+for _ndim, _original in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
+    _at_least(_ndim, _original)
+
+
 @twin(np.squeeze, aliases=True)
 def squeeze(a: Any, axis: Any = None) -> Array:
     shape = np.shape(a)
@@ -136,7 +174,20 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
     x, shape = viewable(array), as_shape(shape)
     if broadcast_shapes(x.shape, shape) != shape:
         raise ValueError(f"an array of shape {x.shape} cannot be broadcast to shape {shape}")
-    return view(x, lambda x: movement.broadcast_to(x, shape))
+    old = x.shape
+
+    def strides(parent: Shape) -> Shape:
+        return (0,) * (len(shape) - len(old)) + tuple([s if n > 1 else 0 for s, n in zip(parent, old, strict=True)])
+
+    return view(x, lambda x: movement.broadcast_to(x, shape), strides=strides)
+
+
+@twin(np.broadcast_arrays, aliases=True)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
+    arrays = [viewable(x) if holds_tracer(x) else np.asarray(x) for x in args]
+    shape = broadcast_shapes(*[x.shape for x in arrays])
+    padded = [x if len(x.shape) == len(shape) else x[(None,) * (len(shape) - len(x.shape))] for x in arrays]
+    return tuple([x if x.shape == shape else np.broadcast_to(x, shape) for x in padded])
 
 
 @twin(np.flip, aliases=True)
@@ -144,3 +195,17 @@ def flip(m: Any, axis: Any = None) -> Array:
     x = viewable(m)
     axes = sorted_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
+
+
+twin(np.flipud, aliases=True)(lambda m: flip(with_ndim(m, 1), 0))
+twin(np.fliplr, aliases=True)(lambda m: flip(with_ndim(m, 2), 1))
+
+
+@twin(np.rot90, aliases=True)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
+    if len(axes) != 2:
+        raise ValueError("len(axes) must be 2.")
+    first, second = normalize_axis_tuple(as_shape(axes), np.ndim(m))
+    turns = int(k % 4)
+    flipped = flip(m, [(), (second,), (first, second), (first,)][turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped

@@ -1,4 +1,4 @@
-"""Views and writes. A write becomes a pure equation for a new value of the buffer, which every view then reads again."""
+"""Views and writes. A write becomes a pure equation for a new value of the buffer, which the views then read again."""
 
 from __future__ import annotations
 
@@ -18,27 +18,50 @@ from fad.primitives.rules import Params
 from fad.primitives.windows import Window, as_slice, set_slice, slice_, window_shape
 from fad.primitives.writes import Write
 
+Read = Callable[[Any], Array]
+Store = Callable[[Any, Array], None]
+StridesRule = Callable[[Shape], Shape]  # a view's strides from its parent's
+
+
+def root_of(x: Any) -> Any:
+    """The array that owns the buffer of `x`."""
+    return x if x.viewing is None else x.viewing.root
+
 
 class View:
     """The way from an array to a view of it. `read(parent)` gives the view's value; `write(parent, new)` stores one."""
 
-    def __init__(
-        self, parent: Any, read: Callable[[Tracer], Array], write: Callable[[Tracer, Array], None] | None = None
-    ) -> None:
-        self.parent, self.read, self._write = parent, read, write
-        self.root: Any = parent if parent.viewing is None else parent.viewing.root
-        self.seen = self.root.version
+    def __init__(self, parent: Any, read: Read, write: Store | None = None, strides: StridesRule | None = None) -> None:
+        self.read, self._write, self._strides = read, write, strides
+        self._parent, self._parent_shape, self._root = parent, parent.shape, root_of(parent)
+        self.seen = self._root.version
+
+    # Setting an array's `.shape` turns it into a view of its former self, which older views then refer to.
+    @property
+    def parent(self) -> Any:
+        while self._parent.shape != self._parent_shape:
+            self._parent = self._parent.viewing.parent
+        return self._parent
+
+    @property
+    def root(self) -> Any:
+        return root_of(self._root)
+
+    @property
+    def writable(self) -> bool:
+        return self._write is not None
 
     def refresh(self, tracer: Tracer) -> None:
+        root = root_of(self._root)
         # The value may also have been read again inside a trace that has since ended.
-        if self.seen != self.root.version or tracer.trace.ended:
-            tracer.trace = self.root.trace
-            tracer.become(self.read(self.parent))
-            self.seen = self.root.version
+        if self.seen != root.version or tracer.trace.ended:
+            new = self.read(self.parent)
+            tracer.trace = root.trace
+            tracer.become(new)
+            self.seen = root.version
 
     def write(self, new: Array) -> None:
-        if self._write is None:
-            raise ValueError("assignment destination is read-only")
+        assert self._write is not None
         self._write(self.parent, new)
 
     def locate(self, window: Window) -> Window | None:
@@ -51,13 +74,16 @@ class View:
         return strides if strides is UNKNOWN else self.strides_from(strides)
 
     def strides_from(self, parent: Shape) -> Strides:
-        return UNKNOWN
+        return UNKNOWN if self._strides is None else self._strides(parent)
 
     def tracer(self) -> Tracer:
-        view = self.read(self.parent)
-        if type(view) is not Tracer or view is self.parent:
-            view = as_tracer(view, self.parent.trace)
+        parent = self._parent
+        view: Any = self.read(parent)
+        if type(view) is not Tracer or view is parent or view.trace.serial < parent.trace.serial:
+            view = as_tracer(view, parent.trace)
         view.viewing, view.kind = self, ARRAY
+        if parent.read_only or self._write is None:
+            view.read_only = True
         return view
 
 
@@ -106,11 +132,11 @@ class ReshapeView(View):
         return reshaped_strides(self.parent.shape, parent, self.shape)
 
 
-def view(x: Array, read: Callable[[Array], Array], write: Callable[[Tracer, Array], None] | None = None) -> Array:
+def view(x: Array, read: Read, write: Store | None = None, strides: StridesRule | None = None) -> Array:
     """`read(x)` as a view, which follows later writes to `x`. Without `write` it is read-only."""
     if type(x) is not Tracer:
         return read(x)
-    return View(x if x.kind is ARRAY else as_array(x), read, write).tracer()
+    return View(x if x.kind is ARRAY else as_array(x), read, write, strides).tracer()
 
 
 def as_array(x: Tracer) -> Tracer:
@@ -122,11 +148,26 @@ def as_array(x: Tracer) -> Tracer:
 
 def maybe_view(x: Any, result: Array) -> Tracer:
     """`result`, which NumPy might have made a view of `x` or a copy. While both are alive, writing to either raises."""
-    root, rival = x if x.viewing is None else x.viewing.root, as_tracer(result, x.trace)
+    root, rival = root_of(x), as_tracer(result, x.trace)
     mine: Any = rival
     mine.layout = UNKNOWN
     root.rivals = mine.rivals = [*filter(lambda ref: ref(), root.rivals or [weakref.ref(root)]), weakref.ref(rival)]
     return rival
+
+
+def set_shape(x: Any, shape: Shape) -> None:
+    """Turn `x` into a reshaped view of itself."""
+    _check_writable(root_of(x))
+    former: Any = frozen(x)
+    former.viewing, former.born = x.viewing, x.born
+    vars(former).update(vars(x))
+    new = ReshapeView(former, shape).tracer()
+    x.viewing, x._shape, x.trace, x.value, x.tag = new.viewing, shape, new.trace, new.value, new.tag
+
+
+def _check_not_read_only(target: Any) -> None:
+    if target.read_only:
+        raise ValueError("assignment destination is read-only")
 
 
 def _check_writable(root: Any) -> None:
@@ -145,6 +186,7 @@ def _check_writable(root: Any) -> None:
 
 def assign(target: Any, new: Array) -> None:
     """`target[...] = new`, which has the target's shape and dtype."""
+    _check_not_read_only(target)
     if target.viewing is not None:
         target.viewing.write(new)
         return
@@ -160,6 +202,7 @@ def read_window(x: Any, window: Window) -> Array:
 
 
 def write_window(target: Any, window: Window, new: Array) -> None:
+    _check_not_read_only(target)
     new = frozen(new) if type(new) is Tracer else new
     while target.viewing is not None and (located := target.viewing.locate(window)) is not None:
         # Let go of the old value, so that the buffer can be overwritten.
@@ -173,6 +216,7 @@ def write_window(target: Any, window: Window, new: Array) -> None:
 
 def write(target: Any, primitive: Write, operands: Sequence[Array], params: Params) -> None:
     """Apply a writing primitive to `target`, taking over its memory if nothing else holds that."""
+    _check_not_read_only(target)
     operands = [frozen(x) if x is target else x for x in operands]
     if target.viewing is not None:
         target.viewing.write(bind(primitive, (target, *operands), params))

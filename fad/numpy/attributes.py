@@ -1,0 +1,183 @@
+"""What a traced array says about its memory, and `.flat`, which reaches its elements in C order."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import ARRAY, Array, Tracer, concrete, frozen
+from fad.core.twins import twin
+from fad.numpy import views
+from fad.numpy.indexing import select
+from fad.numpy.layout import UNKNOWN, is_contiguous, strides_of
+from fad.numpy.operands import as_shape, converted, unsupported
+from fad.numpy.selection import cycled
+from fad.numpy.shapes import view_as, viewable
+from fad.numpy.views import root_of
+from fad.primitives.movement import Shape
+
+
+def flat_view(x: Any) -> Any:
+    """The elements in C order as a view, even where NumPy has no such array. It must not reach the user."""
+    return view_as(x, (math.prod(x.shape),))
+
+
+class FlatIterator:
+    """`x.flat`."""
+
+    def __init__(self, base: Any) -> None:
+        self.base, self.index = base, 0
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> FlatIterator:
+        return self
+
+    def __next__(self) -> Array:
+        if self.index >= len(self):
+            raise StopIteration
+        self.index += 1
+        return self[self.index - 1]
+
+    @property
+    def coords(self) -> Shape:
+        return tuple(map(int, np.unravel_index(self.index, self.base.shape)))
+
+    def _element(self, key: int) -> Shape:
+        return tuple(map(int, np.unravel_index(range(len(self))[key], self.base.shape)))
+
+    def __getitem__(self, key: Any) -> Array:
+        if type(key) is int:
+            return self.base[self._element(key)]
+        part = flat_view(self.base)[key]
+        return frozen(part) if type(part) is Tracer else part
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) is int:
+            self.base[self._element(key)] = value
+        elif (values := converted(value, self.base.dtype)).size:
+            shape = select((len(self),), key).shape if values.shape else ()
+            flat_view(self.base)[key] = cycled(values, shape)
+
+    def __eq__(self, other: Any) -> Array:
+        return self.copy() == other
+
+    def __ne__(self, other: Any) -> Array:
+        return self.copy() != other
+
+    def copy(self) -> Array:
+        return self.base.flatten()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.copy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if not any(x is self for x in args):
+            raise unsupported("passing .flat in a list or by keyword", "Use .ravel()")
+        copy = self.copy()
+        copy.read_only = True  # a write to it would be lost
+        return function(*[copy if x is self else x for x in args], **kwargs)
+
+
+def _known_strides(x: Tracer) -> Shape:
+    if (steps := strides_of(x)) is not UNKNOWN:
+        return steps
+    raise unsupported("asking for the memory order of this array, which is not known,", "Call .copy() first")
+
+
+def strides(x: Tracer) -> Shape:
+    return tuple([stride * x.dtype.itemsize for stride in _known_strides(x)])
+
+
+def base(x: Tracer) -> Tracer | None:
+    return None if x.viewing is None else root_of(x)
+
+
+class Flags:
+    """`x.flags`."""
+
+    __slots__ = ("_array",)
+
+    aligned, writebackifcopy = True, False
+    c_contiguous = contiguous = property(lambda self: self._is_contiguous(1))
+    f_contiguous = fortran = property(lambda self: self._is_contiguous(-1))
+    forc = property(lambda self: self.c_contiguous or self.f_contiguous)
+    fnc = property(lambda self: self.f_contiguous and not self.c_contiguous)
+    owndata = property(lambda self: self._array.viewing is None)
+    writeable = behaved = property(lambda self: not self._array.read_only, lambda self, on: setflags(self._array, on))
+
+    def __init__(self, array: Tracer) -> None:
+        self._array = array
+
+    def _is_contiguous(self, step: int) -> bool:
+        return is_contiguous(self._array.shape[::step], _known_strides(self._array)[::step])
+
+    def __getitem__(self, key: str) -> bool:
+        return getattr(self, self._attribute(key))
+
+    def __setitem__(self, key: str, value: bool) -> None:
+        setattr(self, self._attribute(key), value)
+
+    def _attribute(self, key: str) -> str:
+        short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
+        name = short.get(key, key.lower())
+        if not hasattr(Flags, name):
+            raise KeyError("Unknown flag")
+        return name
+
+
+def setflags(x: Any, write: bool | None = None, align: bool | None = None, uic: bool | None = None) -> None:
+    if align is False or uic:
+        raise unsupported("setting a flag other than `write`", "Leave it out")
+    if write and x.viewing is not None and (not x.viewing.writable or x.viewing.parent.read_only):
+        raise unsupported("making this read-only view writable", "Write to the array that it is a view of")
+    if write is not None:
+        x.read_only = not write
+
+
+def view(x: Tracer, dtype: Any = None, type: Any = None) -> Array:
+    if type not in (None, np.ndarray) or not (dtype is None or dtype is np.ndarray or np.dtype(dtype) == x.dtype):
+        raise unsupported("viewing an array as another type", "Use .astype, or .real and .imag")
+    return view_as(x, x.shape) if x.kind is ARRAY else frozen(x)
+
+
+def set_shape(x: Tracer, shape: Any) -> None:
+    if x.kind is not ARRAY:
+        raise AttributeError("attribute 'shape' of a scalar is not writable")
+    new = np.reshape(x, shape)  # type: ignore[call-overload]
+    if new.viewing is None:
+        raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
+    views.set_shape(x, new.shape)
+
+
+def resize(x: Any, *shape: Any, refcheck: bool = True) -> None:
+    lengths = as_shape(shape[0] if len(shape) == 1 else shape)
+    if math.prod(lengths) != x.size or not x.flags.c_contiguous:
+        raise unsupported("resizing in place to another size, or out of C order", "Use np.resize or np.pad")
+    set_shape(x, lengths)
+
+
+def _addresses(x: Any) -> Array:
+    """For each element of `x`, its place in the buffer, counted from 1. A complex element has two."""
+    if x.viewing is not None:
+        return x.viewing.read(viewable(_addresses(x.viewing.parent)))
+    places = np.arange(1.0, x.size + 1).reshape(x.shape)
+    return places + 1j * (places + x.size) if x.dtype.kind == "c" else places
+
+
+@twin(np.shares_memory, np.may_share_memory)
+def shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
+    if not all(type(x) is Tracer and x.kind is ARRAY for x in (a, b)):
+        return False
+    if root_of(a) is not root_of(b):
+        if any(ref() is root_of(b) for ref in root_of(a).rivals):
+            raise unsupported("asking whether arrays of unknown memory order overlap", "Call .copy() first")
+        return False
+    first, second = (np.append(x.real, x.imag) for x in (concrete(_addresses(a)), concrete(_addresses(b))))
+    return bool(np.intersect1d(first, second).any())

@@ -1,0 +1,119 @@
+"""Diagonals, triangles and sliding windows."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib import stride_tricks
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from fad.core.tracing import Array
+from fad.core.twins import twin
+from fad.numpy.creation import new_array
+from fad.numpy.indexing import cut, taken
+from fad.numpy.joining import flattened
+from fad.numpy.operands import as_shape, one_axis, operand, unsupported
+from fad.numpy.shapes import viewable, with_ndim
+from fad.numpy.views import view
+from fad.primitives.elementwise import where
+from fad.primitives.movement import Shape, moved, permuted, reshaped
+from fad.primitives.windows import embed
+
+_SHORT_WINDOW = 8  # up to here a window is a stack of slices, which the compiler turns into index arithmetic
+
+
+def _diagonal_range(rows: int, columns: int, offset: int) -> range:
+    """Where a diagonal lies in the flattened matrix."""
+    row, column = max(-offset, 0), max(offset, 0)
+    start, length = row * columns + column, min(rows - row, columns - column)
+    return range(start, start + (length - 1) * (columns + 1) + 1, columns + 1) if length > 0 else range(0)
+
+
+@twin(np.diagonal, aliases=True)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    x = with_ndim(a, 2)
+    pair = normalize_axis_tuple((axis1, axis2), x.ndim)
+    others = [axis for axis in range(x.ndim) if axis not in pair]
+    *stack, rows, columns = (x.shape[axis] for axis in (*others, *pair))
+    places = _diagonal_range(rows, columns, operator.index(offset))
+
+    def read(x: Array) -> Array:
+        flat = reshaped(permuted(x, [*others, *pair]), (*stack, rows * columns))
+        return cut(flat, len(stack), slice(places.start, places.stop, places.step))
+
+    return view(x, read, strides=lambda steps: (*[steps[axis] for axis in others], steps[pair[0]] + steps[pair[1]]))
+
+
+twin(np.linalg.diagonal, aliases=True)(lambda x, /, *, offset=0: diagonal(x, offset, -2, -1))
+
+
+@twin(np.diagflat)
+def diagflat(v: Any, k: int = 0) -> Array:
+    x, k = flattened(operand(v)), operator.index(k)
+    n = x.size + abs(k)
+    return reshaped(embed(x, index=(_diagonal_range(n, n, k),), shape=(n * n,)), (n, n))
+
+
+@twin(np.diag, aliases=True)
+def diag(v: Any, k: int = 0) -> Array:
+    x = operand(v)
+    if x.ndim not in (1, 2):
+        raise ValueError("Input must be 1- or 2-d.")
+    return diagonal(x, k) if x.ndim == 2 else new_array(diagflat(x, k), x, "C")
+
+
+def _height(x: Array) -> np.ndarray:
+    """How far above the main diagonal each place of the last two axes is. A vector is repeated as rows."""
+    if not x.shape:
+        raise ValueError("a triangle cannot be taken of a scalar")
+    rows, columns = (x.shape[-1], *x.shape)[-2:]
+    return np.arange(columns) - np.arange(rows)[:, None]
+
+
+@twin(np.tril)
+def tril(m: Any, k: int = 0) -> Array:
+    x = operand(m)
+    return where(_height(x) <= k, x, x.dtype.type(0))
+
+
+@twin(np.triu)
+def triu(m: Any, k: int = 0) -> Array:
+    x = operand(m)
+    return where(_height(x) >= k, x, x.dtype.type(0))
+
+
+def _same_shape(a: Any) -> np.ndarray:
+    return np.broadcast_to(0, operand(a).shape)
+
+
+twin(np.diag_indices_from)(lambda arr: np.diag_indices_from(_same_shape(arr)))
+twin(np.tril_indices_from)(lambda arr, k=0: np.tril_indices_from(_same_shape(arr), k))
+twin(np.triu_indices_from)(lambda arr, k=0: np.triu_indices_from(_same_shape(arr), k))
+
+
+def _windows(x: Array, axis: int, length: int) -> Array:
+    count = x.shape[axis] - length + 1
+    if 0 < length <= _SHORT_WINDOW:
+        return np.stack([cut(x, axis, slice(start, start + count)) for start in range(length)], -1)
+    return moved(taken(x, np.arange(count)[:, None] + np.arange(length), axis), axis + 1, len(x.shape))
+
+
+@twin(stride_tricks.sliding_window_view, aliases=True)
+def sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Array:
+    if writeable:
+        raise unsupported("a writable sliding window, whose elements overlap,", "Write to the array itself")
+    lengths = as_shape(window_shape)
+    stride_tricks.sliding_window_view(_same_shape(x), lengths, axis)  # NumPy checks the arguments
+    x = viewable(x)
+    axes: Shape = tuple(range(x.ndim)) if axis is None else tuple([one_axis(i, x.ndim) for i in as_shape(axis)])
+
+    def read(x: Array) -> Array:
+        for along, length in zip(axes, lengths, strict=True):
+            x = _windows(x, along, length)
+        return x
+
+    return view(x, read, strides=lambda steps: (*steps, *[steps[i] for i in axes]))
