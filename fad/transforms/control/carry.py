@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from fad.capture.draws import NoRandomDraws
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.program import Type, type_of
@@ -40,7 +41,8 @@ def record_loop(
         return numbers + ys, skeleton
 
     while True:
-        body = record_body(step, arguments(carry), name, flatten=flatten)
+        with NoRandomDraws([step], name):
+            body = record_body(step, arguments(carry), name, flatten=flatten)
         values, kinds, settled = list(carry.values), list(carry.kinds), True
         for i, (x, new) in enumerate(zip(carry.values, body.program.output_types, strict=False)):
             if adopts(type_of(x), kinds[i], new):

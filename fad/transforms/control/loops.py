@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
+from fad.capture.draws import NoRandomDraws
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.program import Program, Type, type_of
@@ -151,11 +152,12 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     0.625 0.125
     """
     body, carry = record_loop(body_fun, Operands.of(init_val), _as_only_argument, "while_loop", emits=False)
-    test = bodies.record_body(
-        lambda value: as_predicate(hooked(cond_fun)(value), "the condition of while_loop"),
-        _as_only_argument(carry),
-        "while_loop",
-    )
+    with NoRandomDraws([cond_fun], "while_loop"):
+        test = bodies.record_body(
+            lambda value: as_predicate(hooked(cond_fun)(value), "the condition of while_loop"),
+            _as_only_argument(carry),
+            "while_loop",
+        )
     consts = [*test.captured, *body.captured]
     programs = {"test": taking(test, (), body.captured), "body": taking(body, test.captured, ())}
     return carry.skeleton.filled(map(handed_out, _while(*consts, *carry.values, n_consts=len(consts), **programs)))

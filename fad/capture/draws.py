@@ -1,0 +1,84 @@
+"""Refusing random draws where one run of a function stands for many, all of which would get the same numbers."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable
+from contextvars import ContextVar
+from types import FunctionType, ModuleType, TracebackType
+from typing import Any
+
+import numpy as np
+
+from fad.capture.reach import Reach
+from fad.core.errors import UnsupportedError
+
+_GENERATORS = (
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    np.random.SeedSequence,
+    random.Random,
+)
+
+_refusing: ContextVar[tuple[NoRandomDraws, ...]] = ContextVar("refusing", default=())
+
+
+def _comparable(state: Any) -> Any:
+    if type(state) is dict:
+        return [_comparable(part) for part in state.values()]
+    return state.tobytes() if type(state) is np.ndarray else state
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return _comparable(generator.get_state(legacy=False))
+    if isinstance(generator, np.random.SeedSequence):
+        return generator.n_children_spawned
+    bits = getattr(generator, "bit_generator", generator)
+    return _comparable(bits.state), getattr(bits.seed_seq, "n_children_spawned", 0)
+
+
+def _shared_generators() -> list[Any]:
+    """Those behind the functions of `np.random` and `random`."""
+    return [np.random.normal.__self__, random.random.__self__]  # type: ignore[attr-defined]
+
+
+class NoRandomDraws(Reach):
+    """A context manager that raises if a generator which `roots` can reach has moved on."""
+
+    def __init__(self, roots: Iterable[Any], transform: str) -> None:
+        self._transform = transform
+        self._states: dict[Any, Any] = {}
+        self._meets_library = False
+        super().__init__(roots)
+        # The shared generators' states take longer to read than a small vmap takes to run.
+        if self._meets_library or not {"random", "scipy", "rvs", "sample"}.isdisjoint(self._attributes):
+            self._states |= {generator: _state(generator) for generator in _shared_generators()}
+
+    def found(self, x: Any) -> None:
+        kind = type(x)
+        module = x.__name__ if kind is ModuleType else x.__module__ if kind is FunctionType else kind.__module__
+        self._meets_library |= str(module).startswith(("random", "numpy.random", "scipy", "pandas"))
+        if issubclass(kind, _GENERATORS) and kind is not random.SystemRandom:
+            self._states[x] = _state(x)
+
+    def error(self) -> Exception:
+        return UnsupportedError(
+            f"the function draws random numbers under {self._transform}, which runs it once and would use that one "
+            "draw every time. Draw the numbers outside, and pass them as an argument"
+        )
+
+    def check_and_forget(self, generator: Any) -> None:
+        if generator in self._states and self._states.pop(generator) != _state(generator):
+            raise self.error()
+
+    def __enter__(self) -> None:
+        self._token = _refusing.set((*_refusing.get(), self))
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        _refusing.reset(self._token)
+        for generator in list(self._states) if error is None else ():
+            self.check_and_forget(generator)

@@ -1,0 +1,203 @@
+"""A walk over all that a function can read besides its arguments: globals, cells, attributes and their contents."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import importlib.util
+import sys
+from collections.abc import Iterable
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from fad.capture.authors import FAD, INSTALLED, NUMERIC, PYTHON, USER, Author, author_of_class, author_of_namespace
+from fad.capture.reads import reads_of
+from fad.core import tree
+from fad.core.tracing import Tracer
+
+MISSING: Any = object()
+"""Stands for the value of a name that is not bound."""
+
+MAPPINGS = (dict, MappingProxyType)
+COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
+
+_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, np.int64, np.ufunc, object})
+_LOGS = frozenset({int, float, list, set, dict, collections.deque, collections.Counter, collections.defaultdict})
+_PARTS: dict[Any, tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"),
+    BuiltinFunctionType: ("__self__",),
+    MethodWrapperType: ("__self__",),
+    property: ("fget",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    functools.cached_property: ("func",),
+}
+_FOREIGN_STEPS = 4  # how far the walk goes into other people's objects and functions, which lead to everything
+
+
+class Reach:
+    """Building one does the walk. A subclass learns what was found through `binding` and `found`."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._seen: dict[int, tuple[Any, int]] = {}
+        self._pending = collections.deque([(root, 0) for root in roots])
+        self._steps = 0  # the foreign steps that led to the object in hand
+        # An attribute counts if any code that was reached names it, so the two lists grow in turn.
+        self._attributes = {"__wrapped__": True}
+        self._holders: list[tuple[Any, int, set[str]]] = []
+        self._reflects = False
+        while self._pending:
+            while self._pending:
+                x, self._steps = self._pending.popleft()
+                if self._steps < self._seen.get(id(x), (x, _FOREIGN_STEPS + 1))[1]:
+                    if id(x) not in self._seen:
+                        self.found(x)
+                    self._seen[id(x)] = x, self._steps
+                    self._open(x)
+            for holder, steps, done in self._holders:
+                self._steps = steps
+                self._read_attributes(holder, done)
+
+    def found(self, x: Any) -> None:
+        """`x` can be reached."""
+
+    def binding(self, expression: str, holder: Any, value: Any) -> None:
+        """`expression`, with `holder` in place of its `{}`, gives `value`."""
+
+    def _follow(self, x: Any, foreign: bool = False) -> None:
+        if type(x) not in _ATOMS:
+            self._pending.append((x, self._steps + foreign))
+
+    def _follow_all(self, items: Iterable[Any]) -> None:
+        if not _ATOMS.issuperset(map(type, items)):
+            for item in items:
+                self._follow(item)
+
+    def _read(self, expression: str, holder: Any, value: Any, used: bool = True, foreign: bool = False) -> None:
+        if used or type(value) not in _LOGS:
+            self.binding(expression, holder, value)
+            self._follow(value, foreign)
+
+    def _open(self, x: Any) -> None:
+        kind = type(x)
+        if kind is FunctionType:
+            self._open_function(x)
+        elif kind in _PARTS:
+            self._follow_all([getattr(x, part) for part in _PARTS[kind]])
+        elif kind is functools.partial or kind is functools.partialmethod:
+            self._follow_all([x.func, *x.args, *x.keywords.values()])
+        elif issubclass(kind, ModuleType):
+            if author_of_namespace(vars(x)) in (USER, INSTALLED):
+                self._holders.append((x, self._steps, set()))
+        elif issubclass(kind, type):
+            if author_of_class(x) in (USER, INSTALLED):
+                self._holders.append((x, self._steps, set()))
+                self._follow_all(x.__bases__)
+        elif kind is not Tracer:
+            if issubclass(kind, MAPPINGS):
+                self._follow_all([*x, *x.values()])
+            elif issubclass(kind, COLLECTIONS):
+                self._follow_all(x)
+            elif issubclass(kind, np.ndarray) and x.dtype.kind == "O":
+                self._follow_all(x.ravel().tolist())
+            if kind.__module__ != "builtins" and kind is not np.ndarray and not is_pandas(x):
+                self._holders.append((x, self._steps, set()))
+                self._follow(kind)
+
+    def _open_function(self, f: FunctionType) -> None:
+        author = author_of_namespace(f.__globals__)
+        cells = dict(zip(f.__code__.co_freevars, f.__closure__ or ()))
+        if author not in (USER, INSTALLED):  # a wrapper, such as grad(f), holds the user's function in a cell
+            if author is FAD or "__wrapped__" in vars(f):
+                self._follow_all([contents(cell) for cell in cells.values()])
+            return
+        reads, foreign = reads_of(f.__code__), author is INSTALLED
+        self.binding("{}.__code__", f, f.__code__)
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(f, name):
+                self._read("{}." + name, f, getattr(f, name))
+        for name, used in reads.globals.items():
+            self._read_item(f.__globals__, name, used, foreign)
+        for name, used in reads.cells.items():
+            if name in cells:
+                value = contents(cells[name])
+                self._read("contents({})" if value is MISSING else "{}.cell_contents", cells[name], value, used)
+        for name, used in reads.attributes.items():
+            self._attributes[name] = used or self._attributes.get(name, False)
+        if not foreign:
+            self._reflects |= reads.reflects
+            for name in reads.imports:
+                self._read_import(name, f.__globals__.get("__package__"))
+        if vars(f):
+            self._holders.append((f, self._steps, set()))
+
+    def _read_item(self, namespace: Any, name: str, used: bool, foreign: bool) -> None:
+        value = namespace.get(name, MISSING)
+        expression = f"{{}}.get({name!r}, MISSING)" if value is MISSING else f"{{}}[{name!r}]"
+        self._read(expression, namespace, value, used, foreign)
+
+    def _read_import(self, name: str, package: str | None) -> None:
+        if package or not name.startswith("."):
+            name = importlib.util.resolve_name(name, package)
+            for module in (name, name.partition(".")[0]):
+                if author_of_namespace({"__name__": module}) in (USER, INSTALLED):
+                    self._read_item(sys.modules, module, True, False)
+
+    def _read_attributes(self, holder: Any, done: set[str]) -> None:
+        """Follow those attributes of a module, class or instance that may be read, and have not been followed."""
+        kind = holder if issubclass(type(holder), type) else type(holder)
+        has_namespace = type(holder).__dictoffset__ != 0
+        namespace = vars(holder) if has_namespace else {}
+        author = author_of_namespace(namespace) if issubclass(kind, ModuleType) else author_of_class(kind)
+        inherited = {name: member for base in kind.__mro__[-2::-1] for name, member in vars(base).items()}
+        for name in {**inherited, **namespace}:
+            if name in done or type(name) is not str or not name.isidentifier():
+                continue
+            if name in namespace:
+                expression, value = f"{{}}.__dict__[{name!r}]", namespace[name]
+            elif type(inherited[name]) is MemberDescriptorType and holder is not kind and name[:2] != "__":
+                expression, value = f"getattr({{}}, {name!r}, MISSING)", getattr(holder, name, MISSING)
+            elif has_namespace and author is USER and name in self._attributes:  # it may come to hide its class's
+                expression, value = f"{{}}.__dict__.get({name!r}, MISSING)", MISSING
+            else:
+                continue
+            if self._may_be_read(holder, author, name, value):
+                done.add(name)
+                self._read(expression, holder, value, foreign=author in (NUMERIC, INSTALLED))
+        if self._reflects and author is USER and has_namespace:
+            self.binding("len({}.__dict__)", holder, len(namespace))
+
+    def _may_be_read(self, holder: Any, author: Author, name: str, value: Any) -> bool:
+        if name in self._attributes:
+            return self._attributes[name] or type(value) not in _LOGS
+        if name.startswith("__") and name.endswith("__"):
+            return type(value) is FunctionType  # the operators and the constructor
+        if issubclass(type(holder), type | ModuleType):
+            return self._reflects and author is USER
+        if author is FAD:
+            return callable(value) or not name.startswith("_")  # its caches are private
+        if author is PYTHON:
+            return self._reflects and type(holder).__name__.endswith("Namespace")
+        return self._reflects or author is not USER or not tree.is_leaf(holder)  # libraries read what they like
+
+
+def contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def is_pandas(x: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and issubclass(type(x), pandas.DataFrame | pandas.Series | pandas.Index)
