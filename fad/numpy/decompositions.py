@@ -1,0 +1,136 @@
+"""`np.linalg`'s factorisations: Cholesky, QR, eigenvalues and singular values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import Array
+from fad.core.twins import twin
+from fad.numpy.operands import unsupported
+from fad.numpy.systems import matrices, square_matrices
+from fad.primitives import completions, factorisations, solves, spectra, stacks
+from fad.primitives.checks import can_branch_on
+from fad.primitives.elementwise import stop_gradient
+from fad.primitives.products import swapped
+from fad.primitives.resolvent import resolution
+from fad.primitives.stacks import adjoint, as_row, diagonal_of, lower, no_derivative_where
+
+# NumPy's result types have no public names.
+EigResult, EighResult, QRResult, SVDResult = (
+    type(f(np.eye(0))) for f in (np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.svd)
+)
+_REAL_SPECTRA_ARE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
+
+
+@twin(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: bool = False) -> Array:
+    a = square_matrices(a)
+    return swapped(factorisations.cholesky(swapped(a))) if upper else factorisations.cholesky(a)
+
+
+def _reflections(a: Array, q: Array, r: Array) -> tuple[Array, Array]:
+    """LAPACK's own form of the QR factors. Its vectors Y are the L in the LU factors of Q - I, and -tau the pivots."""
+    m, k = q.shape[-2:]
+    h = factorisations.qr_values(stop_gradient(a), mode="raw")[0]
+    shifted, y = q - np.eye(m, k, dtype=q.dtype), lower(swapped(h)[..., :k], -1)
+    u = solves.solve(y[..., :k, :] + np.eye(k, dtype=q.dtype), stop_gradient(shifted)[..., :k, :], form="lower")
+    packed = factorisations.packed_lu(shifted, y + _with_rows(stacks.upper(u), m))
+    vectors = lower(packed, -1) if a.shape[-1] == k else swapped(_with_rows(swapped(lower(packed, -1)), a.shape[-1]))
+    return swapped(vectors + _with_rows(r, m)), -diagonal_of(packed)
+
+
+def _with_rows(x: Array, rows: int) -> Array:
+    return np.pad(x, [*[(0, 0)] * (x.ndim - 2), (0, rows - x.shape[-2]), (0, 0)])
+
+
+@twin(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode in ("f", "full", "e", "economic"):
+        raise unsupported(f"qr's deprecated mode {mode!r}", "Use 'reduced' or 'raw'")
+    if mode not in ("reduced", "complete", "r", "raw"):
+        raise ValueError(f"Unrecognized mode '{mode}'")
+    a = matrices(a)
+    (m, n), (q, r) = a.shape[-2:], factorisations.qr(a)
+    if mode == "complete" and m > n:
+        rest = completions.of_reflections(q, factorisations.qr_values(stop_gradient(a), mode=mode)[0][..., n:])
+        q, r = np.concatenate([q, rest], -1), _with_rows(r, m)
+    return r if mode == "r" else _reflections(a, q, r) if mode == "raw" else QRResult(q, r)
+
+
+def _unless(ambiguous: Array, vectors: Array) -> Array:
+    """The vectors of a repeated value are any basis of a subspace, and so have no derivative."""
+    return no_derivative_where(vectors, as_row(ambiguous))
+
+
+def _hermitian_spectrum(a: Any, uplo: str) -> list[Array]:
+    if uplo.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    return spectra.eigh(stacks.hermitian(square_matrices(a), uplo.upper() == "L"), uplo=uplo.upper())
+
+
+@twin(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Array:
+    return _hermitian_spectrum(a, UPLO)[0]
+
+
+@twin(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    w, v = _hermitian_spectrum(a, UPLO)
+    return EighResult(w, _unless(spectra.repeated(w), v))
+
+
+def _is_real(a: Array, w: Array) -> bool:
+    """Whether NumPy gives real results. Where that has no single answer, they stay complex."""
+    if a.dtype.kind == "c" or not _REAL_SPECTRA_ARE_REAL:
+        return False
+    real = np.all(np.imag(w) == 0)
+    return can_branch_on(real) and bool(real)
+
+
+@twin(np.linalg.eigvals)
+def eigvals(a: Any) -> Array:
+    a = square_matrices(a)
+    w = spectra.eig(a)[0]
+    return np.real(w) if _is_real(a, w) else w
+
+
+@twin(np.linalg.eig)
+def eig(a: Any) -> Any:
+    a = square_matrices(a)
+    w, v, _ = spectra.eig(a)
+    v = _unless(spectra.repeated(w), v)
+    return EigResult(np.real(w), np.real(v)) if _is_real(a, w) else EigResult(w, v)
+
+
+def _hermitian_svd(a: Any) -> Any:
+    w, v = eigh(a)
+    order = np.argsort(np.abs(w))[..., ::-1]
+    w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, as_row(order), -1)
+    return SVDResult(u, np.abs(w), adjoint(np.where(as_row(np.signbit(w)), -u, u)))
+
+
+@twin(np.linalg.svd)
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    if hermitian:
+        return _hermitian_svd(a) if compute_uv else _hermitian_svd(a).S
+    a = matrices(a)
+    (m, n), (u, s, vh) = a.shape[-2:], spectra.svd(a)
+    if not compute_uv:
+        return s
+    # A vanishing singular value also joins the null space of the longer side.
+    tied, null = spectra.repeated(s), s <= resolution(s)
+    u, v = _unless(tied | null if m > n else tied, u), _unless(tied | null if m < n else tied, adjoint(vh))
+    if full_matrices and m != n:
+        full_u, _, full_vh = spectra.full_svd_values(stop_gradient(a))
+        if m > n:
+            u = np.concatenate([u, completions.of_singular_vectors(a, full_u[..., n:])], -1)
+        else:
+            v = np.concatenate([v, completions.of_singular_vectors(adjoint(a), adjoint(full_vh)[..., m:])], -1)
+    return SVDResult(u, s, adjoint(v))
+
+
+@twin(np.linalg.svdvals)
+def svdvals(x: Any, /) -> Array:
+    return svd(x, compute_uv=False)
