@@ -67,7 +67,8 @@ twin(np.polysub)(lambda a1, a2: np.subtract(*_aligned(a1, a2)))
 @twin(np.polymul)
 def polymul(a1: Any, a2: Any) -> Array:
     factors = [released(_coefficients(p)) for p in (a1, a2)]
-    return np.convolve(*[p if type(p) is Tracer else np.poly1d(p).coeffs for p in factors])
+    trimmed: list[Array] = [p if type(p) is Tracer else np.poly1d(p).coeffs for p in factors]
+    return np.convolve(*trimmed)
 
 
 @twin(np.polydiv)
@@ -136,7 +137,8 @@ def roots(p: Any) -> Array:
         start, stop = int(np.argmax(used)), len(p) - int(np.argmax(used[::-1]))
     else:
         return np.empty(0)
-    found, fixed = np.empty(0), stop_gradient(p)[start:stop]
+    found: Array = np.empty(0)
+    fixed = stop_gradient(p)[start:stop]
     if (degree := len(fixed) - 1) > 0:
         companion = concatenate([-fixed[None, 1:] / fixed[0], np.eye(degree - 1, degree, dtype=p.dtype)])
         found = np.linalg.eigvals(companion)

@@ -10,7 +10,6 @@ import numpy as np
 
 from fad.core.tracing import Array
 from fad.core.twins import twin
-from fad.numpy.joining import flattened
 from fad.numpy.operands import converted, inexact, operand, sorted_axes, weak_type
 from fad.numpy.sorting import picked, stable_order
 from fad.numpy.statistics import aligned_weights
@@ -68,7 +67,7 @@ class _Ranked:
     def at(self, rank: Array) -> Array:
         """The elements at ranks that lie along the last axis. A rank beyond either end stands for that end."""
         rank = np.maximum(np.minimum(converted(rank, INDEX), self.count - 1), 0)
-        return picked(self.rows, picked(self.order, rank if rank.shape else reshaped(rank, (1,))))
+        return picked(self.rows, picked(self.order, rank if rank.shape else rank[None]))
 
     def between(self, rank: Array, dtype: Any) -> Array:
         """Linear interpolation, which is exact at both ends. On an element, the slope is that towards the next."""
@@ -140,7 +139,7 @@ def _quantile(original: Callable[..., Any], whole: int, *, skip_nan: bool) -> No
     ) -> Array:
         x, weak, q = operand(a), weak_type(q), operand(q)
         dtype = _result_dtype(original, x.dtype, weak or (q.dtype,), q.ndim, method, weights is not None)
-        levels = flattened(inexact(q)) / whole
+        levels = np.ravel(inexact(q)) / whole
         check_that((levels >= 0) & (levels <= 1), f"{original.__name__}: q must be in the range [0, {whole}]")
         data = _Ranked(x, axis, skip_nan)
         n = converted(data.count, levels.dtype)

@@ -28,10 +28,10 @@ check.effect = True
 
 def check_that(condition: Array, message: str, error: type[Exception] = ValueError) -> None:
     """Raise the error, now or when the program runs, unless the condition holds everywhere."""
-    if type(condition := released(condition)) is Tracer:
+    if type(released(condition)) is Tracer:
         check(np.all(condition), error=error, message=message)
     else:
-        _check(condition, error=error, message=message)
+        _check(released(condition), error=error, message=message)
 
 
 def can_branch_on(x: Array) -> bool:

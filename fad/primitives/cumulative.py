@@ -1,6 +1,6 @@
 """Running totals along the last axis, and the linear recurrence that is the derivative of every one of them.
 
-No rule divides by an element, so a running product is right at zeros, at every order, and at linear cost.
+The rules never divide by an element, so a running product is right at zeros, at every order, and at linear cost.
 """
 
 from __future__ import annotations
@@ -51,10 +51,28 @@ def _solve(links: Any, terms: Any, out: Any) -> None:
         out[..., 2::2] = scale.impl(into_even, out[..., 1:-1:2]) + terms[..., 2::2]
 
 
+def _solve_in_closed_form(links: Any, terms: Any, out: Any) -> bool:
+    """`P * cumsum(terms / P)`, for the links' running product `P`. It fails unless every step stays in range."""
+    if not links.all():
+        return False
+    try:
+        with np.errstate(all="raise"):
+            products = np.multiply.accumulate(links, -1)
+            out[..., :1] = terms[..., :1]
+            np.divide(terms[..., 1:], products, out[..., 1:])
+            np.add.accumulate(out, -1, out=out)
+            out[..., 1:] *= products
+    except FloatingPointError:
+        return False
+    return bool(np.isfinite(out[..., -1:]).all())
+
+
 def _recurrence(links: Any, terms: Any, *, reverse: bool) -> Any:
     out = np.empty(terms.shape, terms.dtype)
-    with np.errstate(all="ignore"):
-        _solve(*[x[..., ::-1] if reverse else x for x in (links, terms, out)])
+    arrays = [x[..., ::-1] if reverse else x for x in (links, terms, out)]
+    if not _solve_in_closed_form(*arrays):
+        with np.errstate(all="ignore"):
+            _solve(*arrays)
     return out
 
 

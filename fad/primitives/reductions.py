@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +13,10 @@ from fad.core.program import Type
 from fad.core.tracing import Array
 from fad.primitives.cumulative import accumulate, padded
 from fad.primitives.elementwise import chain
-from fad.primitives.movement import Shape, kept_shape, permuted, reduced_type, reshaped, shifted, sum_
+from fad.primitives.movement import Shape, kept_shape, permuted, reduced_type, reshaped, roll, shifted, sum_
 from fad.primitives.rules import Flags, Operation, Params, Rule
+
+_FEW_FACTORS = 4
 
 
 class Reduction(Operation):
@@ -55,11 +58,15 @@ def merged_last(x: Array, axes: Shape) -> Array:
 def _product_of_others(x: Array, out: Array, axes: Shape) -> Array:
     """Those before times those after. `out / x` would fail at a zero, and when `out` underflows."""
     rows = merged_last(x, axes)
-    if not rows.shape[-1]:
+    if not (n := rows.shape[-1]):
         return x
-    before, after = (accumulate(padded(r[..., :-1], 1), ufunc=np.multiply) for r in (rows, rows[..., ::-1]))
+    if 1 < n <= _FEW_FACTORS:  # elementwise steps, which a back end can fuse
+        others = functools.reduce(chain, [roll(rows, shift=k, axis=len(rows.shape) - 1) for k in range(1, n)])
+    else:
+        before, after = (accumulate(padded(r[..., :-1], 1), ufunc=np.multiply) for r in (rows, rows[..., ::-1]))
+        others = chain(before, after[..., ::-1])
     order = [*[axis for axis in range(len(x.shape)) if axis not in axes], *axes]
-    others = reshaped(chain(before, after[..., ::-1]), tuple([x.shape[axis] for axis in order]))
+    others = reshaped(others, tuple([x.shape[axis] for axis in order]))
     return permuted(others, sorted(range(len(order)), key=order.__getitem__))
 
 
