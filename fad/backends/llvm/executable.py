@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from fad.backends.llvm.runtime import ARRAYS, CODE, FIRST_ERROR, NEXT, POOL, UNS
 from fad.backends.llvm.signature import ARENA, CULPRIT
 from fad.backends.loops.affine import constant_of, factor_of
 from fad.backends.loops.memory import ALIGNMENT
-from fad.backends.loops.plan import HostCall, Plan, Strided
+from fad.backends.loops.plan import Buffer, HostCall, Plan, Strided
 from fad.core.program import Program
 
 
@@ -27,7 +27,56 @@ class _Frame:
         self.bases = bases.copy()
         self.bases[ARENA] = self.arena.ctypes.data
         self.address = ctypes.c_void_p(self.bases.ctypes.data)
-        self.views: dict[int, np.ndarray] = {}
+        self.views: dict[_Host, list[Any]] = {}
+
+
+class _Host:
+    """A host call, on views of the frame's arena, of constants and of the call's own arrays."""
+
+    def __init__(self, call: HostCall, slots: dict[Buffer, int], following: int) -> None:
+        self._primitive, self._params = call.equation.primitive, call.equation.params
+        self._arrays, self._count, self._following = call.operands + call.results, len(call.operands), following
+        self._scalars = [number for number, array in enumerate(call.operands) if not array.shape]
+        self._outside = [
+            (number, slots[array.buffer] - ARRAYS, _viewer(array))
+            for number, array in enumerate(self._arrays)
+            if array.buffer.offset is None and array.buffer.data is None and array.buffer.size
+        ]
+        # The user's code may keep its operands, and the arena will be reused.
+        self._copies = self._primitive.effect or any(map(callable, self._params.values()))
+
+    def run(self, frame: _Frame, arrays: Sequence[np.ndarray]) -> int:
+        """Returns the position of the next instruction."""
+        if self not in frame.views:
+            frame.views[self] = [_lasting_view(array, frame) for array in self._arrays]
+        views = frame.views[self].copy()
+        for number, slot, view in self._outside:
+            views[number] = view(arrays[slot])
+        if self._primitive.name == "matmul":
+            np.matmul(*views)
+            return self._following
+        for number in self._scalars:
+            views[number] = views[number][()]
+        operands = [x.copy() for x in views[: self._count]] if self._copies else views[: self._count]
+        values = self._primitive.impl(*operands, **self._params)
+        for result, value in zip(views[self._count :], values if self._primitive.multiple else [values]):
+            result[...] = value
+        return self._following
+
+
+def _viewer(array: Strided) -> Callable[[np.ndarray], np.ndarray]:
+    buffer, shape, offset = array
+    size = buffer.dtype.itemsize
+    start, strides = constant_of(offset) * size, tuple(factor_of(offset, axis) * size for axis in range(len(shape)))
+    return lambda memory: np.ndarray(shape, buffer.dtype, memory, start, strides)
+
+
+def _lasting_view(array: Strided, frame: _Frame) -> np.ndarray | None:
+    buffer = array.buffer
+    if 0 in array.shape:
+        return np.empty(array.shape, buffer.dtype)
+    memory = buffer.data if buffer.offset is None else frame.arena[buffer.offset :]
+    return None if memory is None else _viewer(array)(memory)
 
 
 class Executable:
@@ -44,8 +93,11 @@ class Executable:
         for buffer, slot in assembly.slots.items():
             if buffer.data is not None:
                 self._bases[slot] = buffer.data.ctypes.data
-        self._slots, self._errors, self._end = assembly.slots, assembly.errors, assembly.end
-        self._host_calls = {at: (call, assembly.words[at + NEXT]) for at, call in assembly.host_calls.items()}
+        self._slots, self._errors, self._end = assembly.slots, assembly.errors, assembly.end  # slots keep the constants
+        self._host_calls = {
+            position: _Host(call, assembly.slots, assembly.words[position + NEXT])
+            for position, call in assembly.host_calls.items()
+        }
         self._parallel, self._arena_bytes = assembly.parallel, plan.arena_bytes
         self._arity, self._types = len(program.inputs), program.output_types
         self._scalar_inputs = any(not type.shape for type in program.input_types)
@@ -76,41 +128,12 @@ class Executable:
 
     def _finish(self, frame: _Frame, arrays: tuple[Any, ...], position: int) -> None:
         if position == UNSUITABLE:
-            arrays = tuple(np.require(np.asarray(array), requirements=["C", "A"]) for array in arrays)
+            arrays = tuple([np.require(np.asarray(array), requirements=["C", "A"]) for array in arrays])
             position = self._runtime.start(frame.address, arrays)
         with np.errstate(all="ignore"):
             while position != self._end:
                 if position < 0:
                     raise self._errors[-position - FIRST_ERROR](int(frame.bases[CULPRIT]))
                 while position in self._host_calls:
-                    call, position = self._host_calls[position]
-                    self._on_host(call, frame, arrays)
+                    position = self._host_calls[position].run(frame, arrays)
                 position = self._runtime.resume(frame.address, position)
-
-    def _on_host(self, call: HostCall, frame: _Frame, arrays: Sequence[np.ndarray]) -> None:
-        primitive, params = call.equation.primitive, call.equation.params
-        operands = [self._view(array, frame, arrays) for array in call.operands]
-        results = [self._view(array, frame, arrays) for array in call.results]
-        if primitive.name == "matmul":
-            np.matmul(operands[0], operands[1], out=results[0])
-            return
-        if primitive.effect or any(map(callable, params.values())):
-            operands = [x.copy() for x in operands]  # the user's code may keep them, and the arena will be reused
-        values = primitive.impl(*(x if x.ndim else x[()] for x in operands), **params)
-        for result, value in zip(results, values if primitive.multiple else [values]):
-            result[...] = value
-
-    def _view(self, array: Strided, frame: _Frame, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        view = frame.views.get(id(array))
-        if view is not None:
-            return view
-        buffer, shape, offset = array
-        if 0 in shape:
-            return np.empty(shape, buffer.dtype)
-        size = buffer.dtype.itemsize
-        start, strides = constant_of(offset) * size, [factor_of(offset, axis) * size for axis in range(len(shape))]
-        if buffer.offset is None and buffer.data is None:
-            return np.ndarray(shape, buffer.dtype, arrays[self._slots[buffer] - ARRAYS], start, strides)
-        memory = frame.arena[buffer.offset :] if buffer.data is None else buffer.data
-        view = frame.views[id(array)] = np.ndarray(shape, buffer.dtype, memory, start, strides)
-        return view

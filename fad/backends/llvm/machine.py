@@ -51,7 +51,8 @@ _machine = cache(_new_machine)
 
 def compile_objects(fast: Mapping[str, Function], quick: Mapping[str, Function], processor: Processor) -> list[bytes]:
     """Machine code for functions that should run `fast`, and for others that should be `quick` to compile."""
-    objects, called = [], set()
+    objects = []
+    called: set[str] = set()
     with _LOCK:
         for functions, level in ((fast, 2), (quick, 0)):
             parts = {name: text for f in functions.values() for name, text in f.declarations.items()}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fad.backends.loops.affine import Index, Point, Shape, counter, factor_of, flatten, substitute, terms_of, unflatten
-from fad.backends.loops.fusion import Fusion, Group, spread
+from fad.backends.loops.fusion import Fusion, Group, spread, unroll
 from fad.backends.loops.graph import SHORT
 from fad.backends.loops.nodes import (
     BOOL,
@@ -29,6 +30,10 @@ from fad.backends.loops.nodes import (
     points_of,
 )
 from fad.backends.loops.plan import EFFECTS, Buffer, Nest, Op
+from fad.backends.loops.windows import Box
+
+_SPARSE_AXIS, _SPARSE_GAIN = 16, 2.5
+_FOLDED: dict[str, Any] = {"add": operator.add, "subtract": operator.sub, "negative": operator.neg}
 
 
 class _Body:
@@ -55,13 +60,16 @@ class _Body:
     def apply(self, name: str, dtype: np.dtype[Any], args: tuple[int, ...]) -> int:
         if name == "copy":
             return args[0]
-        if name in ("scale", "multiply") and dtype != BOOL:
-            for factor, other in (args, args[::-1]):
-                if self.ops[factor].name == "constant":
-                    value = np.frombuffer(self.ops[factor].detail, dtype)[0]
-                    if value == 1 or (value == 0 and name == "scale"):
-                        return other if value else self.constant(dtype.type(0))
-                    name = "multiply" if np.isfinite(value) else name
+        known = [np.frombuffer(op.detail, op.dtype)[0] for arg in args if (op := self.ops[arg]).name == "constant"]
+        if name in _FOLDED and len(known) == len(args) and not any(known) and dtype != BOOL:
+            return self.constant(_FOLDED[name](*known))
+        if name in ("scale", "multiply") and known:
+            value, other = known[0], args[self.ops[args[0]].name == "constant"]
+            if value == 1:
+                return other
+            if name == "scale" and not all(known):
+                return self.constant(dtype.type(0))
+            name = "multiply" if np.isfinite(value) else name
         return self.op(Op(name, dtype, args))
 
     def element(self, node: Node, point: Point) -> int:
@@ -74,6 +82,8 @@ class _Body:
         buffer = self.buffer_of(node)
         if buffer.data is not None and isinstance(offset, int) and not position:
             return self.constant(buffer.data.flat[offset])
+        if not position and (node, offset) in self.fusion.constants:
+            return self.op(self.fusion.constants[node, offset])
         return self.op(Op("load", node.dtype, position, buffer, offset), node)
 
     def _evaluate(self, node: Node, point: Point) -> int:
@@ -134,7 +144,10 @@ class _Body:
             for point in points:
                 value = self.element(node, point)
                 if node in self.fusion.stored:
-                    self.ops.append(Op("store", node.dtype, (value,), self.buffer_of(node), flatten(point, node.shape)))
+                    offset = flatten(point, node.shape)
+                    self.ops.append(Op("store", node.dtype, (value,), self.buffer_of(node), offset))
+                    if not self.group.extents and self.ops[value].name == "constant":
+                        self.fusion.constants[node, offset] = self.ops[value]
 
 
 def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) -> list[Nest]:
@@ -145,23 +158,39 @@ def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) 
             body.write(node, points_of(node.space))
         return [Nest((), _live(body.ops))]
 
-    def nest(bounds: tuple[tuple[int, int], ...], copies: list[Point], loops: list[int]) -> Nest:
+    def nest(bounds: Box, unrolled: tuple[int, ...]) -> Nest:
         corner = tuple(low for low, _ in bounds)
-        body = _Body(fusion, group, buffer_of, corner)
+        body, copies = _Body(fusion, group, buffer_of, corner), unroll(extents, unrolled)
         for node in reversed(group.roots):
             body.write(node, [spread(counters, node.space) for counters in copies])
+        loops = [axis for axis in range(len(extents)) if axis not in unrolled]
         shifted = [counter(loops.index(axis)) + low if axis in loops else 0 for axis, low in enumerate(corner)]
         return Nest(tuple(bounds[axis][1] - corner[axis] for axis in loops), renumber(_live(body.ops), shifted))
 
-    axes = list(range(len(extents)))
     if not group.patched:
-        whole = _merge_loops(nest(tuple((0, n) for n in extents), [tuple(map(counter, axes))], axes), group.ordered)
-        if not group.unrolled or min(whole.extents) > SHORT:
-            return [whole]
+        whole = tuple((0, n) for n in extents)
+        rolled = nest(whole, ())
+        merged = _merge_loops(rolled, group.ordered)
+        if not group.unrolled or min(merged.extents) > SHORT:
+            for axis in [] if group.ordered else _sparse_axes(rolled):
+                folded = nest(whole, (axis,))
+                if _SPARSE_GAIN * folded.work < rolled.work:
+                    return [folded]
+            return [merged]
     edges = [sorted({0, n} | {edge for cut, edge in group.cuts if cut == axis}) for axis, n in enumerate(extents)]
-    loops = [axis for axis in axes if axis not in group.unrolled]
-    nests = [nest(bounds, group.counters, loops) for bounds in itertools.product(*map(itertools.pairwise, edges))]
+    nests = [nest(bounds, group.unrolled) for bounds in itertools.product(*map(itertools.pairwise, edges))]
     return [_merge_loops(nests[0], group.ordered)] if len(nests) == 1 else nests
+
+
+def _sparse_axes(nest: Nest) -> list[int]:
+    """The short axes of a long nest along which it reads constant zeros, as a Jacobian does from its unit vectors."""
+    if math.prod(nest.extents) < _SPARSE_AXIS**2:
+        return []
+    tables = [(op.buffer.data, terms_of(op.offset)) for op in nest.body if op.buffer and op.buffer.data is not None]
+    axes = {
+        terms[0][0] for data, terms in tables if len(terms) == 1 and data.size <= _SPARSE_AXIS**2 and not data.all()
+    }
+    return sorted(axis for axis in axes if nest.extents[axis] <= _SPARSE_AXIS)
 
 
 def renumber(body: list[Op], counters: list[Index]) -> list[Op]:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fad.backends.loops.affine import Affine, Index, Point, Shape, counter, terms_of
+from fad.backends.loops.affine import Index, Point, Shape, counter, terms_of
 from fad.backends.loops.graph import MAX_BOXES, SHORT, Graph
 from fad.backends.loops.nodes import (
     Assign,
@@ -31,7 +31,8 @@ from fad.backends.loops.nodes import (
     points_of,
     taken_by,
 )
-from fad.backends.loops.plan import COSTLY, cost_of
+from fad.backends.loops.plan import COSTLY, Op, cost_of
+from fad.backends.loops.windows import Box, cuts_of, limits_of, pieces_of
 
 _MAX_UNROLL = 9  # copies of a loop's body
 _MAX_DEPTH = 64  # nodes between a store and its loads, which bounds the recursion that builds a body
@@ -39,13 +40,12 @@ _HELD_DEPTH = 12  # counted for each large temporary that fusion keeps alive, so
 _MAX_CONE = 32
 _MAX_COPIES = 300  # ops that recomputing one node may add to the code
 _MAX_ROOTS = 12
+_MAX_PARTS = 9  # of one axis
 _MIN_SCALARS, _MAX_SCALARS = 160, 360  # nodes in a straight-line kernel: LLVM's time is more than linear in a block
 _CUT_ONE_IN = 61
 _SIBLING_RANGE = 16  # kernels back to look for one with the same loops
 _KERNEL_COST = 400  # in additions, like these costs of storing and loading one element
 _CACHED_COST, _MEMORY_COST, _CACHE_BYTES = 5, 16, 1 << 18
-
-Box = tuple[tuple[int, int], ...]
 
 
 @dataclass(eq=False)
@@ -64,9 +64,7 @@ class Group:
 
     @cached_property
     def counters(self) -> list[Point]:
-        """The loop counters in each unrolled copy of the body."""
-        loops = enumerate(self.extents or ())
-        return list(itertools.product(*(range(n) if axis in self.unrolled else [counter(axis)] for axis, n in loops)))
+        return unroll(self.extents or (), self.unrolled)
 
     @cached_property
     def box(self) -> Box:
@@ -74,6 +72,11 @@ class Group:
 
 
 Uses = dict[tuple[Group, Point | None], Box]  # an index of None asks for the whole array in memory
+
+
+def unroll(extents: Shape, axes: tuple[int, ...]) -> list[Point]:
+    """The loop counters in each copy of a body whose `axes` are unrolled."""
+    return list(itertools.product(*(range(n) if axis in axes else [counter(axis)] for axis, n in enumerate(extents))))
 
 
 def spread(counters: Point, shape: Shape) -> Point:
@@ -89,6 +92,7 @@ class Fusion:
         self.tiny = graph.tiny
         self.home: dict[Node, Group] = {}
         self.stored: set[Node] = set()
+        self.constants: dict[tuple[Node, Index], Op] = {}  # stored elements that bodies have found to be constant
         self.groups: list[Group] = []
         self._ranks = itertools.count()
         self._uses: defaultdict[Node, Uses] = defaultdict(dict)
@@ -136,7 +140,7 @@ class Fusion:
                 if all(point is not None for _, point in uses) and isinstance(node, Constant):
                     return
                 group = self._open(None)
-            elif math.prod(node.space) <= self.tiny:
+            elif math.prod(node.space) <= self.tiny and not self._is_looped_view(node, uses):
                 group = self._scalar_group(node, uses)
             elif self._recomputes(node, uses):
                 depth = self._depth.get(node, 0) + 1 + _HELD_DEPTH * any(map(_is_large_temporary, node.operands))
@@ -177,8 +181,8 @@ class Fusion:
         """Record what `group` reads when it computes `node` at `point`."""
         if isinstance(node, Patch):
             group.patched = True
-            group.cuts |= _cuts(node, point, box)
-            reads = [(*node.piece(number, point), inner) for number, inner in _pieces(node, point, box)]
+            group.cuts |= cuts_of(node, point, box)
+            reads = [(*node.piece(number, point), inner) for number, inner in pieces_of(node, point, box)]
         else:
             reads = [(*read, box) for read in node.reads(point)]
             if isinstance(node, Read):
@@ -202,6 +206,10 @@ class Fusion:
                 elif x.size > 1 and not isinstance(x, Constant):
                     cone.add(x)
             self._cones[node] = frozenset(itertools.islice(cone, _MAX_CONE))
+
+    def _is_looped_view(self, node: Node, uses: Uses) -> bool:
+        """Whether `node` is a view that only loops read. However tiny, they read it where it lies."""
+        return isinstance(node, View) and all(group.extents for group, _ in uses) and self._recomputes(node, uses)
 
     def _recomputes(self, node: Node, uses: Uses) -> bool:
         if not _is_expression(node) or self._depth.get(node, 0) > _MAX_DEPTH:
@@ -330,59 +338,18 @@ def _short_axes(extents: Shape) -> tuple[int, ...]:
     return tuple(axes)
 
 
-def _solve(index: Affine, span: range) -> tuple[int, int, int]:
-    """The axis of an index with one term, and the bounds of the counters for which it lies in `span`."""
-    ((axis, factor),) = index.terms
-    low, high = sorted((span[0], span[-1]))
-    if factor < 0:
-        low, high = high, low
-    return axis, -((index.constant - low) // factor), (high - index.constant) // factor + 1
-
-
-def _limits(node: Patch, number: int, point: Point) -> list[tuple[Index, range]]:
-    """The indices that decide whether `point` is in a window."""
-    return [(index, span) for index, span, n in zip(point, node.windows[number], node.shape) if len(span) < n]
-
-
-def _pieces(node: Patch, point: Point, box: Box) -> list[tuple[int, Box]]:
-    """The windows that `point` can reach, and the bounds of the counters in each."""
-    pieces = []
-    for number in range(len(node.windows)):
-        inner, limits = list(box), _limits(node, number, point)
-        for index, span in limits:
-            if isinstance(index, Affine):
-                axis, low, high = _solve(index, span)
-                inner[axis] = max(low, inner[axis][0]), min(high, inner[axis][1])
-        fixed = all(index in span for index, span in limits if isinstance(index, int))
-        if fixed and all(low < high for low, high in inner):
-            pieces.append((number, tuple(inner)))
-            if tuple(inner) == box:
-                break
-    return pieces
-
-
-def _cuts(node: Patch, point: Point, box: Box) -> set[tuple[int, int]]:
-    return {
-        (axis, edge)
-        for _, inner in _pieces(node, point, box)
-        for axis, (bounds, outer) in enumerate(zip(inner, box))
-        for edge in bounds
-        if outer[0] < edge < outer[1]
-    }
-
-
 def _fits(node: Patch, uses: Uses) -> bool:
     """Whether every kernel that reads `node` can be cut at the edges of its windows."""
     cuts: dict[Group, set[tuple[int, int]]] = {}
     for (group, point), box in uses.items():
         assert point is not None
-        limits = (index for number in range(len(node.windows)) for index, _ in _limits(node, number, point))
+        limits = (index for number in range(len(node.windows)) for index, _ in limits_of(node, number, point))
         if any(len(terms_of(index)) > 1 for index in limits):
             return False
-        cuts.setdefault(group, set(group.cuts)).update(_cuts(node, point, box))
+        cuts.setdefault(group, set(group.cuts)).update(cuts_of(node, point, box))
     for group, edges in cuts.items():
         axes = [axis for axis, _ in edges]
         parts = [axes.count(axis) + 1 for axis in set(axes)]
-        if edges != group.cuts and (group.ordered or math.prod(parts) > MAX_BOXES or max(parts) > 9):
+        if edges != group.cuts and (group.ordered or math.prod(parts) > MAX_BOXES or max(parts) > _MAX_PARTS):
             return False
     return True

@@ -11,6 +11,7 @@ from fad.backends.loops.plan import Buffer, Step, While, blocks_of, buffers_of
 
 ALIGNMENT = 64
 _SMALL_ALIGNMENT = 16
+_PAGE, _SKEW = 4096, 5 * ALIGNMENT
 
 
 def place(steps: list[Step], outside: Collection[Buffer]) -> int:
@@ -103,4 +104,7 @@ class _Arena:
 
 
 def _padded(buffer: Buffer) -> int:
-    return _SMALL_ALIGNMENT if buffer.nbytes <= _SMALL_ALIGNMENT else -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
+    if buffer.nbytes <= _SMALL_ALIGNMENT:
+        return _SMALL_ALIGNMENT
+    # Arrays a whole number of pages apart would compete for the same few places in the cache.
+    return -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT + _SKEW * (buffer.nbytes % _PAGE == 0)
