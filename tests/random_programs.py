@@ -1,4 +1,4 @@
-"""Seeded random smooth functions from a 3 x 3 array to another, written once for fad's control flow and for Python's."""
+"""Seeded random smooth functions from a 3 x 3 array to another, with fad's control flow or with Python's."""
 
 import types
 

@@ -58,8 +58,6 @@ def check(name: str, args: Sequence[Any], results: Sequence[Any]) -> None:
     if name == "scale":  # its zero hides what the plain product would show, and its factors come from plain NumPy
         with np.errstate(all="ignore"):
             if _has_nan(args[0] * args[1]):
-                raise NaNError(
-                    "the chain rule met a NaN, or zero times infinity (which otherwise counts as 0)", origin()
-                )
+                raise NaNError("the chain rule met a NaN, or zero times infinity (otherwise taken as 0)", origin())
     elif any(map(_has_nan, results)) and not any(map(_has_nan, args)):
         raise NaNError(f"{name} made a NaN", origin())

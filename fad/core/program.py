@@ -115,7 +115,7 @@ class Program:
         return dying[::-1]
 
     def check(self) -> None:
-        """Raise `TypeError` unless each variable is assigned once, before its use, with the type its primitive gives."""
+        """Raise `TypeError` unless each variable is assigned once, before its use, with its primitive's type."""
         known = set(self.inputs)
 
         def require_known(atoms: Sequence[Atom], place: str) -> None:

@@ -102,5 +102,5 @@ def as_shape(shape: Any) -> Shape:
 
 def unsupported(
     what: str, remedy: str = "Leave it out, or give the call a derivative with fad.custom_jvp"
-) -> Exception:
+) -> UnsupportedError:
     return UnsupportedError(f"{what} is not supported on traced arrays. {remedy}")

@@ -152,6 +152,11 @@ class _Cast(_ElementwiseLinear):
 cast = _Cast("cast", _cast, lambda x, dtype: Type(x.shape, dtype), lambda g, wanted, x, dtype: (as_dtype(g, x.dtype),))
 
 
+def _where(condition: Any, a: Any, b: Any) -> Any:
+    chosen: Any = np.where(condition, a, b)
+    return chosen[()]
+
+
 def _where_transpose(g: Array, wanted: Flags, condition: Array, a: Type, b: Type) -> Sequence[Array]:
     zero = g.dtype.type(0)
     return (
@@ -163,7 +168,7 @@ def _where_transpose(g: Array, wanted: Flags, condition: Array, a: Type, b: Type
 
 where: Linear = _ElementwiseLinear(
     "where",
-    lambda condition, a, b: np.where(condition, a, b)[()],
+    _where,
     lambda condition, a, b: Type(broadcast_shapes(condition.shape, a.shape, b.shape), a.dtype),
     _where_transpose,
     linear=slice(1, None),

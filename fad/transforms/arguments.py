@@ -106,8 +106,8 @@ def variables(args: tuple[Any, ...], transform: str) -> Variables:
             if not is_number(leaf) and (isinstance(leaf, np.ndarray | np.generic) or not hasattr(leaf, "__array__")):
                 if whole:
                     raise ArgumentError(
-                        f"{transform} cannot differentiate with respect to a {type(leaf).__name__}. Pass floats, arrays "
-                        "or containers of them; choose another argument with argnums; or use fad.tree.register"
+                        f"{transform} cannot differentiate with respect to a {type(leaf).__name__}. Pass floats, "
+                        "arrays or containers of them; choose another with argnums; or use fad.tree.register"
                     )
             elif whole or (weak_type(leaf) is not int and as_value(leaf).dtype.kind != "b"):
                 value = private_value(leaf)

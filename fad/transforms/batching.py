@@ -33,6 +33,7 @@ class BatchTrace(Trace):
 
     def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
         values, mapped = self.split(args)
+        wrap: Callable[[Any], Tracer]
         if True not in mapped:
             out, wrap = bind(primitive, values, params), self.lift
         elif not hasattr(primitive, "batch"):  # a guard

@@ -106,7 +106,7 @@ def _by_tape(f: Callable[..., Any], inputs: Variables, has_aux: bool, mode: str)
     linear, domain, codomain = (run.push, ins, outs) if mode == "jacfwd" else (run.pull, outs, ins)
     largest = max([run.tape.largest_size(), *(t.size for t in codomain)])
     blocks = _blocks(_images(linear, domain, codomain, largest), domain, forward=mode == "jacfwd")
-    return run.outputs, blocks, run.aux[0] if has_aux else None
+    return run.outputs, blocks, next(iter(run.aux), None)
 
 
 def _jacobian(f: Callable[..., Any], argnums: Argnums, has_aux: bool, transform: Callable[..., Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The tape: equations with just the values that their derivatives read, walked forward or backward without recursion."""
+"""The tape: equations with just the values that their derivatives read, walked either way without recursion."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Tape(DerivativeTrace):
             values = [k if read else v for k, v, read in zip(kept, values, reads, strict=True)]
             outs, out = primitive.record(values, wanted, params)
             active = primitive.active(wanted, params) or [True] * len(outs)
-            result = [self._result(x, a) for x, a in zip(outs, active, strict=True)]
+            result: Any = [self._result(x, a) for x, a in zip(outs, active, strict=True)]
             made: Any = self.split(result)[1]
         else:
             out = self._one(primitive, values, params)

@@ -15,7 +15,7 @@ from fad.core.errors import ArgumentError
 from fad.core.tracing import Array, Tracer, live
 from fad.core.values import as_value, handed_out, is_number
 from fad.primitives.movement import moved, with_batch_axis
-from fad.transforms.arguments import private_value
+from fad.transforms.arguments import private_value, standing_for
 from fad.transforms.batching import BatchTrace
 from fad.transforms.wrapping import result_of
 
@@ -34,6 +34,15 @@ def _checked_axis(axis: int, ndim: int, name: Callable[[], str], option: str) ->
     if not -ndim <= axis < ndim:
         raise ArgumentError(f"vmap is to use axis {axis} of {name()}, which has {ndim} axes; change {option}")
     return axis % ndim
+
+
+def _shared(x: Any, trace: BatchTrace) -> Any:
+    """An argument that is not mapped. As a tracer, an array takes batched indices, and refuses writes."""
+    if type(x) is not np.ndarray or not is_number(x):
+        return x
+    tracer = standing_for(trace.lift(as_value(x)), x)
+    tracer.born = 0
+    return tracer
 
 
 class _Call:
@@ -67,7 +76,7 @@ class _Call:
         """The leaves of the result for a part of the batch, which of them are mapped, and its structure."""
         parts = {i: x if stop - start == self.size else x[start:stop] for i, x in self.batches.items()}
         with NoRandomDraws([f, self.leaves], "vmap"), BatchTrace(stop - start) as trace:
-            leaves = [trace.wrap(parts[i]) if i in parts else leaf for i, leaf in enumerate(self.leaves)]
+            leaves = [trace.wrap(parts[i]) if i in parts else _shared(x, trace) for i, x in enumerate(self.leaves)]
             args, kwargs = tree.assemble(self.structure, iter(leaves))
             out, structure = tree.flatten(hooked(f)(*args, **kwargs))
             values, mapped = trace.split([live(x) if type(x) is Tracer else x for x in out])

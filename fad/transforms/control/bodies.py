@@ -70,9 +70,9 @@ def record_body(
 
 def numbers_like(skeleton: Skeleton, x: Any, name: str) -> list[Any]:
     """The numbers in `x`, which must be like `skeleton` in all else."""
-    tree.flatten_like(skeleton.structure, x, name)
+    leaves = tree.flatten_like(skeleton.structure, x, name)
     numbers, found = split_numbers(x)
-    if found.structure.n_leaves != skeleton.structure.n_leaves or found.static != skeleton.static:
+    if not all(map(tree.is_leaf, leaves)) or found.static != skeleton.static:
         raise ArgumentError(f"{name} should have the structure {skeleton.structure}, and differ only in its numbers")
     return numbers
 

@@ -74,7 +74,8 @@ class _Callback(Holder):
             "that it calls in a fad.custom_jvp or fad.custom_vjp of its own, or write the rule for the other mode"
         )
 
-    record = forward
+    def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
+        return self.forward(args, wanted, params)
 
     def batched(self, size: int, mapped: Flags, *args: Array, **params: Any) -> Sequence[Any]:
         # The routine knows nothing of batches, so this alone of all rules has to be a loop.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from fad.core.errors import ArgumentError
 from fad.core.program import Program, Type, Var, type_of
 from fad.core.staging import evaluate, stage
-from fad.core.tracing import Array
+from fad.core.tracing import Array, Tracer, released
 from fad.core.values import as_value
 from fad.numpy.operands import converted
 from fad.primitives.elementwise import as_dtype
@@ -109,7 +110,14 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     array([0., 2.])
     """
     predicate, given = as_predicate(pred, "the predicate of cond"), Operands.of(operands)
-    yes, no = (bodies.record_body(f, given, "cond") for f in (true_fun, false_fun))
+    if type(known := released(predicate)) is Tracer:
+        yes, no = (bodies.record_body(f, given, "cond") for f in (true_fun, false_fun))
+    else:
+        yes = no = bodies.record_body(true_fun if known else false_fun, given, "cond")
+        # The other is traced for its types alone. What it does to plain arrays runs at once, and may well fail.
+        with contextlib.suppress(IndexError, ArithmeticError, np.linalg.LinAlgError), np.errstate(all="ignore"):
+            other = bodies.record_body(false_fun if known else true_fun, given, "cond")
+            yes, no = (yes, other) if known else (other, no)
     types = _common_types(yes, no)
     branches = _returning(taking(no, yes.captured, ()), types), _returning(taking(yes, (), no.captured), types)
     return yes.returned(_cond(predicate, *yes.captured, *no.captured, *given.values, branches=branches))

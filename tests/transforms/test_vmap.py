@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+import fad
+from fad.errors import ArgumentError, MutationError, NoValueError
+from tests.transforms.test_derivatives import peak_bytes
+
+A = np.random.default_rng(0).normal(size=(5, 3))
+
+
+def test_pytree_axes(run):
+    f = fad.vmap(lambda p, c: {"y": p["a"] * p["b"] + c, "c": c}, ({"a": 0, "b": 1}, None), {"y": -1, "c": None})
+    out = run(f)({"a": A, "b": A.T}, 2.0)
+    np.testing.assert_allclose(out["y"], (A * A + 2).T)
+    assert out["c"] == 2
+
+
+def test_nested_and_constant_results(run):
+    outer, one = run(fad.vmap(fad.vmap(lambda a, b: (a @ b, 1.0), (None, 0)), (0, None)))(A, A[:4])
+    np.testing.assert_allclose(outer, A @ A[:4].T)
+    np.testing.assert_array_equal(one, np.ones((5, 4)))
+
+
+@pytest.mark.parametrize("chunk_size", [1, 2, 5, 9])
+def test_chunks(chunk_size, run):
+    f = fad.vmap(lambda x, w: np.sin(x) * w, (0, None), 1, chunk_size=chunk_size)
+    np.testing.assert_allclose(run(f)(A, A[0]), (np.sin(A) * A[0]).T)
+    np.testing.assert_allclose(run(fad.grad(lambda w: f(A, w).sum()))(A[0]), np.sin(A).sum(0))
+
+
+def test_chunks_bound_memory():
+    x, grid = np.ones(400), np.ones(2000)
+    assert peak_bytes(lambda: fad.vmap(lambda v: np.sum(v * grid), chunk_size=10)(x)) < 60 * grid.nbytes
+
+
+def test_an_empty_batch(run):
+    assert run(fad.vmap(lambda x: x[1:] * x.sum()))(A[:0]).shape == (0, 2)
+
+
+def test_a_buffer_made_inside_takes_batched_writes(run):
+    def f(x, i, shared):
+        buffer = np.zeros_like(shared)
+        buffer[i] = x.sum()
+        return buffer
+
+    i = np.array([0, 2, 1, 1, 0])
+    np.testing.assert_allclose(run(fad.vmap(f, (0, 0, None)))(A, i, A[0]), np.eye(3)[i] * A.sum(1)[:, None])
+
+
+def test_writing_to_an_outer_array_is_refused():
+    def f(total):
+        return fad.vmap(lambda row: total.__iadd__(row))(A).sum()
+
+    with pytest.raises(MutationError, match="vmap"):
+        fad.grad(f)(np.zeros(3))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: fad.vmap(np.add)(A, A[:4]), ArgumentError, r"args\[0\] has 5 and args\[1\] has 4"),
+        (lambda: fad.vmap(np.add)(A, 1.0), ArgumentError, r"args\[1\].*None"),
+        (lambda: fad.vmap(np.add, (0,))(A, A), ArgumentError, "in_axes"),
+        (lambda: fad.vmap(np.sin, None)(A), ArgumentError, "nothing to map"),
+        (lambda: fad.vmap(np.sin, 0, None)(A), ArgumentError, "out_axes"),
+        (lambda: fad.vmap(np.sin, chunk_size=0), ArgumentError, "chunk_size"),
+        (lambda: fad.vmap(lambda x: x if x[0] > 0 else -x)(A), NoValueError, "np.where or fad.cond"),
+    ],
+)
+def test_errors(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
