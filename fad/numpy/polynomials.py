@@ -108,20 +108,52 @@ def polyint(p: Any, m: Any = 1, k: Any = None) -> Array:
     return p
 
 
+def _with_zeros(zeros: Array) -> Array:
+    p = np.ones(1, zeros.dtype)
+    for zero in zeros:
+        p = padded(p, 0, at_end=True) - zero * padded(p, 0)
+    return p
+
+
+def _nearly_repeated(matrix: Array) -> Array:
+    """Whether some eigenvalues are too close, or their vectors too nearly parallel, to have accurate derivatives."""
+    values, vectors = np.linalg.eig(matrix)
+    eps = np.finfo(matrix.dtype).eps
+    close = np.abs(values[:, None] - values) <= eps**0.25 * np.abs(values) + 100 * eps * np.max(np.abs(matrix))
+    return (np.sum(close) > len(matrix)) | (np.linalg.svd(vectors, compute_uv=False)[-1] < eps**0.25)
+
+
+def _characteristic(matrix: Array) -> Array:
+    """The value comes from the eigenvalues. So does the derivative, unless some are repeated and have none.
+
+    It then comes from the Faddeev-LeVerrier recurrence, which is smooth but loses digits on a wide spectrum.
+    """
+    fixed, identity = stop_gradient(matrix), np.eye(len(matrix), dtype=matrix.dtype)
+    repeated = _nearly_repeated(fixed)
+    p = _with_zeros(np.linalg.eigvals(np.where(repeated, fixed, matrix)))
+    p = p if matrix.dtype.kind == "c" else p.real
+    value, factor, adjugate, smooth = stop_gradient(p), np.where(repeated, matrix, 0), identity, [p.dtype.type(1)]
+    with np.errstate(all="ignore"):
+        for k in range(1, len(matrix) + 1):
+            product = factor @ adjugate
+            coefficient = -np.trace(product) / k
+            smooth.append(value[k] + (coefficient - stop_gradient(coefficient)))
+            adjugate = product + smooth[-1] * identity
+    return np.where(repeated, np.stack(smooth), p)
+
+
 @twin(np.poly)
 def poly(seq_of_zeros: Any) -> Array:
     """Under `vmap` and inside `scan` complex zeros give complex coefficients, even if they come in conjugate pairs."""
     given = inexact(seq_of_zeros)
     if given.ndim > 2 or (given.ndim == 2 and not given.shape[0] == given.shape[1] > 0):
         raise ValueError("input must be 1d or non-empty square 2d array.")
-    zeros = np.linalg.eigvals(given) if given.ndim == 2 else flattened(given)
-    if not zeros.size:
+    if not given.size:
         return np.float64(1)
-    p = np.ones(1, zeros.dtype)
-    for zero in zeros:
-        p = padded(p, 0, at_end=True) - zero * padded(p, 0)
+    p = _characteristic(given) if given.ndim == 2 else _with_zeros(flattened(given))
     if given.dtype.kind != "c":
-        return p.real
+        return p
+    zeros = np.linalg.eigvals(stop_gradient(given)) if given.ndim == 2 else flattened(given)
     paired = np.all(np.sort(zeros) == np.sort(np.conjugate(zeros)))
     return p.real if can_branch_on(paired) and paired else p
 

@@ -111,9 +111,11 @@ recurrence = _Recurrence("recurrence", _recurrence, lambda links, terms, reverse
 
 def _shared_between_ties(dx: Array, x: Array, out: Array) -> Array:
     """The mean tangent of the elements so far that equal the running extreme, as `max` has it."""
-    winners, unchanged = x == out, (out[..., 1:] == out[..., :-1]).astype(x.dtype)
-    ties = recurrence(unchanged, winners.astype(x.dtype), reverse=False)
-    return chain(recurrence(unchanged, where(winners, dx, x.dtype.type(0)), reverse=False), 1 / ties)
+    winners, unchanged = x == out, out[..., 1:] == out[..., :-1]
+    wins = cumsum(winners.astype(np.int64), reverse=False)
+    overtaken = accumulate(padded(where(unchanged, np.int64(0), wins[..., :-1]), 0), ufunc=np.maximum)
+    total = recurrence(unchanged.astype(x.dtype), where(winners, dx, x.dtype.type(0)), reverse=False)
+    return chain(total, 1 / (wins - overtaken))
 
 
 def _accumulate_jvp(dx: Array, x: Array, out: Array, ufunc: np.ufunc) -> Array:

@@ -171,3 +171,26 @@ def test_a_leading_zero_keeps_its_derivative():
     has_derivatives(lambda p: np.polyval(np.polymul(p, [1, 1]), 2.0), [0, 0, 1], [12, 6, 3])
     has_derivatives(lambda u: np.polyval(np.polydiv(u, [1, 0, 1])[1], 2.0), [1, 0, 1], [-1, 2, 1])
     has_derivatives(lambda x: np.vander(x, 3)[0], [0], [[0], [1], [0]], [[[2]], [[0]], [[0]]])
+
+
+@pytest.mark.parametrize("matrix", [np.eye(3), np.eye(3, k=1), np.eye(3) + np.eye(3, k=1), np.diag([0.0, 1, 3])])
+def test_characteristic_polynomial_is_smooth_at_repeated_eigenvalues(matrix):
+    def by_hand(a):
+        return np.stack([-np.trace(a), (np.trace(a) ** 2 - np.trace(a @ a)) / 2, -a[0] @ np.cross(a[1], a[2])])
+
+    has_derivatives(lambda a: np.poly(a)[1:], matrix, fad.jacfwd(by_hand)(matrix), fad.hessian(by_hand)(matrix))
+
+
+def test_characteristic_polynomial_of_a_wide_spectrum():
+    values = 10.0 ** np.arange(-3, 5)
+    assert_allclose(fad.grad(lambda a: np.poly(a)[-1])(np.diag(values)), np.diag(values.prod() / values))
+
+
+def test_roots_at_zero_and_beside_repeated_ones():
+    has_derivatives(lambda p: np.roots(p)[1], [0, 1, -2, 0], [0, 0, 0, 0.5])
+    has_derivatives(lambda p: np.roots(p)[0], [1, -2, 0, 0], [-2, -1, -0.5, -0.25])
+
+
+def test_polyfit_warns_of_a_poor_fit():
+    with pytest.warns(np.exceptions.RankWarning):
+        fad.grad(lambda y: np.polyfit([1.0, 1.0], y, 1)[0])(np.ones(2))

@@ -265,5 +265,16 @@ def test_polynomials():
             agrees(np.polyint, p, m=m, k=2)
             agrees(np.vander, p, N=m)
         agrees(np.poly, p)
+        for padding in ((0, 0), (1, 2)):
+            agrees(np.roots, np.pad(p, padding))
+    for p in (np.zeros(2), np.ones(1), np.ones((2, 2))):
+        agrees(np.roots, p)
+    for matrix in (np.eye(3), CUBE[:, :3, 0], CUBE[:, :3, 0].astype("f4"), np.diag([1j, -1j]), CUBE[0]):
+        agrees(np.poly, matrix)
+    for x, options in itertools.product(
+        (np.arange(4), np.arange(4, dtype="f4") ** 2), ({}, {"full": True}, {"cov": "unscaled"}, {"cov": True})
+    ):
+        agrees(np.polyfit, x, CUBE[0], deg=1, **options)
+        agrees(np.polyfit, x, CUBE[0, :, 0], deg=3, w=[1, 2, 2, 1], **options)
     agrees(np.poly, np.array([1 + 2j, 3, 1 - 2j]))
     agrees(lambda x: np.poly1d([1, 2, 3])(x), CUBE)

@@ -98,4 +98,7 @@ ROWS = [
     row("polyder", lambda p: np.polyder(p, 2), real(4)),
     row("polyint", lambda p, k: fnp.polyint(p, 2, k), real(3), real(2)),
     row("poly", np.poly, real(3), complex=True),
+    row("poly, matrix", np.poly, real(3, 3), complex=True),
+    row("roots", lambda p: np.roots(p) + 0j, positive(4), complex=True),
+    row("polyfit", lambda x, y, w: np.polyfit(x, y, 2, w=w, cov=True), knots(5), real(5, 2), positive(5)),
 ]
