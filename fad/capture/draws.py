@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from types import FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -20,6 +20,11 @@ _GENERATORS = (
     np.random.SeedSequence,
     random.Random,
 )
+
+SEEDING = frozenset(
+    {"seed", "default_rng", "Random", "RandomState", "SeedSequence", "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"}
+)
+"""The names, in `np.random` and `random`, of what makes a generator or starts one afresh."""
 
 _refusing: ContextVar[tuple[NoRandomDraws, ...]] = ContextVar("refusing", default=())
 
@@ -82,3 +87,26 @@ class NoRandomDraws(Reach):
         _refusing.reset(self._token)
         for generator in list(self._states) if error is None else ():
             self.check_and_forget(generator)
+
+
+def seeding(f: Any) -> Callable[..., Any]:
+    """A function of `SEEDING` for hooked code. What a seed gives is a constant, and what no seed gives is watched."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        owner = getattr(f, "__self__", None)
+        if isinstance(args[0] if args else None, random.Random):
+            owner, seeds = args[0], args[1:]
+        else:
+            owner, seeds = owner if isinstance(owner, _GENERATORS) else _shared_generators()[0], args
+        reseeds = f.__name__ == "seed"
+        for refusal in _refusing.get() if reseeds else ():
+            refusal.check_and_forget(owner)
+        result = f(*args, **kwargs)
+        if all(seed is None for seed in (*seeds, *kwargs.values())):
+            for refusal in _refusing.get():
+                if f is np.random.SeedSequence:
+                    raise refusal.error()
+                refusal.found(owner if reseeds else result)
+        return result
+
+    return call

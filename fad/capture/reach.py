@@ -22,6 +22,7 @@ import numpy as np
 
 from fad.capture.authors import FAD, INSTALLED, NUMERIC, PYTHON, USER, Author, author_of_class, author_of_namespace
 from fad.capture.reads import reads_of
+from fad.capture.recompiling import original_code
 from fad.core import tree
 from fad.core.tracing import Tracer
 
@@ -121,7 +122,7 @@ class Reach:
             if author is FAD or "__wrapped__" in vars(f):
                 self._follow_all([contents(cell) for cell in cells.values()])
             return
-        reads, foreign = reads_of(f.__code__), author is INSTALLED
+        reads, foreign = reads_of(original_code(f.__code__)), author is INSTALLED
         self.binding("{}.__code__", f, f.__code__)
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(f, name):

@@ -151,6 +151,8 @@ def bind(primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any])
                 arg.viewing.refresh(arg)
             if top is None or arg.trace.serial > top.serial:
                 top = arg.trace
+    if top is CONSTANT:  # to the user these are plain arrays, so nothing records the operation
+        return primitive.impl(*map(live, args), **params)
     if top is not None and top.ended:
         return bind(primitive, [live(arg) for arg in args], params)
     scope = capturing.get()

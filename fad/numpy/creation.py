@@ -14,7 +14,7 @@ from fad.numpy.indexing import fitted
 from fad.numpy.layout import UNKNOWN, is_contiguous, layout_of, set_order, strides_of
 from fad.numpy.operands import as_shape, check_cast, converted, holds_tracer, operand, result_type, unsupported
 from fad.numpy.views import as_array, assign, maybe_view, view
-from fad.primitives.arithmetic import imaginary_part
+from fad.primitives.arithmetic import from_parts, imaginary_part
 from fad.primitives.elementwise import as_dtype
 from fad.primitives.movement import Shape, broadcast_to
 
@@ -35,13 +35,13 @@ def _buffer_trace(dtype: np.dtype[Any], like: Any = None) -> Trace | None:
     return None if capturing.get() is None and sealing.get() is None else trace
 
 
-def writable(new: Any) -> Array:
+def writable(new: Any, owner: Trace | None = None) -> Array:
     """An array that NumPy has just made, as one that takes traced writes if a transform is running."""
     if type(new) is not np.ndarray or not is_number(new) or not new.dtype.isnative:
         return new
     if (trace := _buffer_trace(new.dtype)) is None:
         return new
-    buffer: Any = as_array(as_tracer(new if new.shape else new[()], trace))
+    buffer: Any = as_array(as_tracer(new if new.shape else new[()], owner or trace))
     buffer.layout = layout_of(new)
     return buffer
 
@@ -70,12 +70,12 @@ def filled(shape: Shape, fill_value: Any, dtype: Any, like: Any = None) -> Array
 def in_order(x: Tracer, order: str | None) -> Tracer | None:
     """`x`, unless NumPy would have to copy it to meet `order`."""
     order, strides = (order or "K").upper(), strides_of(x)
-    if order in ("K", "A"):
+    if order == "K":
         return x
     if strides is UNKNOWN:
         return set_order(maybe_view(x, x), order, x)
-    step = -1 if order == "F" else 1
-    return x if order in ("C", "F") and is_contiguous(x.shape[::step], strides[::step]) else None
+    steps = {"C": [1], "F": [-1], "A": [1, -1]}.get(order, [])
+    return x if any(is_contiguous(x.shape[::step], strides[::step]) for step in steps) else None
 
 
 def numeric_dtype(dtype: Any) -> np.dtype[Any]:
@@ -168,7 +168,7 @@ def real(val: Any) -> Array:
         return x
     if x.kind is not ARRAY:
         return _real_part(x)
-    return view(x, _real_part, lambda x, new: assign(x, new + 1j * imaginary_part(x)), _part_strides)
+    return view(x, _real_part, lambda x, new: assign(x, from_parts(new, imaginary_part(x))), _part_strides)
 
 
 @twin(np.imag, aliases=True)
@@ -178,7 +178,7 @@ def imag(val: Any) -> Array:
         return view(x, lambda x: broadcast_to(x.dtype.type(0), x.shape))
     if x.kind is not ARRAY:
         return imaginary_part(x)
-    return view(x, imaginary_part, lambda x, new: assign(x, _real_part(x) + 1j * new), _part_strides)
+    return view(x, imaginary_part, lambda x, new: assign(x, from_parts(_real_part(x), new)), _part_strides)
 
 
 # Questions about an array that do not depend on its values.

@@ -9,6 +9,7 @@ import numpy as np
 from fad.core.errors import EscapeError
 from fad.core.program import type_of
 from fad.core.tracing import ARRAY, WEAK, Tracer, concrete, known_value, released
+from fad.numpy.loans import is_buffer, lend
 from fad.numpy.operands import converted
 
 _AS_ARRAY = (
@@ -31,7 +32,9 @@ def _value(x: Tracer, complaint: str) -> Any:
 
 
 def plain_array(x: Tracer, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    """The value as an ndarray. A write to it could not reach `x`, so unless a copy is asked for it is read-only."""
+    """The value as an ndarray. Unless it is a copy that was asked for, a write to it reaches `x` or is refused."""
+    if not copy and is_buffer(x):
+        return np.asarray(lend(x), dtype)
     array = np.array(_value(x, _AS_ARRAY), dtype)
     array.flags.writeable = bool(copy) or x.trace.ended
     return array

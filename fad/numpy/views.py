@@ -151,13 +151,16 @@ def maybe_view(x: Any, result: Array) -> Tracer:
     root, rival = root_of(x), as_tracer(result, x.trace)
     mine: Any = rival
     mine.layout = UNKNOWN
-    root.rivals = mine.rivals = [*filter(lambda ref: ref(), root.rivals or [weakref.ref(root)]), weakref.ref(rival)]
+    # The list is shared, so that each of those that may overlap learns of the others.
+    rivals = root.rivals or [weakref.ref(root)]
+    rivals[:] = [*[ref for ref in rivals if ref() is not None], weakref.ref(rival)]
+    root.rivals = mine.rivals = rivals
     return rival
 
 
 def set_shape(x: Any, shape: Shape) -> None:
     """Turn `x` into a reshaped view of itself."""
-    _check_writable(root_of(x))
+    check_writable(root_of(x))
     former: Any = frozen(x)
     former.viewing, former.born = x.viewing, x.born
     vars(former).update(vars(x))
@@ -170,7 +173,7 @@ def _check_not_read_only(target: Any) -> None:
         raise ValueError("assignment destination is read-only")
 
 
-def _check_writable(root: Any) -> None:
+def check_writable(root: Any) -> None:
     sealed = sealing.get()
     if sealed is not None and not sealed.ended and root.born < sealed.serial:
         raise MutationError(
@@ -190,7 +193,7 @@ def assign(target: Any, new: Array) -> None:
     if target.viewing is not None:
         target.viewing.write(new)
         return
-    _check_writable(target)
+    check_writable(target)
     target.become(new if type(new) is Tracer else new.copy())
     target.version += 1
 
@@ -221,6 +224,6 @@ def write(target: Any, primitive: Write, operands: Sequence[Array], params: Para
     if target.viewing is not None:
         target.viewing.write(bind(primitive, (target, *operands), params))
         return
-    _check_writable(target)
+    check_writable(target)
     target.become(bind(primitive.in_place if owns_its_memory(target) else primitive, (target, *operands), params))
     target.version += 1

@@ -1,0 +1,130 @@
+"""From a code object to its hooked version, by way of its source, which is used only if it compiles to that code."""
+
+from __future__ import annotations
+
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+import symtable
+import sys
+import warnings
+import weakref
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from fad.capture.reads import nested_codes
+from fad.capture.rewriting import HOOKS, Rewriter
+
+_FLAGS = __future__.annotations.compiler_flag
+
+# By id, since code objects compare by value, which is slow and ignores the file. An entry goes when its code does.
+_hooked: dict[int, CodeType | None] = {}
+_originals: dict[int, CodeType] = {}
+
+
+class _Source(NamedTuple):
+    statements: list[ast.stmt]
+    imported: tuple[str, ...]  # the compiler treats `name.f()` differently if the same unit imports `name`
+    modules: frozenset[str]
+
+
+def _remember(table: dict[int, Any], code: CodeType, value: CodeType | None) -> None:
+    table[id(code)] = value
+    weakref.finalize(code, table.pop, id(code), None).atexit = False
+
+
+def _texts(filename: str, namespace: dict[str, Any]) -> Iterator[str]:
+    """What the source may be: as Python last read it, as it is now, or as it stood on the command line."""
+    yield "".join(linecache.getlines(filename, namespace))
+    linecache.checkcache(filename)
+    yield "".join(linecache.getlines(filename, namespace))
+    if filename == "<string>" and len(sys.orig_argv) > len(sys.argv):
+        yield sys.orig_argv[-len(sys.argv)]
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(text: str) -> _Source:
+    statements = ast.parse(text).body
+    symbols = symtable.symtable(text, "<source>", "exec").get_symbols()
+    imports = [alias for statement in statements if isinstance(statement, ast.Import) for alias in statement.names]
+    modules = frozenset([alias.asname or alias.name.partition(".")[0] for alias in imports])
+    return _Source(statements, tuple([symbol.get_name() for symbol in symbols if symbol.is_imported()]), modules)
+
+
+def _with_hooks(code: CodeType, hooks: ModuleType) -> CodeType:
+    def filled(constant: Any) -> Any:
+        if isinstance(constant, CodeType):
+            return _with_hooks(constant, hooks)
+        return hooks if type(constant) is str and constant == HOOKS else constant
+
+    return code.replace(co_consts=tuple(map(filled, code.co_consts)))
+
+
+@functools.lru_cache(maxsize=256)
+def _versions(
+    text: str, number: int, filename: str, flags: int, whole: bool, asserts: bool, hooks: ModuleType
+) -> dict[CodeType, CodeType]:
+    """The code of each function in one top-level statement, and its hooked version."""
+    source = _parse(text)
+    imports = [ast.parse(f"import {name}").body[0] for name in source.imported if whole]
+    unit = ast.Module([*imports, copy.deepcopy(source.statements[number])], [])
+    if asserts:
+        sys.modules["_pytest.assertion.rewrite"].rewrite_asserts(unit, text.encode(), filename)
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    plain = compile(unit, filename, "exec", flags, dont_inherit=True)
+    unit = ast.fix_missing_locations(Rewriter(unit, source.modules).visit(unit))
+    hooked = _with_hooks(compile(unit, filename, "exec", flags, dont_inherit=True), hooks)
+    pairs = list(zip(nested_codes(plain), nested_codes(hooked), strict=True))
+    if any(_identity(old) != _identity(new) for old, new in pairs[1:]):
+        return {}
+    for old, new in pairs:
+        _remember(_originals, new, old)
+    return dict(pairs)
+
+
+def _identity(code: CodeType) -> tuple[Any, ...]:
+    return code.co_qualname, code.co_firstlineno, code.co_freevars, code.co_varnames[: code.co_argcount]
+
+
+def _first_line(statement: ast.stmt) -> int:
+    return min([node.lineno for node in [statement, *getattr(statement, "decorator_list", [])]])
+
+
+def _recompiled(code: CodeType, namespace: dict[str, Any], hooks: ModuleType) -> CodeType | None:
+    asserts = "@pytest_ar" in namespace
+    for text in _texts(code.co_filename, namespace):
+        try:
+            for number, statement in enumerate(_parse(text).statements):
+                if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
+                    for whole in (True, False):  # IPython compiles each statement of a cell on its own
+                        found = _versions(text, number, code.co_filename, code.co_flags & _FLAGS, whole, asserts, hooks)
+                        if code in found:
+                            return found[code]
+        except (SyntaxError, ValueError, RecursionError):  # not this code's source, or too deep to rewrite
+            continue
+    return None
+
+
+def with_hooks(f: FunctionType, hooks: ModuleType) -> FunctionType:
+    """A function that shares everything with `f` but its code; `f` itself if it is hooked already, or cannot be."""
+    try:
+        code = _hooked[id(f.__code__)]
+    except KeyError:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the user has seen the compiler's warnings once
+            code = None if id(f.__code__) in _originals else _recompiled(f.__code__, f.__globals__, hooks)
+        _remember(_hooked, f.__code__, code)
+    if code is None:
+        return f
+    hooked = FunctionType(code, f.__globals__, None, f.__defaults__, f.__closure__)
+    hooked.__kwdefaults__ = f.__kwdefaults__
+    return hooked
+
+
+def original_code(code: CodeType) -> CodeType:
+    """A function that is defined inside a hooked one is born hooked; this is the code that it would have had."""
+    return _originals.get(id(code), code)

@@ -1,0 +1,173 @@
+"""The change to the syntax tree: each call, operator, subscript and attribute goes through a function of `hooks`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+HOOKS = "\0fad.capture.hooks"
+"""A constant that the module replaces once the tree is compiled, so hooked code needs no new global or cell."""
+
+_OPERATORS = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Pow: "pow",
+    ast.Mod: "mod",
+    ast.MatMult: "matmul",
+}
+_PASS_THEIR_ARGUMENTS_ON = frozenset({"enumerate", "zip", "reversed", "asarray", "reshape", "ravel", "transpose"})
+_NEVER_WRITE = frozenset({"print", "append", "extend"})
+
+
+def _last_name(node: ast.AST) -> str | None:
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
+
+
+def _viewed(node: ast.AST | None) -> Iterator[str]:
+    """The variables and attributes of whose arrays this expression may be an alias or a view."""
+    if name := node and _last_name(node):
+        yield name
+    parts: list[Any] = []
+    if isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
+        parts = [node.value]
+    elif isinstance(node, ast.Tuple | ast.List):
+        parts = node.elts
+    elif isinstance(node, ast.Dict):
+        parts = node.values
+    elif isinstance(node, ast.IfExp):
+        parts = [node.body, node.orelse]
+    elif isinstance(node, ast.Call):
+        parts = [node.func, *(node.args if _last_name(node.func) in _PASS_THEIR_ARGUMENTS_ON else [])]
+    for part in parts:
+        yield from _viewed(part)
+
+
+def _written(tree: ast.AST) -> set[str]:
+    """The variables and attributes whose arrays may be written to. A wrong guess costs time, or gives a clear error."""
+    written: set[str] = set()
+    aliases: list[tuple[set[str], set[str]]] = []
+    for node in ast.walk(tree):
+        targets: list[Any] = []
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            targets = [node]
+        elif isinstance(node, ast.AugAssign):
+            targets = [node.target]
+        elif isinstance(node, ast.keyword) and node.arg == "out":
+            targets = [node.value]
+        elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):  # it is called for its effect
+            targets = [] if _last_name(call.func) in _NEVER_WRITE else [call.func, *call.args]
+        elif isinstance(node, ast.Assign):
+            aliases += [(set(_viewed(target)), set(_viewed(node.value))) for target in node.targets]
+        elif isinstance(node, ast.For):
+            aliases.append((set(_viewed(node.target)), set(_viewed(node.iter))))
+        written.update(*map(_viewed, targets))
+    while more := {name for new, old in aliases if new & written for name in old} - written:
+        written |= more
+    return written
+
+
+def _hook(name: str, place: ast.AST, *args: ast.expr) -> Any:
+    call = ast.Call(ast.Attribute(ast.Constant(HOOKS), name, ast.Load()), list(args), [])
+    for node in (call, call.func, call.func.value):  # type: ignore[attr-defined]
+        ast.copy_location(node, place)
+    call.func.end_lineno, call.func.end_col_offset = call.lineno, call.col_offset  # or the call moves to its last line
+    return call
+
+
+def _is_literal(node: ast.AST) -> bool:
+    return all(
+        isinstance(n, ast.Constant | ast.UnaryOp | ast.USub | ast.Slice | ast.Tuple | ast.Load) for n in ast.walk(node)
+    )
+
+
+class Rewriter(ast.NodeTransformer):
+    """Rewrites one top-level statement. New nodes take the positions of old ones, so lines stay the user's."""
+
+    def __init__(self, statement: ast.AST, modules: frozenset[str]) -> None:
+        self._modules, self._written = modules, _written(statement)
+        self._shared = {n for s in ast.walk(statement) if isinstance(s, ast.Global | ast.Nonlocal) for n in s.names}
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        self.generic_visit(node)
+        node.func = _hook("resolve", node.func, node.func)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        self.generic_visit(node)
+        if type(node.op) not in _OPERATORS or (_is_literal(node.left) and _is_literal(node.right)):
+            return node
+        return _hook(_OPERATORS[type(node.op)], node, node.left, node.right)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        self.generic_visit(node)
+        return _hook("neg", node, node.operand) if isinstance(node.op, ast.USub) and not _is_literal(node) else node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        self.generic_visit(node)
+        if not isinstance(node.target, ast.Name) or type(node.op) not in _OPERATORS:
+            return node
+        old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
+        new = _hook("i" + _OPERATORS[type(node.op)], node, old, node.value)
+        return ast.copy_location(ast.Assign([node.target], new), node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Store):
+            node.value = _hook("target", node.value, node.value)
+        elif isinstance(node.ctx, ast.Load) and not _is_literal(node.slice):
+            return _hook("getitem", node, node.value, node.slice)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        root: ast.expr = node
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        if isinstance(root, ast.Name) and root.id in self._modules:
+            return node
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = _hook("owner", node.value, node.value)
+        return node
+
+    def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> Any:
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        is_written = not self._written.isdisjoint([name for target in targets for name in _viewed(target)])
+        self.generic_visit(node)
+        if node.value is None or not is_written:
+            return node
+        if all(isinstance(target, ast.Name | ast.Attribute | ast.Subscript) for target in targets):
+            if self._shared.isdisjoint(map(_last_name, targets)):
+                node.value = _hook("claim_result", node.value, node.value)
+            return node
+        names = [n for t in targets for n in ast.walk(t) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+        return [node, *self._claims([name.id for name in names], node)]
+
+    visit_AnnAssign = visit_Assign
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        self.generic_visit(node)
+        start = 0 if ast.get_docstring(node) is None else 1
+        names = [arg.arg for arg in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)]
+        node.body[start:start] = self._claims(names, node.body[min(start, len(node.body) - 1)])
+        return node
+
+    def _claims(self, names: list[str], place: ast.AST) -> list[ast.stmt]:
+        claims = []
+        for name in names:
+            if name in self._written and name not in self._shared and name != "self":
+                old, new = (ast.copy_location(ast.Name(name, use), place) for use in (ast.Load(), ast.Store()))
+                claims.append(ast.copy_location(ast.Assign([new], _hook("claim_variable", place, old)), place))
+        return claims  # type: ignore[return-value]
+
+    def generic_visit(self, node: ast.AST) -> Any:
+        """Patterns allow no calls, and annotations may be kept as text."""
+        if isinstance(node, ast.pattern):
+            return node
+        kept = {field: getattr(node, field) for field in ("annotation", "returns") if hasattr(node, field)}
+        vars(node).update(dict.fromkeys(kept))
+        super().generic_visit(node)
+        vars(node).update(kept)
+        return node

@@ -1,0 +1,127 @@
+"""What stands in for `math`, `cmath` and the builtins that need a plain number. Results are traced Python scalars."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.capture.buffers import TRACED, survey
+from fad.core.tracing import WEAK, Array, Tracer, frozen, known_value, released
+from fad.numpy.operands import converted, operand, result_type, weak_type
+
+STAND_INS: dict[Any, Callable[..., Any]] = {}
+
+
+def _python_scalar(x: Any) -> Any:
+    if type(x) is tuple:
+        return tuple(map(_python_scalar, x))
+    x = released(x)
+    if type(x) is not Tracer:
+        return x.item()
+    x = frozen(x)
+    x.kind = WEAK
+    return x
+
+
+def _number(x: Any, dtype: type) -> Array:
+    x = operand(x if type(x) is Tracer else dtype(x))
+    if x.size != 1:
+        raise TypeError("only size-1 arrays can be converted to Python scalars")
+    if dtype is float and x.dtype.kind == "c":
+        raise TypeError("must be a real number, not complex")
+    return converted(x.reshape(()) if x.shape else x, dtype)
+
+
+def _enter(original: Any, formula: Callable[..., Any], dtype: type = float) -> None:
+    """`formula` is given its positional arguments as NumPy scalars of double precision."""
+
+    def stand_in(*args: Any, **options: Any) -> Any:
+        if Tracer not in map(type, args) or survey(args) != TRACED:
+            return original(*args, **options)
+        numbers = [_number(x, dtype) for x in args]
+        values = [known_value(x) for x in numbers]
+        if all(value is not None for value in values):
+            original(*[value.item() for value in values], **options)  # for the error that math.log(-1) raises
+        return _python_scalar(formula(*numbers, **options))
+
+    STAND_INS[original] = stand_in
+
+
+def _enter_for_iterables(original: Any, formula: Callable[..., Any]) -> None:
+    def stand_in(*iterables: Any) -> Any:
+        lists = [x if type(x) is Tracer else list(x) for x in iterables]
+        if survey(lists) != TRACED:
+            return original(*lists)
+        return _python_scalar(formula(*[converted(x, float) for x in lists]))
+
+    STAND_INS[original] = stand_in
+
+
+def _special(name: str) -> Callable[[Array], Array]:
+    def formula(x: Array) -> Array:
+        import scipy.special  # NumPy has none of these
+
+        return getattr(scipy.special, name)(x)
+
+    return formula
+
+
+def _is_close(a: Array, b: Array, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Array:
+    tolerance = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return (a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= tolerance))
+
+
+def _distance(p: Array, q: Array) -> Array:
+    if p.shape != q.shape:
+        raise ValueError("both points must have the same number of dimensions")
+    return functools.reduce(np.hypot, p - q, np.float64(0))
+
+
+def _logarithm(x: Array, base: Array = None) -> Array:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+for _name in "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh".split():
+    _enter(getattr(math, _name), getattr(np, _name))
+    _enter(getattr(cmath, _name), getattr(np, _name), complex)
+for _name in "atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 modf pow radians".split():
+    _enter(getattr(math, _name), getattr(np, _name))
+for _name, _in_scipy in {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}.items():
+    _enter(getattr(math, _name), _special(_in_scipy))
+for _module, _dtype in ((math, float), (cmath, complex)):
+    _enter(_module.log, _logarithm, _dtype)
+    _enter(_module.isclose, _is_close, _dtype)
+_enter(math.hypot, lambda first, *others: functools.reduce(np.hypot, others, first) if others else abs(first))
+_enter(math.remainder, lambda x, y: x - np.rint(x / y) * y)
+_enter(cmath.phase, np.angle, complex)
+_enter(cmath.polar, lambda z: (abs(z), np.angle(z)), complex)
+_enter(cmath.rect, lambda r, phi: r * np.exp(1j * phi))
+_enter(float, lambda x: x)
+_enter(complex, lambda real, imag=None: real if imag is None else real + 1j * imag, complex)
+_enter_for_iterables(math.fsum, np.sum)
+_enter_for_iterables(math.dist, _distance)
+
+
+def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Without values to compare, `min` and `max` select, which needs no guard under `jit` and works under `vmap`."""
+
+    def stand_in(*args: Any, **options: Any) -> Any:
+        if options or not args:
+            return original(*args, **options)
+        items = list(args[0]) if len(args) == 1 else args
+        if all(type(x) is not Tracer or known_value(x) is not None for x in items):
+            return original(items)
+        if not all(weak_type(x) or isinstance(x, np.generic) for x in items) or result_type(*items).kind == "c":
+            return original(items)
+        best = functools.reduce(lambda best, x: np.where(beats(x, best), x, best)[()], items)
+        return _python_scalar(best) if all(map(weak_type, items)) else best
+
+    return stand_in
+
+
+STAND_INS[min], STAND_INS[max] = _extreme(min, np.less), _extreme(max, np.greater)
