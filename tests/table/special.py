@@ -44,6 +44,7 @@ ROWS = [
     rows("beta betaln poch binom comb", Sample((2, 1), 3, 5), positive(2)),
     rows("xlogy xlog1py rel_entr kl_div boxcox boxcox1p", positive(2, 1), positive(2)),
     rows("inv_boxcox inv_boxcox1p", unit(2), Sample((2,), -0.5, 1)),
+    rows("kv kve", real(2, 1), positive(2)),
     rows("gammainc gammaincc stdtr", positive(2, 1), positive(2)),
     rows("gammaincinv gammainccinv stdtrit", Sample((2,), 1, 3), unit(2)),
     rows("betainc betaincc betaincinv betainccinv", Sample((2,), 1, 3), Sample((), 1, 3), unit(2)),

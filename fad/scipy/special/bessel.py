@@ -13,6 +13,8 @@ from fad.primitives.elementwise import Elementwise, chain, elementwise
 from fad.primitives.rules import Rule
 from fad.scipy.special.common import no_derivative, real_only, sc
 
+_NODES = 256
+
 
 def _neighbours(function: Any, below: int, above: int) -> Rule:
     """The derivative of order `x` at `y`: half of the two neighbouring orders, each with its sign."""
@@ -43,13 +45,45 @@ for _function, _slope in [
     (sc.jv, _j),
     (sc.yv, _y),
     (sc.iv, _i),
-    (sc.kv, _k),
     (sc.hankel1, _neighbours(sc.hankel1, 1, -1)),
     (sc.hankel2, _neighbours(sc.hankel2, 1, -1)),
     (sc.ive, _ive_slope),
-    (sc.kve, lambda x, y, out: _scaled_slope(_ke(x, y) + out, x, y, out, 1)),
 ]:
     elementwise(_function, no_derivative(f"scipy.special.{_function.__name__} by its order"), _slope)
+
+
+def _integrate_kve(n: Any, order: Any, x: Any) -> Any:
+    """The nth derivative by the order of kve = integral of cosh(order t) exp(x - x cosh(t)) over t > 0.
+
+    The integrand is even and entire, so the midpoint rule converges geometrically.
+    """
+    dtype, order, x = x.dtype, order.astype(np.float64), x.astype(np.float64)
+    size, end, total = np.abs(order), np.float64(0), np.float64(0)
+    with np.errstate(all="ignore"):
+        for _ in range(8):  # where the integrand has fallen to exp(-60)
+            end = 2 * np.arcsinh(np.sqrt((60 + size * end) / (2 * x)))
+        for nodes in (np.arange(_NODES).reshape(-1, 16) + 0.5) / _NODES:
+            t = np.multiply.outer(nodes, np.broadcast_to(end, np.broadcast(n, end).shape))
+            hyperbolic = np.expm1(-2 * size * t) * np.where(n % 2, -np.sign(order), 1) + 2 * (1 - n % 2)
+            total = total + np.sum(t**n * hyperbolic * np.exp(size * t - 2 * x * np.sinh(t / 2) ** 2), axis=0)
+        return (total * end / (2 * _NODES)).astype(dtype)
+
+
+_kve_derivative: Elementwise = Elementwise(
+    "kve_order_derivative",
+    _integrate_kve,
+    None,
+    lambda x, y, z: _kve_derivative(x + 1, y, z),
+    lambda x, y, z, out: out - (_kve_derivative(x, y - 1, z) + _kve_derivative(x, y + 1, z)) / 2,
+)
+
+
+def _kve_by_order(x: Array, y: Array) -> Array:
+    return _kve_derivative(np.int64(1), x, real_only(y, "scipy.special.kv by its order"))
+
+
+elementwise(sc.kv, lambda x, y: chain(np.exp(-y), _kve_by_order(x, y)), _k)
+elementwise(sc.kve, _kve_by_order, lambda x, y, out: _scaled_slope(_ke(x, y) + out, x, y, out, 1))
 
 # These two truncate their order to an integer.
 elementwise(sc.yn, None, lambda x, y: _y(converted(x, np.int64), y))

@@ -31,4 +31,4 @@ def no_derivative(what: str) -> Rule:
 
 
 def real_only(x: Array, what: str) -> Array:
-    return no_derivative(f"{what} by a complex argument")() if x.dtype.kind == "c" else x
+    return no_derivative(f"{what} at a complex argument")() if x.dtype.kind == "c" else x

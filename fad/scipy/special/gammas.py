@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array
+from fad.core.tracing import Array, Tracer
 from fad.core.twins import twin
 from fad.numpy.dispatch import call_untraced
 from fad.numpy.operands import converted, inexact, operand, promoted
 from fad.primitives.checks import check_that
-from fad.primitives.elementwise import Elementwise, elementwise, stop_gradient
+from fad.primitives.elementwise import Elementwise, elementwise
 from fad.scipy.special.common import no_derivative, real_only, sc
 
 _polygamma: Elementwise = Elementwise(
@@ -29,18 +29,12 @@ def polygamma(n: Any, x: Any) -> Array:
 
 
 def polygamma_rise(n: int, x: Array, step: Array) -> Array:
-    """polygamma(n, x + step) - polygamma(n, x). For digamma, a series avoids the cancellation at large `x`."""
-    if n:
-        return polygamma(n, x + step) - polygamma(n, x)
-    end = x + step
-    series = np.log1p(step / x) + 0.5 * step / x / end + (_digamma_tail(end) - _digamma_tail(x))
-    return np.where((x > 100) & (end > 100), series, sc.psi(end) - sc.psi(x))
-
-
-def _digamma_tail(x: Array) -> Array:
-    """digamma(x) - log(x) + 1 / (2 x), beyond 100."""
-    w = np.square(1 / x)
-    return w * (-1 / 12 + w * (1 / 120 - w / 252))
+    """polygamma(n, x + step) - polygamma(n, x), by the series about the midpoint where the two nearly cancel."""
+    direct = polygamma(n, x + step) - polygamma(n, x) if n else sc.psi(x + step) - sc.psi(x)
+    close, middle = np.abs(step) < 1e-3 * x, x + step / 2
+    if type(close) is not Tracer and not close.any():
+        return direct
+    return np.where(close, step * (polygamma(n + 1, middle) + step * step / 24 * polygamma(n + 3, middle)), direct)
 
 
 def _rgamma_slope(x: Array, out: Array) -> Array:
@@ -70,10 +64,10 @@ _binom = elementwise(
 def binom(n: Array, k: Array) -> Array:
     """It is 0 where k or n - k is a negative integer, and there the reflection formula supplies the derivatives."""
     low, value = np.minimum(k, n - k), _binom(n, k)
-    vanishes = (value == 0) & (low < 0) & (low == np.floor(low))
+    whole = np.floor(low)
     with np.errstate(all="ignore"):
-        reflected = -sc.beta(n + 1, -low) * np.sin(np.pi * low) / np.pi
-        return np.where(vanishes, reflected - stop_gradient(reflected), value)
+        reflected = -sc.beta(n + 1, -low) * np.cos(np.pi * whole) * np.sin(np.pi * (low - whole)) / np.pi
+    return np.where((value == 0) & (low < 0) & (low == whole), reflected + 0, value)  # + 0 turns -0.0 into 0.0
 
 
 @twin(sc.comb)
@@ -82,9 +76,9 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Ar
         options = {"exact": exact, "repetition": repetition}
         return call_untraced(sc.comb, (N, k), options, "scipy.special.comb with exact=True")
     N, k = operand(N), operand(k)
-    top = N + k - 1 if repetition else N
-    count = np.where((k <= top) & (top >= 0) & (k >= 0), sc.binom(top, k), 0)
-    return (np.where((k == 0) & (N == 0), 1, count) if repetition else count)[()]
+    if repetition:
+        return np.where((k == 0) & (N >= 0) & (N < 1), 1, sc.binom(N + k - 1, k))[()]
+    return np.where((k <= N) & (N >= 0) & (k >= 0), sc.binom(N, k), 0)[()]
 
 
 @twin(sc.factorial)

@@ -155,7 +155,8 @@ def _integrate(law: Any, by: Positions, args: Sequence[Any]) -> Any:
     fall, statistic = law.moved(direction * 2 * np.expm1(t), *args)
     weights = _WEIGHTS[:, None] * np.exp(fall + t)
     mean = np.sum(weights * _relative_derivative(law, by, args[:-1], statistic), axis=0) / weights.sum(axis=0)
-    return np.where(probability == 0, 0, -direction * probability * mean)
+    underflows = (probability == 0) & (np.min(args[:-1], axis=0) > 0)  # a shape of 0 has no derivative, and gets NaN
+    return np.where(underflows, 0, -direction * probability * mean)
 
 
 def _shape_derivative(*args: Any, law: Any, by: Positions) -> Any:

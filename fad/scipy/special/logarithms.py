@@ -35,41 +35,47 @@ elementwise(sc.kl_div, lambda x, y: np.log(x) - np.log(y), lambda x, y: 1 - chai
 elementwise(sc.entr, lambda x: -1 - np.log(x))
 
 
-def _exprel_derivative(n: Any, x: Any) -> Any:
-    """The integral of t**n exp(x t) from 0 to 1."""
-    wide = x.astype(np.float64)
+def _integrate_moment(n: Any, end: Any, rate: Any) -> Any:
+    dtype, end, rate = rate.dtype, end.astype(np.float64), rate.astype(np.float64)
     with np.errstate(all="ignore"):
-        negative = sc.gamma(n + 1) * sc.gammainc(n + 1, -wide) * (-wide) ** (-1.0 - n)
-        return np.where(wide < -1, negative, sc.hyp1f1(n + 1, n + 2, np.clip(wide, -1, 800)) / (n + 1)).astype(x.dtype)[
-            ()
-        ]
+        exponent = rate * end
+        decaying = sc.gamma(n + 1) * sc.gammainc(n + 1, -exponent) / (-rate) ** (n + 1)
+        otherwise = end ** (n + 1) * sc.hyp1f1(n + 1, n + 2, np.clip(exponent, -1, 800)) / (n + 1)
+        return np.where(exponent < -1, decaying, otherwise).astype(dtype)[()]
 
 
-_moment: Elementwise = Elementwise("exprel_derivative", _exprel_derivative, None, lambda x, y: _moment(x + 1, y))
-elementwise(sc.exprel, lambda x: _moment(np.int64(1), x))
+# The integral of t**n exp(rate t) from 0 to `end`. With n = 0 it is exprel(rate) for end = 1, and boxcox(x, rate) for
+# end = log(x). Each derivative by the rate raises n by one, and has no cancellation at rate = 0.
+_moment: Elementwise = Elementwise(
+    "exponential_moment",
+    _integrate_moment,
+    None,
+    lambda x, y, z: chain(np.exp(y * z), y**x),
+    lambda x, y, z: _moment(x + 1, y, z),
+)
 
 
-def _boxcox_slope(log_x: Array, power: Array) -> Array:
-    """The derivative of (x**power - 1) / power by the power, which is smooth through 0."""
-    at_zero = (log_x == -np.inf) & (power > 0)
-    return np.where(at_zero, 1 / (power * power), log_x * log_x * _moment(np.int64(1), power * log_x))
+def _first_moment(end: Array, rate: Array) -> Array:
+    return _moment(np.int64(1), end, rate)
 
 
-elementwise(sc.boxcox, lambda x, y: x ** (y - 1), lambda x, y: _boxcox_slope(np.log(x), y))
-elementwise(sc.boxcox1p, lambda x, y: (1 + x) ** (y - 1), lambda x, y: _boxcox_slope(np.log1p(x), y))
+elementwise(sc.exprel, lambda x: _first_moment(x.dtype.type(1), x))
+elementwise(sc.boxcox, lambda x, y: x ** (y - 1), lambda x, y: _first_moment(np.log(x), y))
+elementwise(sc.boxcox1p, lambda x, y: (1 + x) ** (y - 1), lambda x, y: _first_moment(np.log1p(x), y))
 elementwise(
-    sc.inv_boxcox, lambda y, out: out ** (1 - y), lambda y, out: -(out ** (1 - y)) * _boxcox_slope(np.log(out), y)
+    sc.inv_boxcox, lambda y, out: out ** (1 - y), lambda y, out: -(out ** (1 - y)) * _first_moment(np.log(out), y)
 )
 elementwise(
     sc.inv_boxcox1p,
     lambda y, out: (1 + out) ** (1 - y),
-    lambda y, out: -((1 + out) ** (1 - y)) * _boxcox_slope(np.log1p(out), y),
+    lambda y, out: -((1 + out) ** (1 - y)) * _first_moment(np.log1p(out), y),
 )
 
 
 def _shift(x: Array, axis: Any) -> Array:
     """What to subtract before taking exponentials. The result does not depend on it, so it needs no derivative."""
-    top = np.max(stop_gradient(x).real, axis, keepdims=True, initial=-np.inf if 0 in x.shape else None)
+    options: dict[str, Any] = {"initial": -np.inf} if 0 in x.shape else {}
+    top = np.max(stop_gradient(x).real, axis, keepdims=True, **options)
     return np.where(np.isfinite(top), top, 0)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fad.core.tracing import Array
+from fad.primitives.elementwise import stop_gradient
 from fad.scipy.special.common import sc
 from fad.scipy.special.gammas import polygamma_rise
 from fad.scipy.special.incomplete import Beta, Gamma, Student
@@ -24,6 +25,8 @@ class Law:
 
     support: tuple[Any, Any] = (-np.inf, np.inf)
     open = False  # the density is 0 on the ends of the support, whatever its formula says
+    a: Any  # the first shape parameter
+    b: Any  # the second
     cdf: Any
     sf: Any
 
@@ -47,7 +50,8 @@ class Law:
 
 
 def _log_probability(p: Array, complement: Array) -> Array:
-    return np.where(p > 0.5, np.log1p(-complement), np.log(p))
+    size = np.maximum(stop_gradient(p), 1e-300)  # keeps 1 / p**2, which overflows, out of the second derivative
+    return np.where(p > 0.5, np.log1p(-complement), np.log(p / size) + np.log(size))
 
 
 class _Symmetric(Law):
@@ -240,7 +244,9 @@ class _Binomial(Law, name="binom"):
         self.n, self.p = np.floor(n), p  # n is a whole number, and has no derivative
         self.support = (0, self.n)
 
-    conditions = lambda self: [self.n >= 0, self.n == self.a, self.p >= 0, self.p <= 1]
+    def conditions(self) -> list[Array]:
+        return [self.n >= 0, self.n == self.a, self.p >= 0, self.p <= 1]
+
     cdf = lambda self, k: sc.betaincc(k + 1, self.n - k, self.p)
     sf = lambda self, k: sc.betainc(k + 1, self.n - k, self.p)
     mean = lambda self: self.n * self.p

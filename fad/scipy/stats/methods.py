@@ -24,7 +24,7 @@ _REFROZEN: dict[type, Callable[[Any], Any]] = {
     _FROZEN_NORMAL: lambda frozen: MultivariateNormal(frozen.mean, frozen.cov, frozen.allow_singular),
     _FROZEN_DIRICHLET: lambda frozen: Dirichlet(frozen.alpha),
 }
-DISTRIBUTIONS = (*_UNIVARIATE, *_FROZEN_UNIVARIATE, *_MULTIVARIATE, *_REFROZEN)
+DISTRIBUTIONS = (*_UNIVARIATE, *_FROZEN_UNIVARIATE, _DIRICHLET.__mro__[1], _FROZEN_DIRICHLET.__mro__[1])
 
 
 class DropIn:
@@ -58,7 +58,8 @@ def call_method(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     method, distribution, kind = original.__name__, original.__self__, type(original.__self__)
     if kind in _FROZEN_UNIVARIATE and method in univariate.METHODS:
         family = distribution.dist if type(distribution.dist) is DropIn else DropIn(distribution.dist)
-        return getattr(family, method)(*args, *distribution.args, **kwargs, **distribution.kwds)
+        points = inspect.signature(original).bind(*args, **kwargs).args if kwargs or len(args) != 1 else args
+        return getattr(family, method)(*points, *distribution.args, **distribution.kwds)
     if not is_traced(args, kwargs):
         return original(*args, **kwargs)
     if isinstance(distribution, _UNIVARIATE):
@@ -74,7 +75,7 @@ def call_method(original: Any, /, *args: Any, **kwargs: Any) -> Any:
             return _MULTIVARIATE[kind](*args, **kwargs)
         if hasattr(_MULTIVARIATE[kind], method):
             named = inspect.signature(original).bind(*args, **kwargs).arguments
-            points = [named.pop("x")] if "x" in named else []
+            points = (named.pop("x"),) if "x" in named else ()
             return getattr(_MULTIVARIATE[kind](**named), method)(*points)
     elif kind in _REFROZEN and method in ("pdf", "logpdf"):
         return getattr(_REFROZEN[kind](distribution), method)(*args, **kwargs)
@@ -86,7 +87,7 @@ def _twin_of(function: Any) -> Callable[..., Any]:
     return lambda self, /, *args, **kwargs: call_method(MethodType(function, self), *args, **kwargs)
 
 
-for _kind in DISTRIBUTIONS:
+for _kind in (*_UNIVARIATE, *_FROZEN_UNIVARIATE, *_MULTIVARIATE, *_REFROZEN):
     for _name, _function in inspect.getmembers(_kind, inspect.isfunction):
         if _name == "__call__" or not _name.startswith("_"):
             twin(_function)(_twin_of(_function))
