@@ -168,9 +168,9 @@ def test_weighted_and_invalid_quantiles():
             levels,
             np.broadcast_to(np.array(w)[:, None], x.shape),
         )
-    agrees(
-        lambda x, w: np.quantile(x, levels, method="inverted_cdf", weights=w), np.arange(4.0), np.array([0, 1, 1, 0])
-    )
+    # An element of no weight is never chosen, which NumPy 2.0 gets wrong at 0.
+    weighted = fad.jit(lambda x, w: np.quantile(x, levels, method="inverted_cdf", weights=w))
+    np.testing.assert_array_equal(weighted(np.arange(4.0), np.array([0, 1, 1, 0])), [1, 1, 1, 2, 2])
     agrees(np.quantile, CUBE, np.array([0.5, 1.5]))
     agrees(np.percentile, CUBE, q=-1)
     agrees(np.quantile, CUBE, q=0.5, method="best")
