@@ -59,7 +59,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else _reflections(a, q, r) if mode == "raw" else QRResult(q, r)
 
 
-def _unless(ambiguous: Array, vectors: Array) -> Array:
+def determined(vectors: Array, ambiguous: Array) -> Array:
     """The vectors of a repeated value are any basis of a subspace, and so have no derivative."""
     return no_derivative_where(vectors, as_row(ambiguous))
 
@@ -78,7 +78,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
 @twin(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     w, v = _hermitian_spectrum(a, UPLO)
-    return EighResult(w, _unless(spectra.repeated(w), v))
+    return EighResult(w, determined(v, spectra.repeated(w)))
 
 
 def _is_real(a: Array, w: Array) -> bool:
@@ -100,7 +100,7 @@ def eigvals(a: Any) -> Array:
 def eig(a: Any) -> Any:
     a = square_matrices(a)
     w, v, _ = spectra.eig(a)
-    v = _unless(spectra.repeated(w), v)
+    v = determined(v, spectra.repeated(w))
     return EigResult(np.real(w), np.real(v)) if _is_real(a, w) else EigResult(w, v)
 
 
@@ -121,7 +121,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
         return s
     # A vanishing singular value also joins the null space of the longer side.
     tied, null = spectra.repeated(s), s <= resolution(s)
-    u, v = _unless(tied | null if m > n else tied, u), _unless(tied | null if m < n else tied, adjoint(vh))
+    u, v = determined(u, tied | null if m > n else tied), determined(adjoint(vh), tied | null if m < n else tied)
     if full_matrices and m != n:
         full_u, _, full_vh = spectra.full_svd_values(stop_gradient(a))
         if m > n:

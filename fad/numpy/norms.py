@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array, known_value
+from fad.core.tracing import Array, Tracer, known_value
 from fad.core.twins import twin
+from fad.core.values import handed_out
 from fad.numpy.decompositions import svdvals
+from fad.numpy.layout import inherit_order
 from fad.numpy.operands import converted, inexact, one_axis, sorted_axes
 from fad.numpy.systems import matrices, square_matrices
 from fad.primitives.elementwise import stop_gradient, where
@@ -29,9 +32,16 @@ def _root(total: Array, p: Any) -> Array:
     return masked(~zero, np.sqrt(total) if p == 2 else total ** (1 / p))
 
 
-def _euclidean(x: Array, axes: Shape) -> Array:
+def _euclidean(x: Array, axes: Shape, keepdims: bool) -> Array:
     with np.errstate(over="ignore", under="ignore"):
         total = _sum_of_squares(x, axes)
+    result = _finished(_root_in_range(total, x, axes), x, axes, keepdims)
+    if type(result) is Tracer:
+        result.known_square = reshaped(total, result.shape)  # type: ignore[attr-defined]
+    return result
+
+
+def _root_in_range(total: Array, x: Array, axes: Shape) -> Array:
     limits, known = np.finfo(x.dtype), known_value(total)
     low, high = np.sqrt(limits.tiny), np.sqrt(limits.max)
     if known is not None and ((low < known) & (known < high)).all():
@@ -45,8 +55,6 @@ def _euclidean(x: Array, axes: Shape) -> Array:
 def _of_vectors(x: Array, p: Any, axes: Shape) -> Array:
     if isinstance(p, str):
         raise ValueError(f"Invalid norm order '{p}' for vectors")
-    if p is None or p == 2:
-        return _euclidean(x, axes)
     sizes = np.abs(x)
     if p == 0 or p == 1:
         return np.sum(sizes if p == 1 else converted(x != 0, sizes.dtype), axes)
@@ -65,10 +73,6 @@ def _singular_values(x: Array) -> Array:
 
 
 def _of_matrices(x: Array, p: Any, rows: int, columns: int) -> Array:
-    if rows == columns:
-        raise ValueError("Duplicate axes given.")
-    if p in (None, "fro", "f"):
-        return _euclidean(x, tuple(sorted((rows, columns))))
     x = permuted(x, [*[axis for axis in range(x.ndim) if axis not in (rows, columns)], rows, columns])
     if p == "nuc":
         return np.sum(_singular_values(x), -1)
@@ -78,27 +82,39 @@ def _of_matrices(x: Array, p: Any, rows: int, columns: int) -> Array:
     return np.max(candidates, -1, initial=0) if p > 0 else np.min(candidates, -1)
 
 
-@twin(np.linalg.vector_norm)
+def _finished(result: Array, x: Array, axes: Sequence[int], keepdims: bool) -> Array:
+    result = handed_out(reshaped(result, kept_shape(x.shape, axes)) if keepdims else result)
+    if type(result) is Tracer:
+        inherit_order(result, [x])
+    return result
+
+
+# These twins cut their results loose themselves, so that a Euclidean norm keeps its square.
+@twin(np.linalg.vector_norm, aliases=True)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x = inexact(x)
     axes = sorted_axes(axis, x.ndim)
-    result = _of_vectors(x, ord, axes)
-    return reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
+    if ord is None or ord == 2:
+        return _euclidean(x, axes, keepdims)
+    return _finished(_of_vectors(x, ord, axes), x, axes, keepdims)
 
 
-@twin(np.linalg.norm)
+@twin(np.linalg.norm, aliases=True)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     x = inexact(x)
     axes = [one_axis(i, x.ndim) for i in (range(x.ndim) if axis is None else axis if type(axis) is tuple else [axis])]
     if len(axes) == 1 or (ord is None and axis is None):
-        return vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
+        return vector_norm(x, axis=tuple(axes), keepdims=keepdims, ord=ord)
     if len(axes) != 2:
         raise ValueError("Improper number of dimensions to norm.")
-    result = _of_matrices(x, ord, *axes)
-    return reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
+    if axes[0] == axes[1]:
+        raise ValueError("Duplicate axes given.")
+    if ord in (None, "fro", "f"):
+        return _euclidean(x, tuple(sorted(axes)), keepdims)
+    return _finished(_of_matrices(x, ord, *axes), x, axes, keepdims)
 
 
-@twin(np.linalg.matrix_norm)
+@twin(np.linalg.matrix_norm, aliases=True)
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
 

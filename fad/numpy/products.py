@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from fad.core.tracing import Array
 from fad.core.twins import twin
 from fad.numpy.operands import as_shape, one_axis, operand, promoted_arrays
+from fad.numpy.ufuncs import apply_ufunc
 from fad.primitives import products
 from fad.primitives.movement import moved, permuted, reshaped, sum_
 from fad.primitives.stacks import as_row, conjugated
@@ -130,6 +131,34 @@ def vecmat(x: Array, a: Array) -> Array:
     _check_cores("vecmat", x, a, (1, 2))
     rows = products.matmul(as_row(conjugated(x)), a)
     return reshaped(rows, (*rows.shape[:-2], rows.shape[-1]))
+
+
+def along_core_axes(
+    ufunc: np.ufunc,
+    args: Sequence[Any],
+    dtype: Any,
+    casting: str,
+    axes: Any = None,
+    axis: int | None = None,
+    keepdims: bool = False,
+) -> Array:
+    """`matmul`, `vecdot`, `matvec` or `vecmat`, with the keywords that say where the vectors and matrices lie."""
+    xs = [operand(x) for x in args]
+    if (ufunc is not np.vecdot and (keepdims or axis is not None)) or (axis is not None and axes is not None):
+        raise TypeError(f"{ufunc.__name__}: only vecdot takes axis and keepdims, and axis excludes axes")
+    if axes is None and ufunc is not np.vecdot:
+        return apply_ufunc(ufunc, xs, dtype, casting)
+    places = [as_shape(entry) for entry in axes or [-1 if axis is None else axis] * (2 + keepdims)]
+    ranks = {"vecdot": (1, 1), "matvec": (2, 1), "vecmat": (1, 2)}.get(ufunc.__name__, [min(x.ndim, 2) for x in xs])
+    ranks = [*ranks, sum(ranks) - 2 + keepdims]
+    if len(places) == 2 and ufunc is np.vecdot:
+        places.append((-1,) * keepdims)
+    if list(map(len, places)) != ranks:
+        raise ValueError(f"{ufunc.__name__}: axes must list {ranks} core axes, for the operands and the result")
+    cores = [np.moveaxis(x, place, range(-len(place), 0)) for x, place in zip(xs, places[:2], strict=True)]
+    result = apply_ufunc(ufunc, cores, dtype, casting)
+    result = np.expand_dims(result, -1) if keepdims else result
+    return np.moveaxis(result, range(-ranks[2], 0), places[2]) if ranks[2] else result
 
 
 @twin(np.cross)

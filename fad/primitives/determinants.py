@@ -12,7 +12,7 @@ from fad.core.tracing import Array
 from fad.primitives.elementwise import as_dtype, chain
 from fad.primitives.movement import sum_
 from fad.primitives.products import swapped
-from fad.primitives.rules import Flags, Operation, Params
+from fad.primitives.rules import Flags, Operation, Params, Rule
 from fad.primitives.solves import inverse_or_nan
 from fad.primitives.stacks import real_dtype, stack_batch, stacked, total
 
@@ -70,13 +70,18 @@ def _cofactors(a: Any, *directions: Any) -> Any:
     return result
 
 
-class _Cofactors(Operation):
-    """`cofactors(a, *directions)`: the gradient of `det`, differentiated once along each direction.
+class Gradient(Operation):
+    """`self(a, *directions)` is the gradient of some scalar function of a matrix, differentiated along each direction.
 
     Paired with one more matrix it is symmetric in that and the directions, so it is its own transpose.
     """
 
     differentiable = True
+
+    def __init__(self, name: str, impl: Rule) -> None:
+        super().__init__(
+            name, impl, lambda a, *directions: a, lambda size, mapped, *args: stack_batch(self, size, mapped, args, {})
+        )
 
     def needs(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True, *[sum(wanted) > want for want in wanted[1:]]), False
@@ -91,12 +96,7 @@ class _Cofactors(Operation):
         return [self._along(i, g, args) if want else None for i, want in enumerate(wanted)]
 
 
-cofactors: Operation = _Cofactors(
-    "cofactors",
-    _cofactors,
-    lambda a, *directions: a,
-    lambda size, mapped, *args: stack_batch(cofactors, size, mapped, args, {}),
-)
+cofactors = Gradient("cofactors", _cofactors)
 
 
 def _paired(da: Array, gradient: Array) -> Array:

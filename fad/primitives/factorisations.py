@@ -10,8 +10,7 @@ import numpy as np
 from fad.core.program import Type
 from fad.core.tracing import Array
 from fad.primitives.products import swapped
-from fad.primitives.rules import Flags, Operation, Params
-from fad.primitives.solves import divided_by_upper, solve
+from fad.primitives.solves import MatrixEquation, divided_by_upper, solve
 from fad.primitives.stacks import (
     adjoint,
     attaching,
@@ -19,7 +18,6 @@ from fad.primitives.stacks import (
     diagonal_part,
     hermitian,
     lower,
-    stack_batch,
     stacked,
     total,
     upper,
@@ -91,27 +89,17 @@ def _stein(p: Any, q: Any, c: Any) -> Any:
     return x
 
 
-class _Stein(Operation):
+class _Stein(MatrixEquation):
     """`stein(p, q, c)` solves `x - p @ x @ q = c`, where the spectral radii of `p` and `q` have a product below 1."""
 
-    differentiable = True
+    def change(self, x: Array, args: Sequence[Array], da: Array, db: Array) -> Array:
+        return total(None if da is None else da @ x @ args[1], None if db is None else args[0] @ x @ db)
 
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        return (True, True, False), wanted[0] or wanted[1]
-
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
-        (dp, dq, dc), (p, q, _) = tangents, args
-        return self(p, q, total(dc, None if dp is None else dp @ out @ q, None if dq is None else p @ out @ dq))
-
-    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        p, q, _ = args
-        y = self(swapped(p), swapped(q), g)
-        return y @ swapped(out @ q) if wanted[0] else None, swapped(p @ out) @ y if wanted[1] else None, y
+    def pulled(self, i: int, y: Array, x: Array, args: Sequence[Array]) -> Array:
+        return swapped(args[0] @ x) @ y if i else y @ swapped(x @ args[1])
 
 
-stein: Operation = _Stein(
-    "stein", _stein, lambda p, q, c: c, lambda size, mapped, *args: stack_batch(stein, size, mapped, args, {})
-)
+stein = _Stein("stein", _stein)
 
 
 def _pinv_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array]:

@@ -14,7 +14,7 @@ from fad.primitives.elementwise import chain, where
 from fad.primitives.movement import unbroadcast
 from fad.primitives.products import matmul, product_shape, swapped
 from fad.primitives.rules import Flags, Operation, Params
-from fad.primitives.stacks import as_row, broadcasting_batch, chain_matmul, diagonal_of, stacked, total
+from fad.primitives.stacks import as_row, broadcasting_batch, chain_matmul, diagonal_of, stack_batch, stacked, total
 
 _BLOCK = 48  # below this size, LAPACK's general solver costs less than another split
 
@@ -89,6 +89,36 @@ class Solve(Operation):
 
 # With `form` "lower" or "upper", the other triangle must hold zeros.
 solve = Solve("solve", lambda a, b, form: each_system(_SOLVERS[form], a, b))
+
+
+class MatrixEquation(Operation):
+    """`self(a, b, c)` is x in a linear equation `f(x) = c`, in which `a` acts from the left and `b` from the right."""
+
+    differentiable = True
+
+    def __init__(self, name: str, impl: Callable[..., Any]) -> None:
+        super().__init__(
+            name, impl, lambda a, b, c: c, lambda size, mapped, *args: stack_batch(self, size, mapped, args, {})
+        )
+
+    def change(self, x: Array, args: Sequence[Array], da: Array, db: Array) -> Array:
+        """The tangent of `-f(x)` as `a` and `b` move."""
+        raise NotImplementedError
+
+    def pulled(self, i: int, y: Array, x: Array, args: Sequence[Array]) -> Array:
+        """The transpose of `change` in operand `i`, applied to `y`."""
+        raise NotImplementedError
+
+    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
+        return (True, True, False), wanted[0] or wanted[1]
+
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        da, db, dc = tangents
+        return self(args[0], args[1], total(dc, self.change(out, args, da, db)))
+
+    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        y = self(swapped(args[0]), swapped(args[1]), g)
+        return *[self.pulled(i, y, out, args) if wanted[i] else None for i in (0, 1)], y
 
 
 def divided_by_upper(x: Array, r: Array) -> Array:

@@ -72,7 +72,7 @@ def _phase(v: Array, dv: Array, anchors: Array) -> Array:
     return -1j * np.imag(chain(column_sums(masked(anchors, dv)), 1 / column_sums(masked(anchors, v))))
 
 
-def _eigh_jvp(a: Array, da: Array, out: Sequence[Array], uplo: str) -> list[Array]:
+def eigh_jvp(a: Array, da: Array, out: Sequence[Array], uplo: str) -> list[Array]:
     w, v = out
     left, moved = conjugated(v), applied(da, v, 0)
     dv = resolvent(a, w, v, left, moved, split=0)
@@ -87,7 +87,7 @@ eigh = stacked(
     "eigh",
     lambda a, uplo: list(np.linalg.eigh(a, uplo)),
     lambda a, uplo: [Type(a.shape[:-1], real_dtype(a)), a],
-    _eigh_jvp,
+    eigh_jvp,
     multiple=True,
 )
 

@@ -55,11 +55,12 @@ ROWS = [
     row("vdot", np.vdot, real(2, 3), real(3, 2), complex=True),
     row(
         "vecdot",
-        lambda a, b: (np.vecdot(a, b), np.vecdot(b, a), np.vecdot(a, a, axis=0)),
+        lambda a, b: (np.vecdot(a, b), np.vecdot(b, a), np.vecdot(a, a, axis=0, keepdims=True)),
         real(2, 3),
         real(3),
         complex=True,
     ),
+    row("matmul, axes", lambda a, b: np.matmul(a, b, axes=[(2, 0), (0, 1), (2, 0)]), real(3, 2, 4), real(3, 5)),
     row("linalg.vecdot", lambda a, b: la.vecdot(a, b, axis=0), real(3, 2), real(3)),
     row(
         "linalg.multi_dot", lambda a, x: (la.multi_dot([a, a.T, a]), la.multi_dot([x, a.T, a, x])), real(2, 3), real(3)

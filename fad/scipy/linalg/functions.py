@@ -1,0 +1,130 @@
+"""Functions of a matrix, and Sylvester's equation, of which the derivative of the square root is one."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from fad.core.program import Type
+from fad.core.tracing import Array
+from fad.core.twins import twin
+from fad.numpy.operands import converted
+from fad.numpy.systems import square_matrices
+from fad.primitives.checks import can_branch_on, check_that
+from fad.primitives.determinants import Gradient
+from fad.primitives.elementwise import stop_gradient
+from fad.primitives.movement import broadcast_to
+from fad.primitives.products import swapped
+from fad.primitives.solves import MatrixEquation
+from fad.primitives.stacks import adjoint, attaching, stacked, total
+from fad.scipy.linalg.common import checked, each_matrix, square
+
+_NOT_REAL = "this function of a real matrix is complex, which cannot be known in advance here. Pass a.astype(complex)"
+
+
+def _frechet(function: Callable[[Any], Any], a: Any, *directions: Any) -> Any:
+    """The derivative of f at A along E is the top right block of f([[A, E], [0, A]])."""
+    if not directions:
+        result = function(a)
+        if np.iscomplexobj(result) and a.dtype.kind != "c":
+            raise ValueError(_NOT_REAL)
+        return result
+    n, (e, *others) = len(a), directions
+    size = np.abs(e).max()
+    if not np.isfinite(size + np.abs(a).max()):
+        return np.nan
+    unit = size / (np.abs(a).max() or 1) or 1  # E must neither drown A nor be lost in its rounding
+    doubled = [np.kron(np.eye(2, dtype=a.dtype), x) for x in (a, *others)]
+    doubled[0][:n, n:] = e / unit
+    with warnings.catch_warnings(action="ignore"):  # about the doubled matrix, which is not the user's
+        return unit * _frechet(function, *doubled)[:n, n:]
+
+
+def _matrix_function(function: Callable[[Any], Any]) -> Callable[[Any], Array]:
+    """f(A) is the transposed gradient of the trace of its antiderivative."""
+    one = functools.partial(_frechet, function)
+    gradient = Gradient(function.__name__, lambda a, *directions: each_matrix(one, a, a, *directions).mT)
+    return lambda A: swapped(gradient(square_matrices(square(*checked(False, A)))))
+
+
+expm = twin(scipy.linalg.expm)(_matrix_function(scipy.linalg.expm))
+logm = twin(scipy.linalg.logm)(_matrix_function(scipy.linalg.logm))
+
+
+def _bartels_stewart(a: Any, b: Any, c: Any) -> Any:
+    """SciPy's solver would hide LAPACK's report that the equation is singular."""
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        return np.nan
+    (r, u), (s, v) = scipy.linalg.schur(a), scipy.linalg.schur(b)
+    y, scale, singular = scipy.linalg.get_lapack_funcs("trsyl", (c,))(r, s, u.conj().T @ c @ v)
+    return np.nan if singular and c.any() else u @ (y / scale) @ v.conj().T
+
+
+class _Sylvester(MatrixEquation):
+    """`sylvester(a, b, c)` solves `a @ x + x @ b = c`."""
+
+    def change(self, x: Array, args: Sequence[Array], da: Array, db: Array) -> Array:
+        return total(None if da is None else -(da @ x), None if db is None else -(x @ db))
+
+    def pulled(self, i: int, y: Array, x: Array, args: Sequence[Array]) -> Array:
+        return -(swapped(x) @ y if i else y @ swapped(x))
+
+
+sylvester = _Sylvester("sylvester", lambda a, b, c: each_matrix(_bartels_stewart, c, a, b, c))
+
+
+@twin(scipy.linalg.solve_sylvester)
+def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
+    a, b, q = checked(True, a, b, q)
+    a, b = square(a), square(b)
+    if q.shape[-2:] != (a.shape[-1], b.shape[-1]):
+        raise ValueError(f"a @ x + x @ b cannot have shape {q.shape} when a has {a.shape} and b has {b.shape}")
+    stack = np.broadcast_shapes(*[x.shape[:-2] for x in (a, b, q)])
+    return sylvester(*[broadcast_to(x, stack + x.shape[-2:]) for x in (a, b, q)])
+
+
+@twin(scipy.linalg.solve_continuous_lyapunov, getattr(scipy.linalg, "solve_lyapunov", None))
+def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
+    a, q = map(square, checked(False, a, q))
+    return solve_sylvester(a, adjoint(a), q)
+
+
+@twin(scipy.linalg.solve_discrete_lyapunov)
+def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
+    a, q = map(square, checked(True, a, q))
+    n, eye = a.shape[-1], np.eye(a.shape[-1], dtype=a.dtype)
+    method = ("direct" if n < 10 else "bilinear") if method is None else method.lower()
+    if method == "direct":
+        kron = np.einsum("...ik,...jl->...ijkl", a, np.conjugate(a)).reshape(*a.shape[:-2], n * n, n * n)
+        x = np.linalg.solve(np.eye(n * n, dtype=a.dtype) - kron, q.reshape(*q.shape[:-2], n * n, 1))
+        return x.reshape(*x.shape[:-2], n, n)
+    if method != "bilinear":
+        raise ValueError(f"Unknown solver {method}")
+    inverse = np.linalg.inv(a + eye)  # Cayley's transform turns the unit disc into the left half-plane
+    return solve_continuous_lyapunov(inverse @ (a - eye), -2 * inverse @ q @ adjoint(inverse))
+
+
+def _complex_type(a: Type) -> Type:
+    return Type(a.shape, np.result_type(a.dtype, np.complex64))
+
+
+_root_values = stacked("sqrtm_values", lambda a: each_matrix(scipy.linalg.sqrtm, _complex_type(a), a), _complex_type)
+_root = attaching("sqrtm", lambda da, out: sylvester(out, out, da))
+
+
+@twin(scipy.linalg.sqrtm)
+def sqrtm(A: Any) -> Array:
+    a = square_matrices(*checked(False, A))
+    root = _root_values(stop_gradient(a))
+    if a.dtype.kind != "c":
+        real = ~np.any(np.abs(np.imag(root)) > 0)
+        if not can_branch_on(real):
+            check_that(real, _NOT_REAL)
+        if not can_branch_on(real) or real:
+            root = np.real(root)
+    return _root(converted(a, root.dtype), root)
