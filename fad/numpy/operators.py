@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fad.core.tracing import ARRAY, WEAK, Tracer, bind
-from fad.numpy.dispatch import store
+from fad.core.twins import has_twin
+from fad.numpy.dispatch import call_twin, store
 from fad.numpy.layout import inherit_order
 from fad.numpy.operands import converted, weak_type
-from fad.numpy.ufuncs import apply_ufunc
+from fad.numpy.ufuncs import apply_ufunc, squared
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS
 
 Method = Callable[..., Any]
@@ -64,8 +65,9 @@ def _defers_to(other: Any) -> bool:
     return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
 
 
-def _binary(ufunc: np.ufunc, reflected: bool) -> Method:
-    primitive = UFUNCS[ufunc] if ufunc in (np.add, np.subtract, np.multiply, np.divide) else None
+def _binary(ufunc: np.ufunc, reflected: bool, mirror: str = "") -> Method:
+    primitive = UFUNCS[ufunc] if ufunc in (np.add, np.subtract, np.multiply, np.divide, np.power) else None
+    squares = ufunc is np.power and not reflected
 
     def method(self: Tracer, other: Any) -> Any:
         # Most of any program: floats of one dtype, with no promotion to work out.
@@ -74,7 +76,10 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Method:
             weak = kind is float or kind is int
             if weak or ((kind is Tracer or kind is np.ndarray) and other.dtype is self.dtype):
                 y = self.dtype.type(other) if weak else other
-                result = bind(primitive, (y, self) if reflected else (self, y), NO_PARAMS)
+                if (y is self and ufunc is np.multiply) or (weak and squares and other == 2):
+                    result = squared(self)
+                else:
+                    result = bind(primitive, (y, self) if reflected else (self, y), NO_PARAMS)
                 if type(result) is Tracer:
                     if len(result.shape) > 1:
                         inherit_order(result, (self, other), elementwise=True)
@@ -82,7 +87,8 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Method:
                         result.kind = WEAK
                 return result
         if _defers_to(other):
-            return NotImplemented
+            theirs = getattr(type(other), mirror, None)  # a sparse matrix's own method would read the tracer's memory
+            return call_twin(theirs, (other, self), {}) if theirs and has_twin(theirs) else NotImplemented
         return _apply(ufunc, other, self) if reflected else _apply(ufunc, self, other)
 
     return method
@@ -104,7 +110,7 @@ def operator_methods() -> dict[str, Method]:
     methods = {f"__{name}__": _unary(ufunc) for name, ufunc in _UNARY.items()}
     methods |= {f"__{name}__": _binary(ufunc, False) for name, ufunc in _COMPARISONS.items()}
     for name, ufunc in (_ARITHMETIC | _LOGIC).items():
-        methods[f"__{name}__"], methods[f"__r{name}__"] = _binary(ufunc, False), _binary(ufunc, True)
+        methods[f"__{name}__"], methods[f"__r{name}__"] = _binary(ufunc, False, f"__r{name}__"), _binary(ufunc, True)
         if ufunc.nout == 1:
             methods[f"__i{name}__"] = _in_place(methods[f"__{name}__"])
     return methods

@@ -34,6 +34,9 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> 
 
 def loop_operands(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> list[Array]:
     """The arguments as operands of the dtypes that NumPy would compute in."""
+    first = args[0]
+    if len(args) == 1 and type(first) is Tracer and dtype is None and first.dtype.char in "fd":
+        return [first]
     values, kinds = [], []
     for x in args:
         weak = weak_type(x)
@@ -58,10 +61,18 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
+@twin(np.square)
+def squared(x: Array) -> Array:
+    """A norm knows its square, which is smooth at 0, where the chain rule through the root would lose its curvature."""
+    if type(x) is Tracer and (known := getattr(x, "known_square", None)) is not None and not x.version:  # type: ignore[attr-defined]
+        return handed_out(known)
+    return bind(arithmetic.square, (x,), NO_PARAMS)
+
+
 @twin(np.power, np.float_power)
 def power(x: Array, y: Array) -> Array:
     if arithmetic.is_fixed(y) and y == 2:
-        return arithmetic.square(x)
+        return squared(x)
     return arithmetic.power(x, y)
 
 
