@@ -34,13 +34,13 @@ class Snapshots:
         return copy
 
 
-def _compact(x: np.ndarray) -> np.ndarray:
+def compact(x: np.ndarray) -> np.ndarray:
     """`x` with each broadcast axis cut to length 1."""
     return x[tuple(slice(None) if stride else slice(1) for stride in x.strides)] if 0 in x.strides else x
 
 
 def _read_only_copy(x: np.ndarray) -> np.ndarray:
-    copy = _compact(x).copy(order="K")
+    copy = compact(x).copy(order="K")
     copy.setflags(write=False)
     return copy if copy.shape == x.shape else np.broadcast_to(copy, x.shape)
 
@@ -52,7 +52,7 @@ def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
     if a.nbytes < 16 * _SMALL_BYTES or a.itemsize not in (1, 2, 4, 8) or a.dtype.hasobject:
         return a.tobytes() == b.tobytes()
     bits = f"u{a.itemsize}"
-    return bool((_compact(a).view(bits) == _compact(b).view(bits)).all())
+    return bool((compact(a).view(bits) == compact(b).view(bits)).all())
 
 
 def _references(holder: Any, attribute: str) -> int:

@@ -5,6 +5,7 @@ A tracer that owns its buffer has a `layout`: `None` for C order, its strides in
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Final
@@ -16,6 +17,14 @@ from fad.primitives.movement import Shape
 
 UNKNOWN: Final = "unknown"
 Strides = Any  # a tuple of ints, or UNKNOWN
+
+_REUSED_BYTES = 256 * 1024  # from this size an operator may overwrite a temporary operand, and so keep its order
+
+REORDERING: Final = frozenset(
+    {np.argwhere, np.cross, np.delete, np.histogram2d, np.histogramdd, np.nanpercentile, np.nanquantile}
+    | {np.linalg.cross, np.linalg.qr, np.linalg.svd}
+)
+"""The functions that may not give C order even though their arguments have it."""
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
@@ -44,38 +53,62 @@ def is_contiguous(shape: Shape, strides: Shape) -> bool:
     return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense_strides(shape), strict=True))
 
 
+def _extended(shape: Shape) -> list[int]:
+    return [axis for axis, n in enumerate(shape) if n > 1]
+
+
 def memory_order(x: Array) -> list[int] | None:
     """The axes along which `x` really extends, slowest first; `None` if that is not known."""
-    axes = [axis for axis, n in enumerate(x.shape) if n > 1]
+    axes = _extended(x.shape)
     strides = strides_of(x) if len(axes) > 1 else (1,) * len(x.shape)
     if strides is UNKNOWN:
         return None
     return sorted((axis for axis in axes if strides[axis]), key=lambda axis: -abs(strides[axis]))
 
 
-def _unusual_orders(operands: Iterable[Any]) -> bool:
+def _unusual_orders(operands: Iterable[Any], elementwise: bool) -> bool:
     for x in operands:
+        kind = type(x)
+        if kind is float or (kind is Tracer and x.viewing is None and x.layout is None):
+            continue
         if isinstance(x, list | tuple):
-            if _unusual_orders(x):
+            if _unusual_orders(x, elementwise):
                 return True
         elif isinstance(x, np.ndarray) and len(x.shape) > 1 and layout_of(x) is not None:
             order = memory_order(x)
-            if order is None or order != sorted(order):
+            # Ufuncs disregard a broadcast axis, but copies and joins take it for the fastest.
+            if order is None or order != (sorted(order) if elementwise else _extended(x.shape)):
                 return True
     return False
 
 
-def inherit_order(result: Any, operands: Sequence[Any], *, elementwise: bool = False) -> None:
+def inherit_order(result: Any, operands: Sequence[Any], *, elementwise: bool = False, reordered: bool = False) -> None:
     """Give a new traced array the layout that NumPy's order="K" would, or `UNKNOWN` where that is not plain."""
-    if not _unusual_orders(operands):
+    if not reordered and not _unusual_orders(operands, elementwise):
         return
     result.layout = UNKNOWN
-    if elementwise:
-        extended = [x for x in operands if sum(n > 1 for n in getattr(x, "shape", ())) > 1]
-        orders = [memory_order(x) if x.shape == result.shape else None for x in extended]
-        order = orders[0] if orders else None
-        if order and all(o == order for o in orders) and len(order) == sum(n > 1 for n in result.shape):
-            result.layout = dense_strides(result.shape, order)
+    if elementwise and not any(isinstance(x, list | tuple) for x in operands):
+        arrays = tuple([(x.shape, strides_of(x)) for x in operands if isinstance(x, np.ndarray) and x.shape])
+        if all(strides is not UNKNOWN for _, strides in arrays):
+            result.layout = _ufunc_layout(result.shape, arrays, result.dtype.itemsize)
+
+
+@functools.lru_cache(maxsize=1024)
+def _ufunc_layout(shape: Shape, arrays: tuple[tuple[Shape, Shape], ...], itemsize: int) -> Strides | None:
+    """NumPy's iterator is asked, with tiny operands whose strides compare as the real ones do."""
+    if 0 in shape:
+        return None
+    probes = []
+    for lengths, strides in arrays:
+        ranks = [sorted({0, *map(abs, strides)}).index(abs(stride)) for stride in strides]
+        probes.append(np.ndarray([min(n, 2) for n in lengths], bool, bytes(sum(ranks) + 1), 0, ranks))
+    small = np.nditer([*probes, None]).operands[-1]  # type: ignore[list-item]
+    order = [axis for axis in _slowest_first(small.strides) if shape[axis] > 1]
+    if math.prod(shape) * itemsize >= _REUSED_BYTES:
+        for lengths, strides in arrays:
+            if lengths == shape and order != [axis for axis in _slowest_first(strides) if shape[axis] > 1]:
+                return UNKNOWN
+    return dense_strides(shape, order + [axis for axis, n in enumerate(shape) if n == 1])
 
 
 def set_order(result: Any, order: str | None, like: Array) -> Array:
@@ -88,10 +121,19 @@ def set_order(result: Any, order: str | None, like: Array) -> Array:
     layout = _copy_layout(result.shape, order, like)
     if type(result) is Tracer:
         result.layout = layout  # type: ignore[attr-defined]
-    elif layout not in (None, UNKNOWN):
-        axes = _slowest_first(layout)
-        return result.transpose(axes).copy().transpose(np.argsort(axes))
+    elif layout is not None:
+        return laid_out(result, layout)
     return result
+
+
+def laid_out(x: np.ndarray, layout: Strides | None) -> np.ndarray:
+    """A copy that owns its memory, with its axes in the order of a layout."""
+    if layout is None or layout is UNKNOWN:
+        return x.copy()
+    steps = dense_strides(x.shape, _slowest_first(layout))
+    copy = np.ndarray(x.shape, x.dtype, strides=[step * x.itemsize for step in steps]) if x.size else x.copy()
+    copy[...] = x
+    return copy
 
 
 def _slowest_first(strides: Shape) -> list[int]:

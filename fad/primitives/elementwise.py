@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.nans import watching
 from fad.core.program import Type
-from fad.core.tracing import Array, bind
+from fad.core.tracing import Array, bind, capturing
 from fad.primitives.movement import Shape, broadcast_to, padded_batch, unbroadcast
-from fad.primitives.rules import Flags, Linear, Operation, Params, Rule
+from fad.primitives.rules import Cell, Flags, Linear, Operation, Params, Rule
+from fad.primitives.scaling import LARGE, negated, quick_product, scaled
 
 NO_PARAMS: Params = {}
 UFUNCS: dict[Any, Elementwise] = {}
@@ -34,7 +36,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
 
 
-def _batch_elementwise(primitive: Operation, mapped: Flags, args: Sequence[Array], params: Params) -> Array:
+def batch_broadcasting(primitive: Operation, mapped: Flags, args: Sequence[Array], params: Params) -> Array:
     ndim = max(len(x.shape) - m for x, m in zip(args, mapped, strict=True))
     return bind(primitive, [padded_batch(x, ndim) if m else x for x, m in zip(args, mapped, strict=True)], params)
 
@@ -50,7 +52,7 @@ class Elementwise(Operation):
 
     def __init__(self, name: str, impl: Rule, *partials: Rule | int | None, ufunc: Any = None) -> None:
         super().__init__(
-            name, impl, self._abstract, lambda size, mapped, *args: _batch_elementwise(self, mapped, args, NO_PARAMS)
+            name, impl, self._abstract, lambda size, mapped, *args: batch_broadcasting(self, mapped, args, NO_PARAMS)
         )
         self.ufunc, self.partials, self.differentiable = ufunc, partials, bool(partials)
         # Each partial's arguments, as positions in (*operands, out).
@@ -72,11 +74,21 @@ class Elementwise(Operation):
         read = {i for reads, want in zip(self._reads, wanted, strict=True) if want for i in reads}
         return tuple(i in read for i in range(len(wanted))), -1 in read
 
-    def _chain(self, i: int, d: Array, values: Sequence[Array]) -> Array:
+    def _chain(self, i: int, d: Array, values: Sequence[Array], shape: Shape | None = None) -> Array:
+        """`d` times a partial. Given the `shape` that it will be summed to, it may be summed already."""
         partial = self.partials[i]
-        if callable(partial):
-            return chain(d, partial(*[values[k] for k in self._reads[i]]))
-        return d if partial == 1 else None if partial is None else -d
+        if not callable(partial):
+            if partial == -1:
+                return negated(d if shape is None else unbroadcast(d, shape))
+            return None if partial is None else d
+        read = [values[k] for k in self._reads[i]]
+        factor = Cell(partial(*read))
+        if type(d) is np.ndarray and d.size > LARGE and capturing.get() is None and not watching.get():
+            product = quick_product(d, factor, shape)
+            if product is not None:
+                return product
+            factor.value = partial(*read) if factor.value is None else factor.value
+        return chain(d, factor.value)
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         values, total = (*args, out), None
@@ -88,7 +100,7 @@ class Elementwise(Operation):
     def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         values, cotangents = (*args, out), []
         for i, x in enumerate(args):
-            term = self._chain(i, g, values) if wanted[i] else None
+            term = self._chain(i, g, values, x.shape) if wanted[i] else None
             if term is not None and (term.shape != x.shape or term.dtype != x.dtype):
                 term = as_dtype(unbroadcast(term, x.shape), x.dtype)
             cotangents.append(term)
@@ -111,19 +123,7 @@ def chain(d: Array, partial: Array) -> Array:
     return bind(scale, (d, partial), NO_PARAMS)
 
 
-def _scale(a: Any, b: Any) -> Any:
-    product = a * b
-    if product.ndim == 0:
-        return product if product == product or (a != 0 and b != 0) else product.dtype.type(0)
-    flat = product if product.ndim == 1 else product.ravel("K")
-    # One pass, with no temporary: the sum of squares is NaN only if some product is.
-    total = flat.dot(flat) if flat.size < 10_000 else np.einsum("i->", flat)
-    if total != total:
-        product[(a == 0) | (b == 0)] = 0
-    return product
-
-
-scale = Elementwise("scale", _scale, lambda y: y, lambda x: x)
+scale = Elementwise("scale", scaled, lambda y: y, lambda x: x)
 
 
 class _ElementwiseLinear(Linear):
@@ -131,7 +131,7 @@ class _ElementwiseLinear(Linear):
 
     def __init__(self, name: str, impl: Rule, abstract: Rule, transpose: Rule, linear: slice = slice(None)) -> None:
         def batch(size: int, mapped: Flags, *args: Array, **params: Any) -> Array:
-            return _batch_elementwise(self, mapped, args, params)
+            return batch_broadcasting(self, mapped, args, params)
 
         super().__init__(name, impl, abstract, batch, transpose, linear)
 

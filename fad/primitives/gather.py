@@ -86,9 +86,15 @@ def _add(buffer: Any, v: Any, *indices: Any, axes: Shape) -> None:
         target[indices] += v
     elif v.size > 500 and target.ndim > 1 and target.flags.c_contiguous:
         # np.add.at has a fast loop for one flat index only.
-        row = math.prod(target.shape[len(axes) :])
-        starts = _flat_positions(indices, target.shape[: len(axes)]).reshape(-1, 1) * row
-        np.add.at(target.reshape(-1), (starts + np.arange(row)).ravel(), v.ravel())
+        rows = _flat_positions(indices, target.shape[: len(axes)]).ravel()
+        matrix, v = target.reshape(-1, v.size // rows.size), v.reshape(rows.size, -1)
+        if matrix.shape[1] <= 4:
+            for column, terms in zip(matrix.T, v.T):
+                np.add.at(column, rows, terms)
+        elif v.size >= matrix.size:
+            np.add.at(matrix.reshape(-1), np.arange(matrix.size).reshape(matrix.shape).take(rows, 0).ravel(), v.ravel())
+        else:
+            np.add.at(matrix.reshape(-1), (rows[:, None] * v.shape[1] + np.arange(v.shape[1])).ravel(), v.ravel())
     else:
         np.add.at(target, indices, v)
 

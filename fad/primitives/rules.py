@@ -32,6 +32,12 @@ def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.broadcast_to(dtype.type(0), shape) if shape else dtype.type(0)
 
 
+@np.errstate(all="ignore")
+def _quietly(rule: Rule, *args: Any) -> Any:
+    """A rule's own overflows and zeros times infinity are not the user's to be warned of."""
+    return rule(*args)
+
+
 class Cell:
     """Holds a cotangent while `is_sole_holder` asks whether anything else does."""
 
@@ -84,8 +90,7 @@ class Operation(Primitive):
     def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
         """The result and its tangent. Override it where computing them together is cheaper."""
         out = bind(self, args, params)
-        with np.errstate(all="ignore"):
-            return out, self.jvp(tangents, out, args, params)
+        return out, _quietly(self.jvp, tangents, out, args, params)
 
     def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
         """For several results: they, and what `vjp` will get as `out`. Override it to keep more than the results."""

@@ -10,12 +10,13 @@ import numpy as np
 from fad.capture import hooked
 from fad.core import tree
 from fad.core.errors import ArgumentError
+from fad.core.ownership import is_sole_holder
 from fad.core.program import Type, type_of
 from fad.core.tracing import WEAK, Array, Tracer, frozen, live
 from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_inexact, is_number, kind_of
 from fad.numpy.layout import layout_of
 from fad.numpy.operands import converted, weak_type
-from fad.primitives.rules import zeros
+from fad.primitives.rules import Cell, zeros
 
 
 def standing_for(tracer: Any, original: Any) -> Tracer:
@@ -40,6 +41,10 @@ def to_user(x: Any) -> Any:
     if x.kind is WEAK:
         return standing_for(value, x) if type(value) is Tracer else value.item()
     return value
+
+
+def _is_spare(cell: Cell) -> bool:
+    return type(cell.value) is np.ndarray and cell.value.ndim > 0 and is_sole_holder(cell, "value")
 
 
 class Variables(NamedTuple):
@@ -75,7 +80,9 @@ class Variables(NamedTuple):
 
     def derivative(self, values: Iterable[Array]) -> Any:
         """A pytree of this structure for the caller: zeros for `None`, and `None` where there is no derivative."""
-        fresh = [handed_out(zeros(x) if d is None else d) for d, x in zip(values, self.values, strict=True)]
+        cells = [Cell(zeros(x) if d is None else d) for d, x in zip(values, self.values, strict=True)]
+        del values  # so that an array that only the list held needs no copy
+        fresh = [c.value if _is_spare(c) else handed_out(c.value) for c in cells]
         return self.replaced(fresh, [None] * len(self.leaves))
 
     def matching(self, given: Any, name: str) -> list[Array]:

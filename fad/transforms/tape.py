@@ -17,13 +17,12 @@ from fad.core.tracing import Array, Tracer, bind, live
 from fad.core.values import as_value, is_inexact
 from fad.primitives.elementwise import NO_PARAMS, add
 from fad.primitives.rules import Cell, Deferred, Flags, Operation, zeros
+from fad.primitives.scaling import LARGE
 from fad.transforms.forward import DerivativeTrace
 
 # (primitive, its operands' slots or None, which of those have one, kept operands, kept result, params, the results'
 # slots, the user's line under debug_nans). A plain tuple, since one is made for every operation.
 Entry = tuple[Any, list[Any], Flags, list[Any], Any, Mapping[str, Any], Any, str | None]
-
-_WORTH_REUSING = 4096  # elements; below this a new array costs less than asking who holds the old one
 
 
 @functools.lru_cache(maxsize=1024)
@@ -45,32 +44,42 @@ class Tape(DerivativeTrace):
         return Tracer(self, value, self.n_slots - 1, value.shape, value.dtype)
 
     def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
-        values, slots = self.split(args)
-        wanted = tuple([slot is not None for slot in slots])
-        if not primitive.differentiable or True not in wanted:
+        # Reverse mode spends its overhead here, hence one loop in place of `split` and comprehensions.
+        values, slots, flags = [], [], []
+        for x in args:
+            slot = None
+            if type(x) is Tracer and x.trace is self:
+                x, slot = x.value, x.tag
+            values.append(x)
+            slots.append(slot)
+            flags.append(slot is not None)
+        if not primitive.differentiable or True not in flags:
             return self.constant(primitive, values, params)
+        wanted = tuple(flags)
         reads, reads_out = _needs(primitive, wanted)
-        kept = []
-        for arg, value, read in zip(args, values, reads):
-            if read:  # this trace's own values never change
-                kept.append(value if value is not arg else self._snapshots.take(value))
-            else:
-                kept.append(tuple.__new__(Type, (value.shape, value.dtype)))
+        kept = values.copy()
+        for i, x in enumerate(values):
+            if not reads[i]:
+                if x.shape:
+                    kept[i] = tuple.__new__(Type, (x.shape, x.dtype))
+            elif x is args[i]:  # this trace's own values never change, but any other may
+                kept[i] = self._snapshots.take(x)
         if primitive.multiple:
-            values = [k if read else v for k, v, read in zip(kept, values, reads, strict=True)]
-            outs, out = primitive.record(values, wanted, params)
+            outs, out = primitive.record([k if r else x for k, x, r in zip(kept, values, reads)], wanted, params)
             active = primitive.active(wanted, params) or [True] * len(outs)
             result: Any = [self._result(x, a) for x, a in zip(outs, active, strict=True)]
             made: Any = self.split(result)[1]
+            out = out if reads_out else [type_of(x) for x in outs]
         else:
             out = self._one(primitive, values, params)
-            if out.dtype.kind not in "fc":
+            shape, dtype, made = out.shape, out.dtype, self.n_slots
+            if dtype.kind not in "fc":
                 return out
-            result = self.new_variable(out)
-            made = self.n_slots - 1
-        if not reads_out:
-            out = [type_of(x) for x in outs] if primitive.multiple else tuple.__new__(Type, (out.shape, out.dtype))
-        self.entries.append((primitive.recorded_as, slots, wanted, kept, out, params, made, nans.origin()))
+            self.n_slots += 1
+            result = Tracer(self, out, made, shape, dtype)
+            out = out if reads_out or not shape else tuple.__new__(Type, (shape, dtype))
+        origin = nans.origin() if nans.watching.get() else None
+        self.entries.append((primitive.recorded_as, slots, wanted, kept, out, params, made, origin))
         return result
 
     def _result(self, value: Array, active: bool) -> Array:
@@ -136,18 +145,20 @@ def _pull(entry: Entry, totals: list[Array]) -> None:
     del g  # a deferred cotangent may now be its only holder
     for slot, cotangent in zip(slots, cotangents):
         if slot is not None and cotangent is not None:
-            _accumulate(totals, slot, cotangent)
+            if totals[slot] is None and not isinstance(cotangent, Deferred):
+                totals[slot] = cotangent
+            else:
+                _accumulate(totals, slot, cotangent)
 
 
 def _accumulate(totals: list[Array], slot: int, g: Any) -> None:
-    if totals[slot] is None and not isinstance(g, Deferred):
-        totals[slot] = g
-        return
     total = Cell(totals[slot])
     totals[slot] = None
     if isinstance(g, Deferred):
         totals[slot] = g.added_to(total)
-    elif type(g) is type(total.value) is np.ndarray and g.size > _WORTH_REUSING and is_sole_holder(total, "value"):
+    elif total.value is None:
+        totals[slot] = g
+    elif type(g) is type(total.value) is np.ndarray and g.size > LARGE and is_sole_holder(total, "value"):
         totals[slot] = np.add(total.value, g, out=total.value)
     else:
         totals[slot] = bind(add, (total.value, g), NO_PARAMS)

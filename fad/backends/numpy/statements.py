@@ -224,28 +224,11 @@ def _embed(source: Source, equation: Equation, v: Value) -> Value:
     return result
 
 
-def _add_rows(buffer: np.ndarray, v: np.ndarray, index: np.ndarray) -> None:
-    """Add many rows to a matrix. `np.add.at` is fast only on one axis, so go by columns or by flat positions."""
-    if buffer.shape[1] <= 4:
-        for target, column in zip(buffer.T, v.T):
-            np.add.at(target, index, column)
-    else:
-        positions = np.arange(buffer.size).reshape(buffer.shape).take(index, 0)
-        np.add.at(buffer.reshape(-1), positions.reshape(-1), v.reshape(-1))
-
-
 @_writes("set_slice", "add_slice", "scatter", "scatter_add")
 def _update(source: Source, equation: Equation, buffer: Value, v: Value, *indices: Value) -> Value:
     result = source.writable(buffer, [v, *indices])
     if (subscript := _subscript(equation, indices)) is not None:
         source.write(f"{result}{subscript} {'+=' if 'add' in equation.primitive.name else '='} {v}")
-    elif (
-        (equation.primitive.name, equation.params["axes"]) == ("scatter_add", (0,))
-        and buffer.type.ndim == v.type.ndim == 2
-        and is_large(v.type)
-        and v.type.size >= buffer.type.size
-    ):
-        source.write(f"{source.refer(_add_rows)}({result}, {v}, {indices[0]})")
     else:
         primitive: Any = equation.primitive
         source.write(_invocation(source, equation, [result, v, *indices], primitive.store))

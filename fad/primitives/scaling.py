@@ -1,0 +1,76 @@
+"""The chain rule's product on plain arrays, in as few passes over memory and as few new arrays as it can be."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fad.core.ownership import compact, is_sole_holder
+from fad.primitives.movement import Shape
+from fad.primitives.rules import Cell
+
+LARGE = 4096
+"""The number of elements from which a pass over an array costs more than working out how to avoid it."""
+
+
+def _may_hold_nan(x: Any) -> bool:
+    """One pass with no temporary: a sum is NaN if any term is. BLAS is quickest until it starts its threads."""
+    flat = x if x.ndim == 1 else x.ravel("K")
+    total = flat.dot(flat) if flat.size < 10_000 else np.einsum("i->", flat)
+    return total != total
+
+
+def _is_ordinary(x: Any) -> bool:
+    """Whether `x` is one finite number other than 0, whose products need no check."""
+    return x.ndim == 0 and 0 < abs(x) < np.inf
+
+
+def scaled(a: Any, b: Any) -> Any:
+    """`a * b`, but 0 where either factor is."""
+    product = a * b
+    if product.ndim == 0:
+        return product if product == product or (a != 0 and b != 0) else product.dtype.type(0)
+    if not (_is_ordinary(b) or _is_ordinary(a)) and _may_hold_nan(product):
+        product[(a == 0) | (b == 0)] = 0
+    return product
+
+
+def negated(d: Any) -> Any:
+    if type(d) is np.ndarray and d.size > LARGE and 0 in d.strides:
+        return np.broadcast_to(-compact(d), d.shape)
+    return -d
+
+
+def quick_product(d: np.ndarray, factor: Cell, summed_to: Shape | None) -> Any:
+    """`scaled(d, factor.value)`, perhaps summed, or `None` if there is no short cut.
+
+    It may use up the factor's memory, and then leaves the cell empty.
+    """
+    if not issubclass(type(factor.value), np.ndarray | np.generic) or factor.value.dtype != d.dtype:
+        return None
+    reusable, shape = is_sole_holder(factor, "value"), factor.value.shape
+    full = d.shape if shape == d.shape else np.broadcast_shapes(d.shape, shape)
+    if summed_to is not None and summed_to != full:
+        return _summed_product(d, factor.value, full, summed_to)
+    # The cotangent of a sum is a broadcast, and need not be written out.
+    small = compact(d) if any(d.strides) else d.flat[0]
+    if small.ndim == 0 and small == 1:
+        return factor.value if shape == full else np.broadcast_to(factor.value, full)
+    if not reusable or shape != full:
+        product = scaled(small, factor.value)
+        return product if product.shape == full else np.broadcast_to(product, full)
+    product, factor.value = factor.value, None
+    product *= small
+    return product if _is_ordinary(small) or not _may_hold_nan(product) else None
+
+
+def _summed_product(d: np.ndarray, factor: Any, full: Shape, shape: Shape) -> Any:
+    """Only where einsum is as accurate as `sum`: in float64, or along a leading axis, where neither adds pairwise."""
+    ndim = len(full)
+    padded = (1,) * (ndim - len(shape)) + shape
+    kept = [axis for axis in range(ndim) if padded[axis] == full[axis]]
+    if not kept or d.dtype.kind != "f" or (ndim - 1 not in kept and (d.itemsize < 8 or full[-1] > 1024)):
+        return None
+    total = np.einsum(np.broadcast_to(d, full), range(ndim), np.broadcast_to(factor, full), range(ndim), kept)
+    return None if _may_hold_nan(total) else total.reshape(shape)
