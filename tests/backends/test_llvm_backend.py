@@ -35,10 +35,30 @@ def assert_runs(run, args, want):
 
 
 @pytest.mark.parametrize("sizes", SIZES)
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", range(35))
 def test_random_fusions(seed, sizes):
     program, args, want = random_program(seed, sizes)
     assert_runs(build(program) if seed % 3 else compile_program(program, "llvm"), args, want)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1060))
+def test_random_fusions_with_every_rewrite_applied_to_small_arrays(seed, monkeypatch):
+    thresholds = {
+        "loops.memory._WORTH_SHARING": 1,
+        "loops.chunks._CHUNK_WORK": 200,
+        "loops.chunks._PARTIAL_COST": 1,
+        "loops.fusion._MAX_SCALARS": 7,
+        "loops.fusion._MAX_DEPTH": 5,
+        "loops.fusion._KERNEL_COST": 0,
+        "loops.bodies._SPARSE_GAIN": 0.5,
+        "llvm.tuning._HEAVY": 100,
+        "llvm.tuning._SLIGHT": 0.03,
+        "llvm.assemble._MANY_KERNELS": 2,
+    }
+    for name, value in thresholds.items():
+        monkeypatch.setattr(f"fad.backends.{name}", value)
+    program, args, want = random_program(seed, "odd")
+    assert_runs(build(program), args, want)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -95,6 +115,13 @@ def test_any_index_into_an_empty_axis_raises():
     run = build(program_of(lambda w, x, i: w.gather(x, i, axes=(0,)), (0,), np.int64(0)))
     with pytest.raises(IndexError):
         run(np.empty(0), np.int64(0))
+
+
+def test_a_failed_check_raises_its_own_error():
+    run = build(program_of(lambda w, x: [*w.check(w.less(x, 1.0), error=KeyError, message="too large"), x], (40,)))
+    with pytest.raises(KeyError, match="too large"):
+        run(np.arange(40.0))
+    assert_same(run(np.zeros(40)), [np.zeros(40)])
 
 
 def count_up(w, start, stop):

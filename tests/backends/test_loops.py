@@ -102,6 +102,16 @@ def test_writes_take_over_their_buffer(row):
     assert sum(extents == [(whole,)] for extents in loops(plan_of(fad.grad(f), (N, *row)))) <= 3
 
 
+@pytest.mark.parametrize("n", [5000, 5003, 300_001])
+def test_elementwise_kernels_work_in_place_and_in_the_outputs(n):
+    def softmax(x):
+        e = np.exp(x - np.max(x))
+        e = np.sin(e / np.sum(e))
+        return e / np.sum(e), e * np.max(e)
+
+    assert plan_of(softmax, (n,)).arena_bytes < n * 8 / 4
+
+
 def test_temporaries_share_the_arena():
     def f(x):
         for _ in range(30):

@@ -72,7 +72,7 @@ class Assembly:
     def locate(self, buffer: Buffer) -> tuple[int, int]:
         if buffer.offset is not None:
             return ARENA, buffer.offset
-        return self.slots.setdefault(buffer, ARRAYS + len(self.slots)), 0
+        return self.slots.setdefault(buffer.borrows or buffer, ARRAYS + len(self.slots)), 0
 
     def _status_of(self, error: Any) -> int:
         self.errors.append(error)

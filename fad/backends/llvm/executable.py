@@ -38,7 +38,7 @@ class _Host:
         self._arrays, self._count, self._following = call.operands + call.results, len(call.operands), following
         self._scalars = [number for number, array in enumerate(call.operands) if not array.shape]
         self._outside = [
-            (number, slots[array.buffer] - ARRAYS, _viewer(array))
+            (number, slots[array.buffer.borrows or array.buffer] - ARRAYS, _viewer(array))
             for number, array in enumerate(self._arrays)
             if array.buffer.offset is None and array.buffer.data is None and array.buffer.size
         ]

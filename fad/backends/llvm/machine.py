@@ -26,7 +26,7 @@ class Processor(NamedTuple):
 
     @property
     def register_bytes(self) -> int:
-        """AVX-512 is used for its instructions, but not at full width, which slows many processors down."""
+        """With AVX-512 too: a short loop works on two of these at a time, which LLVM joins into one register."""
         return 32 if "+avx" in self.features.split(",") else 16
 
 

@@ -11,7 +11,7 @@ from fad.backends.llvm.order import Order, choose_order, dependencies, depths
 from fad.backends.loops.affine import CHUNK, constant_of, factor_of, terms_of
 from fad.backends.loops.chunks import GRANULE
 from fad.backends.loops.nodes import neutral
-from fad.backends.loops.plan import Buffer, Nest, Op
+from fad.backends.loops.plan import EFFECTS, Buffer, Nest, Op
 
 _BLOCK = 32  # a sum is a tree with this many branches at each level
 
@@ -31,6 +31,7 @@ class LoopEmitter(Emitter):
             base = f.load(f.at(f.parameters[0], self.operand(word)), "ptr")
             self.pointers[key] = f.at(base, self.operand(word + 1), "i8"), first
         orders = [choose_order(kernel, nest, register_bytes) for nest in kernel.nests]
+        blank = () if kernel.in_place else blank  # its repeated lanes are wrong, and so must be masked out
         self.whole = {buffer for buffer in blank if _written_once(buffer, kernel.nests, orders)}
         for nest, order in zip(kernel.nests, orders):
             self._nest(nest, order)
@@ -49,12 +50,11 @@ class LoopEmitter(Emitter):
         """Emit what lies inside `depth` loops. Returns its contribution to each sum that is written further out."""
         body, (loops, vector, _, _) = self.nest.body, self.order
         for number, op in enumerate(body):
-            if op.name == "store":
-                if depth == len(loops):
-                    self._write(number, self._wide(op.args[0]))
-            elif op.name != "accumulate" and self.levels[number] == depth:
+            if op.name not in EFFECTS and self.levels[number] == depth:
                 self.values[number] = self._value(number, op)
         if depth == len(loops):
+            for number in [number for number, op in enumerate(body) if op.name == "store"]:
+                self._write(number, self._unless_repeated(number, self._wide(body[number].args[0])))
             sums = {number: self._wide(op.args[0]) for number, op in enumerate(body) if op.name == "accumulate"}
         else:
             sums = self._loop(depth)
@@ -66,6 +66,12 @@ class LoopEmitter(Emitter):
             if due:
                 self._write(number, sums.pop(number))
         return sums
+
+    def _unless_repeated(self, number: int, x: Value) -> Value:
+        """In place, the repeated lanes have read results instead of operands, so what is stored there is kept."""
+        if not (self.mask and self.kernel.in_place):
+            return x
+        return self.f.select(self.mask, x, self._value(number, self.nest.body[number]._replace(name="load")))
 
     def _loop(self, depth: int) -> dict[int, Value]:
         f, (loops, vector, width, _), chunks = self.f, self.order, self.kernel.chunks

@@ -34,7 +34,7 @@ class Signature:
         self.pointers: dict[Any, tuple[int, int]] = {}  # likewise for each pointer of a loop, with its offset
         self.buffers: dict[Buffer, int] = {}
         describe = self._pointer if kernel.nests[0].extents else self._place
-        parts: list[Any] = [kernel.ordered, kernel.axis, kernel.chunks, general]
+        parts: list[Any] = [kernel.ordered, kernel.axis, kernel.chunks, kernel.in_place, general]
         for extents, body in kernel.nests:
             parts.append(extents)
             for op in body:

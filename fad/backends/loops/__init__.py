@@ -18,4 +18,4 @@ def make_plan(program: Program, target: Target) -> Plan:
     steps = schedule(block, block.run(program, sources), outputs)
     rewrite_kernels(steps, target.tune)
     rewrite_kernels(steps, cut_into_chunks)
-    return Plan(inputs, steps, outputs, place(steps, {*inputs, *outputs}))
+    return Plan(inputs, steps, outputs, place(steps, set(inputs), dict.fromkeys(outputs)))

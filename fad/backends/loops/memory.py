@@ -4,46 +4,89 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
-from fad.backends.loops.plan import Buffer, Step, While, blocks_of, buffers_of
+from fad.backends.loops.plan import Buffer, Kernel, Step, While, blocks_of, buffers_of
 
 ALIGNMENT = 64
 _SMALL_ALIGNMENT = 16
 _PAGE, _SKEW = 4096, 5 * ALIGNMENT
+_WORTH_SHARING = 1 << 14  # bytes
+
+_Places = list[tuple[int, list[Step], int, Kernel]]  # the time of a kernel, its block and its position there
 
 
-def place(steps: list[Step], outside: Collection[Buffer]) -> int:
-    """Give an offset to every buffer that is neither `outside` nor constant, and return the arena's size in bytes."""
+def place(steps: list[Step], inputs: Collection[Buffer], outputs: Collection[Buffer]) -> int:
+    """Give every temporary its memory, and return the arena's size in bytes."""
+    lifetimes, kernels = _lifetimes(steps)
+    for buffer in [buffer for buffer in lifetimes if buffer.data is not None or buffer in inputs]:
+        del lifetimes[buffer]
+    heirs = _work_in_place(kernels, lifetimes, outputs)
     events: defaultdict[int, tuple[list[Buffer], list[Buffer]]] = defaultdict(lambda: ([], []))
-    for buffer, (first, last) in _lifetimes(steps).items():
-        if buffer.data is None and buffer not in outside:
+    for buffer, (first, last) in lifetimes.items():
+        if buffer not in outputs and buffer not in heirs:
             events[first][0].append(buffer)
             events[last][1].append(buffer)
     arena = _Arena()
+    large = [output for output in outputs if output in lifetimes and output.nbytes >= _WORTH_SHARING]
+    busy_until = dict.fromkeys(sorted(large, key=lambda output: (output.nbytes, lifetimes[output])), -1)
     for time in sorted(events):
         born, dying = events[time]
         for buffer in sorted(born, key=lambda buffer: -buffer.nbytes):
-            arena.allocate(buffer)
+            last = lifetimes[buffer][1]
+            for output, busy in busy_until.items() if buffer.nbytes >= _WORTH_SHARING else ():
+                if busy < time and last < lifetimes[output][0] and buffer.nbytes <= output.nbytes:
+                    buffer.borrows, busy_until[output] = output, last
+                    break
+            else:
+                arena.allocate(buffer)
         for buffer in dying:
-            arena.release(buffer)
+            if not buffer.borrows:
+                arena.release(buffer)
+    for buffer, heir in reversed(heirs.items()):
+        buffer.offset, buffer.borrows = heir.offset, heir if heir in outputs else heir.borrows
     return arena.size
 
 
-def _lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
+def _work_in_place(
+    kernels: _Places, lifetimes: dict[Buffer, list[int]], outputs: Collection[Buffer]
+) -> dict[Buffer, Buffer]:
+    """Let elementwise kernels store over what they load for the last time. Maps each such buffer to its heir."""
+    heirs: dict[Buffer, Buffer] = {}
+    for time, block, number, kernel in kernels:
+        ((extents, body),) = kernel.nests
+        accesses: defaultdict[Buffer, set[Any]] = defaultdict(set)
+        for op in body:
+            if op.buffer in lifetimes and op.buffer.size == math.prod(extents) and op.buffer.nbytes >= _WORTH_SHARING:
+                accesses[op.buffer].add((op.name, op.offset, op.position, op.dtype.itemsize))
+        for heir in [buffer for buffer in accesses if lifetimes[buffer][0] == time]:
+            loads = {("load", *rest) for name, *rest in accesses[heir] if name == "store" and rest[1] is None}
+            dying = (b for b in accesses if lifetimes[b][1] == time and b not in heirs and b not in outputs)
+            buffer = next((buffer for buffer in dying if accesses[buffer] == loads), None)
+            if buffer and not kernel.ordered:
+                heirs[buffer], lifetimes[heir][0] = heir, lifetimes[buffer][0]
+                block[number] = kernel._replace(in_place=True)
+    return heirs
+
+
+def _lifetimes(steps: list[Step]) -> tuple[dict[Buffer, list[int]], _Places]:
+    """The first and last time at which each buffer is needed, and the kernels that have just one nest."""
     lifetimes: dict[Buffer, list[int]] = {}
+    kernels: _Places = []
     clock = itertools.count()
 
     def visit(block: list[Step]) -> set[Buffer]:
         touched = set()
-        for step in block:
-            start = next(clock)
-            own = set(buffers_of(step))
-            for buffer in buffers_of(step):
+        for number, step in enumerate(block):
+            start, buffers = next(clock), buffers_of(step)
+            for buffer in buffers:
                 lifetimes.setdefault(buffer, [start, start])[1] = start
-            for inner in blocks_of(step):
-                own |= visit(inner)
+            own = set(buffers).union(*map(visit, blocks_of(step)))
+            if isinstance(step, Kernel) and len(step.nests) == 1 and step.nests[0].extents:
+                kernels.append((start, block, number, step))
             if isinstance(step, While):
                 # What exists before a loop, and what it hands on, must last through every turn.
                 end = next(clock)
@@ -56,7 +99,7 @@ def _lifetimes(steps: list[Step]) -> dict[Buffer, list[int]]:
         return touched
 
     visit(steps)
-    return lifetimes
+    return lifetimes, kernels
 
 
 class _Arena:

@@ -18,12 +18,16 @@ from fad.core.program import Equation, Type
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """Flat memory: an input, an output, the constant `data`, or else a temporary at byte `offset` of the arena."""
+    """Flat memory: an input, an output, the constant `data`, or else a temporary.
+
+    A temporary lies at byte `offset` of the arena, or borrows the memory of an output that is written after it.
+    """
 
     size: int
     dtype: np.dtype[Any]
     data: np.ndarray | None = None
     offset: int | None = None
+    borrows: Buffer | None = None
 
     @property
     def nbytes(self) -> int:
@@ -75,13 +79,15 @@ class Nest(NamedTuple):
 class Kernel(NamedTuple):
     """Nests whose iterations may run in any order, unless they are `ordered`.
 
-    The counter of `axis` is cut into `chunks` parts, which never write to the same element.
+    The counter of `axis` is cut into `chunks` parts, which never write to the same element. A kernel that works
+    `in_place` stores where it has loaded, so each turn must run just once, with its loads before its stores.
     """
 
     nests: list[Nest]
     ordered: bool = False
     axis: int = 0
     chunks: int = 1
+    in_place: bool = False
 
     @property
     def work(self) -> int:
@@ -208,7 +214,7 @@ def _render(steps: list[Step], name: Callable[[Buffer | None], str]) -> Iterator
             case HostCall(equation, operands, results):
                 left, right = (", ".join(name(array.buffer) for array in arrays) for arrays in (results, operands))
                 yield f"{left or '_'} = host {equation.primitive.name}({right})"
-            case Kernel(nests, _, axis, chunks):
+            case Kernel(nests, _, axis, chunks, _):
                 yield "kernel" + (f" in {chunks} chunks of {counter_name(axis)}" if chunks > 1 else "")
                 for extents, body in nests:
                     loops = ", ".join(f"{counter_name(axis)} < {n}" for axis, n in enumerate(extents))
