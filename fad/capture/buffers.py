@@ -1,14 +1,15 @@
-"""Arrays that may be written a traced value later. Until then NumPy itself computes with them, so nothing is recorded."""
+"""Arrays that may be written a traced value later. Until then NumPy computes with them, and nothing is traced."""
 
 from __future__ import annotations
 
+import collections
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import CONSTANT, Tracer, released
+from fad.core.tracing import ARRAY, CONSTANT, WEAK, Tracer, released
 from fad.numpy.creation import writable
 from fad.numpy.loans import is_buffer, memory_of
 from fad.numpy.views import check_writable, root_of
@@ -16,7 +17,7 @@ from fad.numpy.views import check_writable, root_of
 PLAIN, BUFFERS, TRACED = range(3)
 """What some arguments hold: no tracers, only ones with plain values, or something that a transform follows."""
 
-_NESTING = frozenset({Tracer, list, tuple, dict, slice})
+_NESTING = frozenset({Tracer, list, tuple, dict, slice, collections.deque})
 _DEEPEST = 8  # lists may contain themselves
 
 
@@ -25,7 +26,7 @@ def survey(values: Iterable[Any], depth: int = 0) -> int:
     for x in values:
         kind = type(x)
         if kind is Tracer:
-            if (x.tag is not None and not x.trace.ended) or type(released(x)) is Tracer:
+            if (x.tag is not None and not x.owner.ended) or type(released(x)) is Tracer:
                 return TRACED
             found = BUFFERS
         elif kind in _NESTING or isinstance(x, tuple):
@@ -43,8 +44,10 @@ def unwrapped(x: Any, array_of: Callable[[Tracer], np.ndarray]) -> Any:
     if kind is Tracer:
         if is_buffer(x):
             return array_of(x)
-        value = released(x).copy()
-        return np.asarray(value) if isinstance(x, np.ndarray) else value if isinstance(x, np.generic) else value.item()
+        value = released(x)
+        if x.kind is ARRAY:  # it has no memory to lend, so a write must be refused
+            return np.broadcast_to(value, x.shape)
+        return value.item() if x.kind is WEAK else value
     if kind is slice or not survey([x]):
         return x
     if kind is dict:
@@ -54,7 +57,7 @@ def unwrapped(x: Any, array_of: Callable[[Tracer], np.ndarray]) -> Any:
 
 def as_buffer(new: Any) -> Any:
     """An array that nothing else refers to, as a buffer if a transform is running."""
-    return writable(new, CONSTANT) if type(new) is np.ndarray and new.ndim and new.flags.writeable else new
+    return writable(new, CONSTANT) if type(new) is np.ndarray and new.flags.writeable else new
 
 
 def _references(x: Any) -> int:
@@ -86,28 +89,14 @@ claim_result, claim_variable = _claim(_UNNAMED), _claim(_NAMED_ONCE)
 """A plain array as a buffer, if it has no alias that would miss a write: no other name, holder or view."""
 
 
-class _Target:
-    """Stands for a buffer on the left of an assignment to its items."""
-
-    __slots__ = ("buffer",)
-
-    def __init__(self, buffer: Tracer) -> None:
-        self.buffer: Any = buffer
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.buffer[key]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        found = survey((key, value))
-        if found != TRACED and is_buffer(self.buffer):
-            check_writable(root_of(self.buffer))
-            key, value = unwrapped((key, value), lambda x: released(x).copy()) if found else (key, value)
-            if (memory := memory_of(self.buffer)).flags.writeable:
-                memory[key] = value
-                return
-            del memory
-        self.buffer[key] = value
-
-
-def target(x: Any) -> Any:
-    return _Target(x) if type(x) is Tracer and x.tag is None else x
+def store(x: Any, key: Any, value: Any) -> None:
+    """`x[key] = value` for a tracer, done by NumPy if it is a buffer and nothing traced is involved."""
+    found = survey((key, value))
+    if found != TRACED and is_buffer(x):
+        check_writable(root_of(x))
+        key, value = unwrapped((key, value), lambda x: released(x).copy()) if found else (key, value)
+        if (memory := memory_of(x)).flags.writeable:
+            memory[key] = value
+            return
+        del memory
+    x[key] = value

@@ -78,4 +78,4 @@ def is_sole_holder(holder: Any, attribute: str) -> bool:
 
 def owns_its_memory(x: Tracer) -> bool:
     """Whether every array under a tracer is held by that tracer alone."""
-    return all(is_sole_holder(x, part) for part in x.trace.parts(x))
+    return all(is_sole_holder(x, part) for part in x.owner.parts(x))

@@ -67,9 +67,9 @@ class StagingTrace(Trace):
         x = live(x)
         if type(x) is not Tracer:
             return Literal(self._snapshots.take(x))
-        if x.trace is self:
+        if x.owner is self:
             return x.tag
-        key = (x.trace.serial, id(x.value), id(x.tag))
+        key = (x.owner.serial, id(x.value), id(x.tag))
         if key not in self._captured:
             var, kept = self._captured[key] = Var(type_of(x)), frozen(x)
             self._examples[var] = kept

@@ -58,12 +58,12 @@ class Tracer:
     `frozen(tracer)`, just as they would keep a copy of an ndarray. `fad.numpy` adds the array behaviour.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_shape", "born", "dtype", "kind", "tag", "trace", "value", "viewing")
+    __slots__ = ("__dict__", "__weakref__", "_shape", "born", "dtype", "kind", "owner", "tag", "value", "viewing")
 
     shape: Any = property(operator.attrgetter("_shape"))  # not a slot, since setting it must reshape the array
 
     def __init__(self, trace: Trace, value: Array, tag: Any, shape: tuple[int, ...], dtype: Any) -> None:
-        self.trace = trace
+        self.owner = trace  # not `trace`, which is a method of arrays
         self.value = value
         self.tag = tag
         self._shape = shape
@@ -81,8 +81,8 @@ class Tracer:
 
     def become(self, new: Array) -> None:
         """Stand for `new`, which has the same type, from now on."""
-        new = as_tracer(new, self.trace)
-        self.trace, self.value, self.tag = new.trace, new.value, new.tag
+        new = as_tracer(new, self.owner)
+        self.owner, self.value, self.tag = new.owner, new.value, new.tag
 
 
 class Trace:
@@ -149,8 +149,8 @@ def bind(primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any])
         if type(arg) is Tracer:
             if arg.viewing is not None:
                 arg.viewing.refresh(arg)
-            if top is None or arg.trace.serial > top.serial:
-                top = arg.trace
+            if top is None or arg.owner.serial > top.serial:
+                top = arg.owner
     if top is CONSTANT:  # to the user these are plain arrays, so nothing records the operation
         return primitive.impl(*map(live, args), **params)
     if top is not None and top.ended:
@@ -171,11 +171,11 @@ def live(x: Array) -> Array:
     while type(x) is Tracer:
         if x.viewing is not None:
             x.viewing.refresh(x)
-        if not x.trace.ended:
+        if not x.owner.ended:
             break
-        if not x.trace.carries_values and x.tag is not None:
+        if not x.owner.carries_values and x.tag is not None:
             raise EscapeError(
-                f"a value that was traced by {x.trace.name} is used after {x.trace.name} has returned. "
+                f"a value that was traced by {x.owner.name} is used after {x.owner.name} has returned. "
                 "Return it from the function instead of storing it outside"
             )
         x = x.value
@@ -194,7 +194,7 @@ def frozen(x: Tracer) -> Tracer:
     """Another name for the present value of `x`, which later writes leave alone."""
     if x.viewing is not None:
         x.viewing.refresh(x)
-    copy = Tracer(x.trace, x.value, x.tag, x.shape, x.dtype)
+    copy = Tracer(x.owner, x.value, x.tag, x.shape, x.dtype)
     copy.kind = x.kind
     return copy
 
@@ -204,18 +204,18 @@ def as_tracer(x: Array, trace: Trace = CONSTANT) -> Tracer:
     if type(x) is not Tracer:
         return (CONSTANT if trace.ended else trace).lift(x)
     x = frozen(x)
-    return x if trace.ended or x.trace.serial >= trace.serial else trace.lift(x)
+    return x if trace.ended or x.owner.serial >= trace.serial else trace.lift(x)
 
 
 def concrete(x: Array) -> Any:
     """The NumPy value of `x`. Under `jit` this records a guard, so call it on booleans and integers only."""
     x = released(x)
-    return x.trace.concrete(x) if type(x) is Tracer else x
+    return x.owner.concrete(x) if type(x) is Tracer else x
 
 
 def example(x: Array) -> Any:
     x = released(x)
-    return x.trace.example(x) if type(x) is Tracer else x
+    return x.owner.example(x) if type(x) is Tracer else x
 
 
 def known_value(x: Array) -> Any:
@@ -223,7 +223,7 @@ def known_value(x: Array) -> Any:
     while type(x) is Tracer:
         if x.viewing is not None:
             x.viewing.refresh(x)
-        if not x.trace.carries_values and x.tag is not None:
+        if not x.owner.carries_values and x.tag is not None:
             return None
         x = x.value
     return x

@@ -64,5 +64,5 @@ def handed_out(x: Array) -> Array:
     """`x` as a result that belongs to the caller: a tracer of its own, a NumPy scalar or a fresh, writable array."""
     x = live(x)
     if type(x) is Tracer:
-        return Tracer(x.trace, x.value, x.tag, x.shape, x.dtype)
+        return Tracer(x.owner, x.value, x.tag, x.shape, x.dtype)
     return np.array(x) if x.ndim else x[()]

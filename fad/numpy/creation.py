@@ -27,8 +27,8 @@ def running_trace() -> Trace | None:
 def _buffer_trace(dtype: np.dtype[Any], like: Any = None) -> Trace | None:
     """The trace that a new array must belong to so as to take traced writes, if any could come."""
     like, trace = live(like), running_trace()
-    if type(like) is Tracer and (trace is None or like.trace.serial > trace.serial):
-        trace = like.trace
+    if type(like) is Tracer and (trace is None or like.owner.serial > trace.serial):
+        trace = like.owner
     if trace is None or dtype.kind in "fc" or not trace.carries_values:
         return trace
     # Under derivatives alone integers and booleans are never traced, and plain ones can index plain arrays.

@@ -40,7 +40,7 @@ def store(out: Any, result: Array, casting: str = "same_kind") -> Any:
         return out
     value = released(result)
     if type(value) is Tracer and value.dtype.kind in "fc":
-        raise value.trace.refuse(
+        raise value.owner.refuse(
             EscapeError(
                 "a traced value is written into a plain array, which would drop its derivative. Write `a = a + x` for "
                 "`a += x`, or make the array with np.zeros_like(x) or fad.numpy.zeros"
@@ -105,7 +105,7 @@ def call_untraced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any],
     for tracer in tracers:
         if tracer.dtype.kind in "fc":
             remedy = "Give it a derivative with fad.custom_jvp, or write it with other NumPy functions"
-            raise tracer.trace.refuse(unsupported(name or name_of(function), remedy))
+            raise tracer.owner.refuse(unsupported(name or name_of(function), remedy))
     if not any(type(x) is Tracer for x in leaves):  # they sit in a container that cannot be opened
         raise unsupported(name or name_of(function))
     args, kwargs = tree.unflatten(structure, [plain_array(x) if type(x) is Tracer else x for x in leaves])

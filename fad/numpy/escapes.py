@@ -27,7 +27,7 @@ _AS_NUMBER = (
 def _value(x: Tracer, complaint: str) -> Any:
     value = released(x)
     if type(value) is Tracer and value.dtype.kind in "fc":
-        raise value.trace.refuse(EscapeError(complaint))
+        raise value.owner.refuse(EscapeError(complaint))
     return concrete(value)
 
 
@@ -36,7 +36,7 @@ def plain_array(x: Tracer, dtype: Any = None, copy: bool | None = None) -> np.nd
     if not copy and is_buffer(x):
         return np.asarray(lend(x), dtype)
     array = np.array(_value(x, _AS_ARRAY), dtype)
-    array.flags.writeable = bool(copy) or x.trace.ended
+    array.flags.writeable = bool(copy) or x.owner.ended
     return array
 
 
@@ -94,7 +94,7 @@ def to_repr(x: Tracer) -> str:
     if value is None:
         return to_text(x)
     text = repr(value.item() if x.kind is WEAK else value)
-    return text if x.trace.ended else f"Traced<{text}>"
+    return text if x.owner.ended else f"Traced<{text}>"
 
 
 def reduce_for_pickle(x: Tracer, protocol: Any) -> tuple[Any, ...]:

@@ -111,13 +111,13 @@ def select(shape: Shape, key: Any) -> Selection:
     # The arrays' axes stay in place if the arrays stand together, and otherwise go first.
     place = picks[0][1] if arrays and picks[-1][0] - picks[0][0] == len(picks) - 1 else 0
     # A traced scalar is an integer to NumPy, so it gives a view.
-    copies = any(isinstance(e, np.ndarray) for e in entries)
+    copies = any(isinstance(e, np.ndarray) or _is_mask(e) for e in entries)
     is_view = not copies and bool(outer or ellipses)
     return Selection(shape, tuple(window), dict(sorted(arrays.items())), tuple(outer), place, is_view)
 
 
 def _mask_positions(mask: Array, shape: Shape, axis: int) -> tuple[Array, ...]:
-    if mask.shape != shape[axis : axis + len(mask.shape)]:
+    if any(m not in (0, n) for m, n in zip(mask.shape, shape[axis:], strict=False)):
         raise IndexError(f"boolean index of shape {mask.shape} did not match indexed array of shape {shape}")
     return nonzero(mask)
 
@@ -194,7 +194,7 @@ def getitem(x: Tracer, key: Any) -> Array:
     if selection.is_view:
         read, strides = functools.partial(_gathered, selection=selection), functools.partial(_view_strides, selection)
         return view(x, read, lambda x, new: scatter_into(x, selection, new), strides)
-    result: Any = as_tracer(_gathered(x, selection), x.trace)
+    result: Any = as_tracer(_gathered(x, selection), x.owner)
     if any(e is Ellipsis for e in (key if type(key) is tuple else ())):
         result.kind = ARRAY
     if len(result.shape) > 1:

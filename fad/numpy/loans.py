@@ -10,7 +10,7 @@ import numpy as np
 from fad.core.errors import MutationError
 from fad.core.ownership import is_sole_holder
 from fad.core.tracing import ARRAY, CONSTANT, Array, Tracer, live, released
-from fad.numpy.layout import UNKNOWN
+from fad.numpy.layout import laid_out, memory_order
 from fad.numpy.views import View, assign, root_of
 
 
@@ -68,9 +68,9 @@ def memory_of(x: Any) -> np.ndarray:
     if loan is not None:
         root.viewing, root.value = None, loan.memory
     else:
-        root.trace, root.value, root.tag = CONSTANT, released(root), None
-        if not is_sole_holder(root, "value"):
-            root.value = _laid_out(root)
+        root.owner, root.value, root.tag = CONSTANT, released(root), None
+        if not is_sole_holder(root, "value") or _is_out_of_order(root):
+            root.value = laid_out(root.value, root.layout)
     root.version += 1
     array = np.asarray(live(x))
     root.viewing = loan
@@ -80,10 +80,9 @@ def memory_of(x: Any) -> np.ndarray:
     return array
 
 
-def _laid_out(root: Any) -> np.ndarray:
-    """A copy of the value, in the memory order that the tracer claims."""
-    is_fortran = root.layout not in (None, UNKNOWN) and root.layout[0] < root.layout[-1]
-    return root.value.copy("F" if is_fortran else "C")
+def _is_out_of_order(root: Any) -> bool:
+    """Whether the value lies in memory otherwise than the tracer claims, as it may after a write."""
+    return len(root.shape) > 1 and memory_order(root) not in (None, memory_order(root.value))
 
 
 def lend(x: Any) -> np.ndarray:

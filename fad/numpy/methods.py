@@ -155,24 +155,18 @@ def _missing(name: str) -> property:
     """An attribute of ndarray that only a tracer with no derivative to lose can provide."""
 
     def get(self: Tracer) -> Any:
-        if self.trace.ended or (name in _EXPORTS and self.dtype.kind in "biu"):
+        if self.owner.ended or (name in _EXPORTS and self.dtype.kind in "biu"):
             return getattr(escapes.plain_array(self), name)
         raise unsupported(f"the attribute .{name}", "Use the NumPy function that does the same")
 
     return property(get)
 
 
-def extend_tracer(behaviour: type) -> type:
-    """A class decorator that gives `Tracer` the class's methods and attributes."""
-    for name, member in vars(behaviour).items():
-        if name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__qualname__", "__firstlineno__"):
-            setattr(Tracer, name, member)
-    return behaviour
-
-
-for _name in dir(np.ndarray):
-    if not _name.startswith("_") and not hasattr(Tracer, _name):
-        setattr(Tracer, _name, _missing(_name))
 for _name, _method in (operator_methods() | {name: _forwarded(name) for name in _FUNCTIONS}).items():
     setattr(Tracer, _name, _method)
-extend_tracer(_ArrayBehaviour)
+for _name, _method in vars(_ArrayBehaviour).items():
+    if _name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__qualname__", "__firstlineno__"):
+        setattr(Tracer, _name, _method)
+MISSING = frozenset(name for name in dir(np.ndarray) if not name.startswith("_") and not hasattr(Tracer, name))
+for _name in MISSING:
+    setattr(Tracer, _name, _missing(_name))

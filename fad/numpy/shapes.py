@@ -73,7 +73,7 @@ def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None
             return view_as(x, shape)
         if copy is not None:
             raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return as_array(as_tracer(reshaped(x, shape), x.trace))
+    return as_array(as_tracer(reshaped(x, shape), x.owner))
 
 
 @twin(np.ravel, aliases=True)
@@ -158,7 +158,7 @@ def squeeze(a: Any, axis: Any = None) -> Array:
     axes = [i for i, n in enumerate(shape) if n == 1] if axis is None else sorted_axes(axis, len(shape))
     if any(shape[i] != 1 for i in axes):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
-    return view_as(a, tuple([n for i, n in enumerate(shape) if i not in axes]))
+    return view_as(a, tuple([n for i, n in enumerate(shape) if i not in axes])) if axes else operand(a)
 
 
 @twin(np.expand_dims, aliases=True)

@@ -14,7 +14,6 @@ import numpy as np
 from fad.core.tracing import Array
 from fad.core.twins import twin
 from fad.numpy.cumulative import along
-from fad.numpy.methods import extend_tracer
 from fad.numpy.operands import as_shape, converted, one_axis, operand, promoted_arrays
 from fad.primitives import sorting
 from fad.primitives.checks import check_that
@@ -94,15 +93,6 @@ def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order
 @twin(np.argpartition)
 def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
     return along(_partitioner(sorting.argpartition, kth, kind, order), operand(a), axis)
-
-
-@extend_tracer
-class _InPlace:
-    def sort(self: Any, axis: int = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> None:
-        self[...] = sort(self, one_axis(axis, self.ndim), kind, order, stable=stable)
-
-    def partition(self: Any, kth: Any, axis: int = -1, kind: Any = "introselect", order: Any = None) -> None:
-        self[...] = partition(self, kth, one_axis(axis, self.ndim), kind, order)
 
 
 @twin(np.searchsorted)

@@ -54,9 +54,9 @@ class View:
     def refresh(self, tracer: Tracer) -> None:
         root = root_of(self._root)
         # The value may also have been read again inside a trace that has since ended.
-        if self.seen != root.version or tracer.trace.ended:
+        if self.seen != root.version or tracer.owner.ended:
             new = self.read(self.parent)
-            tracer.trace = root.trace
+            tracer.owner = root.owner
             tracer.become(new)
             self.seen = root.version
 
@@ -79,8 +79,8 @@ class View:
     def tracer(self) -> Tracer:
         parent = self._parent
         view: Any = self.read(parent)
-        if type(view) is not Tracer or view is parent or view.trace.serial < parent.trace.serial:
-            view = as_tracer(view, parent.trace)
+        if type(view) is not Tracer or view is parent or view.owner.serial < parent.owner.serial:
+            view = as_tracer(view, parent.owner)
         view.viewing, view.kind = self, ARRAY
         if parent.read_only or self._write is None:
             view.read_only = True
@@ -148,7 +148,7 @@ def as_array(x: Tracer) -> Tracer:
 
 def maybe_view(x: Any, result: Array) -> Tracer:
     """`result`, which NumPy might have made a view of `x` or a copy. While both are alive, writing to either raises."""
-    root, rival = root_of(x), as_tracer(result, x.trace)
+    root, rival = root_of(x), as_tracer(result, x.owner)
     mine: Any = rival
     mine.layout = UNKNOWN
     # The list is shared, so that each of those that may overlap learns of the others.
@@ -165,7 +165,7 @@ def set_shape(x: Any, shape: Shape) -> None:
     former.viewing, former.born = x.viewing, x.born
     vars(former).update(vars(x))
     new = ReshapeView(former, shape).tracer()
-    x.viewing, x._shape, x.trace, x.value, x.tag = new.viewing, shape, new.trace, new.value, new.tag
+    x.viewing, x._shape, x.owner, x.value, x.tag = new.viewing, shape, new.owner, new.value, new.tag
 
 
 def _check_not_read_only(target: Any) -> None:

@@ -27,7 +27,7 @@ class BatchTrace(Trace):
 
     def split(self, values: Sequence[Array]) -> tuple[list[Array], Flags]:
         """The value of each, and whether it is mapped."""
-        mine = [type(x) is Tracer and x.trace is self for x in values]
+        mine = [type(x) is Tracer and x.owner is self for x in values]
         inner = [x.value if own else x for x, own in zip(values, mine, strict=True)]
         return inner, tuple([own and x.tag is not None for x, own in zip(values, mine, strict=True)])
 

@@ -25,7 +25,7 @@ class DerivativeTrace(Trace):
         """The value and the tag of each. Those that are not this trace's are their own value."""
         inner, tags = [], []
         for x in values:
-            mine = type(x) is Tracer and x.trace is self
+            mine = type(x) is Tracer and x.owner is self
             inner.append(x.value if mine else x)
             tags.append(x.tag if mine else None)
         return inner, tags

@@ -75,7 +75,7 @@ class Watch(Reach):
     def found(self, x: Any) -> None:
         kind = type(x)
         if kind is Tracer:
-            if x.trace.ended and (value := known_value(x)) is not None:
+            if x.owner.ended and (value := known_value(x)) is not None:
                 self._require("same_bits(known_value({}), {})", x, value.copy())
         elif issubclass(kind, np.ndarray):
             self._found_array(x)

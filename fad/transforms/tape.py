@@ -48,7 +48,7 @@ class Tape(DerivativeTrace):
         values, slots, flags = [], [], []
         for x in args:
             slot = None
-            if type(x) is Tracer and x.trace is self:
+            if type(x) is Tracer and x.owner is self:
                 x, slot = x.value, x.tag
             values.append(x)
             slots.append(slot)

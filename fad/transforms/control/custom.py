@@ -55,7 +55,7 @@ _custom = _Custom("custom")
 def _is_nested_properly(x: Array) -> bool:
     """Whether each trace around a value is newer than the next, as it is unless a rule closed over a tracer."""
     while type(x) is Tracer and type(inner := live(x.value)) is Tracer:
-        if inner.trace.serial >= x.trace.serial:
+        if inner.owner.serial >= x.owner.serial:
             return False
         x = inner
     return True
