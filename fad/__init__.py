@@ -1,6 +1,6 @@
 """Functional automatic differentiation for plain NumPy."""
 
-from fad import errors, numpy, scipy, testing, tree
+from fad import errors, nn, numpy, optim, scipy, testing, tree
 from fad.core.nans import debug_nans
 from fad.transforms.control.checkpoint import checkpoint
 from fad.transforms.control.cond import cond
@@ -32,7 +32,9 @@ __all__ = [
     "linear_transpose",
     "linearize",
     "make_program",
+    "nn",
     "numpy",
+    "optim",
     "scan",
     "scipy",
     "stop_gradient",

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Atom, Literal, Program, Var
+from fad.core.program import Atom, Equation, Literal, Program, Var
 
 
 class Names(dict[Var, str]):
@@ -44,11 +44,15 @@ def param_text(value: Any) -> str:
     return getattr(value, "__name__", None) or str(value)
 
 
+def call_text(equation: Equation, names: Names) -> str:
+    params = ", ".join(f"{key}={param_text(value)}" for key, value in equation.params.items())
+    return f"{equation.primitive.name}{f'[{params}]' * bool(params)}({', '.join(map(names.use, equation.inputs))})"
+
+
 def _lines(program: Program, names: Names) -> Iterator[str]:
     yield f"program({', '.join(map(names.declare, program.inputs))}):"
     for equation in program.equations:
-        params = ", ".join(f"{key}={param_text(value)}" for key, value in equation.params.items())
-        call = f"{equation.primitive.name}{f'[{params}]' * bool(params)}({', '.join(map(names.use, equation.inputs))})"
+        call = call_text(equation, names)
         yield f"  {', '.join(map(names.declare, equation.outputs))} = {call}" if equation.outputs else f"  {call}"
         for inner in equation.subprograms():
             yield from ("    " + line for line in _lines(inner, names))

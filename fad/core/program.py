@@ -140,6 +140,28 @@ class Program:
 
         return call_program(self, args, kwargs)
 
+    def to_dot(self) -> str:
+        """The graph of the program as Graphviz text. A long program is abridged in the middle.
+
+        >>> print(fad.make_program(np.sin)(1.0).to_dot())
+        digraph program {
+          node [shape=box, style=rounded, fontname="monospace"];
+          n0 [label="input\\na:f64[]"];
+          n1 [label="sin(a)\\nb:f64[]"];
+          n2 [label="return b"];
+          n0 -> n1;
+          n1 -> n2;
+        }
+        """
+        from fad.core.drawing import as_dot
+
+        return as_dot(self)
+
+    def _repr_svg_(self) -> str:
+        from fad.core.drawing import as_svg
+
+        return as_svg(self)
+
     def __repr__(self) -> str:
         from fad.core.printer import render
 

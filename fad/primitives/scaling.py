@@ -55,7 +55,7 @@ def quick_product(d: np.ndarray, factor: Cell, summed_to: Shape | None) -> Any:
         return _summed_product(d, factor.value, full, summed_to)
     # The cotangent of a sum is a broadcast, and need not be written out.
     small = compact(d) if any(d.strides) else d.flat[0]
-    if small.ndim == 0 and small == 1:
+    if summed_to is not None and small.ndim == 0 and small == 1:  # in forward mode the factor may be the user's
         return factor.value if shape == full else np.broadcast_to(factor.value, full)
     if not reusable or shape != full:
         product = scaled(small, factor.value)

@@ -32,3 +32,14 @@ def test_short_cuts(f, dtype):
         np.testing.assert_allclose(
             got, want, rtol=np.finfo(dtype).eps * 3e3, atol=np.finfo(dtype).eps * 1e3, strict=True
         )
+
+
+def test_a_tangent_is_never_the_users_own_array():
+    def f(t):
+        scratch = np.full(5000, 2.0)
+        y = (t + base) * scratch
+        scratch[:] = 0
+        return y
+
+    base = np.zeros(5000)
+    np.testing.assert_array_equal(fad.jvp(f, (1.0,), (1.0,))[1], base + 2)

@@ -1,0 +1,140 @@
+"""Optimisers for pytrees of parameters, as pure functions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fad.capture import hooked
+from fad.core.errors import ArgumentError, BackendError
+from fad.numpy.operands import converted
+from fad.transforms.arguments import variables
+from fad.transforms.jacobians import hessian
+from fad.transforms.jit import jit
+from fad.transforms.reverse import hvp, value_and_grad
+from fad.tree import ravel
+
+__all__ = ["adam", "minimize", "sgd"]
+
+_Rate = float | Callable[[Any], Any]
+
+
+class _Optimiser(NamedTuple):
+    init: Callable[[Any], Any]
+    update: Callable[[Any, Any, Any], tuple[Any, Any]]
+
+
+def _optimiser(learning_rate: _Rate, n_moments: int, direction: Callable[..., Any]) -> _Optimiser:
+    """`direction(step, g, *moments)` gives the way downhill for one array, and its new moments."""
+
+    def init(params: Any) -> Any:
+        values = variables((params,), "an optimiser").values
+        return np.int64(0), [tuple(np.zeros_like(x)[()] for _ in range(n_moments)) for x in values]
+
+    def update(grads: Any, state: Any, params: Any) -> tuple[Any, Any]:
+        step, moments = state
+        found = variables((params,), "an optimiser")
+        rate = learning_rate(step) if callable(learning_rate) else learning_rate
+        values, new_moments = [], []
+        for x, g, old in zip(found.values, found.matching((grads,), "grads"), moments, strict=True):
+            change, *new = direction(step + 1, np.conjugate(g), *old)
+            values.append(x - converted(rate, x.real.dtype) * change)
+            new_moments.append(tuple(new))
+        return found.replaced(values)[0], (step + 1, new_moments)
+
+    return _Optimiser(init, update)
+
+
+def sgd(learning_rate: _Rate, momentum: float = 0.0) -> _Optimiser:
+    """Gradient descent with momentum. The rate may be a function of the step, which counts from 0.
+
+    An optimiser has `init(params) -> state` and `update(grads, state, params) -> (params, state)`.
+
+    >>> optimiser = fad.optim.sgd(0.25)
+    >>> params = {"w": 2.0}
+    >>> optimiser.update({"w": 4.0}, optimiser.init(params), params)[0]
+    {'w': np.float64(1.0)}
+    """
+
+    def direction(step: Any, g: Any, velocity: Any) -> Any:
+        velocity = converted(momentum, g.dtype) * velocity + g
+        return velocity, velocity
+
+    return _optimiser(learning_rate, 1, direction)
+
+
+def adam(learning_rate: _Rate = 1e-3, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> _Optimiser:
+    """Adam (Kingma and Ba, 2015), used like `sgd`.
+
+    >>> optimiser = fad.optim.adam(0.1)
+    >>> optimiser.update(np.array([5.0, -0.01]), optimiser.init(np.zeros(2)), np.zeros(2))[0].round(4)
+    array([-0.1,  0.1])
+    """
+
+    def direction(step: Any, g: Any, mean: Any, square: Any) -> Any:
+        def like(x: Any) -> Any:
+            return converted(x, g.real.dtype)
+
+        mean = like(b1) * mean + like(1 - b1) * g
+        square = like(b2) * square + like(1 - b2) * (g * np.conjugate(g))
+        return mean / like(1 - b1**step) / (np.sqrt(square.real / like(1 - b2**step)) + like(eps)), mean, square
+
+    return _optimiser(learning_rate, 2, direction)
+
+
+_TAKES_PRODUCTS = ("newton-cg", "trust-ncg", "trust-krylov", "trust-constr")
+_TAKES_HESSIAN = ("dogleg", "trust-exact")
+
+
+def minimize(
+    f: Callable[..., Any],
+    x0: Any,
+    args: Sequence[Any] = (),
+    *,
+    method: str = "L-BFGS-B",
+    progress: bool = False,
+    **options: Any,
+) -> Any:
+    """Minimise `f(x, *args)` over a pytree with `scipy.optimize.minimize`, giving it compiled derivatives.
+
+    The result is SciPy's, with `x` a pytree like `x0`. `progress` prints the best value so far, ever less often.
+    Other options go to SciPy, so `bounds`, `constraints` and `callback` see the vector of `fad.tree.ravel(x)`.
+
+    >>> result = fad.optim.minimize(lambda p, y: np.sum((p["level"] - y) ** 2), {"level": 0.0}, (np.array([1.0, 3.0]),))
+    >>> print(result.success, round(result.x["level"], 6))
+    True 2.0
+    """
+    try:
+        import scipy.optimize
+    except ImportError as error:
+        raise BackendError('minimize needs SciPy. Install the "scipy" extra: pip install ".[scipy]"') from error
+    start, unravel = ravel(x0)
+    if start.dtype.kind == "c" or not start.size:
+        raise ArgumentError("minimize needs real numbers to vary; hold complex ones as real and imaginary parts")
+    args = args if type(args) is tuple else (args,)  # as SciPy does
+
+    def flat(vector: Any, *args: Any) -> Any:
+        return hooked(f)(unravel(vector), *args)
+
+    both, calls, best = jit(value_and_grad(flat)), itertools.count(1), np.inf
+
+    def objective(vector: Any, *args: Any) -> tuple[float, Any]:
+        nonlocal best
+        value, gradient = both(vector, *args)
+        best, call = min(best, value), next(calls)
+        if progress and call % 10 ** (len(str(call)) - 1) == 0:
+            print(f"evaluation {call:>5}   best value {best:<14.8g} gradient norm {np.linalg.norm(gradient):.3g}")
+        return float(value), gradient
+
+    if method.lower() in _TAKES_HESSIAN:
+        options.setdefault("hess", jit(hessian(flat)))
+    elif method.lower() in _TAKES_PRODUCTS and "hess" not in options:
+        options.setdefault("hessp", jit(lambda x, v, *args: hvp(lambda x: flat(x, *args), (x,), (v,))))
+    result = scipy.optimize.minimize(objective, start.astype(np.float64), args, method, jac=True, **options)
+    result.x = unravel(result.x)
+    if progress:
+        print(f"{result.message} (value {result.fun:.8g})")
+    return result
