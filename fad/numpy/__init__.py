@@ -3,6 +3,7 @@
 `import fad.numpy as np` stands in for `import numpy as np` where the calls that NumPy's protocols miss cannot be
 hooked. It has all of NumPy's names.
 
+>>> import fad
 >>> import fad.numpy as fnp
 >>> def area(x):
 ...     corners = fnp.zeros(2)

@@ -10,12 +10,13 @@ import numpy as np
 from fad.core.errors import FadError
 from fad.core.program import Literal, Type
 from fad.core.staging import stage
-from fad.core.tracing import Array, Tracer, frozen, released
+from fad.core.tracing import Array, Tracer, released
 from fad.core.twins import twin
+from fad.core.values import handed_out
 from fad.numpy.creation import filled
 from fad.numpy.indexing import fitted
 from fad.numpy.layout import dense_strides
-from fad.numpy.operands import as_shape, converted, one_axis, operand
+from fad.numpy.operands import as_shape, converted, holds_tracer, one_axis, operand
 from fad.numpy.shapes import viewable
 from fad.numpy.views import as_array
 from fad.primitives.movement import broadcast, concatenate, permuted, reshaped
@@ -23,15 +24,18 @@ from fad.primitives.movement import broadcast, concatenate, permuted, reshaped
 
 @twin(np.apply_along_axis, aliases=True)
 def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
-    x = viewable(arr)
+    x = viewable(arr) if holds_tracer(arr) else np.asanyarray(arr)
     axis = one_axis(axis, x.ndim)
     lines = np.moveaxis(x, axis, -1)
     outer, parts = lines.shape[:-1], []
     if 0 in outer:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     for position in np.ndindex(outer):
-        part = operand(func1d(lines[*position, ...], *args, **kwargs))
-        parts.append(frozen(part) if type(part) is Tracer else part.copy())
+        part = func1d(lines[*position, ...], *args, **kwargs)
+        parts.append(handed_out(operand(part)) if holds_tracer(part) else np.array(part, subok=True))
+    if not holds_tracer(parts):  # they need not be numbers
+        supply = iter(parts)
+        return np.apply_along_axis(lambda line: next(supply), axis, np.broadcast_to(0, x.shape))
     shape, dtype = parts[0].shape, parts[0].dtype
     stacked = concatenate(*[reshaped(fitted(part, shape, dtype), (1, *shape)) for part in parts], axis=0)
     axes = [*range(axis), *range(len(outer), len(outer) + len(shape)), *range(axis, len(outer))]

@@ -152,6 +152,7 @@ def set_shape(x: Tracer, shape: Any) -> None:
         raise AttributeError("attribute 'shape' of a scalar is not writable")
     new = np.reshape(x, shape)  # type: ignore[call-overload]
     if new.viewing is None:
+        _known_strides(x)
         raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
     views.set_shape(x, new.shape)
 

@@ -45,7 +45,7 @@ def array(
     x = operand(object)
     dtype = x.dtype if dtype is None else numeric_dtype(dtype)
     shared = x is object and x.kind is ARRAY and dtype == x.dtype and not copy
-    result = in_order(x, order) if shared else None
+    result = in_order(x, None if order in ("A", "a") else order) if shared else None
     if result is None:
         if copy is not None and not copy:
             raise ValueError("Unable to avoid copy while creating an array as requested.")

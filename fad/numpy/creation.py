@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import ARRAY, Array, Trace, Tracer, as_tracer, capturing, live, running, sealing
+from fad.core.tracing import ARRAY, Array, Trace, Tracer, as_tracer, capturing, known_value, live, running, sealing
 from fad.core.twins import twin
 from fad.core.values import handed_out, is_number
 from fad.numpy.indexing import fitted
@@ -188,3 +189,14 @@ twin(np.size)(lambda a, axis=None: np.size(np.broadcast_to(0, operand(a).shape),
 twin(np.result_type)(result_type)
 twin(np.iscomplexobj)(lambda x: operand(x).dtype.kind == "c")
 twin(np.isrealobj)(lambda x: operand(x).dtype.kind != "c")
+twin(np.can_cast)(lambda from_, to, casting="safe": np.can_cast(from_.dtype, to, casting))
+twin(np.common_type)(lambda *arrays: np.common_type(*[np.empty(0, x.dtype) for x in arrays]))
+
+
+def _printed(original: Callable[..., str], a: Any, *args: Any, **options: Any) -> str:
+    value = known_value(operand(a))
+    return str(a) if value is None else original(np.asarray(value), *args, **options)
+
+
+for _original in (np.array2string, np.array_repr, np.array_str):
+    twin(_original)(functools.partial(_printed, _original))

@@ -10,7 +10,7 @@ import numpy as np
 from fad.core.errors import MutationError
 from fad.core.ownership import is_sole_holder
 from fad.core.tracing import ARRAY, CONSTANT, Array, Tracer, live, released
-from fad.numpy.layout import laid_out, memory_order
+from fad.numpy.layout import laid_out, memory_order, strides_of
 from fad.numpy.views import View, assign, root_of
 
 
@@ -80,9 +80,14 @@ def memory_of(x: Any) -> np.ndarray:
     return array
 
 
-def _is_out_of_order(root: Any) -> bool:
+def _is_out_of_order(x: Any) -> bool:
     """Whether the value lies in memory otherwise than the tracer claims, as it may after a write."""
-    return len(root.shape) > 1 and memory_order(root) not in (None, memory_order(root.value))
+    return len(x.shape) > 1 and memory_order(x) not in (None, memory_order(released(x)))
+
+
+def value_in_order(x: Any) -> np.ndarray:
+    """The value of a buffer, to be read at once, such that NumPy's results get the memory order that they should."""
+    return laid_out(released(x), strides_of(x)) if _is_out_of_order(x) else released(x)
 
 
 def lend(x: Any) -> np.ndarray:

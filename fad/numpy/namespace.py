@@ -18,7 +18,7 @@ _SUBMODULES = frozenset({"numpy.linalg", "numpy.fft", "numpy.lib", "numpy.lib.st
 
 
 def _function(original: Callable[..., Any]) -> Callable[..., Any]:
-    always = original in CONSTRUCTORS
+    always = original in CONSTRUCTORS or original is np.apply_along_axis  # whose function may close over a tracer
 
     @functools.wraps(original, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:

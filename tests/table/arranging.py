@@ -73,6 +73,7 @@ ROWS = [
     row("ix_", lambda x, i: x[np.ix_([1, 0], i)], real(2, 3), PICKS),
     row("unravel_index", lambda x: np.ravel_multi_index(np.unravel_index(x.argmax(), x.shape), (2, 4)), real(2, 3)),
     row("diagonal", lambda x: (x.diagonal(), np.diagonal(x, 1, 2, 0), np.diagonal(x, -5)), real(3, 2, 3)),
+    row("trace, method", lambda x: x.trace(1), real(3, 3)),
     row("linalg.diagonal", lambda x: np.linalg.diagonal(x, offset=-1), real(2, 3, 3)),
     row("diag", lambda x: (np.diag(x, 1), np.diag(x[0]), np.diag(x[1], -1)), real(2, 3), complex=True),
     row("diagflat", lambda x: np.diagflat(x, 1), real(2, 2)),
@@ -114,5 +115,8 @@ ROWS = [
     row("ufunc.outer", lambda x, y: (np.subtract.outer(x, y), np.maximum.outer(y, y[0])), real(2, 2), real(3)),
     row("flat", writing(lambda y, v: y.T.flat.__setitem__(np.s_[1:], v * y.flat[-1])), real(2, 3), real(2)),
     row("sort, in place", writing(lambda y, v: y[:, ::-1].sort()), real(2, 3), real()),
+    row("logical_and", lambda x: [f(x > 0, x > 1) for f in (np.logical_and, np.logical_or, np.logical_xor)], real(4)),
+    row("logical_not", lambda x: np.logical_not(x > 0), real(4)),
+    row("left_shift", lambda x, i: (i << x.argmax(), i >> 1, i ^ x.argmin()), real(3), PICKS),
     row("getitem, scalar mask", lambda x: (x[True], x[:, False], x[0, True, [1, 2]], x[..., np.True_]), real(2, 3)),
 ]

@@ -1,0 +1,49 @@
+"""The rule table leaves nothing out, and the coverage page says what the code does."""
+
+import operator
+import pathlib
+
+import numpy as np
+
+import fad
+from fad.core.primitive import PRIMITIVES
+from fad.core.twins import TWINS
+from fad.primitives.elementwise import UFUNCS
+from scripts import coverage_page
+from tests.test_table import ROWS, with_derivatives
+
+FUNCTIONS = pathlib.Path(__file__).with_name("numpy_functions.txt").read_text().split()
+INSTALLED = [name for name in FUNCTIONS if name not in coverage_page.ADDED or hasattr(np, name)]
+
+
+def test_every_listed_function_has_a_twin():
+    functions = {name: operator.attrgetter(name)(np) for name in INSTALLED}
+    assert [name for name, f in functions.items() if f not in TWINS and f not in UFUNCS] == []
+
+
+def test_every_listed_function_has_a_row():
+    assert sorted(set(INSTALLED) - {row.name.split(",")[0] for row in ROWS}) == []
+
+
+def test_every_primitive_is_run_by_a_row(monkeypatch):
+    # Tests elsewhere define primitives of their own.
+    unused = {
+        name
+        for name, primitive in PRIMITIVES.items()
+        if not str(getattr(primitive.impl, "__module__", "")).startswith("tests")
+    }
+
+    def recording(name, impl):
+        return lambda *args, **params: unused.discard(name) or impl(*args, **params)
+
+    for name, primitive in PRIMITIVES.items():
+        monkeypatch.setattr(primitive, "impl", recording(name, primitive.impl))
+    for row in ROWS:
+        args = row.draw(0, complex if row.complex else float)
+        with_derivatives(row)(*args)
+        fad.make_program(row.f)(*row.draw(0))(*row.draw(0))
+    assert not unused, " ".join(sorted(unused))
+
+
+def test_the_coverage_page_is_up_to_date():
+    assert coverage_page.PAGE.read_text() == coverage_page.page(), "run `python -m scripts.coverage_page`"
