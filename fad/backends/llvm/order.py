@@ -16,7 +16,7 @@ _CACHE_BYTES, _LINE_BYTES = 1 << 15, 64
 # Costs, in additions.
 _ACCESS = {"load": 1, "store": 1.5, "accumulate": 3}
 _LANE = 2  # times as much, to move one lane of a vector alone
-_MISS, _NEAR_MISS = 8, 2  # a step to another line of a large array, and to one that an outer loop comes back to
+_MISS, _NEAR_MISS = 24, 2  # a step to another line of a large array, and to one that an outer loop comes back to
 _TURN = 2
 _LATENCY = 7  # the least that a turn of a sum takes
 _ACROSS = 14  # adding up the lanes of a vector
