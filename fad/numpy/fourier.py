@@ -17,7 +17,7 @@ from fad.primitives.windows import embed, slice_
 Transform = Callable[..., Array]
 
 
-def _norm(norm: str | None) -> str:
+def checked_norm(norm: str | None) -> str:
     if norm is not None and norm not in fourier.OPPOSITE_NORM:
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward"')
     return norm or "backward"
@@ -39,7 +39,7 @@ def with_length(x: Array, n: int, axis: int) -> Array:
     return embed(x, index=tuple(map(range, x.shape)), shape=shape)
 
 
-def _prepared(a: Any, n: Any, axis: Any, least: type) -> tuple[Array, int]:
+def prepared(a: Any, n: Any, axis: Any, least: type) -> tuple[Array, int]:
     """The operand, of length `n` and of the dtype `least` or a wider one, and the axis."""
     x = inexact(a)
     axis = one_axis(axis, x.ndim)
@@ -49,40 +49,49 @@ def _prepared(a: Any, n: Any, axis: Any, least: type) -> tuple[Array, int]:
 
 @twin(np.fft.fft)
 def fft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
-    x, axis = _prepared(a, n, axis, np.complex64)
-    return fourier.fft(x, axis=axis, norm=_norm(norm))
+    x, axis = prepared(a, n, axis, np.complex64)
+    return fourier.fft(x, axis=axis, norm=checked_norm(norm))
 
 
 @twin(np.fft.ifft)
 def ifft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
-    x, axis = _prepared(a, n, axis, np.complex64)
-    return fourier.ifft(x, axis=axis, norm=_norm(norm))
+    x, axis = prepared(a, n, axis, np.complex64)
+    return fourier.ifft(x, axis=axis, norm=checked_norm(norm))
 
 
 @twin(np.fft.rfft)
 def rfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
-    x, axis = _prepared(a, n, axis, np.float32)
+    x, axis = prepared(a, n, axis, np.float32)
     if x.dtype.kind == "c":
         raise TypeError("rfft and its kin need a real input. Use fft, or take the real part first")
-    return fourier.rfft(x, axis=axis, norm=_norm(norm))
+    return fourier.rfft(x, axis=axis, norm=checked_norm(norm))
 
 
 @twin(np.fft.irfft)
 def irfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
     a = operand(a)
     n = _length(2 * (a.shape[one_axis(axis, a.ndim)] - 1) if n is None else n)
-    x, axis = _prepared(a, n // 2 + 1, axis, np.complex64)
-    return fourier.irfft(x, n=n, axis=axis, norm=_norm(norm))
+    x, axis = prepared(a, n // 2 + 1, axis, np.complex64)
+    return fourier.irfft(x, n=n, axis=axis, norm=checked_norm(norm))
 
 
 @twin(np.fft.hfft)
 def hfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
-    return irfft(np.conjugate(inexact(a)), n, axis, fourier.OPPOSITE_NORM[_norm(norm)])
+    return irfft(np.conjugate(inexact(a)), n, axis, fourier.OPPOSITE_NORM[checked_norm(norm)])
 
 
 @twin(np.fft.ihfft)
 def ihfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
-    return np.conjugate(rfft(a, n, axis, fourier.OPPOSITE_NORM[_norm(norm)]))
+    return np.conjugate(rfft(a, n, axis, fourier.OPPOSITE_NORM[checked_norm(norm)]))
+
+
+def lengths_and_axes(x: Array, s: Any, axes: Any) -> list[tuple[int | None, int]]:
+    """What `s` and `axes` ask for, as a length and an axis for each step."""
+    axes = range(-(x.ndim if s is None else np.size(s)), 0) if axes is None else as_shape(axes)
+    lengths = [None] * len(axes) if s is None else np.atleast_1d(s).tolist()
+    if len(lengths) != len(axes):
+        raise ValueError("Shape and axes have different lengths")
+    return [(x.shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, axes, strict=True)]
 
 
 def _in_dimensions(last: Transform, others: Transform, default_axes: tuple[int, ...] | None = None) -> Transform:
@@ -90,14 +99,8 @@ def _in_dimensions(last: Transform, others: Transform, default_axes: tuple[int, 
 
     def transform(a: Any, s: Any = None, axes: Any = default_axes, norm: str | None = None, out: None = None) -> Array:
         x = operand(a)
-        axes = range(-(x.ndim if s is None else np.size(s)), 0) if axes is None else as_shape(axes)
-        lengths = [None] * len(axes) if s is None else np.atleast_1d(s).tolist()
-        if len(lengths) != len(axes):
-            raise ValueError("Shape and axes have different lengths")
-        steps = [
-            (last if k == len(axes) - 1 else others, x.shape[axis] if n == -1 else n, axis)
-            for k, (n, axis) in enumerate(zip(lengths, axes, strict=True))
-        ]
+        pairs = lengths_and_axes(x, s, axes)
+        steps = [(last if k == len(pairs) else others, *pair) for k, pair in enumerate(pairs, 1)]
         for step, n, axis in steps if last in (irfft, hfft) else steps[::-1]:  # a real result must come last
             x = step(x, n, axis, norm)
         return x
@@ -105,10 +108,12 @@ def _in_dimensions(last: Transform, others: Transform, default_axes: tuple[int, 
     return transform
 
 
+_OTHER_AXES: dict[Transform, Transform] = {fft: fft, ifft: ifft, rfft: fft, irfft: ifft, hfft: fft, ihfft: ifft}
+
 #: Each transform in any number of dimensions, and then in two, by name. SciPy alone has the Hermitian ones.
 IN_DIMENSIONS = {
     last.__name__ + suffix: _in_dimensions(last, others, axes)
-    for last, others in [(fft, fft), (ifft, ifft), (rfft, fft), (irfft, ifft), (hfft, fft), (ihfft, ifft)]
+    for last, others in _OTHER_AXES.items()
     for suffix, axes in [("n", None), ("2", (-2, -1))]
 }
 for _name, _transform in IN_DIMENSIONS.items():
@@ -120,5 +125,11 @@ def _half_turn(x: Array, axes: Any, direction: int) -> Array:
     return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
 
 
-twin(np.fft.fftshift)(lambda x, axes=None: _half_turn(operand(x), axes, 1))
-twin(np.fft.ifftshift)(lambda x, axes=None: _half_turn(operand(x), axes, -1))
+@twin(np.fft.fftshift)
+def fftshift(x: Any, axes: Any = None) -> Array:
+    return _half_turn(operand(x), axes, 1)
+
+
+@twin(np.fft.ifftshift)
+def ifftshift(x: Any, axes: Any = None) -> Array:
+    return _half_turn(operand(x), axes, -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 
 import numpy as np
@@ -32,16 +33,22 @@ def _is_regular(x: Array) -> Array:
     return np.isfinite(x) & (x != 0)
 
 
-_SMALL_POWERS = {1: lambda x: x, 2: np.square, 3: lambda x: np.square(x) * x}  # far quicker than np.power
+_MOST_FACTORS = 8  # so many products are still quicker than np.power
 
 
 def _power_by_base(x: Array, y: Array, out: Array) -> Array:
-    lowered = y - 1
-    rounded = lowered + 1 != y
-    if is_fixed(y) and not rounded and _is_regular(y):
-        return y * (_SMALL_POWERS[lowered](x) if lowered in _SMALL_POWERS else x**lowered)
-    # log(x) magnifies a rounding of y - 1. It takes a y below 1/2, and then `out` has the range that is needed.
-    return np.where(rounded & _is_regular(x), chain(out, y) / x, chain(x**lowered, y))
+    """`y x**(y - 1)`. For y below 1/2 it is `y out / x`, since y - 1 may be rounded, and log(x) would magnify that."""
+    if not (is_fixed(y) and y.dtype.kind == "f" and _is_regular(y)):
+        return np.where((y.real < 0.5) & _is_regular(x), chain(out, y) / x, chain(x ** (y - 1), y))
+    if y < 0:
+        return y * out / x
+    if y < 0.5:
+        return np.where(_is_regular(x), y * out / x, 1 / np.abs(x))
+    if y == 0.5:
+        return y / out
+    if y - 1 in range(1, _MOST_FACTORS + 1):
+        return y * math.prod([x] * (int(y) - 2), start=x)
+    return y * x ** (y - 1)
 
 
 def _power_by_exponent(x: Array, y: Array, out: Array) -> Array:

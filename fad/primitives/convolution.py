@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +16,8 @@ import numpy as np
 
 from fad.core.program import Type
 from fad.core.tracing import Array
-from fad.primitives.elementwise import broadcast_shapes
-from fad.primitives.movement import Shape, padded_batch, unbroadcast
+from fad.primitives.elementwise import batch_broadcasting, broadcast_shapes
+from fad.primitives.movement import Shape, unbroadcast
 from fad.primitives.rules import Flags, Operation, Params
 from fad.primitives.windows import slice_, window_shape
 
@@ -59,10 +60,10 @@ def _by_taps(out: Any, a: Any, b: Any, window: Window) -> None:
 
 def _by_results(out: Any, a: Any, b: Any, window: Window) -> None:
     n = len(window)
-    b, summed = np.flip(b, range(-n, 0)), [..., *range(n)]
+    b, summed = b[..., *[slice(None, None, -1)] * n], string.ascii_letters[:n]
     for place, k in zip(np.ndindex(out.shape[-n:]), itertools.product(*window)):
         here, there = zip(*[_overlap(i - m + 1, m, size) for i, m, size in zip(k, b.shape[-n:], a.shape[-n:])])
-        out[..., *place] = np.einsum(a[..., *there], summed, b[..., *here], summed, [...])
+        out[..., *place] = np.einsum(f"...{summed},...{summed}->...", a[..., *there], b[..., *here])
 
 
 def _convolve(a: Any, b: Any, *, window: Window) -> Any:
@@ -78,9 +79,8 @@ def _convolve(a: Any, b: Any, *, window: Window) -> Any:
     return out
 
 
-def _batch(size: int, mapped: Flags, *args: Array, window: Window) -> Array:
-    ndim = max(len(x.shape) - m for x, m in zip(args, mapped, strict=True))
-    return convolve(*[padded_batch(x, ndim) if m else x for x, m in zip(args, mapped, strict=True)], window=window)
+def _batch(size: int, mapped: Flags, *args: Array, **params: Any) -> Array:
+    return batch_broadcasting(convolve, mapped, args, params)
 
 
 def flipped(x: Array, n: int) -> Array:
@@ -88,7 +88,8 @@ def flipped(x: Array, n: int) -> Array:
     return slice_(x, index=(*map(range, x.shape[:-n]), *[range(m)[::-1] for m in x.shape[-n:]]))
 
 
-def _cotangent(g: Array, shape: Shape, other: Array, window: Window) -> Array:
+def cotangent(g: Array, shape: Shape, other: Array, window: Window) -> Array:
+    """Of the operand of `shape`, from that of its convolution with `other`."""
     n = len(window)
     starts = [m - 1 - w.start for m, w in zip(other.shape[-n:], window, strict=True)]
     back = tuple([range(start, start + m) for start, m in zip(starts, shape[-n:], strict=True)])
@@ -106,7 +107,7 @@ class _Convolve(Operation):
         return sum(terms[1:], terms[0])
 
     def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        return [_cotangent(g, args[i].shape, args[1 - i], **params) if wanted[i] else None for i in (0, 1)]
+        return [cotangent(g, args[i].shape, args[1 - i], **params) if wanted[i] else None for i in (0, 1)]
 
 
 convolve: Operation = _Convolve("convolve", _convolve, _abstract, _batch)

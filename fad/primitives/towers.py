@@ -58,7 +58,6 @@ def _sinc_derivative(x: Any, order: int) -> Any:
     return result * np.pi ** (order - 1)
 
 
-_NODES = 64  # enough for the narrow peak that the integrand has just before i0 overflows
 _BLOCK = 1024  # elements whose integrands are held at once
 
 
@@ -67,16 +66,17 @@ def _i0_derivative(x: Any, order: int) -> Any:
 
     Folded onto a quarter period and divided by `exp(|x|)`, every term is positive and no exponent is large.
     """
-    t = (np.arange(_NODES + order) + 0.5) * (np.pi / 2 / (_NODES + order))
-    cosine, versine = np.cos(t), 2 * np.sin(t / 2) ** 2
 
-    def scaled(size: Any) -> Any:
-        mirrored = np.expm1(-2 * size * cosine)
-        return np.mean(cosine**order * np.exp(-size * versine) * (-mirrored if order % 2 else 2 + mirrored), axis=1)
+    def scaled(size: Any, nodes: int) -> Any:
+        t = (np.arange(nodes) + 0.5) * (np.pi / 2 / nodes)
+        peak, mirrored = np.exp(-2 * size * np.sin(t / 2) ** 2), np.expm1(-2 * size * np.cos(t))
+        return np.mean(np.cos(t) ** order * peak * (-mirrored if order % 2 else 2 + mirrored), axis=1)
 
-    size = np.minimum(np.abs(x), 1e4)
+    size, result = np.minimum(np.abs(x), 1e4), np.empty_like(x)
+    for chosen, nodes in ((size <= 30, 16), (~(size <= 30), 64)):  # the peak narrows as |x| grows
+        blocks = np.array_split(size[chosen, None], x.size // _BLOCK + 1)
+        result[chosen] = np.concatenate([scaled(block, nodes + order) for block in blocks])
     half = np.exp(size / 2)
-    result = np.concatenate([scaled(part[:, None]) for part in np.array_split(size, x.size // _BLOCK + 1)])
     result = result * half * (half / 2)
     return np.copysign(result, x) if order % 2 else result
 

@@ -1,0 +1,162 @@
+"""`scipy.spatial.distance`. A metric reduces the last axis of two arrays of points that broadcast against each other.
+
+Where two points coincide, the derivative of their distance is 0.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.spatial import distance
+
+from fad.core.tracing import Array, Tracer
+from fad.core.twins import twin
+from fad.numpy.operands import converted, inexact, operand, unsupported
+from fad.scipy import drop_ins
+
+Metric = Callable[..., Array]
+
+
+def _total(terms: Array, w: Any) -> Array:
+    if w is None:
+        return terms.sum(-1)
+    w = operand(w)
+    if w.shape != terms.shape[-1:] or (type(w) is not Tracer and (w < 0).any()):
+        raise ValueError(f"the weights must be {terms.shape[-1]} numbers, one for each coordinate, and none negative")
+    return (terms * w).sum(-1)
+
+
+def _root(total: Array, p: Any = 2) -> Array:
+    apart = total != 0
+    return np.where(apart, total, 1) ** (1 / p) * apart
+
+
+def sqeuclidean(u: Array, v: Array, w: Any = None) -> Array:
+    return _total(np.square(u - v), w)
+
+
+def euclidean(u: Array, v: Array, w: Any = None) -> Array:
+    return _root(sqeuclidean(u, v, w))
+
+
+def seuclidean(u: Array, v: Array, V: Any) -> Array:
+    return euclidean(u, v, 1 / operand(V))
+
+
+def mahalanobis(u: Array, v: Array, VI: Any) -> Array:
+    gap = u - v
+    return _root((gap @ operand(VI) * gap).sum(-1))
+
+
+def cityblock(u: Array, v: Array, w: Any = None) -> Array:
+    return _total(np.abs(u - v), w)
+
+
+def chebyshev(u: Array, v: Array, w: Any = None) -> Array:
+    return np.abs(u - v if w is None else np.where(operand(w) > 0, u - v, 0)).max(-1)
+
+
+def minkowski(u: Array, v: Array, p: Any = 2, w: Any = None) -> Array:
+    if type(p) is not Tracer:
+        if not p > 0:
+            raise ValueError("p must be greater than 0")
+        if p in (2, math.inf):
+            return (euclidean if p == 2 else chebyshev)(u, v, w)
+    return _root(_total(np.abs(u - v) ** p, w), p)
+
+
+def cosine(u: Array, v: Array, w: Any = None) -> Array:
+    u, v = (x / np.sqrt(_total(x * x, w))[..., None] for x in (u, v))
+    return sqeuclidean(u, v, w) / 2  # 1 - u·v, but never negative, and with all its digits at small angles
+
+
+def correlation(u: Array, v: Array, w: Any = None) -> Array:
+    count = u.shape[-1] if w is None else operand(w).sum()
+    return cosine(u - (_total(u, w) / count)[..., None], v - (_total(v, w) / count)[..., None], w)
+
+
+def canberra(u: Array, v: Array, w: Any = None) -> Array:
+    size = np.abs(u) + np.abs(v)
+    return _total(np.abs(u - v) / np.where(size == 0, np.inf, size), w)
+
+
+def braycurtis(u: Array, v: Array, w: Any = None) -> Array:
+    return cityblock(u, v, w) / cityblock(u, -v, w)
+
+
+_LENGTHS: list[Metric] = [euclidean, sqeuclidean, seuclidean, mahalanobis, cityblock, chebyshev, minkowski]
+_METRICS = {metric.__name__: metric for metric in [*_LENGTHS, cosine, correlation, canberra, braycurtis]}
+
+
+def _real(x: Any, ndim: int) -> Array:
+    x = inexact(x)
+    if x.ndim != ndim or x.dtype.kind == "c":
+        raise ValueError(f"expected a real {ndim}-dimensional array, but got {x.dtype} of shape {x.shape}")
+    return x
+
+
+def _between_vectors(metric: Metric) -> Metric:
+    @functools.wraps(metric)
+    def between(u: Any, v: Any, *args: Any, **options: Any) -> Array:
+        return metric(_real(u, 1), _real(v, 1), *args, **options)[()]
+
+    return between
+
+
+for _name, _metric in _METRICS.items():
+    twin(getattr(distance, _name))(_between_vectors(_metric))
+
+
+def _distances(u: Array, v: Array, metric: Any, sets: list[Array], options: dict[str, Any]) -> Array:
+    """`sets` hold all the points, from which the scales that were not given are estimated."""
+    name = metric.lower() if isinstance(metric, str) else getattr(metric, "__name__", "")
+    if name not in _METRICS or not (isinstance(metric, str) or getattr(distance, name) is inspect.unwrap(metric)):
+        raise unsupported(f"the metric {metric!r}", f"Use one of {', '.join(_METRICS)}, or fad.vmap your own function")
+    if name == "seuclidean" and options.get("V") is None:
+        options["V"] = np.var(np.concatenate(sets), axis=0, ddof=1)
+    if name == "mahalanobis" and options.get("VI") is None:
+        points = np.concatenate(sets)
+        if len(points) <= points.shape[1]:
+            raise ValueError("there are too few points to estimate their covariance. Pass its inverse as VI")
+        options["VI"] = np.linalg.inv(np.cov(points.T).reshape(points.shape[1], -1))
+    return _METRICS[name](u, v, **options)
+
+
+@twin(distance.cdist)
+def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: None = None, **options: Any) -> Array:
+    a, b = (converted(_real(x, 2), np.float64) for x in (XA, XB))
+    if a.shape[1] != b.shape[1]:
+        raise ValueError("XA and XB must have the same number of columns (i.e. feature dimension)")
+    return _distances(a[:, None], b, metric, [a, b], options)
+
+
+@twin(distance.pdist)
+def pdist(X: Any, metric: Any = "euclidean", *, out: None = None, **options: Any) -> Array:
+    points = converted(_real(X, 2), np.float64)
+    first, second = np.triu_indices(len(points), 1)
+    return _distances(points[first], points[second], metric, [points], options)
+
+
+@twin(distance.squareform)
+def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
+    x = operand(X)
+    if x.ndim not in {"tomatrix": (1,), "tovector": (2,)}.get(force.lower(), (1, 2)):
+        raise ValueError(f"squareform with force={force!r} cannot convert an array of {x.ndim} dimensions")
+    if x.ndim == 2:
+        if x.shape[0] != x.shape[1]:
+            raise ValueError("The matrix argument must be square")
+        if checks and not np.all((x == x.T) & ((x == 0) | ~np.eye(len(x), dtype=bool))):
+            raise ValueError("a distance matrix must be symmetric, with a zero diagonal")
+        return x[np.triu_indices(len(x), 1)]
+    n = math.isqrt(2 * x.size) + 1
+    if n * (n - 1) != 2 * x.size:
+        raise ValueError("Incompatible vector size. It must be a binomial coefficient n choose 2 for some n >= 2")
+    return np.pad(x, (1, 0))[distance.squareform(np.arange(1, x.size + 1))]
+
+
+drop_ins(__name__, "distance")
