@@ -18,9 +18,10 @@ from fad.primitives.resolvent import resolution
 from fad.primitives.stacks import adjoint, as_row, diagonal_of, lower, no_derivative_where
 
 # NumPy's result types have no public names.
-EigResult, EighResult, QRResult, SVDResult = (
-    type(f(np.eye(0))) for f in (np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.svd)
-)
+EigResult: Any = type(np.linalg.eig(np.eye(0)))
+EighResult: Any = type(np.linalg.eigh(np.eye(0)))
+QRResult: Any = type(np.linalg.qr(np.eye(0)))
+SVDResult: Any = type(np.linalg.svd(np.eye(0)))
 _REAL_SPECTRA_ARE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
 
 

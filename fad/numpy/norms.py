@@ -47,8 +47,10 @@ def _root_in_range(total: Array, x: Array, axes: Shape) -> Array:
     if known is not None and ((low < known) & (known < high)).all():
         return np.sqrt(total)
     # Scaling by a power of 2 is exact, and keeps the squares and the second derivative in range.
-    up, one = np.ldexp(limits.dtype.type(1), limits.maxexp * 5 // 8), limits.dtype.type(1)
-    factor = where(total < low, up, where(total > high, 1 / up, one))
+    factor = total.dtype.type(1)
+    for small, large, eighths in ((low, high, 3), (limits.tiny, limits.max, 5)):
+        up = np.ldexp(limits.dtype.type(1), limits.maxexp * eighths // 8)
+        factor = where(total < small, up, where(total > large, 1 / up, factor))
     return _root(_sum_of_squares(x * reshaped(factor, kept_shape(x.shape, axes)), axes), 2) / factor
 
 
@@ -131,4 +133,4 @@ def cond(x: Any, p: Any = None) -> Array:
         else:
             ratio = matrix_norm(x, ord=p) * matrix_norm(inverse_or_nan(square_matrices(x)), ord=p)
     singular = np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1))
-    return no_derivative_where(where(singular, ratio.dtype.type(np.inf), ratio), singular)
+    return where(singular, np.inf + no_derivative_where(np.sum(np.real(x), (-2, -1)), singular), ratio)

@@ -110,8 +110,10 @@ def truncated_inverse(a: Array, rtol: Any, atol: Any = 0) -> tuple[Array, Array,
     u, s, vh = spectra.svd(a)
     u, values, vh = map(stop_gradient, (u, s, vh))
     kept = values > operand(atol)[..., None] + operand(rtol)[..., None] * largest(values)
-    x = adjoint(vh) * as_row(masked(kept, 1 / np.where(kept, values, 1))) @ adjoint(u)
-    return pseudo_inverse(a, x, masked(as_row(~kept), adjoint(vh)) @ vh)[0], np.sum(kept, -1), s
+    unit = np.where(largest(values) > 0, largest(values), 1)  # the derivative multiplies three matrices of one scale
+    x = adjoint(vh) * as_row(masked(kept, unit / np.where(kept, values, 1))) @ adjoint(u)
+    x, _ = pseudo_inverse(a / as_row(unit), x, masked(as_row(~kept), adjoint(vh)) @ vh)
+    return x / as_row(unit), np.sum(kept, -1), s
 
 
 def default_rtol(a: Array) -> float:

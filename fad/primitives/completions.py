@@ -66,15 +66,15 @@ def _bidiagonalise(a: Any) -> list[Any]:
 def _bidiagonalise_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array]:
     """With K = Qᴴ dQ and J = Pᴴ dP, Qᴴ dA P = K B + dB - B J. As dB is real and bidiagonal, columns follow in turn."""
     q, p = out
-    n, moved = p.shape[-1], da @ p
-    b, x = adjoint(q) @ a @ p, chain_matmul(adjoint(q), moved)
+    n, moved = p.shape[-1], chain_matmul(da, p)
+    b, x = chain_matmul(chain_matmul(adjoint(q), a), p), chain_matmul(adjoint(q), moved)
     alpha, beta, rows = as_row(diagonal_of(b)), as_row(diagonal_of(b[..., 1:])), np.arange(n)[:, None]
 
     def column(y: Array, j: int, pivot: Array) -> Array:
         below = masked(rows > j, y)
         return chain(below + 1j * masked(rows == j, np.imag(y)) if y.dtype.kind == "c" else below, 1 / pivot)
 
-    ks, js = [], [np.zeros((*p.shape[:-1], 1), p.dtype)]
+    ks, js = list[Array](), [np.zeros((*p.shape[:-1], 1), p.dtype)]
     for j in range(n):
         y = x[..., j : j + 1] + chain_matmul(b, js[j])
         ks.append(column(y - chain(ks[-1], beta[..., j - 1 : j]) if j else y, j, alpha[..., j : j + 1]))

@@ -16,6 +16,8 @@ from fad.primitives.rules import Flags, Operation, Params, Rule
 from fad.primitives.solves import inverse_or_nan
 from fad.primitives.stacks import real_dtype, stack_batch, stacked, total
 
+_CHECKERBOARD = np.array([[1, -1], [-1, 1]], np.int8)
+
 
 def _products_of_others(s: Any) -> Any:
     before, after = np.ones_like(s), np.ones_like(s)
@@ -52,7 +54,7 @@ def _cofactors(a: Any, *directions: Any) -> Any:
         below, further = a[..., [1, 2, 0], :], a[..., [2, 0, 1], :]
         return np.ascontiguousarray(np.cross(below, further))
     if n <= 2:
-        return np.ones_like(a) if n == 1 else (a, *directions)[-1][..., ::-1, ::-1] * np.int8([[1, -1], [-1, 1]])
+        return np.ones_like(a) if n == 1 else (a, *directions)[-1][..., ::-1, ::-1] * _CHECKERBOARD
     if len(directions) > 1:
         return _row_by_row(a, *directions)
     with np.errstate(all="ignore"):

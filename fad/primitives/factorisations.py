@@ -49,7 +49,7 @@ def qr_jvp(da: Array, out: Sequence[Array]) -> list[Array]:
     if q.dtype.kind == "c":  # LAPACK keeps the diagonal of R real
         turn = turn + 1j * diagonal_part(np.imag(x))
     dq = chain_matmul(q, turn) if m == k else chain_matmul(q, turn - x) + c
-    return [dq, upper(adjoint(q) @ da - chain_matmul(turn, r))]
+    return [dq, upper(chain_matmul(adjoint(q), da) - chain_matmul(turn, r))]
 
 
 qr = stacked("qr", lambda a: list(np.linalg.qr(a)), lambda a: _qr_types(a, "reduced"), qr_jvp, multiple=True)

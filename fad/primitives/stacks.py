@@ -147,5 +147,5 @@ chain_matmul: Operation = _ChainMatmul(
 
 # `x` itself, with a NaN for its derivative where `y` is true.
 no_derivative_where = Elementwise(
-    "no_derivative_where", lambda x, y: np.where(y, x, x)[()], lambda y: np.where(y, np.nan, 1.0), None
+    "no_derivative_where", lambda x, y: where.impl(y, x, x), lambda y: np.where(y, np.nan, 1.0), None
 )

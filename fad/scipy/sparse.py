@@ -5,6 +5,7 @@ The matrix enters a primitive as the three arrays of its CSR form, so it is kept
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -64,9 +65,11 @@ def _applied(primitive: Linear, matrix: Any, x: Array, axis: int, transposed: bo
 
 
 def _product(matrix: Any, x: Any, *, reflected: bool) -> Array:
+    if isinstance(matrix, Scaled):
+        return matrix.factor * _product(matrix.matrix, x, reflected=reflected)
     x = operand(x)
     if not x.shape or matrix.ndim > 2:
-        raise unsupported("a product that would be a traced sparse array", "Scale the dense side: A @ (c * x)")
+        raise unsupported("a sparse product with a scalar, or with a stack of matrices,", "Use * for a scalar")
     axis = x.ndim - 1 if reflected else max(x.ndim - 2, 0)
     if matrix.ndim == 2:
         return _applied(sparse_matmul, matrix, x, axis, reflected)
@@ -87,21 +90,67 @@ def dot(self: Any, other: Any) -> Array:
     return matmul(self, other)
 
 
-def _elementwise(self: Any, other: Any) -> Array:
-    raise unsupported("an elementwise product with a sparse array", "Use @ for the matrix product, or .toarray()")
+def multiply(self: Any, other: Any) -> Scaled:
+    if np.ndim(other):
+        raise unsupported("an elementwise product with a sparse array", "Use @ for the matrix product, or .toarray()")
+    if isinstance(self, Scaled):
+        return Scaled(self.matrix, self.factor * other)
+    return Scaled(self.copy(), other * 1)
 
 
-for _format in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil"):
-    _array, _matrix = getattr(scipy.sparse, f"{_format}_array"), getattr(scipy.sparse, f"{_format}_matrix")
-    twin(_array.__matmul__, _matrix.__matmul__, _matrix.__mul__)(matmul)
-    twin(_array.__rmatmul__, _matrix.__rmatmul__, _matrix.__rmul__)(rmatmul)
-    twin(_array.dot, _matrix.dot)(dot)
-    twin(_array.__mul__, _array.__rmul__, _array.multiply, _matrix.multiply)(_elementwise)
+def _is_matrix_product(self: Any, other: Any) -> bool:
+    return np.ndim(other) > 0 and isinstance(self.matrix if isinstance(self, Scaled) else self, scipy.sparse.spmatrix)
+
+
+def mul(self: Any, other: Any) -> Any:
+    return matmul(self, other) if _is_matrix_product(self, other) else multiply(self, other)
+
+
+def rmul(self: Any, other: Any) -> Any:
+    return rmatmul(self, other) if _is_matrix_product(self, other) else multiply(self, other)
+
+
+def truediv(self: Any, other: Any) -> Scaled:
+    return multiply(self, 1 / other)
+
+
+class Scaled:
+    """A traced number times a sparse matrix, waiting for the rest of `c * A @ x`."""
+
+    __array_ufunc__ = None
+    __matmul__, __rmatmul__, __mul__, __rmul__, __truediv__, dot = matmul, rmatmul, mul, rmul, truediv, dot
+
+    def __init__(self, matrix: Any, factor: Array) -> None:
+        self.matrix, self.factor, self.shape = matrix, factor, matrix.shape
+
+    @property
+    def T(self) -> Scaled:
+        return Scaled(self.matrix.T, self.factor)
+
+    def __neg__(self) -> Scaled:
+        return Scaled(self.matrix, -self.factor)
+
+    def toarray(self) -> Array:
+        return self.factor * self.matrix.toarray()
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise unsupported("a sparse matrix with traced entries, outside a product,", "Write A @ x + c * B @ x")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __getitem__ = __array__ = _refuse
+
+
+_METHODS = {"__matmul__": matmul, "__rmatmul__": rmatmul, "dot": dot, "multiply": multiply}
+_METHODS |= {"__mul__": mul, "__rmul__": rmul, "__truediv__": truediv}
+for _format, _kind in itertools.product(("bsr", "coo", "csc", "csr", "dia", "dok", "lil"), ("array", "matrix")):
+    for _name, _method in _METHODS.items():
+        twin(getattr(getattr(scipy.sparse, f"{_format}_{_kind}"), _name))(_method)
 
 
 @twin(scipy.sparse.linalg.spsolve)
 def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
     """The ordering and the library change no result but by rounding, and are left to SciPy's defaults."""
+    if isinstance(A, Scaled):
+        return spsolve(A.matrix, b) / A.factor
     if not scipy.sparse.issparse(A):
         raise unsupported("spsolve with a dense or traced matrix", "Use np.linalg.solve, or scipy.linalg.solve_banded")
     b = inexact(b)

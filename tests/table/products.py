@@ -50,7 +50,7 @@ ROWS = [
     row("kron", lambda a, b: (np.kron(a, b), np.kron(b, a), np.kron(a, a)), real(2, 3), real(2), complex=True),
     row("cross", lambda a, b: (np.cross(a, b, axisa=0, axisc=0), np.cross(b, a.T)), real(3, 2), real(3), complex=True),
     row("linalg.cross", lambda a, b: la.cross(a, b, axis=0), real(3, 2), real(3, 1)),
-    row("trace", lambda a: (np.trace(a), np.trace(a, 1, 2, 0), np.trace(a, -1, 1, 2)), real(2, 3, 3)),
+    row("trace", lambda a: (np.trace(a), a.trace(1, 2, 0), np.trace(a, -1, 1, 2)), real(2, 3, 3)),
     row("linalg.trace", lambda a: la.trace(a, offset=1), real(2, 3, 3)),
     row("vdot", np.vdot, real(2, 3), real(3, 2), complex=True),
     row(

@@ -8,14 +8,13 @@ import numpy as np
 import scipy.linalg
 
 from fad.core.tracing import Array
-from fad.core.twins import twin
 from fad.numpy.systems import solved
 from fad.primitives.movement import broadcast_to
 from fad.primitives.products import swapped
 from fad.primitives.rules import Params
 from fad.primitives.solves import Solve, each_system
 from fad.primitives.stacks import total
-from fad.scipy.linalg.common import checked, each_matrix
+from fad.scipy.linalg.common import checked, each_matrix, lapack_twin
 
 
 def _shifted(x: Array, down: int) -> Array:
@@ -54,7 +53,7 @@ class _BandedSolve(Solve):
 banded_solve = _BandedSolve("banded_solve", _solve)
 
 
-@twin(scipy.linalg.solve_banded)
+@lapack_twin(scipy.linalg.solve_banded)
 def solve_banded(
     l_and_u: Any, ab: Any, b: Any, overwrite_ab: bool = False, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:

@@ -2,14 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array
+from fad.core import tree
+from fad.core.tracing import Array, Tracer
+from fad.core.twins import F, twin
+from fad.core.values import handed_out
+from fad.numpy.layout import UNKNOWN
 from fad.numpy.operands import converted, operand
 from fad.primitives.checks import check_that
+
+
+def lapack_twin(*originals: Any) -> Callable[[F], F]:
+    """`twin`, for functions whose results are in C or in Fortran order, as the release of SciPy has it."""
+
+    def loose(x: Any) -> Any:
+        x = handed_out(x) if isinstance(x, np.ndarray) else x
+        if type(x) is Tracer and len(x.shape) > 1:
+            x.layout = UNKNOWN  # type: ignore[attr-defined]
+        return x
+
+    def register(function: F) -> F:
+        @twin(*originals, aliases=True)
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return tree.map(loose, function(*args, **kwargs))
+
+        return function
+
+    return register
 
 
 def checked(check_finite: bool, *xs: Any) -> list[Array]:

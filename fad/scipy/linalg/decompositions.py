@@ -9,14 +9,13 @@ import numpy as np
 import scipy.linalg
 
 from fad.core.tracing import Array
-from fad.core.twins import twin
 from fad.numpy.decompositions import determined
 from fad.numpy.operands import unsupported
 from fad.numpy.systems import matrices
 from fad.primitives import spectra
 from fad.primitives.solves import solve
 from fad.primitives.stacks import adjoint, hermitian, stacked
-from fad.scipy.linalg.common import checked, square
+from fad.scipy.linalg.common import checked, lapack_twin, square
 
 _STANDARD_DRIVERS = {None: "evr", "ev": "ev", "evd": "evd", "evr": "evr", "evx": "evx"}
 _GENERAL_DRIVERS = {"gv": "ev", "gvd": "evd", "gvx": "evx"}
@@ -30,7 +29,7 @@ def _eigh(a: Any, *, uplo: str, driver: str, subset: tuple[int, int] | None) -> 
         w[index], v[index] = decompose(a[index])
         if subset is not None:
             chosen = v[index][:, subset[0] : subset[1] + 1]
-            chosen[:, np.vecdot(chosen, decompose(a[index], subset_by_index=subset)[1], axis=0).real < 0] *= -1
+            chosen[:, np.sum(chosen.conj() * decompose(a[index], subset_by_index=subset)[1], 0).real < 0] *= -1
     return [w, v]
 
 
@@ -62,7 +61,7 @@ def _subset(a: Array, by_index: Any, by_value: Any) -> tuple[int, int]:
     return first, last
 
 
-@twin(scipy.linalg.eigh)
+@lapack_twin(scipy.linalg.eigh)
 def eigh(
     a: Any,
     b: Any = None,
@@ -98,7 +97,7 @@ def eigh(
     return w[..., first : last + 1], v
 
 
-@twin(scipy.linalg.eigvalsh)
+@lapack_twin(scipy.linalg.eigvalsh)
 def eigvalsh(a: Any, b: Any = None, **options: Any) -> Array:
     return eigh(a, b, eigvals_only=True, **options)
 
@@ -109,18 +108,18 @@ def _standard_problem(a: Any, b: Any, check_finite: bool) -> Array:
     return square(*checked(check_finite, a))
 
 
-@twin(scipy.linalg.eigvals)
+@lapack_twin(scipy.linalg.eigvals)
 def eigvals(a: Any, b: Any = None, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return spectra.eig(_standard_problem(a, b, check_finite))[0]
 
 
-@twin(scipy.linalg.eig)
+@lapack_twin(scipy.linalg.eig)
 def eig(a: Any, b: Any = None, *, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
     w, v = np.linalg.eig(_standard_problem(a, b, check_finite))
     return w.astype(np.result_type(w.dtype, np.complex64)), v
 
 
-@twin(scipy.linalg.svd)
+@lapack_twin(scipy.linalg.svd)
 def svd(
     a: Any,
     full_matrices: bool = True,
@@ -131,16 +130,16 @@ def svd(
 ) -> Any:
     if lapack_driver != "gesdd" and (compute_uv or lapack_driver != "gesvd"):
         raise unsupported(f"svd's lapack_driver={lapack_driver!r}, which picks other signs,", "Use the default")
-    result = np.linalg.svd(matrices(*checked(check_finite, a)), full_matrices, compute_uv)
-    return tuple(result) if compute_uv else result
+    a = matrices(*checked(check_finite, a))
+    return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svdvals(a)
 
 
-@twin(scipy.linalg.svdvals)
+@lapack_twin(scipy.linalg.svdvals)
 def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return svd(a, compute_uv=False, check_finite=check_finite)
 
 
-@twin(scipy.linalg.qr)
+@lapack_twin(scipy.linalg.qr)
 def qr(
     a: Any,
     overwrite_a: bool = False,

@@ -12,7 +12,6 @@ import scipy.linalg
 
 from fad.core.program import Type
 from fad.core.tracing import Array
-from fad.core.twins import twin
 from fad.numpy.operands import converted
 from fad.numpy.systems import square_matrices
 from fad.primitives.checks import can_branch_on, check_that
@@ -22,7 +21,7 @@ from fad.primitives.movement import broadcast_to
 from fad.primitives.products import swapped
 from fad.primitives.solves import MatrixEquation
 from fad.primitives.stacks import adjoint, attaching, stacked, total
-from fad.scipy.linalg.common import checked, each_matrix, square
+from fad.scipy.linalg.common import checked, each_matrix, lapack_twin, square
 
 _NOT_REAL = "this function of a real matrix is complex, which cannot be known in advance here. Pass a.astype(complex)"
 
@@ -52,8 +51,8 @@ def _matrix_function(function: Callable[[Any], Any]) -> Callable[[Any], Array]:
     return lambda A: swapped(gradient(square_matrices(square(*checked(False, A)))))
 
 
-expm = twin(scipy.linalg.expm)(_matrix_function(scipy.linalg.expm))
-logm = twin(scipy.linalg.logm)(_matrix_function(scipy.linalg.logm))
+expm = lapack_twin(scipy.linalg.expm)(_matrix_function(scipy.linalg.expm))
+logm = lapack_twin(scipy.linalg.logm)(_matrix_function(scipy.linalg.logm))
 
 
 def _bartels_stewart(a: Any, b: Any, c: Any) -> Any:
@@ -78,7 +77,7 @@ class _Sylvester(MatrixEquation):
 sylvester = _Sylvester("sylvester", lambda a, b, c: each_matrix(_bartels_stewart, c, a, b, c))
 
 
-@twin(scipy.linalg.solve_sylvester)
+@lapack_twin(scipy.linalg.solve_sylvester)
 def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
     a, b, q = checked(True, a, b, q)
     a, b = square(a), square(b)
@@ -88,13 +87,13 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
     return sylvester(*[broadcast_to(x, stack + x.shape[-2:]) for x in (a, b, q)])
 
 
-@twin(scipy.linalg.solve_continuous_lyapunov, getattr(scipy.linalg, "solve_lyapunov", None))
+@lapack_twin(scipy.linalg.solve_continuous_lyapunov, getattr(scipy.linalg, "solve_lyapunov", None))
 def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
     a, q = map(square, checked(False, a, q))
     return solve_sylvester(a, adjoint(a), q)
 
 
-@twin(scipy.linalg.solve_discrete_lyapunov)
+@lapack_twin(scipy.linalg.solve_discrete_lyapunov)
 def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
     a, q = map(square, checked(True, a, q))
     n, eye = a.shape[-1], np.eye(a.shape[-1], dtype=a.dtype)
@@ -117,7 +116,7 @@ _root_values = stacked("sqrtm_values", lambda a: each_matrix(scipy.linalg.sqrtm,
 _root = attaching("sqrtm", lambda da, out: sylvester(out, out, da))
 
 
-@twin(scipy.linalg.sqrtm)
+@lapack_twin(scipy.linalg.sqrtm)
 def sqrtm(A: Any) -> Array:
     a = square_matrices(*checked(False, A))
     root = _root_values(stop_gradient(a))

@@ -18,7 +18,7 @@ from fad.primitives.factorisations import packed_lu
 from fad.primitives.movement import broadcast_to, reshaped
 from fad.primitives.products import swapped
 from fad.primitives.stacks import adjoint, conjugated, hermitian, stacked
-from fad.scipy.linalg.common import checked, square
+from fad.scipy.linalg.common import checked, lapack_twin, square
 
 _TRANSPOSITIONS = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
@@ -65,7 +65,7 @@ def _solve(a: Array, b: Array, structure: str | None, lower: bool) -> Array:
     return solved(solves.solve, a, b, form="full")
 
 
-@twin(scipy.linalg.solve)
+@lapack_twin(scipy.linalg.solve)
 def solve(
     a: Any,
     b: Any,
@@ -87,7 +87,7 @@ def solve(
     return _solve(a, b, assume_a, lower)
 
 
-@twin(scipy.linalg.inv)
+@lapack_twin(scipy.linalg.inv)
 def inv(
     a: Any, overwrite_a: bool = False, check_finite: bool = True, *, assume_a: str | None = None, lower: bool = False
 ) -> Array:
@@ -95,7 +95,7 @@ def inv(
     return solves.inv(a) if assume_a is None else _solve(a, np.eye(a.shape[-1], dtype=a.dtype), assume_a, lower)
 
 
-@twin(scipy.linalg.det)
+@lapack_twin(scipy.linalg.det)
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     a = square(*checked(check_finite, a))
     return np.linalg.det(converted(a, np.result_type(a.dtype, np.float64)))
@@ -112,7 +112,7 @@ def _triangular_solve(a: Array, b: Array, lower: bool, trans: Any = 0, unit_diag
     return solved(solves.solve, a, b, form="lower" if lower else "upper")
 
 
-@twin(scipy.linalg.solve_triangular)
+@lapack_twin(scipy.linalg.solve_triangular)
 def solve_triangular(
     a: Any,
     b: Any,
@@ -126,12 +126,12 @@ def solve_triangular(
     return _triangular_solve(square(a), b, lower, trans, unit_diagonal)
 
 
-@twin(scipy.linalg.cholesky)
+@lapack_twin(scipy.linalg.cholesky)
 def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return np.linalg.cholesky(square(*checked(check_finite, a)), upper=not lower)
 
 
-@twin(scipy.linalg.cho_factor)
+@lapack_twin(scipy.linalg.cho_factor)
 def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Any]:
     """As in LAPACK, the other triangle keeps the argument's entries."""
     a = square(*checked(check_finite, a))
@@ -139,7 +139,7 @@ def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_fin
     return where(below if lower else below.T, np.linalg.cholesky(a, upper=not lower), a), lower
 
 
-@twin(scipy.linalg.cho_solve)
+@lapack_twin(scipy.linalg.cho_solve)
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     c, lower = c_and_lower
     c, b = checked(check_finite, c, b)
@@ -179,14 +179,14 @@ def _rows_in(order: Array, x: Array) -> Array:
     return np.take_along_axis(broadcast_to(x, (*stack, *x.shape[-2:])), order, -2)
 
 
-@twin(scipy.linalg.lu_factor)
+@lapack_twin(scipy.linalg.lu_factor)
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
     a = matrices(*checked(check_finite, a))
     lu, pivots = lu_values(stop_gradient(a))
     return packed_lu(_rows_in(row_order(pivots, rows=a.shape[-2]), a), lu), pivots
 
 
-@twin(scipy.linalg.lu)
+@lapack_twin(scipy.linalg.lu)
 def lu(
     a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True, p_indices: bool = False
 ) -> tuple[Array, ...]:
@@ -200,7 +200,7 @@ def lu(
     return p, left, right
 
 
-@twin(scipy.linalg.lu_solve)
+@lapack_twin(scipy.linalg.lu_solve)
 def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     packed, pivots = lu_and_piv
     packed, b = checked(False, packed, *checked(check_finite, b))
@@ -214,7 +214,7 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False,
     return _like(_rows_in(np.argsort(order), x), b)
 
 
-@twin(scipy.linalg.pinv)
+@lapack_twin(scipy.linalg.pinv)
 def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
     a = matrices(*checked(check_finite, a))
     atol, rtol = 0.0 if atol is None else atol, default_rtol(a) if rtol is None else rtol
@@ -224,7 +224,7 @@ def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = Fals
     return (inverse, rank) if return_rank else inverse
 
 
-@twin(scipy.linalg.pinvh)
+@lapack_twin(scipy.linalg.pinvh)
 def pinvh(
     a: Any, atol: Any = None, rtol: Any = None, lower: bool = True, return_rank: bool = False, check_finite: bool = True
 ) -> Any:
@@ -232,7 +232,7 @@ def pinvh(
     return pinv(a, atol=atol, rtol=rtol, return_rank=return_rank, check_finite=False)
 
 
-@twin(scipy.linalg.lstsq)
+@lapack_twin(scipy.linalg.lstsq)
 def lstsq(
     a: Any,
     b: Any,
