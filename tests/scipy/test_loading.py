@@ -42,8 +42,10 @@ def test_a_pickled_program_loads_its_primitives():
 
 
 def test_with_the_array_api_switch():
-    files = [pathlib.Path(__file__).with_name(name) for name in ("test_special.py", "test_stats.py")]
-    chosen = "not (llvm or test_derivatives or leaks or gammainc- or betainc- or kv-)"
+    files = [
+        pathlib.Path(__file__).with_name(name) for name in ("test_special.py", "test_stats.py", "test_unmodified.py")
+    ]
+    chosen = "not (llvm or numpy or derivatives or leaks) or gammaln"
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *files, SCIPY_ARRAY_API="1")
 
 

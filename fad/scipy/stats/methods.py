@@ -87,7 +87,7 @@ def _twin_of(function: Any) -> Callable[..., Any]:
     return lambda self, /, *args, **kwargs: call_method(MethodType(function, self), *args, **kwargs)
 
 
-for _kind in (*_UNIVARIATE, *_FROZEN_UNIVARIATE, *_MULTIVARIATE, *_REFROZEN):
+for _kind in (*_UNIVARIATE, *univariate.STOCK, *_FROZEN_UNIVARIATE, *_MULTIVARIATE, *_REFROZEN):
     for _name, _function in inspect.getmembers(_kind, inspect.isfunction):
         if _name == "__call__" or not _name.startswith("_"):
             twin(_function)(_twin_of(_function))

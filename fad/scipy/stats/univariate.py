@@ -19,7 +19,7 @@ from fad.primitives.elementwise import broadcast_shapes
 from fad.primitives.movement import broadcast_to
 from fad.scipy.stats.laws import LAWS, Law
 
-_STOCK = {type(stock := getattr(stats, name)): (stock, law) for name, law in LAWS.items()}
+STOCK = {type(stock := getattr(stats, name)): (stock, law) for name, law in LAWS.items()}
 
 # Each with the formula that it needs.
 METHODS = {
@@ -43,7 +43,7 @@ def _replaced(x: Any, mask: Any, value: float) -> Array:
 
 def covers(distribution: Any, method: str) -> bool:
     """A subclass, or an instance with another support, is not the distribution that the formulas describe."""
-    stock, law = _STOCK.get(type(distribution), (None, None))
+    stock, law = STOCK.get(type(distribution), (None, None))
     same = stock is not None and (distribution.a, distribution.b) == (stock.a, stock.b)
     return same and hasattr(law, METHODS.get(method, ""))
 
@@ -60,7 +60,7 @@ def evaluate(distribution: Any, method: str, args: tuple[Any, ...], kwargs: dict
             raise TypeError(f"{method}() missing 1 required positional argument: {name!r}")
         points = [kwargs.pop(name)]
     with np.errstate(all="ignore"):
-        member = _Member(_STOCK[type(distribution)][1], discrete, *distribution._parse_args(*args, **kwargs))
+        member = _Member(STOCK[type(distribution)][1], discrete, *distribution._parse_args(*args, **kwargs))
         points = [real_operand(x) for x in points]
         if method == "interval":
             (confidence,) = points
