@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fad.capture import hooked
 from fad.core.errors import ArgumentError
 from fad.transforms.arguments import primal_tuple, results, variables
 from fad.transforms.forward import jvp
@@ -77,6 +78,6 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], order: int = 2, *, r
         raise ArgumentError("check_grads needs an order of at least 1, and an argument to differentiate")
 
     def flat(*xs: Any) -> list[Any]:
-        return results(f(*inputs.replaced([x.copy() for x in xs])), "check_grads").values
+        return results(hooked(f)(*inputs.replaced([x.copy() for x in xs])), "check_grads").values
 
     _check(flat, inputs.values, order, rtol, np.random.default_rng(0), "f")
