@@ -46,4 +46,6 @@ def author_of_namespace(namespace: dict[str, Any]) -> Author:
 
 def author_of_class(cls: type) -> Author:
     module = getattr(cls, "__module__", None)
+    if module == "builtins" and "__module__" in vars(cls):  # it was made by `exec`, in a namespace with no name
+        return USER
     return _author(module) if isinstance(module, str) else PYTHON

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import functools
 import itertools
 import sys
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from fad.capture.authors import FAD, INSTALLED, PYTHON, USER, author_of_class, author_of_namespace
-from fad.capture.buffers import TRACED, survey
+from fad.capture.buffers import TRACED, claim_variable, survey
 from fad.capture.draws import SEEDING, seeding
 from fad.capture.libraries import library_call
 from fad.capture.recompiling import with_hooks
+from fad.capture.sampling import FAMILIES, draw
 from fad.capture.scalars import STAND_INS
 from fad.capture.text import LOGGING
 from fad.core.tracing import Tracer
 from fad.core.twins import TWINS, has_twin
 from fad.numpy.constructors import CONSTRUCTORS
 from fad.numpy.dispatch import call_twin, call_untraced, name_of
+from fad.numpy.loans import is_buffer, lend
 from fad.numpy.operands import holds_tracer, operand
 
 _KEEP_THEIR_ARGUMENTS = frozenset({"builtins", "_collections", "_functools", "_operator", "_warnings", "sys", "_heapq"})
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+_ADAPTED = frozenset({FunctionType, collections.deque})
 _MOST_REMEMBERED = 4096
 
 _remembered: dict[int, tuple[Any, Any]] = {}  # for libraries' callees, by id: (the callee, what to call)
@@ -51,7 +57,10 @@ def resolve(f: Any) -> Any:
     elif type(call := kind.__call__) is FunctionType:
         return _method(MethodType(call, f))
     stand_in = _of_library(f)
-    if not getattr(f, "__closure__", None):  # a closure may be one of many, and hold the user's data
+    is_global = kind is np.ufunc or (
+        "<locals>" not in getattr(f, "__qualname__", "<locals>") and kind is not MethodWrapperType
+    )
+    if is_global:  # any other may be one of many, and hold the user's data
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
         _remembered[id(f)] = f, stand_in
@@ -66,6 +75,8 @@ def _method(f: MethodType) -> Any:
     owner, function = f.__self__, f.__func__
     if type(owner) is Tracer:  # a buffer's methods have been seen to by `owner`
         return f
+    if getattr(function, "__name__", "") in FAMILIES and isinstance(owner, _GENERATORS):
+        return library_call(f, draw)
     stand_in = resolve(function)
     return f if stand_in is function else MethodType(stand_in, owner)
 
@@ -78,9 +89,11 @@ def _builtin_method(f: Any) -> Any:
     if kind is np.ufunc:
         return library_call(f, _ufunc_at if name == "at" else _ufunc)
     if kind is list and name == "sort":
-        return _with_key(f)
+        return with_key(f)
     if name == "seed":
         return seeding(f)
+    if name in FAMILIES and isinstance(owner, _GENERATORS):
+        return library_call(f, draw)
     return f if kind.__module__ in ("builtins", "collections") else library_call(f, _directly)
 
 
@@ -89,13 +102,15 @@ def array_method(name: str) -> Callable[..., Any]:
     """A method of ndarray, for a plain array or a buffer."""
 
     def route(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name == "view" and len(args) + len(kwargs) > 1 and is_buffer(args[0]):  # no tracer can share its bytes
+            return method(lend(args[0]), *args[1:], **kwargs)
         if type(args[0]) is Tracer:
             return getattr(args[0], name)(*args[1:], **kwargs)
         if name in ("choose", "clip", "dot", "repeat", "searchsorted", "take"):
             return call_twin(getattr(np, name), args, kwargs)
         return method(*args, **kwargs)
 
-    views = name not in ("__array__", "byteswap", "getfield", "view")
+    views = name not in ("__array__", "byteswap", "getfield")
     return library_call(getattr(np.ndarray, name), route, views=views, allocates=name == "copy")
 
 
@@ -105,18 +120,9 @@ def _constructor(cls: Any) -> Any:
         return cls
 
     def construct(*args: Any, **kwargs: Any) -> Any:
-        new = (
-            object.__new__(cls)
-            if cls.__new__ is object.__new__
-            else with_hooks_if_any(cls.__new__)(cls, *args, **kwargs)
-        )
+        new = object.__new__(cls) if cls.__new__ is object.__new__ else _hook_method(cls.__new__)(cls, *args, **kwargs)
         if cls in type(new).__mro__ and type(new).__init__ is not object.__init__:
-            # A dataclass's __init__ has no source, but it finds the method that it calls on the instance.
-            if hasattr(cls, "__post_init__") and cls.__dictoffset__:
-                vars(new)["__post_init__"] = functools.partial(_post_init, new)
-            with_hooks_if_any(type(new).__init__)(new, *args, **kwargs)
-            if cls.__dictoffset__ and hasattr(cls, "__post_init__"):
-                vars(new).pop("__post_init__", None)
+            _initialise(new, args, kwargs)
         return new
 
     return construct
@@ -127,29 +133,50 @@ def with_hooks_if_any(f: Any) -> Any:
     return hook(f) if type(f) is FunctionType and author_of_namespace(f.__globals__) in (USER, INSTALLED) else f
 
 
-def _post_init(instance: Any, *args: Any) -> None:
-    del vars(instance)["__post_init__"]
-    resolve(instance.__post_init__)(*args)
+def _hook_method(method: Any) -> Any:
+    return (
+        hook(method)
+        if type(method) is FunctionType and author_of_namespace(method.__globals__) is not PYTHON
+        else method
+    )
+
+
+def _initialise(new: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """A dataclass's `__init__` has no source, so its default factories and `__post_init__` are seen to here."""
+    fields = vars(new) if dataclasses.is_dataclass(new) and type(new).__dictoffset__ else {}
+
+    def finish(*args: Any) -> None:
+        was_called = fields.pop("__post_init__", None)
+        for name in fields:
+            fields[name] = claim_variable(fields[name])
+        if was_called:
+            resolve(new.__post_init__)(*args)
+
+    if hasattr(new, "__post_init__"):
+        fields["__post_init__"] = finish
+    _hook_method(type(new).__init__)(new, *args, **kwargs)
+    fields.pop("__post_init__", None)
+    finish()
 
 
 def _of_library(f: Any) -> Any:
     if type(f).__hash__ is None:
         return library_call(f, _directly)
-    if (stand_in := _STAND_INS.get(f)) is not None:
+    if (stand_in := STAND_INS.get(f)) is not None:
         return stand_in
     if type(f) is np.ufunc:
         return library_call(f, _ufunc)
     namespace = f.__globals__ if type(f) is FunctionType else {"__name__": getattr(f, "__module__", None)}
     module, author = str(namespace.get("__name__")), author_of_namespace(namespace)
-    if getattr(f, "__name__", "") in SEEDING and module.startswith(("numpy.random", "random")):
+    if (name := getattr(f, "__name__", "")) in SEEDING and module.startswith(("numpy.random", "random")):
         return seeding(f)
     if author is FAD or (author is PYTHON and (type(f) is not BuiltinFunctionType or module in _KEEP_THEIR_ARGUMENTS)):
         return f
     if has_twin(f):
         return library_call(f, _twin, views=TWINS[f].aliases, allocates=f in CONSTRUCTORS)
-    if author is INSTALLED and isinstance(f, FunctionType | type):
+    if (author is INSTALLED or module.startswith("numpy.polynomial")) and isinstance(f, FunctionType | type):
         return _installed(f)
-    return library_call(f, _refusing if module.startswith("scipy.") and f.__name__ != "issparse" else _directly)
+    return library_call(f, _refusing if module.startswith("scipy.") and name != "issparse" else _directly)
 
 
 def _installed(f: Any) -> Callable[..., Any]:
@@ -174,45 +201,35 @@ def _directly(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _twin(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if FunctionType in map(type, args):  # np.apply_along_axis and its like
-        args = tuple([with_hooks_if_any(x) for x in args])
-    return call_twin(f, args, kwargs)
+    return call_twin(f, [_for_twin(x) for x in args] if not _ADAPTED.isdisjoint(map(type, args)) else args, kwargs)
+
+
+def _for_twin(x: Any) -> Any:
+    return list(x) if type(x) is collections.deque else with_hooks_if_any(x)
 
 
 def _refusing(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if has_twin(f):  # its family of twins may have been loaded since
         return _twin(f, args, kwargs)
     package = ".".join(itertools.takewhile(lambda part: not part.startswith("_"), name_of(f).split(".")[:-1]))
-    return call_untraced(f, args, kwargs, f"{package}.{getattr(f, '__qualname__', f.__name__)}")
+    return call_untraced(f, args, kwargs, f"{package}.{getattr(f, '__qualname__', f)}")
 
 
 def _ufunc(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return f(*[operand(x) if type(x) in (list, tuple) and holds_tracer(x) else x for x in args], **kwargs)
+    return f(
+        *[operand(x) if type(x) in (list, tuple) and holds_tracer(x) else x for x in map(_for_twin, args)], **kwargs
+    )
 
 
 def _ufunc_at(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return _ufunc(functools.partial(f, *args[:2]), args[2:], kwargs)
 
 
-def _with_key(f: Any) -> Callable[..., Any]:
+def with_key(f: Any) -> Callable[..., Any]:
     def call(*args: Any, **options: Any) -> Any:
         return f(*args, **(options | {"key": resolve(options["key"])} if "key" in options else options))
 
     return call
 
 
-def _with_function(f: Any, position: int) -> Callable[..., Any]:
-    def call(*args: Any, **options: Any) -> Any:
-        return f(*[resolve(x) if i == position else x for i, x in enumerate(args)], **options)
-
-    return call
-
-
-_STAND_INS: dict[Any, Any] = (
-    STAND_INS
-    | LOGGING
-    | {f: _with_key(STAND_INS.get(f, f)) for f in (sorted, min, max)}
-    | {f: _with_function(f, 0) for f in (map, filter, functools.reduce, itertools.starmap)}
-    | {itertools.accumulate: _with_function(itertools.accumulate, 1)}
-    | {f: library_call(f, _directly) for f in (memoryview, bytes, bytearray)}
-)
+STAND_INS |= LOGGING | {f: library_call(f, _directly) for f in (memoryview, bytes, bytearray)}

@@ -93,12 +93,10 @@ def seeding(f: Any) -> Callable[..., Any]:
     """A function of `SEEDING` for hooked code. What a seed gives is a constant, and what no seed gives is watched."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        owner = getattr(f, "__self__", None)
-        if isinstance(args[0] if args else None, random.Random):
-            owner, seeds = args[0], args[1:]
-        else:
-            owner, seeds = owner if isinstance(owner, _GENERATORS) else _shared_generators()[0], args
-        reseeds = f.__name__ == "seed"
+        owner, seeds, reseeds = getattr(f, "__self__", None), args, f.__name__ == "seed"
+        if reseeds and not isinstance(owner, _GENERATORS):
+            is_method = args and isinstance(args[0], _GENERATORS)
+            owner, seeds = (args[0], args[1:]) if is_method else (_shared_generators()[0], args)
         for refusal in _refusing.get() if reseeds else ():
             refusal.check_and_forget(owner)
         result = f(*args, **kwargs)

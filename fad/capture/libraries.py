@@ -17,7 +17,7 @@ Route = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
 def library_call(f: Any, route: Route, *, views: bool = False, allocates: bool = False) -> Callable[..., Any]:
-    """`f` for hooked code. With `views`, `route` knows the views that `f` may give; if it `allocates`, it gives buffers."""
+    """`f` for hooked code. With `views`, `route` also makes views of buffers; if `f` `allocates`, it gives buffers."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         found = max(survey(args), survey(kwargs.values())) if kwargs else survey(args)

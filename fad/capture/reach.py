@@ -23,6 +23,7 @@ import numpy as np
 from fad.capture.authors import FAD, INSTALLED, NUMERIC, PYTHON, USER, Author, author_of_class, author_of_namespace
 from fad.capture.reads import reads_of
 from fad.capture.recompiling import original_code
+from fad.capture.sourceless import real_globals
 from fad.core import tree
 from fad.core.tracing import Tracer
 
@@ -111,7 +112,7 @@ class Reach:
                 self._follow_all(x)
             elif issubclass(kind, np.ndarray) and x.dtype.kind == "O":
                 self._follow_all(x.ravel().tolist())
-            if kind.__module__ != "builtins" and kind is not np.ndarray and not is_pandas(x):
+            if (kind.__dictoffset__ or hasattr(kind, "__slots__")) and not is_pandas(x):
                 self._holders.append((x, self._steps, set()))
                 self._follow(kind)
 
@@ -128,7 +129,7 @@ class Reach:
             if getattr(f, name):
                 self._read("{}." + name, f, getattr(f, name))
         for name, used in reads.globals.items():
-            self._read_item(f.__globals__, name, used, foreign)
+            self._read_item(real_globals(f), name, used, foreign)
         for name, used in reads.cells.items():
             if name in cells:
                 value = contents(cells[name])

@@ -1,7 +1,6 @@
 """From a code object to its hooked version, by way of its source, which is used only if it compiles to that code."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -10,6 +9,7 @@ import functools
 import linecache
 import symtable
 import sys
+import threading
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -18,8 +18,10 @@ from typing import Any, NamedTuple
 
 from fad.capture.reads import nested_codes
 from fad.capture.rewriting import HOOKS, Rewriter
+from fad.capture.sourceless import namespace_for
 
 _FLAGS = __future__.annotations.compiler_flag
+_one_at_a_time = threading.RLock()  # the warning filters belong to the whole process
 
 # By id, since code objects compare by value, which is slow and ignores the file. An entry goes when its code does.
 _hooked: dict[int, CodeType | None] = {}
@@ -110,17 +112,20 @@ def _recompiled(code: CodeType, namespace: dict[str, Any], hooks: ModuleType) ->
 
 
 def with_hooks(f: FunctionType, hooks: ModuleType) -> FunctionType:
-    """A function that shares everything with `f` but its code; `f` itself if it is hooked already, or cannot be."""
+    """`f` with hooked code, or failing that, resolving globals; `f` itself if it is hooked already, or cannot be."""
     try:
         code = _hooked[id(f.__code__)]
     except KeyError:
-        with warnings.catch_warnings():
+        with _one_at_a_time, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user has seen the compiler's warnings once
             code = None if id(f.__code__) in _originals else _recompiled(f.__code__, f.__globals__, hooks)
         _remember(_hooked, f.__code__, code)
-    if code is None:
+    if code is not None:
+        hooked = FunctionType(code, f.__globals__, None, f.__defaults__, f.__closure__)
+    elif id(f.__code__) in _originals or (namespace := namespace_for(f, hooks.resolve)) is f.__globals__:
         return f
-    hooked = FunctionType(code, f.__globals__, None, f.__defaults__, f.__closure__)
+    else:
+        hooked = FunctionType(f.__code__, namespace, None, f.__defaults__, f.__closure__)
     hooked.__kwdefaults__ = f.__kwdefaults__
     return hooked
 

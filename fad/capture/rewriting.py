@@ -6,10 +6,13 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from fad.core.twins import TWINS
+from fad.numpy.constructors import CONSTRUCTORS
+
 HOOKS = "\0fad.capture.hooks"
 """A constant that the module replaces once the tree is compiled, so hooked code needs no new global or cell."""
 
-_OPERATORS = {
+BINARY = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -17,8 +20,13 @@ _OPERATORS = {
     ast.Pow: "pow",
     ast.Mod: "mod",
     ast.MatMult: "matmul",
+    ast.BitOr: "or",
+    ast.BitAnd: "and",
+    ast.BitXor: "xor",
 }
-_PASS_THEIR_ARGUMENTS_ON = frozenset({"enumerate", "zip", "reversed", "asarray", "reshape", "ravel", "transpose"})
+UNARY = {ast.USub: "neg", ast.Invert: "invert"}
+_MAY_GIVE_VIEWS = {getattr(f, "__name__", "") for f, twin in TWINS.items() if twin.aliases and f not in CONSTRUCTORS}
+_PASS_THEIR_ARGUMENTS_ON = frozenset({"enumerate", "zip", "reversed", *_MAY_GIVE_VIEWS})
 _NEVER_WRITE = frozenset({"print", "append", "extend"})
 
 
@@ -97,20 +105,30 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         self.generic_visit(node)
-        if type(node.op) not in _OPERATORS or (_is_literal(node.left) and _is_literal(node.right)):
+        if type(node.op) not in BINARY or (_is_literal(node.left) and _is_literal(node.right)):
             return node
-        return _hook(_OPERATORS[type(node.op)], node, node.left, node.right)
+        return _hook(BINARY[type(node.op)], node, node.left, node.right)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         self.generic_visit(node)
-        return _hook("neg", node, node.operand) if isinstance(node.op, ast.USub) and not _is_literal(node) else node
+        return (
+            node if type(node.op) not in UNARY or _is_literal(node) else _hook(UNARY[type(node.op)], node, node.operand)
+        )
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> Any:
+        self.generic_visit(node)
+        if not getattr(node, "is_async", False):
+            node.iter = _hook("iterable", node.iter, node.iter)
+        return node
+
+    visit_comprehension = visit_For
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)
-        if not isinstance(node.target, ast.Name) or type(node.op) not in _OPERATORS:
+        if not isinstance(node.target, ast.Name) or type(node.op) not in BINARY:
             return node
         old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
-        new = _hook("i" + _OPERATORS[type(node.op)], node, old, node.value)
+        new = _hook("i" + BINARY[type(node.op)], node, old, node.value)
         return ast.copy_location(ast.Assign([node.target], new), node)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:

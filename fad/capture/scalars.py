@@ -1,10 +1,11 @@
-"""What stands in for `math`, `cmath` and the builtins that need a plain number. Results are traced Python scalars."""
+"""What stands in for the functions that need plain numbers: `math`, `cmath`, `statistics`, `float` and its like."""
 
 from __future__ import annotations
 
 import cmath
 import functools
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from fad.capture.buffers import TRACED, survey
 from fad.core.tracing import WEAK, Array, Tracer, frozen, known_value, released
+from fad.core.values import handed_out
 from fad.numpy.operands import converted, operand, result_type, weak_type
 
 STAND_INS: dict[Any, Callable[..., Any]] = {}
@@ -52,8 +54,10 @@ def _enter(original: Any, formula: Callable[..., Any], dtype: type = float) -> N
     STAND_INS[original] = stand_in
 
 
-def _enter_for_iterables(original: Any, formula: Callable[..., Any]) -> None:
-    def stand_in(*iterables: Any) -> Any:
+def _enter_for_iterables(original: Any, formula: Callable[..., Any], count: int = 1) -> None:
+    def stand_in(*iterables: Any, **options: Any) -> Any:
+        if options or len(iterables) != count:
+            return original(*iterables, **options)
         lists = [x if type(x) is Tracer else list(x) for x in iterables]
         if survey(lists) != TRACED:
             return original(*lists)
@@ -86,10 +90,43 @@ def _logarithm(x: Array, base: Array = None) -> Array:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-for _name in "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh".split():
+for _name in [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "cos",
+    "cosh",
+    "exp",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "log10",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+]:
     _enter(getattr(math, _name), getattr(np, _name))
     _enter(getattr(cmath, _name), getattr(np, _name), complex)
-for _name in "atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 modf pow radians".split():
+for _name in [
+    "atan2",
+    "cbrt",
+    "copysign",
+    "degrees",
+    "exp2",
+    "expm1",
+    "fabs",
+    "fmod",
+    "log1p",
+    "log2",
+    "modf",
+    "pow",
+    "radians",
+]:
     _enter(getattr(math, _name), getattr(np, _name))
 for _name, _in_scipy in {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}.items():
     _enter(getattr(math, _name), _special(_in_scipy))
@@ -104,7 +141,7 @@ _enter(cmath.rect, lambda r, phi: r * np.exp(1j * phi))
 _enter(float, lambda x: x)
 _enter(complex, lambda real, imag=None: real if imag is None else real + 1j * imag, complex)
 _enter_for_iterables(math.fsum, np.sum)
-_enter_for_iterables(math.dist, _distance)
+_enter_for_iterables(math.dist, _distance, 2)
 
 
 def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -118,10 +155,35 @@ def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
             return original(items)
         if not all(weak_type(x) or isinstance(x, np.generic) for x in items) or result_type(*items).kind == "c":
             return original(items)
-        best = functools.reduce(lambda best, x: np.where(beats(x, best), x, best)[()], items)
+        best = items[0]
+        for x in items[1:]:
+            best = np.where(beats(x, best), x, best)[()]
         return _python_scalar(best) if all(map(weak_type, items)) else best
 
     return stand_in
 
 
 STAND_INS[min], STAND_INS[max] = _extreme(min, np.less), _extreme(max, np.greater)
+
+
+def _scalar_type(kind: Any) -> Callable[..., Any]:
+    def stand_in(*args: Any) -> Any:
+        if len(args) != 1 or survey(args) != TRACED:
+            return kind(*args)
+        x = operand(args[0])
+        return x.astype(kind) if x.shape else handed_out(converted(x, kind))
+
+    return stand_in
+
+
+for _kind in {np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}:
+    STAND_INS[_kind] = _scalar_type(_kind)
+for _mean in (statistics.fmean, statistics.mean):
+    _enter_for_iterables(_mean, np.mean)
+for _original, _formula, _ddof in [
+    (statistics.pvariance, np.var, 0),
+    (statistics.variance, np.var, 1),
+    (statistics.pstdev, np.std, 0),
+    (statistics.stdev, np.std, 1),
+]:
+    _enter_for_iterables(_original, functools.partial(_formula, ddof=_ddof))

@@ -186,6 +186,7 @@ def imag(val: Any) -> Array:
 twin(np.shape)(lambda a: operand(a).shape)
 twin(np.ndim)(lambda a: len(operand(a).shape))
 twin(np.size)(lambda a, axis=None: np.size(np.broadcast_to(0, operand(a).shape), axis))
+twin(np.common_type)(lambda *arrays: np.common_type(*[np.empty(0, operand(x).dtype) for x in arrays]))
 twin(np.result_type)(result_type)
 twin(np.iscomplexobj)(lambda x: operand(x).dtype.kind == "c")
 twin(np.isrealobj)(lambda x: operand(x).dtype.kind != "c")

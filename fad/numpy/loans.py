@@ -29,7 +29,7 @@ class _Borrower:
 
 
 class _Loan(View):
-    """While other arrays share a buffer's memory, and may change it at any time, the buffer is a view of that memory."""
+    """While other arrays share a buffer's memory, and may change it, the buffer is a view of that memory."""
 
     def __init__(self, buffer: Any) -> None:
         self.memory, self.borrowers = buffer.value, weakref.WeakSet[_Borrower]()

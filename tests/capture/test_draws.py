@@ -57,3 +57,29 @@ def test_a_generator_seeded_inside_is_a_constant(transform):
 def test_a_derivative_runs_once_and_may_draw():
     rng = np.random.default_rng(5)
     assert fad.grad(lambda x: x * rng.normal())(1.0) == np.random.default_rng(5).normal()
+
+
+@each_transform
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.default_rng().normal(),
+        lambda: np.random.Generator(np.random.PCG64()).normal(),
+        lambda: random.Random().random(),
+        lambda: np.random.seed() or np.random.normal(),
+        lambda: [np.random.normal(), np.random.seed(0)][0],
+    ],
+)
+def test_a_draw_that_no_seed_fixes_is_refused(transform, draw):
+    with pytest.raises(fad.errors.UnsupportedError, match="random numbers"):
+        REPEATING[transform](lambda x: x + draw())
+
+
+@each_transform
+def test_seeding_a_shared_generator_inside_is_fine(transform):
+    def f(x):
+        np.random.default_rng()  # never drawn from
+        np.random.seed(1), random.seed(2), legacy.seed(3)
+        return x + np.random.normal() + random.random() + legacy.normal()
+
+    assert REPEATING[transform](f) == pytest.approx(f(1.0))

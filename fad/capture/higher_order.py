@@ -1,0 +1,63 @@
+"""Library functions that call a function of the user's, which would otherwise run without hooks."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.capture.callees import resolve, with_key
+from fad.capture.reach import Reach
+from fad.capture.scalars import STAND_INS
+from fad.core.tracing import Tracer
+from fad.numpy.constructors import array
+from fad.numpy.dispatch import call_twin
+from fad.numpy.operands import operand, unsupported
+
+
+class _Tracers(Reach):
+    """A function may close over a tracer, so plain arguments do not show that its results will be plain."""
+
+    present = False
+
+    def found(self, x: Any) -> None:
+        self.present |= type(x) is Tracer
+
+
+def _with_function(f: Any, position: int) -> Callable[..., Any]:
+    def call(*args: Any, **options: Any) -> Any:
+        return f(*[resolve(x) if i == position else x for i, x in enumerate(args)], **options)
+
+    return call
+
+
+def _apply_along_axis(func1d: Any, *args: Any, **kwargs: Any) -> Any:
+    if not _Tracers([func1d, args, kwargs]).present:
+        return np.apply_along_axis(func1d, *args, **kwargs)
+    return call_twin(np.apply_along_axis, (resolve(func1d), *args), kwargs)
+
+
+def _vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
+    if not _Tracers([self.pyfunc, args, kwargs]).present:
+        return self(*args, **kwargs)
+    if self.signature or self.excluded:
+        raise unsupported("np.vectorize with signature= or excluded=", "Use fad.vmap")
+    arrays, f = np.broadcast_arrays(*map(operand, (*args, *kwargs.values()))), resolve(self.pyfunc)
+    rows = [[x[position].item() for x in arrays] for position in np.ndindex(arrays[0].shape)]
+    results = [f(*row[: len(args)], **dict(zip(kwargs, row[len(args) :]))) for row in rows]
+    columns = list(zip(*results)) if results and type(results[0]) is tuple else [results]
+    # NumPy takes the type of all results from the first.
+    dtypes = self.otypes or [operand(column[0]).dtype for column in columns]
+    outputs = tuple([array(list(column), dtype).reshape(arrays[0].shape) for column, dtype in zip(columns, dtypes)])
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+STAND_INS |= (
+    {f: with_key(STAND_INS.get(f, f)) for f in (sorted, min, max)}
+    | {f: _with_function(f, 0) for f in (map, filter, functools.reduce, itertools.starmap, np.fromfunction)}
+    | {itertools.accumulate: _with_function(itertools.accumulate, 1)}
+    | {np.apply_along_axis: _apply_along_axis, np.vectorize.__call__: _vectorized}
+)
