@@ -23,8 +23,8 @@ RETIRED_METHODS = {"itemset", "newbyteorder", "ptp", "tostring"}
 INTRODUCTION = """\
 # NumPy coverage
 
-What a traced array can be passed to. Everything listed works in forward and reverse mode, at any order, and under `vmap`
-and `jit`. Integer and boolean results are traced and have no derivative. A result whose shape depends on values
+What a traced array can be passed to. Everything listed works in forward and reverse mode, at any order, and under
+`vmap` and `jit`. Integer and boolean results are traced and have no derivative. A result whose shape depends on values
 (`nonzero`, `unique`, a mask) is guarded under `jit` and refused under `vmap`. A keyword that cannot be honoured raises
 `UnsupportedError`.
 

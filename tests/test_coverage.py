@@ -14,6 +14,7 @@ from tests.test_table import ROWS, with_derivatives
 
 FUNCTIONS = pathlib.Path(__file__).with_name("numpy_functions.txt").read_text().split()
 INSTALLED = [name for name in FUNCTIONS if name not in coverage_page.ADDED or hasattr(np, name)]
+PACKAGES_PRIMITIVES = frozenset(PRIMITIVES)  # before tests define their own
 
 
 def test_every_listed_function_has_a_twin():
@@ -26,12 +27,7 @@ def test_every_listed_function_has_a_row():
 
 
 def test_every_primitive_is_run_by_a_row(monkeypatch):
-    # Tests elsewhere define primitives of their own.
-    unused = {
-        name
-        for name, primitive in PRIMITIVES.items()
-        if not str(getattr(primitive.impl, "__module__", "")).startswith("tests")
-    }
+    unused = set(PACKAGES_PRIMITIVES)
 
     def recording(name, impl):
         return lambda *args, **params: unused.discard(name) or impl(*args, **params)

@@ -10,7 +10,7 @@ import numpy as np
 from fad.core.errors import FadError
 from fad.core.program import Literal, Type
 from fad.core.staging import stage
-from fad.core.tracing import Array, Tracer, released
+from fad.core.tracing import Array, as_tracer, released
 from fad.core.twins import twin
 from fad.core.values import handed_out
 from fad.numpy.creation import filled
@@ -39,10 +39,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
     shape, dtype = parts[0].shape, parts[0].dtype
     stacked = concatenate(*[reshaped(fitted(part, shape, dtype), (1, *shape)) for part in parts], axis=0)
     axes = [*range(axis), *range(len(outer), len(outer) + len(shape)), *range(axis, len(outer))]
-    result = permuted(reshaped(stacked, outer + shape), axes)
-    if type(result) is not Tracer:
-        return np.asarray(result)
-    result = as_array(result)
+    result: Any = as_array(as_tracer(permuted(reshaped(stacked, outer + shape), axes)))
     result.layout = tuple([dense_strides(outer + shape)[i] for i in axes])
     return result
 
@@ -97,7 +94,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Ar
         def f(part: Array, piece: Any = piece) -> Any:
             return piece(part, *args, **kw)
 
-        if type(mask) is Tracer and mask.shape == x.shape and _is_elementwise(f, x.dtype):
+        if holds_tracer(mask) and mask.shape == x.shape and _is_elementwise(f, x.dtype):
             with np.errstate(all="ignore"):  # applied everywhere, so that the selected elements need not be counted
                 result[...] = np.where(mask, fitted(f(x.flatten()), (x.size,), x.dtype).reshape(x.shape), result)
         elif (part := x[mask]).size:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -62,11 +64,8 @@ class FlatIterator:
             shape = select((len(self),), key).shape if values.shape else ()
             flat_view(self.base)[key] = cycled(values, shape)
 
-    def __eq__(self, other: Any) -> Array:
-        return self.copy() == other
-
-    def __ne__(self, other: Any) -> Array:
-        return self.copy() != other
+    def _compared(self, comparison: Any, other: Any) -> Array:
+        return comparison(self.copy(), other)
 
     def copy(self) -> Array:
         return self.base.flatten()
@@ -83,6 +82,10 @@ class FlatIterator:
         copy = self.copy()
         copy.read_only = True  # a write to it would be lost
         return function(*[copy if x is self else x for x in args], **kwargs)
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(FlatIterator, f"__{_name}__", functools.partialmethod(FlatIterator._compared, getattr(operator, _name)))
 
 
 def _known_strides(x: Tracer) -> Shape:

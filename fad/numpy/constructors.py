@@ -21,10 +21,9 @@ from fad.numpy.shapes import view_as
 from fad.primitives.checks import check_that
 from fad.primitives.movement import reshaped
 
-CONSTRUCTORS = frozenset(
-    {np.array, np.copy, np.eye, np.fromiter, np.identity}
-    | {np.empty, np.full, np.ones, np.zeros, np.empty_like, np.full_like, np.ones_like, np.zeros_like}
-)
+_FILLED: tuple[Any, ...] = (np.empty, np.full, np.ones, np.zeros, np.eye, np.identity)
+_FILLED_LIKE = (np.empty_like, np.full_like, np.ones_like, np.zeros_like)
+CONSTRUCTORS = frozenset([np.array, np.copy, np.fromiter, *_FILLED, *_FILLED_LIKE])
 """The functions whose twin must be called even if no argument is traced, because it gives a buffer."""
 
 
@@ -40,12 +39,12 @@ def array(
     like: Any = None,
 ) -> Array:
     if not holds_tracer(object):
-        result = np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
-        return writable(result) if copy else result
+        plain = np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
+        return writable(plain) if copy else plain
     x = operand(object)
     dtype = x.dtype if dtype is None else numeric_dtype(dtype)
     shared = x is object and x.kind is ARRAY and dtype == x.dtype and not copy
-    result = in_order(x, None if order in ("A", "a") else order) if shared else None
+    result: Any = in_order(x, None if order in ("A", "a") else order) if shared else None
     if result is None:
         if copy is not None and not copy:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
@@ -138,8 +137,13 @@ def _buffer_from(original: Callable[..., Any], *args: Any, like: Any = None, **o
     return writable(original(*args, **options))
 
 
-for _original in (np.eye, np.identity):
+for _original in (np.eye, np.identity, np.tri):
     twin(_original, aliases=True)(functools.partial(_buffer_from, _original))
+
+
+@twin(np.fromfunction, aliases=True)
+def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: Any = float, like: Any = None, **kw: Any) -> Any:
+    return function(*np.indices(as_shape(shape), dtype), **kw)
 
 
 @twin(np.arange, aliases=True)
@@ -148,7 +152,7 @@ def arange(
 ) -> Array:
     check_device(device)
     if not holds_tracer([start, stop, step]):
-        return np.arange(stop, step=step, dtype=dtype) if start is None else np.arange(start, stop, step, dtype)
+        return np.arange(stop, step=step, dtype=dtype) if start is None else np.arange(start, stop, step, dtype=dtype)
     if start is None or stop is None:
         start, stop = 0, start if stop is None else stop
     bounds = [start, stop, 1 if step is None else step]

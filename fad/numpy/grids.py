@@ -84,7 +84,7 @@ def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype
 
 
 def _along(x: Any, axis: int, ndim: int) -> Array:
-    return np.reshape(x if type(x) is Tracer else operand(x), [-1 if i == axis else 1 for i in range(ndim)])
+    return np.reshape(operand(x), [-1 if i == axis else 1 for i in range(ndim)])
 
 
 @twin(np.meshgrid, aliases=True)

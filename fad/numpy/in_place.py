@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array, Tracer, released
+from fad.core.tracing import Array, Tracer, frozen, released
 from fad.core.twins import twin
 from fad.numpy.attributes import flat_view
 from fad.numpy.dispatch import store
@@ -19,14 +19,14 @@ from fad.numpy.selection import as_positions, by_mode, cycled, key_along_axis
 from fad.numpy.shapes import viewable
 from fad.numpy.views import assign
 from fad.primitives.checks import check_that
+from fad.primitives.elementwise import stop_gradient
 from fad.primitives.elementwise import where as choose
 from fad.primitives.gather import scatter_add
 from fad.primitives.movement import concatenate, reshaped
 
-_ASSOCIATIVE = frozenset(
-    {np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2}
-    | {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
-)
+_EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
+_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_ASSOCIATIVE = (np.add, np.multiply, np.logaddexp, np.logaddexp2, *_EXTREMES, *_BITWISE)
 
 
 @contextlib.contextmanager
@@ -134,13 +134,28 @@ def _apply_in_turn(ufunc: np.ufunc, line: Any, positions: Array, values: list[Ar
         totals, step = converted(values[0], line.dtype), 1
         while step < positions.size and (type(mask := within_runs(step)) is Tracer or mask.any()):
             totals, step = updated(totals, step, ufunc(totals[:-step], totals[step:]), mask), 2 * step
+        before = frozen(line)
         line[positions] = ufunc(line[positions], totals)
+        if ufunc in _EXTREMES and line.dtype.kind == "f":
+            line[...] = _split_equally(frozen(line), before, positions, converted(values[0], line.dtype))
         return
     results, rounds = converted(ufunc(line[positions], *values), line.dtype), 1
     while rounds < positions.size and np.any(within_runs(rounds)):
         results = updated(results, 1, ufunc(results[:-1], *[v[1:] for v in values]), within_runs(1))
         rounds += 1
     line[positions] = results
+
+
+def _split_equally(best: Array, before: Array, positions: Array, values: Array) -> Array:
+    """The extremes `best`, with the mean derivative of the candidates that tie for each."""
+    counts, changes = [], []
+    for x, extreme in ((before, best), (values, taken(best, positions, 0))):
+        tied = (x == extreme) & np.isfinite(x)
+        counts.append(converted(tied, best.dtype))
+        x = choose(tied, x, best.dtype.type(0))
+        changes.append(x - stop_gradient(x))  # zero, but with the derivative of x
+    count, change = (scatter_add(*terms, positions, axes=(0,)) for terms in (counts, changes))
+    return choose(count > 1, stop_gradient(best) + change / np.maximum(count, 1), best)
 
 
 @twin(np.ufunc.outer)

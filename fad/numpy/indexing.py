@@ -40,7 +40,7 @@ class Selection(NamedTuple):
 @twin(np.nonzero)
 def nonzero(a: Any) -> tuple[Array, ...]:
     mask = released(converted(a, np.bool_))
-    if type(mask) is not Tracer or not mask.shape:
+    if not holds_tracer(mask) or not mask.shape:
         return np.nonzero(mask if mask.shape else np.True_)
     flat = true_positions(reshaped(mask, (math.prod(mask.shape),)), count=int(concrete(np.sum(mask))))
     if len(mask.shape) == 1:
@@ -244,7 +244,7 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
         if not (type(source) is WindowView and source.parent is x and source.window == window):
             write_window(x, window, fitted(value, window_shape(window), x.dtype))
         return
-    mask = _entry(key) if type(key) is not tuple else None
+    mask: Any = _entry(key) if type(key) is not tuple else None
     if _is_mask(mask) and (type(mask) is Tracer or not mask.shape) and mask.shape == x.shape[: len(mask.shape)]:
         rest, value = x.shape[len(mask.shape) :], converted(value, x.dtype)
         if len(value.shape) <= len(rest) and broadcast_shapes(value.shape, rest) == rest:

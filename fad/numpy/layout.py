@@ -93,6 +93,16 @@ def inherit_order(result: Any, operands: Sequence[Any], *, elementwise: bool = F
             result.layout = _ufunc_layout(result.shape, arrays, result.dtype.itemsize)
 
 
+def inherit_stacking(result: Any, operands: Sequence[Any]) -> None:
+    """For a product of stacked matrices, whose stacking axes NumPy leaves in the order that they had."""
+    for x in operands:
+        if isinstance(x, np.ndarray) and len(x.shape) > 2 and layout_of(x) is not None:
+            order = memory_order(x)
+            stacking = [axis for axis in order or () if axis < len(x.shape) - 2]
+            if order is None or stacking != sorted(stacking):
+                result.layout = UNKNOWN
+
+
 @functools.lru_cache(maxsize=1024)
 def _ufunc_layout(shape: Shape, arrays: tuple[tuple[Shape, Shape], ...], itemsize: int) -> Strides | None:
     """NumPy's iterator is asked, with tiny operands whose strides compare as the real ones do."""

@@ -222,7 +222,7 @@ def matrix_power(a: Any, n: int) -> Array:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"Last 2 dimensions of the array must be square, but its shape is {a.shape}")
     if n == 0:
-        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
+        return np.full_like(a, np.eye(a.shape[-1], dtype=a.dtype))
     result = a = a if n > 0 else np.linalg.inv(a)
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ a if bit == "1" else result @ result

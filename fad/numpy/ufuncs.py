@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array, Tracer, bind
+from fad.core.tracing import Array, Tracer, bind, frozen
 from fad.core.twins import TWINS, twin
 from fad.core.values import handed_out
-from fad.numpy.layout import inherit_order
+from fad.numpy.layout import inherit_order, inherit_stacking
 from fad.numpy.operands import converted, operand, promoted, unsupported, weak_type
 from fad.numpy.views import as_array
 from fad.primitives import arithmetic, transcendental  # noqa: F401 (they fill UFUNCS)
@@ -52,20 +52,30 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting
         results = TWINS[ufunc].function(*loop_operands(ufunc, args, dtype, casting))
         results = [handed_out(x) for x in (results if ufunc.nout > 1 else [results])]
     elif ufunc in UFUNCS:
-        results = [bind(UFUNCS[ufunc], loop_operands(ufunc, args, dtype, casting), NO_PARAMS)]
+        operands = loop_operands(ufunc, args, dtype, casting)
+        results = [bind(UFUNCS[ufunc], operands, NO_PARAMS)]
+        if ufunc is np.absolute and type(results[0]) is Tracer and type(operands[0]) is Tracer:
+            results[0].known_square = functools.partial(squared_modulus, frozen(operands[0]))  # type: ignore[attr-defined]
     else:
         raise unsupported(f"the ufunc {ufunc.__name__}", "Give it a derivative with fad.custom_jvp")
     for result in results:
         if type(result) is Tracer and len(result.shape) > 1 and ufunc.signature is None:
             inherit_order(result, args, elementwise=True)
+        elif type(result) is Tracer and len(result.shape) > 2:
+            inherit_stacking(result, args)
     return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def squared_modulus(x: Array) -> Array:
+    return np.square(np.real(x)) + np.square(np.imag(x)) if x.dtype.kind == "c" else arithmetic.square(x)
 
 
 @twin(np.square)
 def squared(x: Array) -> Array:
-    """A norm knows its square, which is smooth at 0, where the chain rule through the root would lose its curvature."""
-    if type(x) is Tracer and (known := getattr(x, "known_square", None)) is not None and not x.version:  # type: ignore[attr-defined]
-        return handed_out(known)
+    """A modulus or a norm knows its square, which is smooth at 0, where the chain rule would lose its curvature."""
+    known = getattr(x, "known_square", None)
+    if known is not None and not x.version:
+        return handed_out(known())
     return bind(arithmetic.square, (x,), NO_PARAMS)
 
 

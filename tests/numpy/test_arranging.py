@@ -100,6 +100,7 @@ CASES = [
     lambda np, x: [np.add.outer(x, [1, 2]), np.multiply.outer(2, x), np.less.outer(x[0], x[1])],
     lambda np, x: [x.flat[3], x.T.flat[-2], x.T.flat[2:7], x.flat[[[0], [5]]], list(x.T.flat), np.sum(x.flat)],
     lambda np, x: x.flat[12],
+    lambda np, x: [x.T.flat > 4, x.flat == 4, np.fromfunction(lambda i, j: i * x + j, x.shape, like=x)],
     after(lambda np, x: setattr(x.T, "flat", [1, 2, 3, 4, 5])),
     after(lambda np, x: np.copyto(x, 2.5)),
     after(lambda np, x: np.copyto(x, x[::-1] * 1.5, "unsafe", x > 4)),
@@ -192,3 +193,14 @@ def test_questions_about_types_and_printing():
 
     x = np.array([1.25, 2.0])
     assert fad.grad(lambda x: (x.sum(), answers(x)), has_aux=True)(x)[1] == answers(x)
+
+
+def test_ties_in_maximum_at_are_split_equally(run):
+    def f(a, v):
+        a = a.copy()
+        np.maximum.at(a, [0, 0, 1, 0, 1], v)
+        return np.sum(a * [6, 2, 1], where=np.isfinite(a))
+
+    a, v = np.array([0.0, 2.0, -np.inf]), np.array([1.0, 1.0, 2.0, 1.0, 0.0])
+    assert [g.tolist() for g in run(fad.grad(f, (0, 1)))(a, v)] == [[0, 1, 0], [2, 2, 1, 2, 0]]
+    assert run(lambda a, v: fad.jvp(f, (a, v), (np.ones(3), np.arange(5.0))))(a, v) == (10, 11)

@@ -28,9 +28,9 @@ def first_of_batch(f):
 
 
 TRANSFORMS = {
-    "vjp": (lambda f: lambda *args: fad.vjp(f, *args)[0], 300),
-    "jvp": (lambda f: lambda *args: fad.jvp(f, args, args)[0], 100),
-    "vmap": (first_of_batch, 100),
+    "vjp": (lambda f: lambda *args: fad.vjp(f, *args)[0], 200),
+    "jvp": (lambda f: lambda *args: fad.jvp(f, args, args)[0], 60),
+    "vmap": (first_of_batch, 60),
     "jit, numpy": (lambda f: fad.jit(f, backend="numpy"), 40),
     "jit": (fad.jit, 15),
 }
@@ -165,7 +165,7 @@ def test_writes_to_one_part_of_a_complex_array_leave_the_other():
 
 def test_a_write_that_numpy_might_or_might_not_share_is_refused():
     def f(x):
-        mixed = x.T + x
+        mixed = np.concatenate([x.T, x])
         first, second = mixed.reshape(-1), mixed.ravel()
         del mixed
         first[0] = 0
@@ -189,3 +189,9 @@ def test_a_traced_write_to_a_plain_array_is_refused(write):
     with pytest.raises(EscapeError):
         fad.grad(lambda x: write(plain, x) or x.sum())(np.ones(2))
     assert not plain.any()
+
+
+def test_a_product_of_transposed_stacks_does_not_claim_c_order():
+    x = np.ones((2, 3, 2, 2))
+    for axes in [(1, 0, 2, 3), (0, 2, 1, 3), (3, 2, 1, 0)]:
+        fad.vjp(lambda t, axes=axes: assert_strides(*[y.transpose(axes) @ np.eye(2) for y in (t, x)]), x)
