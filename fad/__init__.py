@@ -1,6 +1,6 @@
 """Functional automatic differentiation for plain NumPy."""
 
-from fad import errors, nn, numpy, optim, scipy, testing, tree
+from fad import distributed, errors, nn, numpy, optim, scipy, testing, tree
 from fad.core.nans import debug_nans
 from fad.transforms.control.checkpoint import checkpoint
 from fad.transforms.control.cond import cond
@@ -11,6 +11,7 @@ from fad.transforms.forward import jvp
 from fad.transforms.jacobians import hessian, jacfwd, jacobian, jacrev, value_and_jacobian
 from fad.transforms.jit import jit, make_program
 from fad.transforms.reverse import grad, hvp, linear_transpose, linearize, stop_gradient, value_and_grad, vjp
+from fad.transforms.taylor import taylor
 from fad.transforms.vmap import vmap
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug_nans",
+    "distributed",
     "errors",
     "fori_loop",
     "grad",
@@ -38,6 +40,7 @@ __all__ = [
     "scan",
     "scipy",
     "stop_gradient",
+    "taylor",
     "testing",
     "tree",
     "value_and_grad",

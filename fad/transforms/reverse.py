@@ -55,7 +55,7 @@ class Recording:
         return self.outputs.derivative(self.push(self.inputs.matching(tangents, "tangents")))
 
 
-def _scalar_result(outputs: Variables) -> Array:
+def scalar_result(outputs: Variables, transform: str) -> Array:
     if outputs.structure.kind is not None:
         found = "None; is a `return` missing?" if outputs.structure.kind is type(None) else f"{outputs.structure}."
     elif not outputs.values:
@@ -65,8 +65,8 @@ def _scalar_result(outputs: Variables) -> Array:
     else:
         return outputs.values[0]
     raise ArgumentError(
-        f"grad needs a function that returns one real number, but this one returned {found} Reduce the result, as with "
-        "np.sum; use fad.jacobian or fad.vjp for several; or pass has_aux=True to return other things beside it"
+        f"{transform} needs a function that returns one real number, but this one returned {found} Reduce the result, "
+        "as with np.sum; use fad.jacobian or fad.vjp for several; or pass has_aux=True to return more beside it"
     )
 
 
@@ -83,7 +83,7 @@ def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, h
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         partial, primals = chosen.bound(f, args, kwargs)
         run = Recording(partial, variables(primals, "grad"), Tape("grad"), has_aux)
-        value = handed_out(_scalar_result(run.outputs))
+        value = handed_out(scalar_result(run.outputs, "grad"))
         gradient = chosen.unpacked(run.inputs.derivative(run.pull([value.dtype.type(1)], once=True)))
         return ((value, *run.aux) if has_aux else value), gradient
 

@@ -1,0 +1,101 @@
+"""What runs on the client: placing the shards once, and summing their partial results in a fixed tree."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+import dask
+import distributed
+
+from fad.core import tree
+from fad.core.errors import ArgumentError
+from fad.core.program import Type
+from fad.distributed import worker
+from fad.distributed.worker import Recipe, Sealed
+
+_PATIENCE = 0.5  # seconds of waiting between looks at which workers are alive
+
+
+def _is_dask_array(x: Any) -> bool:
+    return dask.is_dask_collection(x) and hasattr(x, "blocks")
+
+
+def _as_list(shards: Any) -> list[Any]:
+    """Dask arrays that are not in a list are cut into their blocks of rows, all as the first is."""
+    arrays, structure = tree.flatten(shards)
+    if type(shards) is not list and arrays and all(map(_is_dask_array, arrays)):
+        if len({x.shape[:1] for x in arrays}) > 1 or not arrays[0].ndim:
+            raise ArgumentError("Dask arrays that are sharded together must have the same, known, number of rows")
+        arrays = [x.rechunk((arrays[0].chunks[0], *[-1] * (x.ndim - 1))) for x in arrays]
+        return [tree.unflatten(structure, [x.blocks[i] for x in arrays]) for i in range(arrays[0].numblocks[0])]
+    if not isinstance(shards, list | tuple) or not shards:
+        raise ArgumentError("shards must be a non-empty list, or Dask arrays. Cut an array with np.array_split")
+    return list(shards)
+
+
+class Cluster:
+    """One function and its shards, on the workers of one client."""
+
+    __name__ = "cluster"
+
+    def __init__(self, f: Callable[..., Any], shards: Any, client: Any) -> None:
+        if not isinstance(client, distributed.Client):
+            raise ArgumentError(f"sum_over needs a distributed.Client, but got {type(client).__name__}")
+        self._client = client
+        self._f = self._submit(worker.held, Sealed(cloudpickle.dumps(f)))
+        self._shards = [self._placed(shard) for shard in _as_list(shards)]
+
+    def _submit(self, task: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        with warnings.catch_warnings():
+            # Unlike scattered data, data in a task can be placed again when its worker is lost.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(task, *args, pure=False, **options)
+
+    def _placed(self, shard: Any) -> Any:
+        leaves, structure = tree.flatten(shard)
+        leaves = [self._client.compute(x) if dask.is_dask_collection(x) else x for x in leaves]
+        is_remote = [isinstance(x, distributed.Future) for x in leaves]
+        local = [None if remote else copy.copy(x) for x, remote in zip(leaves, is_remote)]
+        futures = [x for x, remote in zip(leaves, is_remote) if remote]
+        return self._submit(worker.assembled, Sealed((structure, local, is_remote)), *futures)
+
+    def _homes(self) -> list[Sequence[str]]:
+        """The workers that hold each shard, once all are held."""
+        while True:
+            distributed.wait(self._shards)
+            for shard in self._shards:
+                if shard.status == "error":
+                    shard.result()
+            holders = self._client.who_has(self._shards)
+            homes = [holders.get(shard.key) for shard in self._shards]
+            if all(homes):
+                return homes
+
+    def total(self, recipe: Recipe, values: Sequence[Any]) -> list[Any]:
+        call = self._submit(worker.held, Sealed((recipe, list(values))))
+        while True:
+            # Each task is tied to its shard's worker, or Dask would balance the load by moving data.
+            homes = self._homes()
+            level = [
+                self._submit(worker.partial_result, self._f, call, shard, workers=home)
+                for shard, home in zip(self._shards, homes)
+            ]
+            while len(level) > 1:
+                pairs = [self._submit(worker.added, a, b) for a, b in zip(level[::2], level[1::2])]
+                level = pairs + level[2 * len(pairs) :]
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    distributed.wait(level, _PATIENCE)
+                if level[0].done():
+                    return level[0].result()
+                alive = self._client.nthreads().keys()
+                if any(alive.isdisjoint(home) for home in homes):
+                    break  # Dask places the lost shards again, and the sum starts afresh
+
+    def types(self, recipe: Recipe, types: Sequence[Type]) -> list[Type]:
+        return self._submit(worker.result_types, self._f, Sealed((recipe, types)), self._shards[0]).result()

@@ -1,0 +1,131 @@
+"""What runs on a worker: a derivative of the user's function on one shard, compiled once."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.capture import hooked
+from fad.core import tree
+from fad.core.program import Type
+from fad.core.signature import Skeleton
+from fad.core.tracing import Array, Kind
+from fad.transforms.arguments import results
+from fad.transforms.batching import run_batched
+from fad.transforms.control.bodies import all_mapped, filled, kept
+from fad.transforms.control.callback import as_kind
+from fad.transforms.forward import push_forward
+from fad.transforms.jit import jit, make_program
+from fad.transforms.reverse import scalar_result, value_and_grad
+from fad.transforms.tape import Tape, pull_back, spread
+
+Flat = Callable[..., list[Array]]
+
+
+class Sealed:
+    """Keeps Dask from searching a value for keys and tasks."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How to make the parameters from a flat list, and the transforms to apply to the loss, innermost first."""
+
+    skeleton: Skeleton
+    kinds: tuple[Kind, ...]
+    steps: tuple[tuple[Any, ...], ...]
+
+    def then(self, step: tuple[Any, ...]) -> Recipe:
+        return Recipe(self.skeleton, self.kinds, (*self.steps, step))
+
+    def __repr__(self) -> str:
+        return " of ".join([*(step[0] for step in reversed(self.steps)), "loss"])
+
+
+def _jvp(f: Flat, given: Sequence[bool], *xs: Array) -> list[Array]:
+    out, tangents = push_forward(f, xs[: len(given)], spread(given, xs[len(given) :]))
+    return out + filled([True] * len(out), tangents, out)
+
+
+def _of_wanted(f: Flat, wanted: Sequence[bool], xs: Sequence[Array]) -> Flat:
+    return lambda *variables: f(*spread(wanted, variables, xs))
+
+
+def _vjp(f: Flat, wanted: Sequence[bool], *xs: Array) -> list[Array]:
+    variables = kept(wanted, xs[: len(wanted)])
+    cotangents = pull_back(_of_wanted(f, wanted, xs), variables, xs[len(wanted) :], Tape("grad"))
+    return filled([True] * len(variables), cotangents, variables)
+
+
+def _value_and_grad(f: Flat, wanted: Sequence[bool], *xs: Array) -> list[Array]:
+    value, gradient = value_and_grad(lambda variables: _of_wanted(f, wanted, xs)(*variables)[0])(kept(wanted, xs))
+    return [value, *gradient]
+
+
+def _vmap(f: Flat, size: int, mapped: Sequence[bool], *xs: Array) -> list[Array]:
+    out, flags = run_batched(f, size, mapped, xs)
+    return all_mapped(out, size, flags, [True] * len(out))
+
+
+_STEPS: dict[str, Flat] = {"jvp": _jvp, "vjp": _vjp, "value_and_grad": _value_and_grad, "vmap": _vmap}
+
+
+def _cooked(f: Callable[..., Any], recipe: Recipe) -> Callable[[Sequence[Array], Any], list[Array]]:
+    def on_shard(values: Sequence[Array], shard: Any) -> list[Array]:
+        def loss(*xs: Array) -> list[Array]:
+            out = hooked(f)(recipe.skeleton.filled(map(as_kind, xs, recipe.kinds)), shard)
+            return [scalar_result(results(out, "sum_over"), "sum_over")]
+
+        flat: Flat = loss
+        for name, *options in recipe.steps:
+            flat = functools.partial(_STEPS[name], flat, *options)
+        return flat(*values)
+
+    return on_shard
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(pickled: bytes, recipe: Recipe) -> tuple[Callable[..., Any], threading.Lock, list[bool]]:
+    return jit(_cooked(pickle.loads(pickled), recipe)), threading.Lock(), []
+
+
+_finding = threading.Lock()
+
+
+def partial_result(f: Sealed, call: Sealed, shard: Sealed) -> list[Any]:
+    recipe, values = call.value
+    with _finding:
+        function, first_call, called = _compiled(f.value, recipe)
+    with first_call:  # the worker's other threads wait for its compilation
+        if not called:
+            called.append(True)
+            return function(values, shard.value)
+    return function(values, shard.value)
+
+
+def result_types(f: Sealed, call: Sealed, shard: Sealed) -> list[Type]:
+    recipe, types = call.value
+    examples = [np.ones(t.shape, t.dtype)[()] for t in types]
+    return make_program(_cooked(pickle.loads(f.value), recipe))(examples, shard.value).output_types
+
+
+def assembled(local: Sealed, *remote: Any) -> Sealed:
+    """A shard from the leaves that the client sent, and those that were already on the cluster."""
+    structure, leaves, is_remote = local.value
+    return Sealed(tree.unflatten(structure, spread(is_remote, remote, leaves)))
+
+
+def held(value: Sealed) -> Sealed:
+    return value
+
+
+def added(a: list[Any], b: list[Any]) -> list[Any]:
+    return [x + y for x, y in zip(a, b, strict=True)]
