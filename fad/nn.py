@@ -27,7 +27,7 @@ def relu(x: Array) -> Array:
     array([0., 2.])
     """
     x = operand(x)
-    return np.where(x <= 0, 0, x)[()]
+    return handed_out(np.where(x <= 0, 0, x))
 
 
 def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
@@ -37,7 +37,7 @@ def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
     array([-0.01,  2.  ])
     """
     x = inexact(x)
-    return np.where(x > 0, x, chain(x, converted(negative_slope, x.dtype)))[()]
+    return handed_out(np.where(x > 0, x, chain(x, converted(negative_slope, x.dtype))))
 
 
 def sigmoid(x: Array) -> Array:
