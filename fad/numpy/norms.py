@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from fad.numpy.decompositions import svdvals
 from fad.numpy.layout import inherit_order
 from fad.numpy.operands import converted, inexact, one_axis, sorted_axes
 from fad.numpy.systems import matrices, square_matrices
+from fad.numpy.ufuncs import squared_modulus
 from fad.primitives.elementwise import stop_gradient, where
 from fad.primitives.movement import Shape, kept_shape, permuted, reshaped, sum_
 from fad.primitives.resolvent import resolution
@@ -22,8 +24,7 @@ from fad.primitives.stacks import masked, no_derivative_where
 
 
 def _sum_of_squares(x: Array, axes: Shape) -> Array:
-    squares = np.square(np.real(x)) + np.square(np.imag(x)) if x.dtype.kind == "c" else np.square(x)
-    return sum_(squares, axes=axes) if axes else squares
+    return sum_(squared_modulus(x), axes=axes) if axes else squared_modulus(x)
 
 
 def _root(total: Array, p: Any) -> Array:
@@ -37,7 +38,7 @@ def _euclidean(x: Array, axes: Shape, keepdims: bool) -> Array:
         total = _sum_of_squares(x, axes)
     result = _finished(_root_in_range(total, x, axes), x, axes, keepdims)
     if type(result) is Tracer:
-        result.known_square = reshaped(total, result.shape)  # type: ignore[attr-defined]
+        result.known_square = functools.partial(reshaped, total, result.shape)  # type: ignore[attr-defined]
     return result
 
 

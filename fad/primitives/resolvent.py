@@ -32,7 +32,7 @@ def resolution(w: Array) -> Array:
 
 def nearly_defective(left: Any) -> Any:
     """Which matrices of a stack have eigenvectors too nearly parallel to serve as a basis."""
-    return ~(np.abs(left).max((-2, -1), initial=0) < np.finfo(left.dtype).eps ** -0.33)
+    return ~(np.abs(left).max((-2, -1), initial=0) < np.finfo(left.dtype).eps ** -0.45)
 
 
 def _over_gaps(c: Any, gaps: Any, w: Any, b: Any) -> Any:

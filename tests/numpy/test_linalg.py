@@ -58,6 +58,21 @@ def test_a_squared_norm_keeps_its_curvature_at_zero(square):
         assert_array_equal(hessian, 2 * np.eye(2))
 
 
+@both_fields
+def test_the_weights_of_eigenvectors_at_a_diagonal_matrix(dtype):
+    check_grads(*along_a_line(lambda a: abs(la.eigh(a)[1]) ** 2, np.diag([1, 2, 4]).astype(dtype)))
+
+
+def test_a_squared_modulus_is_of_the_value_at_the_time():
+    def f(x):
+        size = np.abs(x)
+        x[0] = 5
+        return np.sum(size**2)
+
+    for hessian in second_derivatives(f, np.zeros(2)):
+        assert_array_equal(hessian, 2 * np.eye(2))
+
+
 def test_a_norm_that_is_written_to_forgets_its_square():
     def f(x):
         lengths = la.norm(x, axis=1)

@@ -79,5 +79,7 @@ ROWS = [
         real(2, 3, 2),
         complex=True,
     ),
-    row("linalg.cond", lambda a: [la.cond(a, p) for p in (None, -2, 1, "fro")], regular(2, 3, 3), complex=True),
+    row(
+        "linalg.cond", lambda a: [np.real(la.cond(a, p)) for p in (None, -2, 1, "fro")], regular(2, 3, 3), complex=True
+    ),
 ]
