@@ -47,15 +47,14 @@ def _stacked(trace: BatchTrace, images: Sequence[Array], types: Sequence[Type]) 
     return [with_batch_axis(x, trace.size, m) for x, m in zip(values, mapped, strict=True)]
 
 
-def _images(linear: Callable[..., Any], domain: list[Type], codomain: list[Type], largest: int) -> list[Array]:
-    """The images of all the unit vectors of `domain`, stacked along a first axis."""
-    n = sum(t.size for t in domain)
+def in_chunks(images: Callable[[BatchTrace, Array], Any], n: int, codomain: list[Type], largest: int) -> list[Array]:
+    """`n` images stacked along a first axis. `images(trace, start)` gives a batch of them, number `start` onwards."""
     n_chunks = max(math.ceil(n / max(_CHUNK_ELEMENTS // max(largest, n, 1), 1)), 1)
     size = math.ceil(n / n_chunks)
 
     def chunk(start: Array) -> list[Array]:
         with BatchTrace(size, "a Jacobian") as trace:
-            return _stacked(trace, linear(_unit_vectors(trace, start, domain)), codomain)
+            return _stacked(trace, images(trace, start), codomain)
 
     if n_chunks == 1:
         return chunk(0)
@@ -105,7 +104,9 @@ def _by_tape(f: Callable[..., Any], inputs: Variables, has_aux: bool, mode: str)
         )
     linear, domain, codomain = (run.push, ins, outs) if mode == "jacfwd" else (run.pull, outs, ins)
     largest = max([run.tape.largest_size(), *(t.size for t in codomain)])
-    blocks = _blocks(_images(linear, domain, codomain, largest), domain, forward=mode == "jacfwd")
+    n = sum(t.size for t in domain)
+    images = in_chunks(lambda trace, start: linear(_unit_vectors(trace, start, domain)), n, codomain, largest)
+    blocks = _blocks(images, domain, forward=mode == "jacfwd")
     return run.outputs, blocks, next(iter(run.aux), None)
 
 
