@@ -55,6 +55,7 @@ ROWS = [
     row("scipy.linalg.qr", lambda a: [la.qr(a, mode=mode) for mode in ("full", "r", "economic", "raw")], real(3, 2)),
     case("expm", la.expm, real(2, 3, 3)),
     case("sqrtm", lambda a: la.sqrtm(a).astype(a.dtype), regular(3, 3)),
+    case("logm", lambda a: la.logm(a).astype(a.dtype), regular(2, 2)),
     case("solve_sylvester", la.solve_sylvester, regular(3, 3), regular(2, 2), real(3, 2)),
     case("solve_continuous_lyapunov", la.solve_continuous_lyapunov, regular(2, 2), real(2, 2)),
     row("scipy.linalg.block_diag", lambda a, b: la.block_diag(a, b, a.T, b[0]), real(2, 3), real(2)),
