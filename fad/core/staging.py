@@ -167,11 +167,18 @@ def _run(equation: Equation, values: dict[Var, Array]) -> None:
     values.update(zip(equation.outputs, result if equation.primitive.multiple else [result], strict=True))
 
 
-def evaluate(program: Program, args: Sequence[Array]) -> list[Array]:
-    """The interpreter. It binds each primitive again, so a program can be transformed like any function."""
+def evaluate(
+    program: Program, args: Sequence[Array], edits: Mapping[Var, Callable[[Array], Array]] | None = None
+) -> list[Array]:
+    """The interpreter. It binds each primitive again, so a program can be transformed like any function.
+
+    `edits` replace the values of some variables as soon as they are computed.
+    """
     values = dict(zip(program.inputs, args, strict=True))
     for equation, dying in zip(program.equations, program.last_uses, strict=True):
         _run(equation, values)
+        if edits:
+            values.update({var: edits[var](values[var]) for var in equation.outputs if var in edits})
         for var in dying:
             del values[var]
     return [values[a] if isinstance(a, Var) else a.value for a in program.outputs]

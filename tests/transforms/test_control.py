@@ -3,6 +3,8 @@ import pytest
 
 import fad
 from fad.errors import ArgumentError, MutationError, NoValueError
+from tests.random_programs import PYTHON
+from tests.transforms.test_derivatives import peak_bytes
 
 X = np.array([0.5, 1.0, 2.0])
 
@@ -84,3 +86,20 @@ def write_outside(x):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("backend", ["numpy", "llvm"])
+def test_a_loop_that_fills_its_carry_keeps_only_what_it_read(backend):
+    def total(x, loop=fad.fori_loop):
+        def step(i, y):
+            y[i] = np.sin(y[i - 1]) * x[i]
+            return y
+
+        return loop(1, len(x), step, x.copy()).sum()
+
+    x = np.linspace(1, 2, 20)
+    fad.testing.check_grads(total, (x,))
+    compiled = fad.jit(fad.grad(total), backend=backend)
+    np.testing.assert_allclose(compiled(x), fad.grad(total)(x, PYTHON.fori_loop))
+    long = np.ones(3000)
+    assert peak_bytes(lambda: compiled(long)) < long.size * long.nbytes / 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from fad.capture import hooked
 from fad.core import tree
 from fad.core.errors import ArgumentError
-from fad.core.program import Atom, Program, Type, type_of
+from fad.core.program import Atom, Program, Type, Var, type_of
 from fad.core.signature import Skeleton, split_numbers
 from fad.core.staging import StagingTrace, evaluate, stage
 from fad.core.tracing import WEAK, Array, Kind, Tracer, sealing
@@ -166,16 +166,28 @@ def pushed(program: Program, args: Sequence[Array], tangents: Sequence[Array], a
 
 
 def pulled(
-    program: Program, args: Sequence[Array], wanted: Flags, gs: Sequence[Array], totals: Sequence[Array] = ()
+    program: Program,
+    args: Sequence[Array],
+    wanted: Flags,
+    gs: Sequence[Array],
+    totals: Sequence[Array] = (),
+    saved: Iterable[tuple[Var, Array]] = (),
 ) -> list[Array]:
-    """Run a program again and pull `gs` back to its `wanted` inputs. The first of those are added to `totals`."""
+    """Run a program again and pull `gs` back to its `wanted` inputs. The first of those are added to `totals`.
+
+    Variables whose values were `saved` take those, which leaves their own computation for a compiler to remove.
+    """
+    tape = Tape("grad")
+
+    def with_value(value: Array, computed: Array) -> Array:
+        return tape.wrap(value, tape.split([computed])[1][0])
 
     def run(*variables: Array) -> list[Array]:
-        inputs = spread(wanted, variables, args)
+        inputs, edits = spread(wanted, variables, args), {var: functools.partial(with_value, x) for var, x in saved}
         # An input that is also a result starts from its total, so a sparse cotangent is added to it in place.
-        return evaluate(program, inputs) + inputs[: len(totals)]
+        return evaluate(program, inputs, edits) + inputs[: len(totals)]
 
-    return filled(wanted, spread(wanted, pull_back(run, kept(wanted, args), [*gs, *totals], Tape("grad"))), args)
+    return filled(wanted, spread(wanted, pull_back(run, kept(wanted, args), [*gs, *totals], tape)), args)
 
 
 def all_mapped(values: Sequence[Array], size: int, given: Sequence[bool], mapped: Sequence[bool]) -> list[Array]:

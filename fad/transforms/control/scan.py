@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 
 from fad.core.errors import ArgumentError
-from fad.core.program import Program, Type
+from fad.core.program import Program, Type, Var
 from fad.core.staging import evaluate
 from fad.core.tracing import ARRAY, SCALAR, Array
 from fad.core.values import handed_out
+from fad.primitives.gather import gather
 from fad.primitives.movement import moved
 from fad.primitives.rules import Flags, Params
+from fad.primitives.windows import slice_
+from fad.primitives.writes import Write
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Holder, Operands, filled, marked, path_of, present, pulled, pushed
 from fad.transforms.control.carry import record_loop, with_slices
@@ -36,6 +39,18 @@ def _carry(params: Params) -> slice:
 
 def _again(step: Callable[..., Any], init: Any, xs: Any, params: Params, *, backwards: bool = False) -> Any:
     return scan(step, init, xs, length=params["length"], reverse=params["reverse"] != backwards)
+
+
+def _small_reads(params: Params) -> list[Var]:
+    """What the body reads from far larger arrays of its carry. If it needs no more, those need not be kept."""
+    body = params["body"]
+    buffers, reads = set(body.inputs[_carry(params)]), []
+    for primitive, inputs, outputs, *_ in body.equations:
+        if isinstance(primitive, Write) and inputs[0] in buffers:
+            buffers.update(outputs)
+        elif primitive in (gather, slice_) and inputs[0] in buffers and 8 * outputs[0].type.size < inputs[0].type.size:
+            reads += outputs
+    return reads
 
 
 class _Scan(Holder):
@@ -72,25 +87,29 @@ class _Scan(Holder):
     def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
         consts, init, xs = _parts(args, params)
 
+        body, n = params["body"], len(params["body"].outputs)
+        with_reads = Program(body.inputs, body.equations, [*body.outputs, *_small_reads(params)])
+
         def step(carry: Any, x: Any) -> Any:
-            out = evaluate(params["body"], consts + carry + x)
-            return out[: len(init)], (out[len(init) :], carry)
+            out = evaluate(with_reads, consts + carry + x)
+            return out[: len(init)], (out[len(init) : n], (carry, out[n:]))
 
-        final, (ys, carries) = _again(step, init, xs, params)
-        return final + ys, carries
+        final, (ys, history) = _again(step, init, xs, params)
+        return final + ys, history
 
-    def vjp(self, g: Any, wanted: Flags, carries: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(self, g: Any, wanted: Flags, history: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         active = bodies.active_in_loop(params["body"], wanted, _carry(params))[0]
         consts, init, xs = _parts(args, params)
         n = len(init)
         start = _parts(filled(active, [None] * len(consts) + g[:n] + [None] * len(xs), args), params)[:2]
 
         def step(totals: Any, x: Any) -> Any:
-            (g_consts, g_carry), (carry, slices, g_ys) = totals, x
-            result = _parts(pulled(params["body"], consts + carry + slices, active, g_carry + g_ys, g_consts), params)
+            (g_consts, g_carry), ((carry, reads), slices, g_ys) = totals, x
+            inputs, saved = consts + carry + slices, zip(_small_reads(params), reads, strict=True)
+            result = _parts(pulled(params["body"], inputs, active, g_carry + g_ys, g_consts, saved), params)
             return result[:2], result[2]
 
-        (g_consts, g_init), g_xs = _again(step, start, (carries, xs, g[n:]), params, backwards=True)
+        (g_consts, g_init), g_xs = _again(step, start, (history, xs, g[n:]), params, backwards=True)
         return g_consts + g_init + g_xs
 
     def batched(self, size: int, given: Flags, *args: Array, **params: Any) -> Sequence[Any]:
