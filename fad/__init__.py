@@ -11,6 +11,7 @@ from fad.transforms.forward import jvp
 from fad.transforms.jacobians import hessian, jacfwd, jacobian, jacrev, value_and_jacobian
 from fad.transforms.jit import jit, make_program
 from fad.transforms.reverse import grad, hvp, linear_transpose, linearize, stop_gradient, value_and_grad, vjp
+from fad.transforms.sparse.matrices import jacobian_sparsity, sparse_hessian, sparse_jacobian
 from fad.transforms.taylor import taylor
 from fad.transforms.vmap import vmap
 
@@ -28,6 +29,7 @@ __all__ = [
     "hvp",
     "jacfwd",
     "jacobian",
+    "jacobian_sparsity",
     "jacrev",
     "jit",
     "jvp",
@@ -39,6 +41,8 @@ __all__ = [
     "optim",
     "scan",
     "scipy",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "taylor",
     "testing",

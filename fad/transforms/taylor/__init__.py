@@ -1,0 +1,75 @@
+"""Taylor mode: each tracer carries its derivatives of every order along one line.
+
+`series` finds those of one primitive's results, and `control` those of loops and branches.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.capture import hooked
+from fad.core.errors import ArgumentError
+from fad.core.program import Program
+from fad.core.staging import evaluate
+from fad.core.tracing import Array, live
+from fad.transforms.arguments import results, variables
+from fad.transforms.forward import DerivativeTrace
+from fad.transforms.taylor import control
+from fad.transforms.taylor.control import Jet
+from fad.transforms.taylor.series import Expansion
+
+
+class TaylorTrace(DerivativeTrace):
+    """A tracer's tag is its jet: a list of its derivatives from the first to the `order`-th."""
+
+    def __init__(self, order: int) -> None:
+        super().__init__("taylor")
+        self.order = order
+
+    def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+        values, jets = self.split(args)
+        primitive = primitive.recorded_as  # rules read the operands afterwards, so none may be overwritten
+        if not primitive.differentiable or all(jet is None for jet in jets):
+            return self.constant(primitive, values, params)
+        if primitive.name in control.RULES:
+            out, pushed = _through_control(primitive, values, jets, params, self.order)
+        else:
+            with Expansion(_through_control) as expansion:
+                out, pushed = expansion.apply(primitive, values, jets, params, self.order)
+        wrapped = [self.wrap(x, jet) for x, jet in zip(out, pushed, strict=True)]
+        return wrapped if primitive.multiple else wrapped[0]
+
+
+def _push(order: int, program: Program, values: Sequence[Array], jets: Sequence[Jet]) -> tuple[list[Array], list[Jet]]:
+    with TaylorTrace(order) as trace:
+        inputs = [x if jet is None else trace.wrap(x, jet) for x, jet in zip(values, jets, strict=True)]
+        return trace.split([live(x) for x in evaluate(program, inputs)])
+
+
+def _through_control(
+    primitive: Any, values: list[Array], jets: list[Jet], params: Mapping[str, Any], order: int
+) -> tuple[list[Array], list[Jet]]:
+    return control.RULES[primitive.name](functools.partial(_push, order), order, values, jets, **params)
+
+
+def taylor(f: Callable[[Any], Any], x: Any, direction: Any, order: int) -> list[Any]:
+    """The derivatives of `f(x + t * direction)` at `t = 0`, from the 0th to the `order`-th, not divided by factorials.
+
+    The cost is polynomial in the order, where that of nested `jvp` is exponential.
+
+    >>> print(*fad.taylor(lambda x: x**3, 2.0, 1.0, 4))
+    8.0 12.0 12.0 6.0 0.0
+    """
+    if isinstance(order, bool) or not isinstance(order, int | np.integer) or order < 0:
+        raise ArgumentError(f"the order of taylor must be an integer, 0 or more, but is {order!r}")
+    order = int(order)
+    inputs = variables((x,), "taylor")
+    lines = [[d, *[None] * (order - 1)] if order else None for d in inputs.matching((direction,), "(direction,)")]
+    with TaylorTrace(order) as trace:
+        outputs = results(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, lines))), "taylor")
+        _, jets = trace.split(outputs.values)
+    return [outputs.value(), *[outputs.derivative([jet and jet[k] for jet in jets]) for k in range(order)]]

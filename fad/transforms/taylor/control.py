@@ -1,0 +1,75 @@
+"""Taylor mode through loops and branches: the same control flow, with a jet beside each value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from fad.core.program import Program
+from fad.core.staging import evaluate
+from fad.core.tracing import Array
+from fad.primitives.rules import Flags
+from fad.transforms.control.bodies import active_in_loop, active_outputs, filled, present
+from fad.transforms.control.cond import cond
+from fad.transforms.control.loops import while_loop
+from fad.transforms.control.scan import scan
+
+Jet: TypeAlias = list[Array] | None
+"""The derivatives of a value from the first upwards. `None` is zero, in place of one of them or of all."""
+
+Push = Callable[[Program, Sequence[Array], Sequence[Jet]], tuple[list[Array], list[Jet]]]
+
+
+def _paired(values: Sequence[Array], jets: Sequence[Jet], active: Flags, order: int) -> list[tuple[Array, Jet]]:
+    """Each value with a jet that is all arrays if it is `active`, so that every step or branch has the same."""
+    return [
+        (x, filled([True] * order, jet or [None] * order, [x] * order) if flag else None)
+        for x, jet, flag in zip(values, jets, active, strict=True)
+    ]
+
+
+def _unpaired(pairs: Sequence[tuple[Array, Jet]]) -> tuple[list[Array], list[Jet]]:
+    return [x for x, _ in pairs], [jet for _, jet in pairs]
+
+
+def _scan(push: Push, order: int, values: list[Array], jets: list[Jet], *, body: Program, **params: Any) -> Any:
+    start, n = params["n_consts"], params["n_carry"]
+    active_in, active = active_in_loop(body, present(jets), slice(start, start + n))
+    consts = list(zip(values[:start], jets, strict=False))
+    pairs = _paired(values[start:], jets[start:], active_in[start:], order)
+
+    def step(carry: Any, x: Any) -> Any:
+        out = _paired(*push(body, *_unpaired(consts + carry + x)), active, order)
+        return out[:n], out[n:]
+
+    final, ys = scan(step, pairs[:n], pairs[n:], length=params["length"], reverse=params["reverse"])
+    return _unpaired(final + ys)
+
+
+def _while(
+    push: Push, order: int, values: list[Array], jets: list[Jet], *, test: Program, body: Program, n_consts: int
+) -> Any:
+    _, active = active_in_loop(body, present(jets), slice(n_consts, len(values)))
+    consts = list(zip(values[:n_consts], jets, strict=False))
+    final = while_loop(
+        lambda carry: evaluate(test, _unpaired(consts + carry)[0])[0],
+        lambda carry: _paired(*push(body, *_unpaired(consts + carry)), active, order),
+        _paired(values[n_consts:], jets[n_consts:], active, order),
+    )
+    return _unpaired(final)
+
+
+def _cond(push: Push, order: int, values: list[Array], jets: list[Jet], *, branches: Sequence[Program]) -> Any:
+    active = tuple(map(max, *[active_outputs(branch, present(jets[1:])) for branch in branches]))
+
+    def taking(branch: Program) -> Callable[[], Any]:
+        return lambda: _paired(*push(branch, values[1:], jets[1:]), active, order)
+
+    return _unpaired(cond(values[0], taking(branches[1]), taking(branches[0])))
+
+
+def _checkpoint(push: Push, order: int, values: list[Array], jets: list[Jet], *, inline: Program) -> Any:
+    return push(inline, values, jets)
+
+
+RULES: dict[str, Callable[..., Any]] = {"scan": _scan, "while": _while, "cond": _cond, "checkpoint": _checkpoint}
