@@ -1,0 +1,114 @@
+"""A derivative as a linear program: its pattern, and its entries from one product for each colour.
+
+This runs while `jit` traces, so the analysis is done once, and the products are compiled along with its guards.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fad.backends.simplify import simplify
+from fad.core.program import Equation, Program, Type, Var
+from fad.core.staging import StagingTrace, evaluate
+from fad.core.tracing import Array, concrete
+from fad.core.values import is_inexact
+from fad.primitives.elementwise import as_dtype
+from fad.primitives.gather import gather
+from fad.primitives.movement import concatenate, reshaped
+from fad.primitives.rules import zeros
+from fad.transforms.batching import BatchTrace
+from fad.transforms.control.bodies import pulled
+from fad.transforms.jacobians import in_chunks
+from fad.transforms.sparse.colouring import colour
+from fad.transforms.sparse.dependence import find_pattern, index_sources
+
+Product = Callable[[list[Array]], Sequence[Array]]
+
+
+def all_equations(program: Program) -> Iterator[Equation]:
+    for equation in program.equations:
+        yield equation
+        for inner in equation.subprograms():
+            yield from all_equations(inner)
+
+
+class LinearMap:
+    """A program that is linear in its last inputs, and the `fixed` values of the others."""
+
+    def __init__(self, record: Callable[[StagingTrace], Sequence[Array]], name: str) -> None:
+        """`record` adds the linear inputs to a trace, and returns the results."""
+        with StagingTrace(name) as trace:
+            program, self.fixed = trace.finish(record(trace))
+        self.program = simplify(program)
+        self.domain, self.codomain = self.program.input_types[len(self.fixed) :], self.program.output_types
+
+    def pattern(self) -> csr_array:
+        """Arguments that serve as indices count as constants, behind a guard on their contents."""
+        sources = index_sources(self.program)
+        known: dict[Var, Any] = {
+            var: concrete(x)
+            for var, x in zip(self.program.inputs, self.fixed)
+            if var in sources and not is_inexact(var.type)
+        }
+        return find_pattern(self.program, len(self.fixed), known)
+
+    def apply(self, vectors: list[Array]) -> list[Array]:
+        return evaluate(self.program, [*self.fixed, *vectors])
+
+    def apply_transpose(self, vectors: list[Array]) -> list[Array]:
+        n = len(self.fixed)
+        wanted = (False,) * n + (True,) * len(self.domain)
+        return pulled(self.program, [*self.fixed, *map(zeros, self.domain)], wanted, vectors)[n:]
+
+    def check_guards(self) -> None:
+        """The pattern holds only as long as the program's guards do, even where no product is needed."""
+        self.apply([zeros(t) for t in self.domain])
+
+    def has_transpose(self) -> bool:
+        """An untraceable routine has no derivative, and a complex result would need two."""
+        varying = set(self.program.inputs[len(self.fixed) :])
+        for equation in self.program.equations:
+            if not varying.isdisjoint(equation.inputs):
+                varying.update(equation.outputs)
+                if any(e.primitive.name == "callback" for e in all_equations(Program([], [equation], []))):
+                    return False
+        return all(t.dtype.kind == "f" for t in self.codomain)
+
+    def entries(self, pattern: csr_array, transpose: Product | None) -> Array:
+        """The values at the pattern's places, in its order."""
+        (m, n), dtype = pattern.shape, np.result_type(*[t.dtype for t in (*self.domain, *self.codomain)], np.float32)
+        colouring = colour(pattern, two_sided=transpose is not None)
+        rows, columns = np.arange(m).repeat(np.diff(pattern.indptr)), pattern.indices
+        tables = self._products(self.apply, colouring.columns, self.domain, self.codomain, dtype)
+        if not tables:
+            self.check_guards()
+        places = colouring.columns[columns].astype(np.int64) * m + rows
+        if transpose is not None and colouring.from_row.any():
+            row_places = sum(table.size for table in tables) + colouring.rows[rows].astype(np.int64) * n + columns
+            places = np.where(colouring.from_row, row_places, places)
+            tables += self._products(transpose, colouring.rows, self.codomain, self.domain, dtype)
+        return gather(concatenate(*tables, axis=0), places, axes=(0,)) if tables else np.empty(0, dtype)
+
+    def _products(
+        self, product: Product, colours: np.ndarray, domain: list[Type], codomain: list[Type], dtype: Any
+    ) -> list[Array]:
+        """The product for each colour, all laid end to end; nothing if there is no colour."""
+        count = int(colours.max(initial=-1)) + 1
+        if not count:
+            return []
+        edges = itertools.pairwise(itertools.accumulate((t.size for t in domain), initial=0))
+        parts = [colours[a:b].reshape(t.shape)[()] for t, (a, b) in zip(domain, edges, strict=True)]
+
+        def of_colours(trace: BatchTrace, start: Array) -> Sequence[Array]:
+            number = trace.wrap(as_dtype(np.arange(trace.size) + start, colours.dtype))
+            return product([as_dtype(number == part, t.dtype) for part, t in zip(parts, domain, strict=True)])
+
+        sizes = (v.type.size for e in all_equations(self.program) for v in e.outputs)
+        images = in_chunks(of_colours, count, codomain, max([len(colours), *sizes]))
+        flat = [as_dtype(reshaped(x, (count, t.size)), dtype) for x, t in zip(images, codomain, strict=True)]
+        return [reshaped(concatenate(*flat, axis=1), (count * sum(t.size for t in codomain),))]

@@ -1,0 +1,193 @@
+"""The interpreter that finds which inputs of a linear program each of its results can depend on.
+
+It sees no value that can change from call to call. It computes those that follow from constants, such as a loop's
+counter, since they may be indices or masks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fad.backends.simplify.rules import INDEXED
+from fad.core.program import Atom, Equation, Literal, Program, Var
+from fad.core.tracing import capturing
+from fad.core.values import is_inexact
+from fad.primitives.rules import Cell
+from fad.primitives.writes import Write
+from fad.transforms.sparse import rules
+from fad.transforms.sparse.rules import RULES, WRITES, Fact, filled_with
+from fad.transforms.sparse.sets import INDEPENDENT, ZERO, Sets
+
+_SLACK = 1 << 22  # members of sets that may pile up before the unused ones are dropped
+
+
+def index_sources(program: Program) -> set[Atom]:
+    """The integer and boolean variables from which an index may be computed."""
+    needed: set[Atom] = set()
+    for equation in reversed(program.equations):
+        if not needed.isdisjoint(equation.outputs) or any(map(index_sources, equation.subprograms())):
+            needed.update(a for a in equation.inputs if not is_inexact(a.type))
+        elif equation.primitive.name in INDEXED:
+            needed.update(equation.inputs[INDEXED[equation.primitive.name] :])
+    return needed
+
+
+def find_pattern(program: Program, n_fixed: int, known: Mapping[Var, Any]) -> csr_array:
+    """How the results depend on the inputs after the first `n_fixed`. Of those, some may have a `known` value."""
+    variables = program.input_types[n_fixed:]
+    sets = Sets(sum(t.size for t in variables))
+    facts = [Fact(known[v], True) if v in known else _unknown(v) for v in program.inputs[:n_fixed]]
+    parts = np.split(sets.inputs, np.cumsum([t.size for t in variables], dtype=np.int64))
+    facts += [Fact(ids.reshape(t.shape)[()]) for ids, t in zip(parts, variables)]
+    token = capturing.set(None)  # nothing here is part of a program that is being recorded
+    try:
+        with np.errstate(all="ignore"):
+            results = _run(sets, program, facts)
+    finally:
+        capturing.reset(token)
+    return sets.matrix(np.concatenate([np.empty(0, np.int64), *[x.ids.ravel() for x in results]]))
+
+
+def _unknown(atom: Atom) -> Fact:
+    return Fact(filled_with(INDEPENDENT, atom.type))
+
+
+class _Frame(dict[Any, Fact]):
+    """The facts of one program or loop. Nothing else refers to the sets that are made while it runs."""
+
+    def __init__(self, sets: Sets) -> None:
+        self._sets, self._first, self._limit = sets, sets.count, sets.stored + _SLACK
+
+    def drop_unused_sets(self) -> None:
+        if self._sets.stored > self._limit:
+            keys = [key for key, fact in self.items() if not fact.known]
+            self.update(zip(keys, map(Fact, self._sets.keep_only(self._first, [self[key].array for key in keys]))))
+            self._limit = 3 * self._sets.stored + _SLACK
+
+    def read(self, atoms: Sequence[Atom]) -> list[Fact]:
+        return [Fact(a.value, True) if type(a) is Literal else self[a] for a in atoms]
+
+
+def _run(sets: Sets, program: Program, args: list[Fact]) -> list[Fact]:
+    """It empties `args`, as does each step below, since a buffer is written in place only if nothing else holds it."""
+    frame = _Frame(sets)
+    frame.update(zip(program.inputs, args, strict=True))
+    args.clear()
+    for equation, dying in zip(program.equations, program.last_uses, strict=True):
+        if not equation.outputs:
+            continue
+        frame.drop_unused_sets()
+        operands = frame.read(equation.inputs)
+        for var in dying:
+            frame.pop(var, None)
+        step = _CONTROL_FLOW.get(equation.primitive.name, _apply)
+        frame.update(zip(equation.outputs, step(sets, equation, operands), strict=True))
+        for var in dying:
+            frame.pop(var, None)
+    return frame.read(program.outputs)
+
+
+def _apply(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
+    try:
+        if all(x.known for x in facts) and not equation.has_effect:
+            return _computed(equation, facts)
+        return _propagated(sets, equation, facts)
+    except (IndexError, np.linalg.LinAlgError):  # it belongs to the run, which may never get here
+        if equation.primitive.name not in INDEXED and not all(x.known for x in facts):
+            raise
+        return [_unknown(v) for v in equation.outputs]
+
+
+def _computed(equation: Equation, facts: list[Fact]) -> list[Fact]:
+    primitive = equation.primitive
+    if isinstance(primitive, Write):
+        return [Fact(primitive.onto(Cell(facts.pop(0).array), [x.array for x in facts], equation.params), True)]
+    out = primitive.impl(*[x.array for x in facts], **equation.params)
+    return [Fact(x, True) for x in (out if primitive.multiple else [out])]
+
+
+def _propagated(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
+    primitive, out = equation.primitive, equation.outputs[0].type
+    rule = RULES.get(primitive.name, rules.elementwise if primitive.elementwise else None)
+    if primitive.name in WRITES:
+        buffer = Cell(facts.pop(0).ids)
+        ids = WRITES[primitive.name](sets, equation, buffer, *facts) if facts[0].array.size else buffer.value
+    elif rule is None or not out.size or (primitive.name != "concatenate" and not all(x.array.size for x in facts)):
+        ids = rules.dense(sets, facts)
+    else:
+        ids = rule(sets, equation, *facts)
+    return [Fact(filled_with(ids, v.type)) for v in equation.outputs]
+
+
+def _cond(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
+    predicate, branches = facts.pop(0), equation.params["branches"]
+    if predicate.known:
+        return _run(sets, branches[bool(predicate.array)], facts)
+    no, yes = [_run(sets, branch, facts.copy()) for branch in branches]
+    return [a if _same(a, b) else Fact(sets.union(a.ids, b.ids)) for a, b in zip(no, yes, strict=True)]
+
+
+def _same(a: Fact, b: Fact) -> bool:
+    return a.known == b.known and (a.array is b.array or np.array_equal(a.array, b.array))
+
+
+def _scan(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
+    """Step by step, since the number of steps decides how far dependence spreads."""
+    body, length, n_consts, n = (equation.params[name] for name in ("body", "length", "n_consts", "n_carry"))
+    frame, consts, xs = _Frame(sets), facts[:n_consts], facts[n_consts + n :]
+    frame.update(enumerate(facts[n_consts : n_consts + n]))
+    frame.update((k, Fact(np.full(v.type.shape, ZERO))) for k, v in enumerate(equation.outputs) if k >= n)
+    facts.clear()
+    constants: dict[int, Any] = {k: np.empty(*v.type) for k, v in enumerate(equation.outputs) if k >= n}
+    alike = all((x.array == x.array[:1]).all() for x in xs)
+    steps = range(length)[:: -1 if equation.params["reverse"] else 1]
+    for done, i in enumerate(steps, 1):
+        frame.drop_unused_sets()
+        # Keeping the carry costs a copy of it, so whether it has settled is asked after 1, 2, 4, ... steps.
+        before = [frame[k] for k in range(n)] if alike and not done & (done - 1) else None
+        out = _run(sets, body, consts + [frame.pop(k) for k in range(n)] + [Fact(x.array[i], x.known) for x in xs])
+        settled = before is not None and all(map(_same, before, out))
+        place = np.array(steps[done - 1 :]) if settled else i
+        for k in range(n, len(out)):
+            frame[k].array[place] = out[k].ids
+            if not out[k].known:
+                constants.pop(k, None)
+            elif k in constants:
+                constants[k][place] = out[k].array
+        frame.update(enumerate(out[:n]))
+        out.clear()
+        if settled:
+            break
+    return [Fact(constants[k], True) if k in constants else frame[k] for k in range(len(equation.outputs))]
+
+
+def _while(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
+    """Any number of steps: each element of the carry is a hub for its first value and for what a step makes of it."""
+    body, n_consts = equation.params["body"], equation.params["n_consts"]
+    consts, init = facts[:n_consts], facts[n_consts:]
+    hubs = [sets.new_symbols(t.size).reshape(t.shape) for t in body.output_types]
+    carry = [Fact(sets.standing_for(h)) for h in hubs]
+    active = [x.depends for x in init]
+    while True:  # the others stay independent, which keeps later rules quick
+        start = [x if a else _unknown(v) for x, a, v in zip(carry, active, equation.outputs, strict=True)]
+        out = _run(sets, body, consts + start)
+        grown = [a or x.depends for a, x in zip(active, out, strict=True)]
+        if grown == active:
+            break
+        active = grown
+    for symbols, first, stepped in zip(hubs, init, out, strict=True):
+        sets.include(symbols, first.ids)
+        sets.include(symbols, stepped.ids)
+    return start
+
+
+_CONTROL_FLOW: dict[str, Callable[[Sets, Equation, list[Fact]], list[Fact]]] = {
+    "barrier": lambda sets, equation, facts: facts,
+    "cond": _cond,
+    "scan": _scan,
+    "while": _while,
+}

@@ -1,0 +1,156 @@
+"""`jacobian_sparsity`, `sparse_jacobian` and `sparse_hessian`: derivatives as SciPy's CSR arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fad.core import tree
+from fad.core.errors import ArgumentError, UnsupportedError
+from fad.core.program import type_of
+from fad.core.staging import StagingTrace
+from fad.core.tracing import Array, Tracer, released
+from fad.primitives.rules import zeros
+from fad.transforms.arguments import Chosen, Variables, results, variables
+from fad.transforms.forward import push_forward
+from fad.transforms.jacobians import Argnums
+from fad.transforms.jit import jit, make_program, writable_copy
+from fad.transforms.reverse import Recording, grad
+from fad.transforms.tape import Tape
+from fad.transforms.wrapping import result_of
+
+if TYPE_CHECKING:
+    from fad.transforms.sparse.compression import LinearMap
+
+
+def _require_scipy(name: str) -> Any:
+    try:
+        import scipy.sparse
+    except ImportError as error:
+        raise ImportError(
+            f"{name} returns SciPy's sparse arrays, but SciPy cannot be imported ({error}). "
+            "Install the 'scipy' extra: pip install \".[scipy]\" in a checkout of fad"
+        ) from error
+    return scipy.sparse
+
+
+class _Call:
+    """One call of a function, which can be recorded more than once."""
+
+    def __init__(self, f: Callable[..., Any], argnums: Argnums, args: Any, kwargs: Any, name: str) -> None:
+        self._f, self._chosen, self._arguments, self._name = f, Chosen(argnums), (args, kwargs), name
+
+    def _bound(self) -> tuple[Callable[..., Any], Variables]:
+        partial, primals = self._chosen.bound(self._f, *tree.map(writable_copy, self._arguments))
+        inputs = variables(primals, self._name)
+        if any(t.dtype.kind == "c" for t in inputs.types):
+            raise ArgumentError(f"{self._name} needs real arguments. Split complex ones into real and imaginary parts")
+        return partial, inputs
+
+    def pushforward(self, trace: StagingTrace) -> list[Array]:
+        partial, inputs = self._bound()
+        tangents = [trace.new_input(t) for t in inputs.types]
+        out, pushed = push_forward(
+            lambda *xs: results(partial(*inputs.traced(xs)), self._name).values, inputs.values, tangents, self._name
+        )
+        return [zeros(x) if t is None else t for x, t in zip(out, pushed, strict=True)]
+
+    def pullback(self, trace: StagingTrace) -> list[Array]:
+        run = Recording(*self._bound(), Tape(self._name))
+        if any(t.dtype.kind == "c" for t in run.outputs.types):
+            raise ArgumentError(f"{self._name} needs real results here. Split them into real and imaginary parts")
+        pulled = run.pull([trace.new_input(type_of(x)) for x in run.outputs.values], once=True)
+        return [zeros(x) if g is None else g for x, g in zip(run.inputs.values, pulled, strict=True)]
+
+    def linearized(self) -> tuple[LinearMap, bool]:
+        """The derivative, and whether it is the transpose: a `custom_vjp` rule may have no forward mode."""
+        from fad.transforms.sparse.compression import LinearMap
+
+        try:
+            return LinearMap(self.pushforward, self._name), False
+        except (ArgumentError, UnsupportedError):  # any other cause shows again
+            pass
+        return LinearMap(self.pullback, self._name), True
+
+
+def _has_custom_rule(f: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    """Such a rule need not be the derivative of anything, and then the Hessian need not be symmetric."""
+    from fad.transforms.sparse.compression import all_equations
+
+    return any(e.primitive.name == "custom" for e in all_equations(make_program(f)(*args, **kwargs)))
+
+
+def _sparse(f: Callable[..., Any], argnums: Argnums, transform: Callable[..., Any]) -> Any:
+    name = transform.__name__
+    sparse = _require_scipy(name)
+    Chosen(argnums)
+    differentiated = grad(f, argnums) if transform is sparse_hessian else f
+
+    @jit
+    @result_of(transform, f, argnums=argnums)
+    def parts(*args: Any, **kwargs: Any) -> Any:
+        linear, transposed = _Call(differentiated, argnums, args, kwargs, name).linearized()
+        pattern = linear.pattern()
+
+        def by_transpose(vectors: list[Array]) -> list[Array]:
+            return linear.apply(vectors) if symmetric() else linear.apply_transpose(vectors)
+
+        def symmetric() -> bool:
+            return transform is sparse_hessian and not _has_custom_rule(f, args, kwargs)
+
+        if transform is jacobian_sparsity:
+            linear.check_guards()
+            data = pattern.data
+        else:
+            data = linear.entries(pattern, None if transposed or not linear.has_transpose() else by_transpose)
+        index = np.int32 if max(pattern.nnz, *pattern.shape) < 2**31 else np.int64  # SuperLU takes only the first
+        return (data, pattern.indices.astype(index), pattern.indptr.astype(index)), pattern.shape, transposed
+
+    @result_of(transform, f, argnums=argnums)
+    def matrix(*args: Any, **kwargs: Any) -> Any:
+        arrays, shape, transposed = parts(*args, **kwargs)
+        arrays = tuple(map(released, arrays))
+        if any(type(x) is Tracer for x in arrays):
+            raise UnsupportedError(
+                f"{name} returns a SciPy array, which cannot be traced. Call it outside other transforms (it compiles "
+                "itself), or use fad.jacobian, fad.jvp or fad.hvp inside them"
+            )
+        result = sparse.csr_array(arrays, shape)
+        return result.T.tocsr() if transposed else result
+
+    return matrix
+
+
+def jacobian_sparsity(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+    """Where the Jacobian can be non-zero, at any point with the same control flow, as a boolean CSR array.
+
+    >>> fad.jacobian_sparsity(lambda x: x[1:] * x[:-1])(np.zeros(3)).toarray()
+    array([[ True,  True, False],
+           [False,  True,  True]])
+    """
+    return _sparse(f, argnums, jacobian_sparsity)
+
+
+def sparse_jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+    """The Jacobian as a `scipy.sparse.csr_array`. The pattern is found, coloured and compiled on the first call.
+
+    There is a row for each element of the result and a column for each of the arguments, leaf by leaf in C order.
+
+    >>> fad.sparse_jacobian(lambda x: x[1:] * x[:-1])(np.array([1.0, 2.0, 3.0])).toarray()
+    array([[2., 1., 0.],
+           [0., 3., 2.]])
+    """
+    return _sparse(f, argnums, sparse_jacobian)
+
+
+def sparse_hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+    """The Hessian of a function that returns one real number, as a `scipy.sparse.csr_array`. See `sparse_jacobian`.
+
+    >>> fad.sparse_hessian(lambda x: np.sum(x[1:] * x[:-1]))(np.ones(3)).toarray()
+    array([[0., 1., 0.],
+           [1., 0., 1.],
+           [0., 1., 0.]])
+    """
+    return _sparse(f, argnums, sparse_hessian)
