@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -53,6 +54,12 @@ class _SumOver(Holder):
 _sum_over = _SumOver("sum_over")
 
 
+def _total(cluster: Any, params: Any) -> Any:
+    given = Operands.of(params)
+    recipe = Recipe(given.skeleton, tuple(given.kinds), ())
+    return handed_out(_sum_over(*given.values, cluster=cluster, recipe=recipe)[0])
+
+
 def sum_over(f: Callable[[Any, Any], Any], shards: Any, client: Any) -> Callable[[Any], Any]:
     """The function `params -> sum(f(params, shard) for shard in shards)`, computed by the workers of `client`.
 
@@ -74,11 +81,4 @@ def sum_over(f: Callable[[Any, Any], Any], shards: Any, client: Any) -> Callable
         ) from error
     if not callable(f):
         raise ArgumentError(f"sum_over needs a function f(params, shard), but got {type(f).__name__}")
-    cluster = Cluster(f, shards, client)
-
-    def total(params: Any) -> Any:
-        given = Operands.of(params)
-        recipe = Recipe(given.skeleton, tuple(given.kinds), ())
-        return handed_out(_sum_over(*given.values, cluster=cluster, recipe=recipe)[0])
-
-    return total
+    return functools.partial(_total, Cluster(f, shards, client))

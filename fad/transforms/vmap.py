@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from fad.capture import hooked
 from fad.capture.draws import NoRandomDraws
 from fad.core import tree
 from fad.core.errors import ArgumentError
-from fad.core.tracing import Array, Tracer, live
+from fad.core.tracing import Array, Tracer, capturing, live
 from fad.core.values import as_value, handed_out, is_number
+from fad.numpy.layout import UNKNOWN, layout_of, strides_of
 from fad.primitives.movement import moved, with_batch_axis
 from fad.transforms.arguments import private_value, standing_for
 from fad.transforms.batching import BatchTrace
+from fad.transforms.control.scan import scan
 from fad.transforms.wrapping import result_of
 
 
@@ -45,6 +48,15 @@ def _shared(x: Any, trace: BatchTrace) -> Any:
     return tracer
 
 
+class _Chunk(NamedTuple):
+    """The result for a part of the batch."""
+
+    size: int
+    values: list[Any]
+    mapped: tuple[bool, ...]
+    structure: tree.Structure
+
+
 class _Call:
     """The arguments of one call, with the batch axis first on those that are mapped."""
 
@@ -53,10 +65,12 @@ class _Call:
         positional, named = self.structure.children
         axes = _axis_of_each_leaf(in_axes, positional, "in_axes") + [0] * named.n_leaves
         self.batches: dict[int, Array] = {}
+        self._axes: dict[int, int] = {}
         for i, (leaf, axis) in enumerate(zip(self.leaves, axes, strict=True)):
             if axis is not None:
                 x = private_value(leaf) if is_number(leaf) or hasattr(leaf, "__array__") else np.False_
-                self.batches[i] = moved(x, _checked_axis(axis, x.ndim, lambda i=i: self._name(i), "in_axes to None"), 0)  # type: ignore[misc]
+                self._axes[i] = _checked_axis(axis, x.ndim, functools.partial(self._name, i), "in_axes to None")
+                self.batches[i] = moved(x, self._axes[i], 0)
         if not self.batches:
             raise ArgumentError("vmap has nothing to map over; give at least one argument an axis in in_axes")
         first, *others = self.batches
@@ -72,15 +86,50 @@ class _Call:
         path = self.structure.paths()[leaf]
         return ("args" if path.startswith("[0]") else "kwargs") + path[3:]
 
-    def run(self, f: Callable[..., Any], start: int, stop: int) -> tuple[list[Any], list[bool], tree.Structure]:
-        """The leaves of the result for a part of the batch, which of them are mapped, and its structure."""
-        parts = {i: x if stop - start == self.size else x[start:stop] for i, x in self.batches.items()}
-        with NoRandomDraws([f, self.leaves], "vmap"), BatchTrace(stop - start) as trace:
-            leaves = [trace.wrap(parts[i]) if i in parts else _shared(x, trace) for i, x in enumerate(self.leaves)]
+    def _run(self, f: Callable[..., Any], parts: dict[int, Array], size: int) -> _Chunk:
+        with NoRandomDraws([f, self.leaves], "vmap"), BatchTrace(size) as trace:
+            leaves = [
+                self._member(i, trace, parts[i]) if i in parts else _shared(x, trace) for i, x in enumerate(self.leaves)
+            ]
             args, kwargs = tree.assemble(self.structure, iter(leaves))
             out, structure = tree.flatten(hooked(f)(*args, **kwargs))
-            values, mapped = trace.split([live(x) if type(x) is Tracer else x for x in out])
-        return values, list(mapped), structure
+            return _Chunk(size, *trace.split([live(x) if type(x) is Tracer else x for x in out]), structure)
+
+    def _member(self, i: int, trace: BatchTrace, part: Array) -> Tracer:
+        """A mapped argument, with the strides that a loop over the original would see."""
+        member: Any = trace.wrap(part)
+        leaf, axis = self.leaves[i], self._axes[i]
+        if member.shape and isinstance(leaf, np.ndarray) and (axis or layout_of(leaf)):
+            strides = strides_of(leaf)
+            member.layout = strides if strides is UNKNOWN else strides[:axis] + strides[axis + 1 :]
+        return member
+
+    def _scanned(self, f: Callable[..., Any], n: int, size: int) -> _Chunk:
+        """The first `n` chunks as one loop, so that a compiled program does not grow with the batch."""
+        chunks: list[_Chunk] = []
+
+        def step(_: None, parts: dict[int, Array]) -> tuple[None, list[Any]]:
+            chunks.append(self._run(f, parts, size))
+            return None, chunks[0].values
+
+        _, stacked = scan(
+            step, None, {i: x[: n * size].reshape(n, size, *x.shape[1:]) for i, x in self.batches.items()}
+        )
+        values = [
+            x.reshape(n * size, *x.shape[2:]) if mapped else x[0] if is_number(x) else x
+            for x, mapped in zip(stacked, chunks[0].mapped, strict=True)
+        ]
+        return chunks[0]._replace(size=n * size, values=values)
+
+    def chunks(self, f: Callable[..., Any], size: int | None) -> list[_Chunk]:
+        if size is None or size >= self.size:
+            return [self._run(f, self.batches, self.size)]
+        whole = self.size // size
+        chunks = [self._scanned(f, whole, size)] if capturing.get() is not None and whole > 1 else []
+        for start in range(whole * size if chunks else 0, self.size, size):
+            parts = {i: x[start : start + size] for i, x in self.batches.items()}
+            chunks.append(self._run(f, parts, min(size, self.size - start)))
+        return chunks
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None) -> Any:
@@ -98,27 +147,21 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_si
 
     @result_of(vmap, f, in_axes=in_axes, out_axes=out_axes, chunk_size=chunk_size)
     def mapped_function(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(args, kwargs, in_axes)
-        step = chunk_size or max(call.size, 1)
-        spans = [(start, min(start + step, call.size)) for start in range(0, max(call.size, 1), step)]
-        chunks = [call.run(f, *span) for span in spans]
-        structure = chunks[0][2]
+        chunks = _Call(args, kwargs, in_axes).chunks(f, chunk_size)
+        structure = chunks[0].structure
         leaves = []
         for i, axis in enumerate(_axis_of_each_leaf(out_axes, structure, "out_axes")):
 
             def name(i: int = i) -> str:
                 return "result" + structure.paths()[i]
 
-            first = chunks[0][0][i]
+            first = chunks[0].values[i]
             if axis is None or isinstance(first, str):
-                if chunks[0][1][i]:
+                if chunks[0].mapped[i]:
                     raise ArgumentError(f"out_axes is None for {name()}, but it differs across the batch; give an axis")
                 leaves.append(handed_out(as_value(first)) if is_number(first) else first)
                 continue
-            parts = [
-                with_batch_axis(as_value(values[i]), stop - start, mapped[i])
-                for (values, mapped, _), (start, stop) in zip(chunks, spans, strict=True)
-            ]
+            parts = [with_batch_axis(as_value(c.values[i]), c.size, c.mapped[i]) for c in chunks]
             whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
             leaves.append(handed_out(moved(whole, 0, _checked_axis(axis, whole.ndim, name, "out_axes"))))
         return tree.unflatten(structure, leaves)

@@ -70,3 +70,22 @@ def test_writing_to_an_outer_array_is_refused():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_compiled_program_does_not_grow_with_the_number_of_chunks():
+    def lines(n):
+        return len(str(fad.make_program(fad.vmap(np.sin, chunk_size=2))(np.ones(n))).splitlines())
+
+    assert lines(7) == lines(1001)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("order", "CF")
+def test_members_alias_as_they_would_in_a_loop(order, axis, run):
+    def f(x):
+        x.reshape(-1)[0] = 7
+        x.ravel()[1] = 8
+        return x
+
+    looped = np.stack([f(x) for x in np.moveaxis(np.ones((2, 2, 2), order=order), axis, 0)])
+    np.testing.assert_array_equal(run(fad.vmap(f, axis))(np.ones((2, 2, 2), order=order)), looped)

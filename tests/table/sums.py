@@ -1,0 +1,29 @@
+"""The rules of `sum_over`, with the workers' own functions run in this process."""
+
+import functools
+import pickle
+
+import numpy as np
+
+from fad.distributed import _total, worker
+from fad.distributed.worker import Sealed
+from tests.table import real, row
+
+
+def loss(params, shard):
+    return np.sum(np.sin(params[0] * shard) * params[1])
+
+
+class InProcess:
+    def __init__(self):
+        self.f, self.shards = Sealed(pickle.dumps(loss)), (Sealed(0.5), Sealed(2.0))
+
+    def total(self, recipe, values):
+        call = Sealed((recipe, list(values)))
+        return functools.reduce(worker.added, [worker.partial_result(self.f, call, shard) for shard in self.shards])
+
+    def types(self, recipe, types):
+        return worker.result_types(self.f, Sealed((recipe, types)), self.shards[0])
+
+
+ROWS = [row("sum_over", lambda x, y: _total(InProcess(), (x, y)), real(2), real())]
