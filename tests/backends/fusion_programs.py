@@ -224,6 +224,10 @@ class Writer:
             writer.new_input(value)
         writer.grow(self.choose([0, 3, 8]))
         outputs = [writer.bounded(writer.typed(*type)) for type in types] + [writer.pick() for _ in range(extra)]
+        for number, type in enumerate(types):
+            same = [x for x in writer.inputs if x.type == type]
+            if same and self.rng.random() < 0.4:
+                outputs[number] = writer.write(same[0]) if self.rng.random() < 0.7 else same[0]
         return Program(writer.inputs, writer.equations, outputs)
 
     def scan(self, x):

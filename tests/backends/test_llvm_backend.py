@@ -41,7 +41,7 @@ def test_random_fusions(seed, sizes):
     assert_runs(build(program) if seed % 3 else compile_program(program, "llvm"), args, want)
 
 
-@pytest.mark.parametrize("seed", range(1000, 1060))
+@pytest.mark.parametrize("seed", [*range(1000, 1050), 3437])  # the last stores positions that could be overwritten
 def test_random_fusions_with_every_rewrite_applied_to_small_arrays(seed, monkeypatch):
     thresholds = {
         "loops.memory._WORTH_SHARING": 1,

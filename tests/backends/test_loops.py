@@ -102,6 +102,20 @@ def test_writes_take_over_their_buffer(row):
     assert sum(extents == [(whole,)] for extents in loops(plan_of(fad.grad(f), (N, *row)))) <= 3
 
 
+def test_a_write_in_a_branch_of_a_loop_takes_over_its_buffer():
+    def step(y, i):
+        def written(y):
+            y = y.copy()
+            y[i] = y[i - 1] + 1
+            return y
+
+        return fad.cond(y[i] > 0.5, written, lambda y: y, y), None
+
+    plan = plan_of(lambda x: fad.scan(step, x, np.arange(30))[0], (N,))
+    assert loops(plan) == [[(N,)]]
+    assert not steps(plan, Copy)
+
+
 @pytest.mark.parametrize("n", [5000, 5003, 300_001])
 def test_elementwise_kernels_work_in_place_and_in_the_outputs(n):
     def softmax(x):

@@ -18,6 +18,7 @@ from fad.core.errors import GuardFailed
 from fad.core.program import Atom, Equation, Literal, Program, Type
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
+_WRITES = ("set_slice", "add_slice", "scatter", "scatter_add")
 _INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that does not repay a call to BLAS
 _TINY_SIZES = (16, 9)
 _SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loops
@@ -173,7 +174,7 @@ class Block(Graph):
             block = Block(self.target, body)
             before = [block.source(buffer, x.shape, owned=True) for buffer, x in zip(results, carry)]
             after = step(block, before, block._inherit(fixed, buffers[len(carry) :]))
-            return While(results[0], schedule(block, after, results, carried=True), results)
+            return While(results[0], schedule(block, after, results, read=True, flag=results[0]), results)
 
         operands = [*map(self.memory, carry), *self._in_memory(fixed)]
         return self.call(make, operands, [Type(x.shape, x.dtype) for x in carry], taken=len(carry))[1:]
@@ -212,14 +213,36 @@ class Block(Graph):
         return self._loop(body, start + carry + stacks, fixed, step)[1:]
 
     def _cond(self, equation: Equation, operands: list[Node], branches: Sequence[Program]) -> list[Node]:
+        """A result that both branches get by writing into one operand, or by passing it on, takes its memory."""
+        predicate, *operands = operands
+        takers = {
+            j: k for k, (j, other) in enumerate(zip(*map(_written_inputs, branches))) if j is not None and j == other
+        }
+        order = [*takers.values(), *(k for k in range(len(equation.outputs)) if k not in takers.values())]
+        read = [j for j in range(len(operands)) if j not in takers]
+
         def make(buffers: list[Buffer], results: list[Buffer]) -> Step:
             blocks = []
             for branch in branches:
                 block = Block(self.target, branch)
-                blocks.append(schedule(block, block.run(branch, block._inherit(operands[1:], buffers[1:])), results))
-            return Branch(buffers[0], *blocks)
+                inputs = dict(zip(read, block._inherit([operands[j] for j in read], buffers[len(takers) :])))
+                inputs |= {j: block.source(b, operands[j].shape, owned=True) for j, b in zip(takers, buffers)}
+                outputs = block.run(branch, [inputs[j] for j in range(len(operands))])
+                blocks.append(schedule(block, [outputs[k] for k in order], results, read=bool(takers)))
+            return Branch(buffers[-1], *blocks)
 
-        return self.call(make, self._in_memory(operands), [v.type for v in equation.outputs])
+        given = [self.memory(operands[j]) for j in takers] + self._in_memory([*(operands[j] for j in read), predicate])
+        results = dict(zip(order, self.call(make, given, [equation.outputs[k].type for k in order], len(takers))))
+        return [results[k] for k in range(len(order))]
+
+
+def _written_inputs(program: Program) -> list[int | None]:
+    """For each output, the input that it is, apart from writes."""
+    origins: dict[Atom, int] = {v: number for number, v in enumerate(program.inputs)}
+    for equation in program.equations:
+        if equation.primitive.name in _WRITES and equation.inputs[0] in origins:
+            origins[equation.outputs[0]] = origins[equation.inputs[0]]
+    return [origins.get(atom) for atom in program.outputs]
 
 
 def _tiny_size(program: Program) -> int:

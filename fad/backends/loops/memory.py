@@ -64,7 +64,9 @@ def _work_in_place(
                 accesses[op.buffer].add((op.name, op.offset, op.position, op.dtype.itemsize))
         for heir in [buffer for buffer in accesses if lifetimes[buffer][0] == time]:
             loads = {("load", *rest) for name, *rest in accesses[heir] if name == "store" and rest[1] is None}
-            dying = (b for b in accesses if lifetimes[b][1] == time and b not in heirs and b not in outputs)
+            # Integers stay as they are, since a vector's repeated lanes may read them again as positions.
+            floats = (b for b in accesses if b.dtype.kind == "f")
+            dying = (b for b in floats if lifetimes[b][1] == time and b not in heirs and b not in outputs)
             buffer = next((buffer for buffer in dying if accesses[buffer] == loads), None)
             if buffer and not kernel.ordered:
                 heirs[buffer], lifetimes[heir][0] = heir, lifetimes[buffer][0]

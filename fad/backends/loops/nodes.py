@@ -159,7 +159,7 @@ class Check(Node):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Assign(Node):
-    """Writes tiny operands to `buffers`, all at once, as the last act of a loop's body."""
+    """Writes tiny operands to `buffers`, all at once, as the last act of a block that reads them."""
 
     buffers: list[Buffer]
 

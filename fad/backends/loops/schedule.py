@@ -12,14 +12,16 @@ from fad.backends.loops.nodes import BOOL, Assign, Call, Constant, Node, Reduce,
 from fad.backends.loops.plan import Branch, Buffer, Copy, Fill, HostCall, Kernel, Nest, Step, blocks_of
 
 
-def schedule(graph: Graph, results: Sequence[Node], outputs: Sequence[Buffer], carried: bool = False) -> list[Step]:
+def schedule(
+    graph: Graph, results: Sequence[Node], outputs: Sequence[Buffer], read: bool = False, flag: Buffer | None = None
+) -> list[Step]:
     """Steps that leave `results` in `outputs`.
 
-    Outputs that are `carried` round a loop are read by the block too, and the first is the loop's flag.
+    The block may `read` its outputs too, as a loop's body reads its carry. Such a body is repeated while `flag`.
     """
     pairs = [(graph.memory(x), buffer) for x, buffer in zip(results, outputs) if x.size]
-    tiny = [(x, buffer) for x, buffer in pairs if carried and x.size <= graph.tiny]
-    pairs = [(x, buffer) for x, buffer in pairs if not carried or x.size > graph.tiny]
+    tiny = [(x, buffer) for x, buffer in pairs if read and x.size <= graph.tiny]
+    pairs = [(x, buffer) for x, buffer in pairs if not read or x.size > graph.tiny]
     if tiny:
         graph.add(Assign((), BOOL, tuple(x for x, _ in tiny), buffers=[buffer for _, buffer in tiny]))
     targets = [buffer for _, buffer in pairs]
@@ -33,7 +35,7 @@ def schedule(graph: Graph, results: Sequence[Node], outputs: Sequence[Buffer], c
         if isinstance(node, Update | Call):
             heirs = node.results[: node.taken] if isinstance(node, Call) else [node]
             origin.update((heir, origin.get(x, x)) for heir, x in zip(heirs, node.operands))
-    buffers = {} if carried else {origin.get(x, x): buffer for x, buffer in zip(end.operands, targets)}
+    buffers = {} if read else {origin.get(x, x): buffer for x, buffer in zip(end.operands, targets)}
 
     def buffer_of(node: Node) -> Buffer:
         node = origin.get(node, node)
@@ -53,9 +55,9 @@ def schedule(graph: Graph, results: Sequence[Node], outputs: Sequence[Buffer], c
             sums = [node for node in group.roots if isinstance(node, Reduce) and not node.unrolled]
             steps += [Fill(buffer_of(node), neutral(node.name, node.dtype), neutral=True) for node in sums]
             steps.append(Kernel(nests_of(fusion, group, buffer_of), group.ordered))
-    if not carried:
+    if flag is None:
         return steps
-    return _without_copies(steps, outputs[0], {b for node, b in buffers.items() if not isinstance(node, Source)})
+    return _without_copies(steps, flag, {b for node, b in buffers.items() if not isinstance(node, Source)})
 
 
 def _without_copies(body: list[Step], flag: Buffer, temporaries: set[Buffer]) -> list[Step]:
