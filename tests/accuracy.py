@@ -180,10 +180,11 @@ def sample(case, dtype, n):
 def errors(case, dtype, n):
     """The points, and for each runner the error at each: the worse of the two modes."""
     points, exact, remainder, ulp = sample(case, dtype, n)
+    function = case.f  # jit searches all that a closure holds, which through `case` would be much of mpmath
 
     def both_modes(x, *others):
         def f(x):
-            return case.f(x, *others)
+            return function(x, *others)
 
         return np.stack([fad.jvp(f, (x,), (np.ones_like(x),))[1], fad.grad(lambda x: np.sum(f(x)))(x)])
 

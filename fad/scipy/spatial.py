@@ -6,13 +6,12 @@ Where two points coincide, the derivative of their distance is 0.
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.spatial import distance
+from scipy.spatial import distance as originals
 
 from fad.core.tracing import Array, Tracer
 from fad.core.twins import twin
@@ -109,13 +108,13 @@ def _between_vectors(metric: Metric) -> Metric:
 
 
 for _name, _metric in _METRICS.items():
-    twin(getattr(distance, _name))(_between_vectors(_metric))
+    twin(getattr(originals, _name))(_between_vectors(_metric))
 
 
 def _distances(u: Array, v: Array, metric: Any, sets: list[Array], options: dict[str, Any]) -> Array:
     """`sets` hold all the points, from which the scales that were not given are estimated."""
     name = metric.lower() if isinstance(metric, str) else getattr(metric, "__name__", "")
-    if name not in _METRICS or not (isinstance(metric, str) or getattr(distance, name) is inspect.unwrap(metric)):
+    if name not in _METRICS or not (isinstance(metric, str) or metric.__module__.endswith(originals.__name__)):
         raise unsupported(f"the metric {metric!r}", f"Use one of {', '.join(_METRICS)}, or fad.vmap your own function")
     if name == "seuclidean" and options.get("V") is None:
         options["V"] = np.var(np.concatenate(sets), axis=0, ddof=1)
@@ -127,7 +126,7 @@ def _distances(u: Array, v: Array, metric: Any, sets: list[Array], options: dict
     return _METRICS[name](u, v, **options)
 
 
-@twin(distance.cdist)
+@twin(originals.cdist)
 def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: None = None, **options: Any) -> Array:
     a, b = (converted(_real(x, 2), np.float64) for x in (XA, XB))
     if a.shape[1] != b.shape[1]:
@@ -135,14 +134,14 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: None = None, **op
     return _distances(a[:, None], b, metric, [a, b], options)
 
 
-@twin(distance.pdist)
+@twin(originals.pdist)
 def pdist(X: Any, metric: Any = "euclidean", *, out: None = None, **options: Any) -> Array:
     points = converted(_real(X, 2), np.float64)
     first, second = np.triu_indices(len(points), 1)
     return _distances(points[first], points[second], metric, [points], options)
 
 
-@twin(distance.squareform)
+@twin(originals.squareform)
 def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
     x = operand(X)
     if x.ndim not in {"tomatrix": (1,), "tovector": (2,)}.get(force.lower(), (1, 2)):
@@ -156,7 +155,7 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
     n = math.isqrt(2 * x.size) + 1
     if n * (n - 1) != 2 * x.size:
         raise ValueError("Incompatible vector size. It must be a binomial coefficient n choose 2 for some n >= 2")
-    return np.pad(x, (1, 0))[distance.squareform(np.arange(1, x.size + 1))]
+    return np.pad(x, (1, 0))[originals.squareform(np.arange(1, x.size + 1))]
 
 
 drop_ins(__name__, "distance")

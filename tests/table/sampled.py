@@ -44,7 +44,7 @@ def each_spacing(f, y, x):
 
 def each_metric(f, *points):
     plain = [f(*points, metric) for metric in [*WEIGHTED, "seuclidean", "mahalanobis"]]
-    return plain, f(*points, "minkowski", p=3)
+    return plain, f(*points, "minkowski", p=3), f(*points, distance.cityblock)
 
 
 ROWS = [
