@@ -1,6 +1,6 @@
 """Functional automatic differentiation for plain NumPy."""
 
-from fad import distributed, errors, nn, numpy, optim, scipy, testing, tree
+from fad import distributed, errors, nn, numpy, optim, scipy, solvers, testing, tree
 from fad.core.nans import debug_nans
 from fad.transforms.control.checkpoint import checkpoint
 from fad.transforms.control.cond import cond
@@ -41,6 +41,7 @@ __all__ = [
     "optim",
     "scan",
     "scipy",
+    "solvers",
     "sparse_hessian",
     "sparse_jacobian",
     "stop_gradient",

@@ -3,6 +3,7 @@
 from fad.core.errors import (
     ArgumentError,
     BackendError,
+    ConvergenceError,
     EscapeError,
     FadError,
     FadWarning,
@@ -16,6 +17,7 @@ from fad.core.errors import (
 __all__ = [
     "ArgumentError",
     "BackendError",
+    "ConvergenceError",
     "EscapeError",
     "FadError",
     "FadWarning",

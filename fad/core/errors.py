@@ -80,6 +80,10 @@ class NaNError(FadError, FloatingPointError):
     """An operation made a NaN under `debug_nans`."""
 
 
+class ConvergenceError(FadError, RuntimeError):
+    """A solver did not reach a solution, or reached one that has no derivative."""
+
+
 class GuardFailed(FadError):
     """A `Program` met inputs that take another branch than the one it recorded."""
 

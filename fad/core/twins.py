@@ -18,6 +18,9 @@ class Twin(NamedTuple):
 
 TWINS: dict[Any, Twin] = {}
 
+TAKE_FUNCTIONS: set[Any] = set()
+"""The originals whose twin must see every call, since an argument that is a function may close over a tracer."""
+
 LOADERS: list[Callable[[bool], None]] = []
 """Each enters the twins and primitives of an optional library: of the parts in use, or if passed True, of all."""
 

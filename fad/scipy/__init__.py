@@ -26,7 +26,7 @@ import numpy as np
 
 from fad.core import tree
 from fad.core.tracing import Tracer
-from fad.core.twins import LOADERS, has_twin
+from fad.core.twins import LOADERS, TAKE_FUNCTIONS, has_twin
 from fad.numpy.dispatch import call_twin, call_untraced
 from fad.numpy.operands import holds_tracer, operand
 
@@ -54,10 +54,11 @@ def drop_in(original: Any, name: str) -> Any:
     """`original` as a function that goes to its twin when an argument is traced. Classes and constants stay."""
     if isinstance(original, type) or not callable(original):
         return original
+    takes_function = has_twin(original) and original in TAKE_FUNCTIONS
 
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not is_traced(args, kwargs):
+        if not takes_function and not is_traced(args, kwargs):
             return original(*args, **kwargs)
         if isinstance(original, np.ufunc):
             return original(*[operand(x) if holds_tracer(x) else x for x in args], **kwargs)

@@ -64,6 +64,12 @@ def in_chunks(images: Callable[[BatchTrace, Array], Any], n: int, codomain: list
     return [x.reshape(x.shape[0] * size, *x.shape[2:])[:n] for x in chunks]
 
 
+def unit_images(linear: Callable[..., Any], domain: list[Type], codomain: list[Type], largest: int) -> list[Array]:
+    """The images of all the unit vectors of `domain`, stacked along a first axis."""
+    n = sum(t.size for t in domain)
+    return in_chunks(lambda trace, start: linear(_unit_vectors(trace, start, domain)), n, codomain, largest)
+
+
 def _blocks(images: Sequence[Array], domain: Sequence[Type], *, forward: bool) -> list[list[Array]]:
     """For each result and each argument, the block of shape `result.shape + argument.shape`."""
     edges = list(itertools.pairwise(itertools.accumulate((t.size for t in domain), initial=0)))
@@ -104,9 +110,7 @@ def _by_tape(f: Callable[..., Any], inputs: Variables, has_aux: bool, mode: str)
         )
     linear, domain, codomain = (run.push, ins, outs) if mode == "jacfwd" else (run.pull, outs, ins)
     largest = max([run.tape.largest_size(), *(t.size for t in codomain)])
-    n = sum(t.size for t in domain)
-    images = in_chunks(lambda trace, start: linear(_unit_vectors(trace, start, domain)), n, codomain, largest)
-    blocks = _blocks(images, domain, forward=mode == "jacfwd")
+    blocks = _blocks(unit_images(linear, domain, codomain, largest), domain, forward=mode == "jacfwd")
     return run.outputs, blocks, next(iter(run.aux), None)
 
 

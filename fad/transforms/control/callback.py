@@ -82,7 +82,7 @@ class _Callback(Holder):
         return scan(lambda _, xs: (None, self(*spread(mapped, xs, args), **params)), None, kept(mapped, args))[1]
 
 
-_callback = _Callback("callback")
+callback = _Callback("callback")
 
 
 def _example(x: Array) -> Any:
@@ -100,7 +100,7 @@ def record_or_call_back(f: Callable[..., Any], arguments: Operands, name: str) -
     out, skeleton = routine([_example(x) for x in arguments.values])
 
     def call(*args: Any) -> Any:
-        return skeleton.filled(_callback(*split_numbers(args)[0], routine=routine, results=tuple(map(type_of, out))))
+        return skeleton.filled(callback(*split_numbers(args)[0], routine=routine, results=tuple(map(type_of, out))))
 
     return record_body(call, arguments, name)
 

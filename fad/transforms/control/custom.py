@@ -23,7 +23,7 @@ from fad.transforms.wrapping import Wrapper
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Custom(Holder):
+class Custom(Holder):
     """Under derivatives alone the function is simply called. Anywhere else it has been recorded, as `inline`."""
 
     def run(self, *args: Any, rule: Any, inline: Program | None = None) -> list[Any]:
@@ -49,7 +49,7 @@ class _Custom(Holder):
         return self(*args, rule=BatchedRule(self, rule, size, mapped, program), inline=program)
 
 
-_custom = _Custom("custom")
+_custom = Custom("custom")
 
 
 def _is_nested_properly(x: Array) -> bool:

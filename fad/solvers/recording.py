@@ -1,0 +1,95 @@
+"""Recording the function that a solver calls as one program, with what it closes over and every path that it takes.
+
+The solver calls it at points that are not known when tracing, so each Python `if` on its arguments becomes a `cond`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.capture.draws import NoRandomDraws
+from fad.core.errors import FadError, NoValueError
+from fad.core.program import Program, Type, Var
+from fad.core.staging import StagingTrace, evaluate, stage
+from fad.core.tracing import WEAK, Array, Tracer, sealing
+from fad.primitives.checks import check
+from fad.primitives.rules import zeros
+from fad.transforms.control.cond import cond
+
+NUMBER = Type((), np.dtype(np.float64))
+"""An argument of this type, such as the time, is passed as a Python float."""
+
+_MOST_FORKS = 64
+
+
+class _Fork(BaseException):  # so that the user's `except Exception` lets it by
+    """The function needs a boolean, given as the only argument, beyond those that have been decided."""
+
+
+class _Path(StagingTrace):
+    """One run of a function, in which its `if`s get the given answers."""
+
+    def __init__(self, name: str, answers: Sequence[bool], *, guards: bool) -> None:
+        """With `guards`, a question about closed-over values alone is answered by those values."""
+        super().__init__(name)
+        self._answers, self._guards = list(answers), guards
+
+    def concrete(self, tracer: Tracer) -> Any:
+        is_question = isinstance(tracer.tag, Var) and tracer.dtype.kind == "b" and tracer.tag.type.size == 1
+        if not is_question or (self._guards and self.example(tracer) is not None):
+            return super().concrete(tracer)
+        if not self._answers:
+            raise _Fork(np.all(tracer))
+        return np.full(tracer.shape, self._answers.pop(0))[()]
+
+    def run(self, f: Callable[..., Array], types: Sequence[Type]) -> tuple[Array, bool]:
+        """The result, or else the first question that has no answer, and whether it is that."""
+        inputs = [self.new_input(t) for t in types]
+        for x in inputs:
+            x.kind = WEAK if x.tag.type == NUMBER else x.kind
+        token = sealing.set(self)
+        try:
+            return f(*inputs), False
+        except _Fork as fork:
+            return fork.args[0], True
+        finally:
+            sealing.reset(token)
+
+
+def record(
+    f: Callable[..., Array], types: Sequence[Type], name: str, roots: Sequence[Any]
+) -> tuple[Program, list[Array]]:
+    """The program of `f`, and the outer tracers that it takes ahead of its arguments.
+
+    `f` returns an array of the type of its first argument. `roots` are the user's objects that it uses.
+    """
+    forks, guards = itertools.count(1), sealing.get() is None
+
+    def follow(answers: tuple[bool, ...], args: Sequence[Array]) -> Array:
+        try:
+            with _Path(name, answers, guards=guards) as path:
+                out, is_question = path.run(f, types)
+                program, captured = path.finish([out])
+        except Exception as error:
+            if not answers or isinstance(error, FadError):
+                raise
+            # The solver may never come this way, so the error waits until it does.
+            kind = type(error) if type(error).__module__ == "builtins" else RuntimeError
+            check(np.False_, error=kind, message=str(error))
+            return zeros(types[0])
+        (out,) = evaluate(program, [*captured, *args])
+        if not is_question:
+            return out
+        if next(forks) > _MOST_FORKS:
+            raise NoValueError(
+                f"the function given to {name} branches on its arguments in more than {_MOST_FORKS} ways. "
+                "Choose with np.where or fad.cond, and loop with fad.while_loop"
+            )
+        return cond(out, lambda: follow((*answers, True), args), lambda: follow((*answers, False), args))
+
+    with NoRandomDraws(roots, name):
+        return stage(lambda *args: [follow((), args)], types, name)

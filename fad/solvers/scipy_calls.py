@@ -1,0 +1,121 @@
+"""What the twins of SciPy's solvers share: finding out whether a call is traced, and running SciPy from a program."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.capture import hooked
+from fad.capture.buffers import TRACED, survey, unwrapped
+from fad.capture.libraries import library_call
+from fad.core.errors import UnsupportedError
+from fad.core.program import Program, Type
+from fad.core.tracing import Array, released, running
+from fad.core.twins import TAKE_FUNCTIONS, twin
+from fad.solvers.solving import compiled
+from fad.transforms.control.callback import callback
+
+Options = dict[str, Any]
+Solve = Callable[[Any, Callable[..., Any], Options], Any]
+"""`solve(original, function, options)` makes a traced call, given all the other arguments by name."""
+
+
+class _Traced(BaseException):
+    """The function returned a traced value, so it closes over one."""
+
+
+def _plain(x: Any) -> Any:
+    return unwrapped(x, lambda buffer: released(buffer).copy())
+
+
+def solver_twin(*originals: Any) -> Callable[[Solve], Solve]:
+    """Enter the twin of solvers whose first argument is a function. SciPy has the call until a tracer turns up."""
+
+    def enter(original: Any, solve: Solve) -> None:
+        signature = inspect.signature(original)
+        first = next(iter(signature.parameters))
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError:
+                return original(*args, **kwargs)  # for its own message
+            f = bound.arguments[first]
+
+            def watched(*args: Any, **kwargs: Any) -> Any:
+                if survey([out := hooked(f)(*args, **kwargs)]) == TRACED:
+                    raise _Traced
+                return _plain(out)
+
+            if running.get() is not None and callable(f):
+                bound.arguments[first] = watched
+            try:
+                return library_call(original, _give_up)(*bound.args, **bound.kwargs)
+            except _Traced:
+                pass
+            bound.apply_defaults()
+            named = dict(zip(signature.parameters, bound.args, strict=False)) | bound.kwargs
+            return solve(original, f, {name: x for name, x in named.items() if name != first})
+
+        twin(original, aliases=True)(call)
+        TAKE_FUNCTIONS.add(original)
+
+    def register(solve: Solve) -> Solve:
+        for original in originals:
+            enter(original, solve)
+        return solve
+
+    return register
+
+
+def _give_up(*_: Any) -> None:
+    raise _Traced
+
+
+def refuse(original: Any, what: str, remedy: str) -> UnsupportedError:
+    return UnsupportedError(f"{original.__name__} cannot be differentiated or compiled with {what}. {remedy}")
+
+
+def settled(original: Any, options: Options) -> Options:
+    """The options that are left, as they are now, for a program to keep."""
+    for name, x in options.items():
+        if survey([x]) == TRACED:
+            raise refuse(original, f"a traced value for {name}", "Pass a plain one, or a static argument of jit")
+    return {name: x if callable(x) else copy.copy(_plain(x)) for name, x in options.items()}
+
+
+def extra_arguments(options: Options) -> tuple[Any, ...]:
+    """Take `args` out of the options. SciPy lets a single one go without its tuple."""
+    args = options.pop("args")
+    return args if isinstance(args, tuple) else (args,)
+
+
+def on_host(program: Program, consts: Sequence[Any]) -> Callable[..., Any]:
+    """A program as a function for SciPy to call."""
+    run, types = compiled(program), program.input_types[len(consts) :]
+    return lambda *args: run(*consts, *[np.asarray(x, t.dtype).reshape(t.shape) for x, t in zip(args, types)])[0]
+
+
+class Host:
+    """A call of SciPy, on plain arrays, as one equation of a program. `f` must be picklable."""
+
+    def __init__(self, f: Callable[..., Sequence[Any]], results: Sequence[Type], name: str) -> None:
+        self.f, self.results, self.__name__ = f, tuple(results), name
+
+    def __call__(self, values: Sequence[Any]) -> tuple[list[Any], None]:
+        out = zip(self.f(*values), self.results, strict=True)
+        return [np.array(x, t.dtype).reshape(t.shape)[()] for x, t in out], None
+
+    def bind(self, *args: Array) -> list[Array]:
+        return callback(*args, routine=self, results=self.results)
+
+
+COUNT = Type((), np.dtype(np.int64))
+
+
+def counts(result: Mapping[str, Any], names: Sequence[str]) -> list[int]:
+    return [result.get(name, 0) for name in names]

@@ -1,0 +1,239 @@
+"""`odeint`, `solve_ivp` and `quad` of `scipy.integrate`. The user's choice solves for the value and its tangents."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.integrate
+from scipy.optimize import OptimizeResult
+
+from fad.capture import hooked
+from fad.core.errors import ConvergenceError
+from fad.core.program import Program, Type, type_of
+from fad.core.tracing import Array
+from fad.core.values import handed_out
+from fad.numpy.operands import converted, operand
+from fad.primitives.elementwise import chain
+from fad.primitives.rules import Flags
+from fad.solvers.flow import Flow, Method
+from fad.solvers.ode import checked_times
+from fad.solvers.recording import NUMBER, record
+from fad.solvers.scipy_calls import COUNT, Host, Options, counts, extra_arguments, on_host, refuse, settled, solver_twin
+from fad.solvers.solving import at, constants, jacobian_of, program_of, pulled_by_columns, rescaled, solved, tangent_of
+from fad.solvers.states import as_vector
+from fad.transforms.control.bodies import kept, present
+from fad.transforms.control.custom_rules import Pullback
+from fad.transforms.tape import spread
+
+_STRUCTURE = ("ml", "mu", "lband", "uband", "jac_sparsity")  # of the Jacobian, which the tangents change
+_STEPS_FOR_TANGENTS = 100_000
+
+
+class _SciPyMethod(Method):
+    """`exact_jacobian` stands for the user's own, which may close over tracers."""
+
+    def __init__(self, name: str, options: Options, exact_jacobian: bool) -> None:
+        self.name, self.options, self.exact_jacobian = name, options, exact_jacobian
+
+    def statistics(self, n_times: int) -> dict[str, Type]:
+        raise NotImplementedError
+
+    def integrate(self, f: Any, jacobian: Any, y0: Any, times: Any) -> tuple[Any, Any]:
+        """The state at each time and SciPy's statistics."""
+        raise NotImplementedError
+
+    def functions(self, field: Program, consts: Sequence[Any]) -> tuple[Any, Any]:
+        """The field, and its Jacobian or `None`, as functions of `(y, t)`."""
+        if not self.exact_jacobian or any(self.options.get(name) is not None for name in _STRUCTURE):
+            return on_host(field, consts), None
+        return on_host(field, consts), on_host(_jacobian(field), consts)
+
+    def _run(self, field: Program, *args: Any) -> list[Any]:
+        *consts, y0, times = args
+        f, jacobian = self.functions(field, consts)
+        if not np.isfinite(f(y0, times[0])).all():
+            raise self.failure("the slope is not finite at the start")
+        ys, statistics = self.integrate(f, jacobian, np.array(y0), np.array(times))
+        if not np.isfinite(ys).all():
+            raise self.failure("the solution is not finite")
+        return [ys, *counts(statistics, list(self.statistics(len(times))))]
+
+    def failure(self, reason: str) -> ConvergenceError:
+        return ConvergenceError(f"{self.name} failed: {reason}")
+
+    def solve(self, field: Program, *args: Array) -> list[Array]:
+        y0, times = args[-2:]
+        results = [Type((len(times), len(y0)), y0.dtype), *self.statistics(len(times)).values()]
+        return Host(functools.partial(self._run, field), results, self.name).bind(*args)
+
+    def for_tangents(self) -> Method:
+        options = {name: x for name, x in self.options.items() if name not in _STRUCTURE}
+        options |= {name: np.tile(options[name], 2) for name in ("rtol", "atol") if np.ndim(options.get(name))}
+        if "mxstep" in options:  # the user's limit was chosen with the solution alone in mind
+            options["mxstep"] = max(options["mxstep"], _STEPS_FOR_TANGENTS)
+        return type(self)(f"{self.name.partition(',')[0]}, in solving for sensitivities,", options, self.exact_jacobian)
+
+
+@functools.lru_cache(maxsize=8)
+def _jacobian(field: Program) -> Program:
+    return program_of(lambda *args: [jacobian_of(field, args, len(args) - 2)], field.input_types)
+
+
+class _Lsoda(_SciPyMethod):
+    def statistics(self, n_times: int) -> dict[str, Type]:
+        floats = dict.fromkeys(("hu", "tcur", "tolsf", "tsw"), Type((n_times - 1,), NUMBER.dtype))
+        integers = dict.fromkeys(("nst", "nfe", "nje", "nqu", "mused"), Type((n_times - 1,), COUNT.dtype))
+        return floats | integers | dict.fromkeys(("imxer", "lenrw", "leniw"), COUNT)
+
+    def integrate(self, f: Any, jacobian: Any, y0: Any, times: Any) -> tuple[Any, Any]:
+        with warnings.catch_warnings(action="ignore", category=scipy.integrate.ODEintWarning):
+            ys, info = scipy.integrate.odeint(f, y0, times, Dfun=jacobian, full_output=True, **self.options)
+        if times[0] != times[-1] and info["message"] != _INTEGRATED:
+            raise self.failure(info["message"])
+        return ys, info
+
+
+_INTEGRATED = "Integration successful."
+_REACHED = "The solver successfully reached the end of the integration interval."
+
+
+class _Ivp(_SciPyMethod):
+    def statistics(self, n_times: int) -> dict[str, Type]:
+        return dict.fromkeys(("nfev", "njev", "nlu"), COUNT)
+
+    def _solve_ivp(self, f: Any, jacobian: Any, y0: Any, span: Any, t_eval: Any) -> Any:
+        options = self.options if jacobian is None else self.options | {"jac": lambda t, y: jacobian(y, t)}
+        found = scipy.integrate.solve_ivp(lambda t, y: f(y, t), span, y0, t_eval=t_eval, **options)
+        if not found.success:
+            raise self.failure(found.message + (f" It got beyond t = {found.t[-1]:.9g}." if len(found.t) else ""))
+        return found
+
+    def integrate(self, f: Any, jacobian: Any, y0: Any, times: Any) -> tuple[Any, Any]:
+        if not (sign := np.sign(times[-1] - times[0])):
+            return np.tile(y0, (len(times), 1)), {}
+        distinct, places = np.unique(sign * times, return_inverse=True)
+        found = self._solve_ivp(f, jacobian, y0, times[[0, -1]], sign * distinct)
+        return found.y.T[places], found
+
+    def _steps(self, field: Program, count: bool, *args: Any) -> list[Any]:
+        inner = self._solve_ivp(*self.functions(field, args[:-2]), np.array(args[-2]), args[-1], None).t[1:-1]
+        return [len(inner) if count else inner]
+
+    def steps(self, field: Program, args: Sequence[Array]) -> Array:
+        """The times between the ends at which the solver's steps fall. Under `jit` their number is guarded."""
+        args = constants(args)
+        (count,) = Host(functools.partial(self._steps, field, True), [COUNT], self.name).bind(*args)
+        times = Type((int(count),), NUMBER.dtype)
+        return Host(functools.partial(self._steps, field, False), [times], self.name).bind(*args)[0]
+
+
+def _field(original: Any, f: Callable[[Array, Array], Any], y0: Array, roots: Any) -> tuple[Program, list[Array]]:
+    if y0.ndim != 1:
+        raise ValueError("the initial condition y0 must be one-dimensional")
+    name, state = original.__name__, type_of(y0)
+    return record(lambda y, t: as_vector(f(y, t), state, name), [state, NUMBER], name, roots)
+
+
+@solver_twin(scipy.integrate.odeint)
+def _odeint(original: Any, f: Callable[..., Any], options: Options) -> Any:
+    args, y0, times = extra_arguments(options), operand(options.pop("y0")), checked_times(options.pop("t"), "odeint")
+    if y0.dtype.kind == "c":
+        raise TypeError("odeint cannot integrate a complex state; use solve_ivp")
+    tfirst, full_output, jacobian, _ = (options.pop(name) for name in ("tfirst", "full_output", "Dfun", "col_deriv"))
+    y0 = np.atleast_1d(converted(y0, NUMBER.dtype))
+    field, consts = _field(original, lambda y, t: hooked(f)(*((t, y) if tfirst else (y, t)), *args), y0, [f, args])
+    method = _Lsoda("odeint", settled(original, options), jacobian is not None)
+    ys, *statistics = map(handed_out, Flow(field, method)([*consts, y0, times]))
+    info = dict(zip(method.statistics(len(times)), statistics, strict=True), message=_INTEGRATED)
+    return (ys, info) if full_output else ys
+
+
+@solver_twin(scipy.integrate.solve_ivp)
+def _solve_ivp(original: Any, f: Callable[..., Any], options: Options) -> Any:
+    if (events := options.pop("events")) is not None and (callable(events) or len(events)):
+        raise refuse(original, "events", "Find the event's time with a root finder around the solve")
+    args = () if (given := options.pop("args")) is None else tuple(given)
+    y0, span, t_eval = operand(options.pop("y0")), operand(options.pop("t_span")), options.pop("t_eval")
+    if span.shape != (2,):
+        raise ValueError("t_span must hold two times")
+    y0, span = converted(y0, np.complex128 if y0.dtype.kind == "c" else NUMBER.dtype), checked_times(span, "solve_ivp")
+    vectorized, dense, jacobian = options.pop("vectorized"), options.pop("dense_output"), options.pop("jac", None)
+    field, consts = _field(original, lambda y, t: hooked(f)(t, y[:, None] if vectorized else y, *args), y0, [f, args])
+    method = _Ivp("solve_ivp", settled(original, options), jacobian is not None)
+
+    def solve(inner: Any) -> tuple[Array, ...]:
+        times = checked_times(np.concatenate([span[:1], inner, span[1:]]), "solve_ivp, with the ends of t_span,")
+        return times, *Flow(field, method)([*consts, y0, times])
+
+    def interpolant(t: Any) -> Array:
+        t = operand(t)
+        order = np.argsort(t.ravel() * np.sign(span[1] - span[0]))
+        ys = solve(np.take(t, order))[1][1:-1]
+        return handed_out(np.take(ys, np.argsort(order), axis=0).T.reshape(len(y0), *t.shape))
+
+    times, ys, *statistics = solve(method.steps(field, [*consts, y0, span]) if t_eval is None else operand(t_eval))
+    shown = slice(None) if t_eval is None else slice(1, -1)
+    return OptimizeResult(
+        dict(zip(method.statistics(0), statistics, strict=True), status=0, message=_REACHED, success=True),
+        t=handed_out(times[shown]),
+        y=handed_out(ys[shown].T),
+        sol=interpolant if dense else None,
+        t_events=None,
+        y_events=None,
+    )
+
+
+class _Integral:
+    """The rule of `∫ f(c, x) dx` from `a` to `b`, which is Leibniz's. The operands are `(*consts, a, b)`."""
+
+    __name__ = "quad"
+
+    def __init__(self, integrand: Program, options: Options) -> None:
+        self.integrand, self.options = integrand, options
+
+    def _quad(self, *args: Any) -> list[Any]:
+        f = on_host(self.integrand, args[:-2])
+        value, error, _, *trouble = scipy.integrate.quad(f, *args[-2:], full_output=True, **self.options)
+        if trouble:
+            raise ConvergenceError(f"quad stopped with an error of {error:.3g}: {' '.join(trouble[0].split())}")
+        return [value, error]
+
+    def __call__(self, args: Sequence[Array]) -> list[Array]:
+        return solved(self, Host(self._quad, [NUMBER, NUMBER], "quad").bind, args)
+
+    def _pushed(self, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
+        consts, varying, total = args[:-2], present(tangents[:-2]), np.float64(0)
+        if True in varying:
+            directions, size = rescaled(consts, tangents[:-2])
+            operands, n = [*consts, *kept(varying, directions)], len(consts)
+            change = program_of(
+                lambda *a: [tangent_of(self.integrand, [*a[:n], a[-1]], [*spread(varying, a[n:-1]), None])],
+                [*operands, NUMBER],
+            )
+            total = size * _Integral(change, self.options)([*operands, *args[-2:]])[0]
+        for sign, end, d in zip((-1, 1), args[-2:], tangents[-2:], strict=True):
+            if d is not None:
+                total = total + sign * chain(d, np.where(np.isinf(end), 0, at(self.integrand, *consts, end))[()])
+        return total
+
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        with np.errstate(all="ignore"):
+            return self(args), [self._pushed(args, tangents), None]
+
+    def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
+        push = functools.partial(self._pushed, args)
+        return self(args), lambda g: [None] * len(args) if g[0] is None else pulled_by_columns(push, args, wanted, g[0])
+
+
+@solver_twin(scipy.integrate.quad)
+def _quad(original: Any, f: Callable[..., Any], options: Options) -> Any:
+    for name in ("full_output", "weight", "complex_func"):
+        if options.pop(name):
+            raise refuse(original, name, "Give it a real integrand that includes any weight, and take (value, error)")
+    args, ends = extra_arguments(options), [converted(options.pop(end), NUMBER.dtype).reshape(())[()] for end in "ab"]
+    integrand, consts = record(lambda x: as_vector(hooked(f)(x, *args), NUMBER, "quad"), [NUMBER], "quad", [f, args])
+    return tuple(map(handed_out, _Integral(integrand, settled(original, options))([*consts, *ends])))

@@ -1,0 +1,143 @@
+"""What all solvers share: the primitive that pairs a solve with its rule, the check of convergence, and linear maps."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.backends import compile_program
+from fad.core.errors import ConvergenceError
+from fad.core.program import Program, Type, type_of
+from fad.core.staging import evaluate, stage
+from fad.core.tracing import Array, Tracer, capturing, released
+from fad.core.values import is_inexact
+from fad.numpy.operands import converted
+from fad.primitives.elementwise import as_dtype, batch_broadcasting, stop_gradient
+from fad.primitives.rules import Flags, Operation, zeros
+from fad.transforms.control.bodies import kept, present, pushed
+from fad.transforms.control.custom import Custom
+from fad.transforms.control.custom_rules import Rule
+from fad.transforms.jacobians import unit_images
+from fad.transforms.tape import spread
+
+_compiled: weakref.WeakKeyDictionary[Program, Callable[..., list[Any]]] = weakref.WeakKeyDictionary()
+
+
+def compiled(program: Program) -> Callable[..., list[Any]]:
+    """Even outside `jit` a solver's loop is worth turning into straight-line NumPy, which takes milliseconds."""
+    if program not in _compiled:
+        _compiled[program] = compile_program(program, "numpy")
+    return _compiled[program]
+
+
+def program_of(f: Callable[..., Sequence[Array]], likes: Sequence[Array | Type]) -> Program:
+    """The program of a function that closes over no tracer."""
+    return stage(f, [type_of(x) for x in likes], "a solver")[0]
+
+
+def run_quickly(f: Callable[..., Sequence[Array]], args: Sequence[Array]) -> Sequence[Array]:
+    """`f(*args)`, compiled if nothing traces it."""
+    args = [released(x) for x in args]
+    if capturing.get() is not None or Tracer in map(type, args):
+        return f(*args)
+    return compiled(program_of(f, args))(*args)
+
+
+class _Solver(Custom):
+    def run(self, *args: Any, rule: Any, inline: Any = None) -> list[Any]:
+        return compiled(inline)(*args)
+
+
+solver = _Solver("solver")
+"""`solver(*args, rule=, inline=)` computes the `inline` program, and has the derivatives of the rule."""
+
+
+def solved(rule: Rule, solve: Callable[..., Sequence[Array]], args: Sequence[Array]) -> list[Array]:
+    return solver(*args, rule=rule, inline=program_of(solve, args))
+
+
+def _require(condition: Any, *figures: Any, message: str) -> list[Any]:
+    if not np.all(condition):
+        condition, *figures = np.broadcast_arrays(condition, *figures)
+        raise ConvergenceError(message.format(*[x.flat[np.argmin(condition)] for x in figures]))
+    return []
+
+
+require: Operation = Operation(
+    "require",
+    _require,
+    lambda *types, message: [],
+    lambda size, mapped, *args, **params: batch_broadcasting(require, mapped, args, params),
+    multiple=True,
+)
+"""`require(condition, *figures, message=)` raises a `ConvergenceError` that quotes the figures, unless it holds."""
+require.effect = True
+
+
+def largest(x: Array) -> Array:
+    """The maximum norm, which is NaN if any element is."""
+    return np.max(np.abs(x), initial=0.0)
+
+
+def tangent_of(program: Program, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
+    """The tangent of a program's only result."""
+    return pushed(program, args, tangents, (True,))[1][0]
+
+
+def jacobian_of(program: Program, args: Sequence[Array], position: int) -> Array:
+    """The Jacobian of a program's only result by one of its arguments. Both are vectors."""
+    chosen = [i == position for i in range(len(args))]
+    size = max((v.type.size for equation in program.equations for v in equation.outputs), default=0)
+    (columns,) = unit_images(
+        lambda units: [tangent_of(program, args, spread(chosen, units))],
+        [type_of(args[position])],
+        program.output_types,
+        size,
+    )
+    return columns.T
+
+
+def at(program: Program, *args: Array) -> Array:
+    return evaluate(program, args)[0]
+
+
+def rescaled(args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], Array]:
+    """Tangents of the size of their arguments, or 1, so that absolute tolerances suit them; and the factor taken out."""
+    pairs = kept(present(tangents), list(zip(args, tangents, strict=True)))
+    sizes = [largest(stop_gradient(d) / np.maximum(np.abs(stop_gradient(x)), 1)) for x, d in pairs]
+    size = functools.reduce(np.maximum, sizes)
+    size = np.where(size > 0, size, 1)[()]
+    return [None if d is None else converted(d / size, d.dtype) for d in tangents], size
+
+
+def pulled_by_columns(
+    push: Callable[[Sequence[Array]], Array], args: Sequence[Array], wanted: Flags, g: Array
+) -> list[Array]:
+    """The transpose of `push`, a linear map from the tangents of `args`, from its images of all the unit vectors."""
+    likes = kept(wanted, args)
+    # A complex argument has two directions for each element.
+    domain = [Type((1 + (x.dtype.kind == "c"), *x.shape), np.finfo(x.dtype).dtype) for x in likes]
+    if not any(t.size for t in domain):
+        return [None] * len(args)
+
+    def image(units: Sequence[Array]) -> list[Array]:
+        return [push(spread(wanted, [u[0] if len(u) == 1 else u[0] + 1j * u[1] for u in units]))]
+
+    (columns,) = unit_images(image, domain, [type_of(g)], g.size)
+    products = np.real(columns.reshape(len(columns), g.size) @ g.reshape(g.size))
+    pieces = np.split(products, np.cumsum([t.size for t in domain])[:-1])
+    parts = [piece.reshape(t.shape) for piece, t in zip(pieces, domain, strict=True)]
+    cotangents = [p[0] if len(p) == 1 else p[0] - 1j * p[1] for p in parts]
+    return spread(wanted, [as_dtype(c, x.dtype) for c, x in zip(cotangents, likes, strict=True)])
+
+
+def constants(args: Sequence[Array]) -> list[Array]:
+    return [stop_gradient(x) if is_inexact(x) else x for x in args]
+
+
+def or_zeros(d: Array, like: Array | Type) -> Array:
+    return zeros(like) if d is None else d

@@ -1,0 +1,150 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import integrate, optimize
+
+import fad
+from fad.errors import ConvergenceError, UnsupportedError
+
+CUBE_ROOTS = {
+    "brentq": lambda a: optimize.brentq(lambda x: math.pow(x, 3) - a, 0, 5),
+    "brenth, args": lambda a: optimize.brenth(lambda x, a: x**3 - a, 0, a, args=(a,)),
+    "bisect, full_output": lambda a: optimize.bisect(lambda x: x**3 - a, 0, 5, full_output=True)[1].root,
+    "secant": lambda a: optimize.newton(lambda x: x**3 - a, 1.0),
+    "halley": lambda a: optimize.newton(
+        lambda x: x**3 / a - 1, 1, lambda x: 3 * x * x / a, fprime2=lambda x: 6 * x / a
+    ),
+    "newton, array": lambda a: optimize.newton(lambda x: x**3 - a, np.ones(2), lambda x: 3 * x * x)[1],
+    "root_scalar": lambda a: optimize.root_scalar(lambda x: x**3 - a, bracket=[0, a]).root,
+    "root_scalar, pair": lambda a: optimize.root_scalar(lambda x: (x**3 - a, 3 * x * x), x0=1, fprime=True).root,
+    "fsolve": lambda a: optimize.fsolve(lambda x: [x[0] - x[1] ** 2, x[0] * x[1] - a], [3, 3], xtol=1e-12)[1],
+    "fsolve, full_output": lambda a: optimize.fsolve(lambda x, a: x**3 - a, 1, a, full_output=True)[0][0],
+    "root": lambda a: optimize.root(lambda x: (x**3 - a, np.diag(3 * x * x)), [1.0], jac=True, tol=1e-12).x[0],
+    "root, lm": lambda a: optimize.root(lambda x: x**3 - a, 1.0, method="lm").x[0],
+    "root, krylov": lambda a: optimize.root(lambda x: x**3 - a, np.ones((2, 2)), method="krylov", tol=1e-9).x[0, 1],
+    "drop-in": lambda a: fad.scipy.optimize.brentq(lambda x: x**3 - a, 0, 5),
+}
+
+
+@pytest.mark.parametrize("name", CUBE_ROOTS)
+def test_root_finders(name):
+    f = CUBE_ROOTS[name]
+    value, slope = fad.jvp(f, (8.0,), (1.0,))
+    assert_allclose(value, f(8.0), rtol=1e-12)
+    assert_allclose([slope, fad.grad(f)(8.0), fad.hessian(f)(8.0)], [1 / 12, 1 / 12, -1 / 144], rtol=1e-7)
+
+
+T, TIGHT = np.linspace(0, 2, 5), {"rtol": 1e-9, "atol": 1e-11}
+
+
+def spring(t, y, w):
+    slope = np.zeros(2)
+    slope[0], slope[1] = y[1], -w * w * y[0]
+    return slope
+
+
+def ivp(p, **options):
+    return integrate.solve_ivp(spring, (0, 2), [p[1], 0], args=(p[0],), **TIGHT | options)
+
+
+SPRINGS = {
+    "odeint": lambda p: integrate.odeint(lambda y, t: [y[1], -(p[0] ** 2) * y[0]], [p[1], 0], T, **TIGHT)[-1, 0],
+    "odeint, options": lambda p: integrate.odeint(
+        spring, [p[1], 0], T, (p[0],), lambda t, y, w: [[0, 1], [-w * w, 0]], full_output=True, tfirst=True, **TIGHT
+    )[0][-1, 0],
+    "own steps": lambda p: ivp(p, method="DOP853").y[0, -1],
+    "dense": lambda p: ivp(p, dense_output=True, method="DOP853").sol([2.0, 0.5])[0, 0],
+    "LSODA": lambda p: ivp(p, t_eval=T, method="LSODA", atol=[1e-11, 1e-10]).y[0, -1],
+    "RK45": lambda p: ivp(p, t_eval=T[1:]).y[0, -1],
+    "Radau": lambda p: ivp(p, t_eval=T, method="Radau", rtol=1e-6, jac=lambda t, y, w: [[0, 1], [-w * w, 0]]).y[0, -1],
+}
+
+
+@pytest.mark.parametrize("name", SPRINGS)
+def test_integrators(name):
+    f, p = SPRINGS[name], np.array([1.3, 0.8])
+    value, gradient = fad.value_and_grad(f)(p)
+    assert_allclose(value, f(p), rtol=1e-11)
+    assert_allclose(gradient, [-1.6 * np.sin(2.6), np.cos(2.6)], rtol=1e-5)
+
+
+def test_the_users_tolerance_gives_the_value():
+    def f(k):
+        return integrate.solve_ivp(lambda t, y: -k * y**2, (0, 9), [1.0], method="RK23", rtol=0.1)
+
+    found = fad.jvp(lambda k: (f(k).t, f(k).y), (2.0,), (1.0,))[0]
+    assert_allclose(found[0], f(2.0).t, rtol=1e-12)
+    assert_allclose(found[1], f(2.0).y, rtol=1e-12)
+
+
+def test_closures_compiled_and_batched(run):
+    def f(a):
+        decayed = integrate.odeint(lambda y, t: -a * y if t > 1 else 0, 1.0, [0, 2], tcrit=[1], **TIGHT)[1, 0]
+        return decayed + optimize.brentq(lambda x: x * x - a, 0, 9) + integrate.quad(lambda x: a * x, 0, 2)[0]
+
+    a = np.array([0.5, 2.0])
+    assert_allclose(run(fad.vmap(fad.grad(f)))(a), -np.exp(-a) + 0.5 / np.sqrt(a) + 2, rtol=1e-6)
+    assert_allclose(pickle.loads(pickle.dumps(fad.make_program(f)(1.0)))(2.0), f(2.0))
+
+
+def test_times_and_second_order(run):
+    def f(p):
+        return integrate.solve_ivp(lambda t, y: p[0] * t * y, p[1:], [1.0], method="DOP853", **TIGHT).y[0, -1]
+
+    p = np.array([0.4, 1.5, -0.5])
+    assert_allclose(run(fad.hessian(f))(p), fad.hessian(lambda p: np.exp(p[0] * (p[2] ** 2 - p[1] ** 2) / 2))(p), 1e-6)
+
+
+def test_stiff_equation_at_an_equilibrium():
+    def f(c):
+        return integrate.solve_ivp(lambda t, y: -1e6 * (y - c * np.cos(t)), (0, 1), [0], "BDF", [1], rtol=1e-7).y[0, 0]
+
+    assert_allclose(fad.grad(f)(0.0), np.cos(1), rtol=1e-4)
+
+
+def test_quad():
+    def f(p):
+        return integrate.quad(lambda x: math.exp(-p[0] * x), p[1], np.inf)[0]
+
+    p = np.array([2.0, 0.3])
+    assert_allclose(fad.hessian(f)(p), fad.hessian(lambda p: np.exp(-p[0] * p[1]) / p[0])(p), rtol=1e-8)
+
+
+def test_with_nothing_traced_scipy_has_the_call(run):
+    found = []
+
+    def falling():
+        def landed(t, y):
+            return y[0]
+
+        return integrate.solve_ivp(lambda t, y: np.array([y[1], -float(str(9.8))]), (0, 2), np.ones(2), events=landed)
+
+    def f(x):
+        found.append(falling())
+        return x
+
+    run(fad.grad(f))(1.0)
+    assert type(found[0]) is type(falling())
+    assert_array_equal(found[0].t_events, falling().t_events)
+    assert_array_equal(found[0].y, falling().y)
+
+
+@pytest.mark.parametrize(
+    ("f", "error", "message"),
+    [
+        (lambda a: optimize.fsolve(lambda x: x * x + a, 1.0)[0], ConvergenceError, "residual is 2"),
+        (lambda a: optimize.root(lambda x: x * x + a, 1.0, method="lm").x[0], ConvergenceError, "residual is 2"),
+        (lambda a: optimize.brentq(lambda x: 1.0 if x > a else a - 3, 0, 5), ConvergenceError, "residual is 1"),
+        (lambda a: optimize.brentq(lambda x: x * x + a, 0, 5), ValueError, "different signs"),
+        (lambda a: integrate.odeint(lambda y, t: a * y * y, 1, [0, 2])[1, 0], ConvergenceError, "odeint.* failed"),
+        (lambda a: integrate.solve_ivp(lambda t, y: a * y * y, (0, 2), [1]).y[0, -1], ConvergenceError, "step size"),
+        (lambda a: ivp([a, 1], events=lambda t, y, w: y[0]).y[0, -1], UnsupportedError, "events"),
+        (lambda a: integrate.quad(lambda x: a, 0, 1, weight="sin", wvar=1)[0], UnsupportedError, "weight"),
+    ],
+)
+def test_failures_and_refusals(f, error, message, run):
+    with pytest.raises(error, match=message):
+        run(fad.grad(f))(2.0)
