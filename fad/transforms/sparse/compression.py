@@ -13,7 +13,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fad.backends.simplify import simplify
-from fad.core.program import Equation, Program, Type, Var
+from fad.core.program import Equation, Program, Type, Var, type_of
+from fad.core.signature import split_numbers
 from fad.core.staging import StagingTrace, evaluate
 from fad.core.tracing import Array, concrete
 from fad.core.values import is_inexact
@@ -21,6 +22,7 @@ from fad.primitives.elementwise import as_dtype
 from fad.primitives.gather import gather
 from fad.primitives.movement import concatenate, reshaped
 from fad.primitives.rules import zeros
+from fad.transforms.arguments import private_value, standing_for
 from fad.transforms.batching import BatchTrace
 from fad.transforms.control.bodies import pulled
 from fad.transforms.jacobians import in_chunks
@@ -40,15 +42,20 @@ def all_equations(program: Program) -> Iterator[Equation]:
 class LinearMap:
     """A program that is linear in its last inputs, and the `fixed` values of the others."""
 
-    def __init__(self, record: Callable[[StagingTrace], Sequence[Array]], name: str) -> None:
-        """`record` adds the linear inputs to a trace, and returns the results."""
+    def __init__(self, record: Callable[..., Sequence[Array]], arguments: Any, name: str) -> None:
+        """`record(trace, *arguments)` adds the linear inputs to the trace, and returns the results."""
+        numbers, skeleton = split_numbers(arguments)
+        values = [private_value(x) for x in numbers]
         with StagingTrace(name) as trace:
-            program, self.fixed = trace.finish(record(trace))
+            # Plain arguments become inputs too, or their zeros would pass for structure.
+            inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
+            program, captured = trace.finish(record(trace, *skeleton.filled(inputs)))
+        self.fixed = [*captured, *values]
         self.program = simplify(program)
         self.domain, self.codomain = self.program.input_types[len(self.fixed) :], self.program.output_types
 
     def pattern(self) -> csr_array:
-        """Arguments that serve as indices count as constants, behind a guard on their contents."""
+        """Arguments that serve as indices or bounds count as constants, behind a guard on their contents."""
         sources = index_sources(self.program)
         known: dict[Var, Any] = {
             var: concrete(x)

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fad.backends.simplify.rules import INDEXED
+from fad.core.ownership import same_bits
 from fad.core.program import Atom, Equation, Literal, Program, Var
 from fad.core.tracing import capturing
 from fad.core.values import is_inexact
@@ -22,14 +23,16 @@ from fad.transforms.sparse import rules
 from fad.transforms.sparse.rules import RULES, WRITES, Fact, filled_with
 from fad.transforms.sparse.sets import INDEPENDENT, ZERO, Sets
 
+_MOST_COUNTED_STEPS = 10_000  # a loop may be endless in a branch that is never taken
 _SLACK = 1 << 22  # members of sets that may pile up before the unused ones are dropped
 
 
 def index_sources(program: Program) -> set[Atom]:
-    """The integer and boolean variables from which an index may be computed."""
+    """The integer and boolean variables from which an index, or the length of a loop, may be computed."""
     needed: set[Atom] = set()
     for equation in reversed(program.equations):
-        if not needed.isdisjoint(equation.outputs) or any(map(index_sources, equation.subprograms())):
+        inside = equation.primitive.name == "while" or any(map(index_sources, equation.subprograms()))
+        if inside or not needed.isdisjoint(equation.outputs):
             needed.update(a for a in equation.inputs if not is_inexact(a.type))
         elif equation.primitive.name in INDEXED:
             needed.update(equation.inputs[INDEXED[equation.primitive.name] :])
@@ -132,7 +135,7 @@ def _cond(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
 
 
 def _same(a: Fact, b: Fact) -> bool:
-    return a.known == b.known and (a.array is b.array or np.array_equal(a.array, b.array))
+    return a.known == b.known and (a.array is b.array or same_bits(np.asarray(a.array), np.asarray(b.array)))
 
 
 def _scan(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
@@ -166,14 +169,29 @@ def _scan(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
 
 
 def _while(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
-    """Any number of steps: each element of the carry is a hub for its first value and for what a step makes of it."""
-    body, n_consts = equation.params["body"], equation.params["n_consts"]
-    consts, init = facts[:n_consts], facts[n_consts:]
+    """Step by step for as long as the test follows from constants."""
+    test, body, n_consts = (equation.params[name] for name in ("test", "body", "n_consts"))
+    frame, consts, carry = _Frame(sets), facts[:n_consts], range(len(equation.outputs))
+    frame.update(enumerate(facts[n_consts:]))
+    facts.clear()
+    for _ in range(_MOST_COUNTED_STEPS):
+        frame.drop_unused_sets()
+        (goes_on,) = _run(sets, test, consts + [frame[k] for k in carry])
+        if not goes_on.known:
+            break
+        if not goes_on.array:
+            return [frame[k] for k in carry]
+        frame.update(enumerate(_run(sets, body, consts + [frame.pop(k) for k in carry])))
+    return _any_number_of_steps(sets, body, consts, [frame[k] for k in carry])
+
+
+def _any_number_of_steps(sets: Sets, body: Program, consts: list[Fact], init: list[Fact]) -> list[Fact]:
+    """Each element of the carry is a hub for its first value and for what a step makes of it."""
     hubs = [sets.new_symbols(t.size).reshape(t.shape) for t in body.output_types]
     carry = [Fact(sets.standing_for(h)) for h in hubs]
     active = [x.depends for x in init]
     while True:  # the others stay independent, which keeps later rules quick
-        start = [x if a else _unknown(v) for x, a, v in zip(carry, active, equation.outputs, strict=True)]
+        start = [x if a else _unknown(v) for x, a, v in zip(carry, active, body.outputs, strict=True)]
         out = _run(sets, body, consts + start)
         grown = [a or x.depends for a, x in zip(active, out, strict=True)]
         if grown == active:

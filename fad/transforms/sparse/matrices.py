@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fad.core import tree
 from fad.core.errors import ArgumentError, UnsupportedError
-from fad.core.program import type_of
 from fad.core.staging import StagingTrace
 from fad.core.tracing import Array, Tracer, released
-from fad.primitives.rules import zeros
 from fad.transforms.arguments import Chosen, Variables, results, variables
+from fad.transforms.control.bodies import filled
 from fad.transforms.forward import push_forward
 from fad.transforms.jacobians import Argnums
-from fad.transforms.jit import jit, make_program, writable_copy
+from fad.transforms.jit import jit, make_program
 from fad.transforms.reverse import Recording, grad
 from fad.transforms.tape import Tape
 from fad.transforms.wrapping import result_of
@@ -36,43 +35,37 @@ def _require_scipy(name: str) -> Any:
     return scipy.sparse
 
 
-class _Call:
-    """One call of a function, which can be recorded more than once."""
+def _require_real(x: Variables, what: str, name: str) -> Variables:
+    if any(t.dtype.kind == "c" for t in x.types):
+        raise ArgumentError(f"{name} needs real {what}. Split complex values into real and imaginary parts")
+    return x
 
-    def __init__(self, f: Callable[..., Any], argnums: Argnums, args: Any, kwargs: Any, name: str) -> None:
-        self._f, self._chosen, self._arguments, self._name = f, Chosen(argnums), (args, kwargs), name
 
-    def _bound(self) -> tuple[Callable[..., Any], Variables]:
-        partial, primals = self._chosen.bound(self._f, *tree.map(writable_copy, self._arguments))
-        inputs = variables(primals, self._name)
-        if any(t.dtype.kind == "c" for t in inputs.types):
-            raise ArgumentError(f"{self._name} needs real arguments. Split complex ones into real and imaginary parts")
-        return partial, inputs
+def _linearized(f: Callable[..., Any], chosen: Chosen, arguments: Any, name: str) -> tuple[LinearMap, bool]:
+    """The derivative at `(args, kwargs)`, and whether it is transposed: a `custom_vjp` may have no forward mode."""
+    from fad.transforms.sparse.compression import LinearMap
 
-    def pushforward(self, trace: StagingTrace) -> list[Array]:
-        partial, inputs = self._bound()
+    def bound(args: Any, kwargs: Any) -> tuple[Callable[..., Any], Variables]:
+        partial, primals = chosen.bound(f, args, kwargs)
+        return partial, _require_real(variables(primals, name), "arguments", name)
+
+    def pushforward(trace: StagingTrace, args: Any, kwargs: Any) -> list[Array]:
+        partial, inputs = bound(args, kwargs)
         tangents = [trace.new_input(t) for t in inputs.types]
         out, pushed = push_forward(
-            lambda *xs: results(partial(*inputs.traced(xs)), self._name).values, inputs.values, tangents, self._name
+            lambda *xs: results(partial(*inputs.traced(xs)), name).values, inputs.values, tangents, name
         )
-        return [zeros(x) if t is None else t for x, t in zip(out, pushed, strict=True)]
+        return filled([True] * len(out), pushed, out)
 
-    def pullback(self, trace: StagingTrace) -> list[Array]:
-        run = Recording(*self._bound(), Tape(self._name))
-        if any(t.dtype.kind == "c" for t in run.outputs.types):
-            raise ArgumentError(f"{self._name} needs real results here. Split them into real and imaginary parts")
-        pulled = run.pull([trace.new_input(type_of(x)) for x in run.outputs.values], once=True)
-        return [zeros(x) if g is None else g for x, g in zip(run.inputs.values, pulled, strict=True)]
+    def pullback(trace: StagingTrace, args: Any, kwargs: Any) -> list[Array]:
+        run = Recording(*bound(args, kwargs), Tape(name))
+        types = _require_real(run.outputs, "results from a function with no forward mode", name).types
+        pulled = run.pull([trace.new_input(t) for t in types], once=True)
+        return filled([True] * len(pulled), pulled, run.inputs.values)
 
-    def linearized(self) -> tuple[LinearMap, bool]:
-        """The derivative, and whether it is the transpose: a `custom_vjp` rule may have no forward mode."""
-        from fad.transforms.sparse.compression import LinearMap
-
-        try:
-            return LinearMap(self.pushforward, self._name), False
-        except (ArgumentError, UnsupportedError):  # any other cause shows again
-            pass
-        return LinearMap(self.pullback, self._name), True
+    with contextlib.suppress(ArgumentError, UnsupportedError):  # any other cause shows again below
+        return LinearMap(pushforward, arguments, name), False
+    return LinearMap(pullback, arguments, name), True
 
 
 def _has_custom_rule(f: Callable[..., Any], args: Any, kwargs: Any) -> bool:
@@ -84,21 +77,18 @@ def _has_custom_rule(f: Callable[..., Any], args: Any, kwargs: Any) -> bool:
 
 def _sparse(f: Callable[..., Any], argnums: Argnums, transform: Callable[..., Any]) -> Any:
     name = transform.__name__
-    sparse = _require_scipy(name)
-    Chosen(argnums)
+    sparse, chosen = _require_scipy(name), Chosen(argnums)
     differentiated = grad(f, argnums) if transform is sparse_hessian else f
 
     @jit
     @result_of(transform, f, argnums=argnums)
     def parts(*args: Any, **kwargs: Any) -> Any:
-        linear, transposed = _Call(differentiated, argnums, args, kwargs, name).linearized()
+        linear, transposed = _linearized(differentiated, chosen, (args, kwargs), name)
         pattern = linear.pattern()
 
         def by_transpose(vectors: list[Array]) -> list[Array]:
-            return linear.apply(vectors) if symmetric() else linear.apply_transpose(vectors)
-
-        def symmetric() -> bool:
-            return transform is sparse_hessian and not _has_custom_rule(f, args, kwargs)
+            symmetric = transform is sparse_hessian and not _has_custom_rule(f, args, kwargs)
+            return linear.apply(vectors) if symmetric else linear.apply_transpose(vectors)
 
         if transform is jacobian_sparsity:
             linear.check_guards()

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fad.core.program import Equation, Type
+from fad.primitives.elementwise import where
 from fad.primitives.gather import gather, index_shape, scatter
 from fad.primitives.movement import kept_shape
 from fad.primitives.rules import Cell
@@ -79,9 +80,14 @@ def _product(sets: Sets, equation: Equation, a: Fact, b: Fact) -> Ids:
     return _times(sets, a.ids, b.ids)
 
 
+@_rule("divide")
+def _divide(sets: Sets, equation: Equation, a: Fact, b: Fact) -> Ids:
+    return a.ids if b.known and (abs(b.array) > 0).all() else elementwise(sets, equation, a, b)
+
+
 @_rule("where")
 def _where(sets: Sets, equation: Equation, condition: Fact, a: Fact, b: Fact) -> Ids:
-    return np.where(condition.array, a.ids, b.ids)[()] if condition.known else sets.union(a.ids, b.ids)
+    return where.impl(condition.array, a.ids, b.ids) if condition.known else sets.union(a.ids, b.ids)
 
 
 @_rule("reshape", "transpose", "broadcast", "roll", "concatenate", "slice", "embed")

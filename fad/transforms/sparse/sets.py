@@ -167,7 +167,8 @@ class Sets:
         if not self._hubs:
             return direct
         n, size = self.n_inputs, self._n_symbols
-        hubs = boolean_matrix(*map(np.concatenate, zip(*self._hubs)), (size, size))[n:]
+        owners, members = map(np.concatenate, zip(*self._hubs))
+        hubs = boolean_matrix(owners, members, (size, size))[n:]
         # Hubs that hold each other stand for the same inputs, and become one.
         n_groups, groups = csgraph.connected_components(hubs[:, n:], connection="strong")
         grouping = boolean_matrix(np.arange(size - n), groups, (size - n, n_groups))

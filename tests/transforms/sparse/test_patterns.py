@@ -40,6 +40,10 @@ def indexed_loop(x):
     return fad.fori_loop(1, N, step, np.zeros(N))
 
 
+def repeated(start, x, shift):
+    return fad.while_loop(lambda c: c[0] < 4, lambda c: (c[0] + 1, c[1] + np.roll(c[1], shift)), (start, x))[1]
+
+
 @fad.custom_jvp
 def rounded(x):
     return np.round(x)
@@ -63,7 +67,7 @@ EXACT = {
     "mean": lambda x: np.append(x**2, np.sum((x - x.mean()) ** 2)),
     "constant matrix": lambda x: np.sin(BAND @ x) + x @ BAND,
     "stacked matmul": lambda x: (STACK @ x.reshape(4, 3), x.reshape(2, 3, 2) @ STACK[0, :2]),
-    "traced matmul": lambda x: (x.reshape(3, 4) @ x.reshape(4, 3), (np.diag(x) + np.diag(x[1:], 1)) @ np.sin(x)),
+    "traced matmul": lambda x: (x.reshape(3, 4) @ x.reshape(4, 3), (np.diag(x) + np.diag(x[1:], 1)) / 3 @ np.sin(x)),
     "sparse product": lambda x: (SPARSE @ x**2, x[:7] @ SPARSE, SPARSE @ np.stack([x, x[::-1]], 1)),
     "cumulative": lambda x: (np.cumsum(x.reshape(2, 6), 1), np.cumprod(x[:7]), np.cumsum(x[::-1])),
     "convolve": lambda x: (np.convolve(x, [1.0, 0.0, 2.0], "same"), np.convolve(x[:8], x[9:])),
@@ -74,9 +78,8 @@ EXACT = {
     "spreading scan": lambda x: fad.scan(lambda c, _: (c * np.roll(c, 1), c[0]), x, length=3),
     "settled scan": lambda x: fad.scan(lambda c, _: (np.sin(c + c[::-1]), c[:2]), x, length=9),
     "fori_loop": indexed_loop,
-    "while_loop": lambda x: fad.while_loop(lambda c: c[0] < 4, lambda c: (c[0] + 1, c[1] + np.roll(c[1], 4)), (0, x))[
-        1
-    ],
+    "counted while_loop": lambda x: repeated(0, x, 1),
+    "while_loop": lambda x: repeated(x[0] ** 2 / 9, x, 4),
     "checkpoint": fad.checkpoint(lambda x: np.diff(x) ** 2),
     "custom_jvp": lambda x: rounded(x) * x,
     "custom_vjp": lambda x: mirrored(x) * x,
