@@ -160,7 +160,7 @@ class Jitted(Wrapper):
 
     def _uncompiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the function itself, on copies, so that it behaves as it would compiled."""
-        args, kwargs = tree.map(writable_copy, (args, kwargs))
+        args, kwargs = tree.map(_writable_copy, (args, kwargs))
         return tree.map(_as_result, self._call_plain(*args, **kwargs))
 
     def _compile_and_run(
@@ -222,7 +222,7 @@ def _describe(x: Any, key: list[Any], values: list[Any]) -> bool:
     return kind is not _Static or not any(type(leaf) is Tracer for leaf in tree.leaves(x.value))
 
 
-def writable_copy(x: Any) -> Any:
+def _writable_copy(x: Any) -> Any:
     """An argument for the uncompiled function, whose writes must not reach the caller."""
     if type(x) is Tracer:
         return standing_for(private_value(x), x) if type(live(x)) is Tracer else handed_out(x)
