@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: packaging demo test docs lint bench clean
 
 demo: $(VENV)/extra-demo
 	$(BIN)/python examples/digits.py $(ARGS)
 
 test: $(VENV)/extra-test
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+docs: $(VENV)/extra-docs
+	$(BIN)/python -m mkdocs build --strict $(ARGS)
 
 lint: $(VENV)/extra-dev
 	$(BIN)/ruff check .
@@ -19,6 +22,9 @@ lint: $(VENV)/extra-dev
 
 bench: $(VENV)/extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+packaging: $(VENV)/extra-dev
+	$(BIN)/python scripts/check_packaging.py
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

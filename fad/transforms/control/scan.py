@@ -148,6 +148,7 @@ def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
     xs: Any = None,
+    *,
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
