@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fad.capture import hooked
-from fad.core.errors import ArgumentError, BackendError
+from fad.core.errors import ArgumentError, BackendError, warn
 from fad.numpy.operands import converted
 from fad.transforms.arguments import variables
 from fad.transforms.jacobians import hessian
 from fad.transforms.jit import jit
 from fad.transforms.reverse import hvp, value_and_grad
-from fad.tree import ravel
+from fad.tree import leaves, ravel
 
 __all__ = ["adam", "minimize", "sgd"]
 
@@ -35,8 +35,13 @@ def _optimiser(learning_rate: _Rate, n_moments: int, direction: Callable[..., An
         return np.int64(0), [tuple(np.zeros_like(x)[()] for _ in range(n_moments)) for x in values]
 
     def update(grads: Any, state: Any, params: Any) -> tuple[Any, Any]:
-        step, moments = state
         found = variables((params,), "an optimiser")
+        if list(map(np.shape, leaves(state))) != [(), *(x.shape for x in found.values for _ in range(n_moments))]:
+            raise ArgumentError(
+                "the state does not belong to these parameters. Make it with this optimiser's init(params), and call "
+                "update(grads, state, params)"
+            )
+        step, moments = state
         rate = learning_rate(step) if callable(learning_rate) else learning_rate
         values, new_moments = [], []
         for x, g, old in zip(found.values, found.matching((grads,), "grads"), moments, strict=True):
@@ -89,6 +94,15 @@ _TAKES_PRODUCTS = ("newton-cg", "trust-ncg", "trust-krylov", "trust-constr")
 _TAKES_HESSIAN = ("dogleg", "trust-exact")
 
 
+def _start(x0: Any) -> Any:
+    """An int in a container is static, but SciPy's users write [0, 0.5] for two variables."""
+    if type(x0) in (list, tuple) and all(isinstance(x, int | float) for x in x0):
+        return type(x0)(map(float, x0))
+    if type(x0) is not int and any(type(x) is int for x in leaves(x0)):
+        warn("minimize does not vary the Python ints in x0. Write 1.0 for a variable, and pass a constant in args")
+    return x0
+
+
 def minimize(
     f: Callable[..., Any],
     x0: Any,
@@ -111,7 +125,7 @@ def minimize(
         import scipy.optimize
     except ImportError as error:
         raise BackendError('minimize needs SciPy. Install the "scipy" extra: pip install ".[scipy]"') from error
-    start, unravel = ravel(x0)
+    start, unravel = ravel(_start(x0))
     if start.dtype.kind == "c" or not start.size:
         raise ArgumentError("minimize needs real numbers to vary; hold complex ones as real and imaginary parts")
     args = args if type(args) is tuple else (args,)  # as SciPy does
@@ -129,9 +143,9 @@ def minimize(
             print(f"evaluation {call:>5}   best value {best:<14.8g} gradient norm {np.linalg.norm(gradient):.3g}")
         return float(value), gradient
 
-    if method.lower() in _TAKES_HESSIAN:
+    if str(method).lower() in _TAKES_HESSIAN:
         options.setdefault("hess", jit(hessian(flat)))
-    elif method.lower() in _TAKES_PRODUCTS and "hess" not in options:
+    elif str(method).lower() in _TAKES_PRODUCTS and "hess" not in options:
         options.setdefault("hessp", jit(lambda x, v, *args: hvp(lambda x: flat(x, *args), (x,), (v,))))
     result = scipy.optimize.minimize(objective, start.astype(np.float64), args, method, jac=True, **options)
     result.x = unravel(result.x)

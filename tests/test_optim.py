@@ -53,3 +53,20 @@ def test_minimize(method):
 def test_minimize_passes_bounds_and_shows_progress(capsys):
     assert fad.optim.minimize(lambda x: (x - 3) ** 2, 0.0, bounds=[(0, 1)], progress=True).x == 1
     assert "best value 9" in capsys.readouterr().out
+
+
+def test_minimize_varies_a_list_of_ints():
+    found = fad.optim.minimize(lambda p: (p[0] - 3) ** 2 + (p[1] - 1) ** 2, [0, 0.5], method=None).x
+    np.testing.assert_allclose(found, [3, 1], atol=1e-5)
+
+
+def test_minimize_warns_of_ints_that_it_holds_fixed():
+    with pytest.warns(fad.errors.FadWarning, match="does not vary the Python ints"):
+        assert fad.optim.minimize(loss, START).x["layers"] == 2
+
+
+def test_a_state_of_other_parameters_is_refused(run):
+    optimiser, x = fad.optim.adam(), np.ones(3)
+    for arguments in [(x, optimiser.init(np.ones((3, 1))), x), (x, x, optimiser.init(x))]:
+        with pytest.raises(fad.errors.ArgumentError, match="state does not belong"):
+            run(optimiser.update)(*arguments)

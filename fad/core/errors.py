@@ -9,7 +9,7 @@ import warnings
 from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "contextlib", "functools", "logging", "copy"})
+_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "matplotlib", "contextlib", "functools", "logging", "copy"})
 
 
 def user_frame() -> FrameType | None:
@@ -96,4 +96,4 @@ class GuardFailed(FadError):
 
 
 class FadWarning(UserWarning):
-    """The result is right, but was computed more slowly than was asked for."""
+    """The result is right, but fad did less than may have been meant, such as running a function uncompiled."""
