@@ -25,6 +25,7 @@ from fad.solvers.states import as_vector
 _GUESSES = ("x0", "x1", "a", "b", "bracket")
 _CONVERGED = "The solution converged."
 _SCALAR = ("brentq", "brenth", "bisect", "ridder", "toms748", "newton")
+_MINIMISERS = ("minimize", "minimize_scalar", "golden", "brent", "fminbound")
 
 
 class _Search:
@@ -165,3 +166,10 @@ def _root(original: Any, f: Callable[..., Any], options: Options) -> Any:
     shape = (start.size,) if method.lower() in ("hybr", "lm") else start.shape
     x, residual, _, calls = _find(original, f, options, shape)
     return OptimizeResult(x=x, fun=residual(), success=True, status=1, message=_CONVERGED, nfev=calls, method=method)
+
+
+@solver_twin(*[getattr(scipy.optimize, name) for name in _MINIMISERS])
+def _minimiser(original: Any, f: Callable[..., Any], options: Options) -> Any:
+    """Following the steps would not do: those of `golden` only compare values, so their derivative is 0."""
+    remedy = "Find the zero of the gradient instead: fad.solvers.root(fad.grad(f), x0, *params)"
+    raise refuse(original, "a traced value", remedy)
