@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from fad.capture import higher_order, hooks  # noqa: F401 (the first enters its stand-ins)
-from fad.capture.callees import with_hooks_if_any
+from fad.capture.recompiling import with_hooks_if_any
 
 
 def hooked(f: Callable[..., Any]) -> Callable[..., Any]:

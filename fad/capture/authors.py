@@ -27,6 +27,8 @@ _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os._
 @functools.lru_cache(maxsize=4096)
 def _author(module: Any) -> Author:
     package = str(module).partition(".")[0]
+    if str(module).startswith("numpy.polynomial"):  # it is plain Python over NumPy's core, so hooks can carry it
+        return INSTALLED
     if package in _BY_PACKAGE:
         return _BY_PACKAGE[package]
     if package == "__main__":
@@ -46,6 +48,6 @@ def author_of_namespace(namespace: dict[str, Any]) -> Author:
 
 def author_of_class(cls: type) -> Author:
     module = getattr(cls, "__module__", None)
-    if module == "builtins" and "__module__" in vars(cls):  # it was made by `exec`, in a namespace with no name
+    if module == "builtins" and vars(cls).get("__module__") == module:  # made by `exec` in a nameless namespace
         return USER
     return _author(module) if isinstance(module, str) else PYTHON

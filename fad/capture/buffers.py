@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import collections
+import copy
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from fad.capture.authors import USER, author_of_class
+from fad.core.ownership import is_sole_holder
 from fad.core.tracing import ARRAY, CONSTANT, WEAK, Tracer, released
 from fad.numpy.creation import writable
 from fad.numpy.loans import is_buffer, memory_of
@@ -18,6 +21,8 @@ PLAIN, BUFFERS, TRACED = range(3)
 """What some arguments hold: no tracers, only ones with plain values, or something that a transform follows."""
 
 _NESTING = frozenset({Tracer, list, tuple, dict, slice, collections.deque})
+_INTEGERS = frozenset({int, np.intp})
+_SCALARS = _INTEGERS | {float, np.float64, complex, np.complex128}
 _DEEPEST = 8  # lists may contain themselves
 
 
@@ -89,8 +94,41 @@ claim_result, claim_variable = _claim(_UNNAMED), _claim(_NAMED_ONCE)
 """A plain array as a buffer, if it has no alias that would miss a write: no other name, holder or view."""
 
 
+def deep_copy(x: Any, memo: Any = None) -> Any:
+    """`copy.deepcopy`, with buffers for the arrays that the copy holds in lists, dicts and the user's objects."""
+    memo = {} if memo is None else memo
+    result = [copy.deepcopy(x, memo)]
+    fresh, pending = {id(part) for part in memo.values()}, [result]
+    del memo
+    while pending:
+        holder: Any = pending.pop()
+        for key in holder if type(holder) is dict else range(len(holder)):
+            holder[key] = claim_variable(holder[key])
+            if id(part := holder[key]) in fresh:
+                fresh.remove(id(part))
+                if type(part) in (list, dict):
+                    pending.append(part)
+                elif author_of_class(type(part)) is USER and type(part).__dictoffset__:
+                    pending.append(vars(part))  # type: ignore[arg-type]
+    return result[0]
+
+
+def is_element(x: Any, key: Any) -> bool:
+    """Whether `key` picks one element of `x`, a tracer with only its own memory. Loops of these deserve a short cut."""
+    if x.owner is not CONSTANT or x.viewing is not None:
+        return False
+    if type(key) is tuple:
+        return len(key) == len(x.shape) > 0 and _INTEGERS.issuperset(map(type, key))
+    return type(key) in _INTEGERS and len(x.shape) == 1
+
+
 def store(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value` for a tracer, done by NumPy if it is a buffer and nothing traced is involved."""
+    if type(value) in _SCALARS and is_element(x, key) and not x.read_only and is_sole_holder(x, "value"):
+        check_writable(x)
+        x.value[key] = value
+        x.version += 1
+        return
     found = survey((key, value))
     if found != TRACED and is_buffer(x):
         check_writable(root_of(x))

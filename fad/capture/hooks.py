@@ -11,8 +11,9 @@ import numpy as np
 
 from fad.capture import operators
 from fad.capture.authors import INSTALLED, USER, author_of_class
-from fad.capture.buffers import TRACED, claim_result, claim_variable, store, survey, unwrapped
-from fad.capture.callees import array_method, resolve
+from fad.capture.buffers import TRACED, claim_result, claim_variable, is_element, store, survey, unwrapped
+from fad.capture.callees import resolve
+from fad.capture.libraries import array_method
 from fad.capture.operators import CONTAINERS, NUMBERS, special
 from fad.capture.sourceless import Attributes
 from fad.core.tracing import CONSTANT, Tracer, released
@@ -27,7 +28,9 @@ _NO_PROPERTIES = NUMBERS | CONTAINERS | {ModuleType}
 
 def getitem(x: Any, key: Any) -> Any:
     kind = type(x)
-    if kind is Tracer or kind in CONTAINERS or (kind is np.ndarray and type(key) is int):
+    if kind is Tracer:
+        return x.value[key] if x.tag is None and is_element(x, key) else x[key]
+    if kind in CONTAINERS or (kind is np.ndarray and type(key) is int):
         return x[key]
     if kind is not np.ndarray:
         return x[key] if (method := special(x, "__getitem__")) is None else method(key)
@@ -82,8 +85,8 @@ def _buffer_attribute(x: Tracer, name: str) -> Any:
 
 def _property(x: Any, name: str) -> Any:
     kind: Any = type(x)
-    member: Any = _properties(kind).get(name)
-    if member is None or getattr(kind, name, None) is not member:
+    member: Any = _properties(kind).get(name, False)
+    if not member or getattr(kind, name, None) is not member:
         return getattr(x, name)
     if type(member) is property:
         return resolve(member.fget)(x)

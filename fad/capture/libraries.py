@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import collections
+import functools
+import itertools
 import weakref
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from fad.capture.buffers import BUFFERS, PLAIN, as_buffer, claim_result, survey, unwrapped
+from fad.capture.recompiling import with_hooks_if_any
 from fad.core.tracing import Tracer
-from fad.numpy.loans import lend
+from fad.core.twins import has_twin
+from fad.numpy.dispatch import call_twin, call_untraced, name_of
+from fad.numpy.loans import is_buffer, lend
+from fad.numpy.operands import holds_tracer, operand
+
+_ADAPTED = frozenset({FunctionType, collections.deque})
 
 Route = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """`route(f, args, kwargs)` calls `f`, or what stands in for it, on traced arguments."""
@@ -47,3 +57,48 @@ def _on_memory(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[A
     lent = [weakref.ref(array) for _, array in loans.values()]
     loans.clear()
     return result, any(array() is not None for array in lent)
+
+
+@functools.cache
+def array_method(name: str) -> Callable[..., Any]:
+    """A method of ndarray, for a plain array or a buffer."""
+
+    def route(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name == "view" and len(args) + len(kwargs) > 1 and is_buffer(args[0]):  # no tracer can share its bytes
+            return method(lend(args[0]), *args[1:], **kwargs)
+        if type(args[0]) is Tracer:
+            return getattr(args[0], name)(*args[1:], **kwargs)
+        if name in ("choose", "clip", "dot", "repeat", "searchsorted", "take"):
+            return call_twin(getattr(np, name), args, kwargs)
+        return method(*args, **kwargs)
+
+    views = name not in ("__array__", "byteswap", "getfield")
+    return library_call(getattr(np.ndarray, name), route, views=views, allocates=name == "copy")
+
+
+def directly(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return f(*args, **kwargs)
+
+
+def by_twin(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return call_twin(f, [_for_twin(x) for x in args] if not _ADAPTED.isdisjoint(map(type, args)) else args, kwargs)
+
+
+def _for_twin(x: Any) -> Any:
+    return list(x) if type(x) is collections.deque else with_hooks_if_any(x)
+
+
+def by_twin_or_refuse(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if has_twin(f):  # its family of twins may have been loaded since
+        return by_twin(f, args, kwargs)
+    package = ".".join(itertools.takewhile(lambda part: not part.startswith("_"), name_of(f).split(".")[:-1]))
+    return call_untraced(f, args, kwargs, f"{package}.{getattr(f, '__qualname__', f)}")
+
+
+def by_ufunc(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    operands = [operand(x) if type(x) in (list, tuple) and holds_tracer(x) else x for x in map(_for_twin, args)]
+    return f(*operands, **kwargs)
+
+
+def by_ufunc_at(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return by_ufunc(functools.partial(f, *args[:2]), args[2:], kwargs)

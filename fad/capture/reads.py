@@ -23,12 +23,12 @@ _LOADS = {
 }
 
 # What follows the load of a log or a counter, whose value the function never uses.
-_KEY = r"LOAD_(?:CONST|FAST)\S* "
+_KEY = r"LOAD_(?:CONST|FAST|DEREF) "
 _ONLY_UPDATED = re.compile(
     rf"""(?x)
       (?:{_KEY}\ BINARY_SUBSCR\ )? LOAD_(?:ATTR|METHOD):(?:append|appendleft|extend)\      # log[key].append(...)
     | LOAD_(?:ATTR|METHOD):add\                                                            # seen.add(...)
-    | LOAD_CONST\ BINARY_OP\ (?:SWAP\ )? STORE_(?:GLOBAL|DEREF|ATTR):SAME\                 # count += 1
+    | LOAD_CONST\ BINARY_OP\ (?:STORE_GLOBAL|STORE_DEREF|SWAP\ STORE_ATTR):SAME\           # count += 1
     | {_KEY}\ COPY\ COPY\ BINARY_SUBSCR\ LOAD_CONST\ BINARY_OP\ SWAP\ SWAP\ STORE_SUBSCR\  # counts[key] += 1
     | {_KEY}\ STORE_SUBSCR\                                                                # log[key] = ...
     """

@@ -13,11 +13,12 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from fad.capture.authors import INSTALLED, USER, author_of_namespace
 from fad.capture.reads import nested_codes
-from fad.capture.rewriting import HOOKS, Rewriter
+from fad.capture.rewriting import HOOKS, Rewriter, written_attributes
 from fad.capture.sourceless import namespace_for
 
 _FLAGS = __future__.annotations.compiler_flag
@@ -32,6 +33,12 @@ class _Source(NamedTuple):
     statements: list[ast.stmt]
     imported: tuple[str, ...]  # the compiler treats `name.f()` differently if the same unit imports `name`
     modules: frozenset[str]
+    written: frozenset[str]
+
+
+def _hooks() -> Any:
+    """The module that hooked code calls. It imports this one, to hook the functions that it meets."""
+    return sys.modules["fad.capture.hooks"]
 
 
 def _remember(table: dict[int, Any], code: CodeType, value: CodeType | None) -> None:
@@ -50,25 +57,27 @@ def _texts(filename: str, namespace: dict[str, Any]) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=32)
 def _parse(text: str) -> _Source:
-    statements = ast.parse(text).body
+    module = ast.parse(text)
+    statements = module.body
     symbols = symtable.symtable(text, "<source>", "exec").get_symbols()
     imports = [alias for statement in statements if isinstance(statement, ast.Import) for alias in statement.names]
     modules = frozenset([alias.asname or alias.name.partition(".")[0] for alias in imports])
-    return _Source(statements, tuple([symbol.get_name() for symbol in symbols if symbol.is_imported()]), modules)
+    imported = tuple([symbol.get_name() for symbol in symbols if symbol.is_imported()])
+    return _Source(statements, imported, modules, written_attributes(module))
 
 
-def _with_hooks(code: CodeType, hooks: ModuleType) -> CodeType:
+def _filled_in(code: CodeType) -> CodeType:
     def filled(constant: Any) -> Any:
         if isinstance(constant, CodeType):
-            return _with_hooks(constant, hooks)
-        return hooks if type(constant) is str and constant == HOOKS else constant
+            return _filled_in(constant)
+        return _hooks() if type(constant) is str and constant == HOOKS else constant
 
     return code.replace(co_consts=tuple(map(filled, code.co_consts)))
 
 
 @functools.lru_cache(maxsize=256)
 def _versions(
-    text: str, number: int, filename: str, flags: int, whole: bool, asserts: bool, hooks: ModuleType
+    text: str, number: int, filename: str, flags: int, whole: bool, asserts: bool
 ) -> dict[CodeType, CodeType]:
     """The code of each function in one top-level statement, and its hooked version."""
     source = _parse(text)
@@ -78,8 +87,8 @@ def _versions(
         sys.modules["_pytest.assertion.rewrite"].rewrite_asserts(unit, text.encode(), filename)
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     plain = compile(unit, filename, "exec", flags, dont_inherit=True)
-    unit = ast.fix_missing_locations(Rewriter(unit, source.modules).visit(unit))
-    hooked = _with_hooks(compile(unit, filename, "exec", flags, dont_inherit=True), hooks)
+    unit = ast.fix_missing_locations(Rewriter(unit, source.modules, source.written).visit(unit))
+    hooked = _filled_in(compile(unit, filename, "exec", flags, dont_inherit=True))
     pairs = list(zip(nested_codes(plain), nested_codes(hooked), strict=True))
     if any(_identity(old) != _identity(new) for old, new in pairs[1:]):
         return {}
@@ -96,14 +105,14 @@ def _first_line(statement: ast.stmt) -> int:
     return min([node.lineno for node in [statement, *getattr(statement, "decorator_list", [])]])
 
 
-def _recompiled(code: CodeType, namespace: dict[str, Any], hooks: ModuleType) -> CodeType | None:
+def _recompiled(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
     asserts = "@pytest_ar" in namespace
     for text in _texts(code.co_filename, namespace):
         try:
             for number, statement in enumerate(_parse(text).statements):
                 if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
                     for whole in (True, False):  # IPython compiles each statement of a cell on its own
-                        found = _versions(text, number, code.co_filename, code.co_flags & _FLAGS, whole, asserts, hooks)
+                        found = _versions(text, number, code.co_filename, code.co_flags & _FLAGS, whole, asserts)
                         if code in found:
                             return found[code]
         except (SyntaxError, ValueError, RecursionError):  # not this code's source, or too deep to rewrite
@@ -111,23 +120,28 @@ def _recompiled(code: CodeType, namespace: dict[str, Any], hooks: ModuleType) ->
     return None
 
 
-def with_hooks(f: FunctionType, hooks: ModuleType) -> FunctionType:
+def with_hooks(f: FunctionType) -> FunctionType:
     """`f` with hooked code, or failing that, resolving globals; `f` itself if it is hooked already, or cannot be."""
     try:
         code = _hooked[id(f.__code__)]
     except KeyError:
         with _one_at_a_time, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user has seen the compiler's warnings once
-            code = None if id(f.__code__) in _originals else _recompiled(f.__code__, f.__globals__, hooks)
+            code = None if id(f.__code__) in _originals else _recompiled(f.__code__, f.__globals__)
         _remember(_hooked, f.__code__, code)
     if code is not None:
         hooked = FunctionType(code, f.__globals__, None, f.__defaults__, f.__closure__)
-    elif id(f.__code__) in _originals or (namespace := namespace_for(f, hooks.resolve)) is f.__globals__:
+    elif id(f.__code__) in _originals or (namespace := namespace_for(f, _hooks().resolve)) is f.__globals__:
         return f
     else:
         hooked = FunctionType(f.__code__, namespace, None, f.__defaults__, f.__closure__)
     hooked.__kwdefaults__ = f.__kwdefaults__
     return hooked
+
+
+def with_hooks_if_any(f: Any) -> Any:
+    """`f`, hooked if it is a Python function of the user's or of an installed package."""
+    return with_hooks(f) if type(f) is FunctionType and author_of_namespace(f.__globals__) in (USER, INSTALLED) else f
 
 
 def original_code(code: CodeType) -> CodeType:

@@ -53,9 +53,22 @@ def _viewed(node: ast.AST | None) -> Iterator[str]:
         yield from _viewed(part)
 
 
-def _written(tree: ast.AST) -> set[str]:
+def written_attributes(module: ast.AST) -> frozenset[str]:
+    """The attributes whose arrays are updated anywhere in a file, perhaps far from the class that makes them."""
+    found = set()
+    for node in ast.walk(module):
+        is_store = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+        target = node.target if isinstance(node, ast.AugAssign) else node if is_store else None
+        while isinstance(target, ast.Subscript):
+            target = target.value
+        if isinstance(target, ast.Attribute):
+            found.add(target.attr)
+    return frozenset(found)
+
+
+def _written(tree: ast.AST, attributes: frozenset[str]) -> set[str]:
     """The variables and attributes whose arrays may be written to. A wrong guess costs time, or gives a clear error."""
-    written: set[str] = set()
+    written = set(attributes)
     aliases: list[tuple[set[str], set[str]]] = []
     for node in ast.walk(tree):
         targets: list[Any] = []
@@ -85,6 +98,21 @@ def _hook(name: str, place: ast.AST, *args: ast.expr) -> Any:
     return call
 
 
+def _claimed(node: Any) -> Any:
+    """The expression, with a claim on the arrays that it makes, or puts straight into a container."""
+    if isinstance(node, ast.List | ast.Tuple):
+        node.elts = [element if isinstance(element, ast.Starred) else _claimed(element) for element in node.elts]
+    elif isinstance(node, ast.Dict):
+        node.values = list(map(_claimed, node.values))
+    elif isinstance(node, ast.ListComp):
+        node.elt = _claimed(node.elt)
+    elif isinstance(node, ast.DictComp):
+        node.value = _claimed(node.value)
+    elif not isinstance(node, ast.Constant | ast.Name):
+        return _hook("claim_result", node, node)
+    return node
+
+
 def _is_literal(node: ast.AST) -> bool:
     return all(
         isinstance(n, ast.Constant | ast.UnaryOp | ast.USub | ast.Slice | ast.Tuple | ast.Load) for n in ast.walk(node)
@@ -94,8 +122,8 @@ def _is_literal(node: ast.AST) -> bool:
 class Rewriter(ast.NodeTransformer):
     """Rewrites one top-level statement. New nodes take the positions of old ones, so lines stay the user's."""
 
-    def __init__(self, statement: ast.AST, modules: frozenset[str]) -> None:
-        self._modules, self._written = modules, _written(statement)
+    def __init__(self, statement: ast.AST, modules: frozenset[str], attributes: frozenset[str]) -> None:
+        self._modules, self._written = modules, _written(statement, attributes)
         self._shared = {n for s in ast.walk(statement) if isinstance(s, ast.Global | ast.Nonlocal) for n in s.names}
 
     def visit_Call(self, node: ast.Call) -> Any:
@@ -156,12 +184,11 @@ class Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if node.value is None or not is_written:
             return node
-        if all(isinstance(target, ast.Name | ast.Attribute | ast.Subscript) for target in targets):
-            if self._shared.isdisjoint(map(_last_name, targets)):
-                node.value = _hook("claim_result", node.value, node.value)
-            return node
-        names = [n for t in targets for n in ast.walk(t) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
-        return [node, *self._claims([name.id for name in names], node)]
+        names = [n.id for t in targets for n in ast.walk(t) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+        if self._shared.isdisjoint(names):
+            node.value = _claimed(node.value)
+        unpacks = any(isinstance(target, ast.Tuple | ast.List) for target in targets)
+        return [node, *self._claims(names, node)] if unpacks else node
 
     visit_AnnAssign = visit_Assign
 

@@ -6,6 +6,7 @@ import cmath
 import functools
 import math
 import statistics
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -164,6 +165,16 @@ def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
 
 
 STAND_INS[min], STAND_INS[max] = _extreme(min, np.less), _extreme(max, np.greater)
+
+
+def _type(*args: Any, **options: Any) -> type:
+    """As with `isinstance`, the user's checks must take the branch that they take on plain values."""
+    if len(args) == 3:  # a new class takes its module from the frame that calls `type`
+        args = (args[0], args[1], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
+    return args[0].__class__ if len(args) == 1 and type(args[0]) is Tracer else type(*args, **options)
+
+
+STAND_INS[type] = _type
 
 
 def _scalar_type(kind: Any) -> Callable[..., Any]:

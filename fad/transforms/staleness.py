@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import array
-import io
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -96,13 +95,15 @@ class Watch(Reach):
             self._require("bytes({}) == {}", x, bytes(x))
         elif is_pandas(x):
             self._require("{}.equals({})", x, x.copy(deep=True))
-        elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase) and not hasattr(kind, "write"):
+        elif issubclass(kind, Iterator) and not self._steps and not hasattr(kind, "write"):
             self._require("False", x)  # there is no telling what it will give next
 
     def _found_array(self, x: np.ndarray) -> None:
         if x.base is None and not x.flags.writeable:
             self._require("not {}.flags.writeable", x)
-        elif x.nbytes < _SMALL_BYTES or x.dtype.hasobject:
+        elif x.dtype.kind == "O":
+            self._require("same_items({}.ravel(), {})", x, x.ravel().tolist())
+        elif x.nbytes < _SMALL_BYTES:
             plain = np.asarray(x)
             self._require("{0}.tobytes() == {1} and {0}.shape == {2}", plain, plain.tobytes(), x.shape)
         else:

@@ -1,7 +1,8 @@
 """Plain arrays that later receive a traced value: every alias sees the write, or there is a clear error."""
 
+import copy
 import ctypes
-import ctypes.util
+import dataclasses
 import linecache
 import pickle
 
@@ -86,6 +87,45 @@ def test_random_writes_views_and_aliases():
     assert np.array_equal(CONSTANT, before)
 
 
+@dataclasses.dataclass
+class State:
+    level: np.ndarray
+
+
+class Plate:
+    def __init__(self):
+        self.level = CONSTANT + 1
+
+
+def raised(state, x):
+    state.level += x
+    return np.sum(state.level**2)
+
+
+def in_containers(x):
+    rows, named = [CONSTANT * 1 for _ in range(2)], {"a": CONSTANT * 1}
+    rows[0][1] = x
+    named["a"] *= x
+    return np.sum(rows[0] * named["a"] * rows[1])
+
+
+TEMPLATE = Plate()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: raised(State(CONSTANT + 1), x),
+        lambda x: raised(Plate(), x),
+        lambda x: raised(copy.deepcopy([TEMPLATE])[0], x),
+        in_containers,
+    ],
+)
+def test_new_arrays_in_objects_and_containers(f):
+    assert fad.grad(f)(0.5) == pytest.approx((f(0.6) - f(0.4)) / 0.2)
+    assert type(TEMPLATE.level) is np.ndarray and np.array_equal(TEMPLATE.level, CONSTANT + 1)
+
+
 def into_global(x):
     CONSTANT[0, 0] = x
     return x
@@ -98,9 +138,10 @@ def into_alias_of_global(x):
 
 
 def into_one_of_two_names(x):
-    a = [CONSTANT * 2].pop()
-    b = (a, a)[0].view(np.ndarray).view()
-    return np.add(b, x, b).sum() + a.sum()
+    a = CONSTANT * 2
+    b = max([a], key=len)
+    b += x
+    return a.sum()
 
 
 def into_argument(x, a=CONSTANT):

@@ -75,6 +75,11 @@ class Frozen:
         object.__setattr__(self, "x", math.exp(self.x) * scale)
 
 
+@functools.singledispatch
+def dispatched(x):
+    return math.exp(x)
+
+
 def with_item(x):
     wave = Wave(x)
     wave[0] = x
@@ -97,6 +102,8 @@ def with_item(x):
         lambda x: Wave(x)[x] + Wave(x).cached + Wave.static(x),
         lambda x: next(y for y in Wave(x)),
         with_item,
+        dispatched,
+        lambda x: x * (2 if type(np.ones(2) * x) is type(np.ones(2)) is np.ndarray else 3),
         lambda x: Frozen(x).x * len(vars(Frozen(x))),
         lambda x: sum(map(helper, [x, 2 * x])) + sorted([x, 2 * x], key=helper)[0],
         lambda x: np.sum([x, x * x]) + np.exp([x, 1])[0] + (np.ones(2) @ [x, 1]) + np.add.reduce((x, x)),
@@ -180,7 +187,7 @@ def test_python_means_what_it_did():
         calls.append(x)
         return x
 
-    def f(x, /, *rest, scale: "not evaluated" = 2, **options):
+    def f(x, /, *rest, scale: float = 2, **options):
         """A docstring."""
         global TOTAL
         TOTAL += 1

@@ -18,7 +18,7 @@ def arguments(seed, order):
 
 
 def assert_strides(traced, plain):
-    if type(traced) is Tracer and np.ndim(plain) > 1 and plain.size and strides_of(traced) is not UNKNOWN:
+    if isinstance(traced, Tracer) and np.ndim(plain) > 1 and plain.size and strides_of(traced) is not UNKNOWN:
         extended = np.array(plain.shape) > 1
         assert np.array(traced.strides)[extended].tolist() == np.array(plain.strides)[extended].tolist()
 

@@ -1,4 +1,4 @@
-"""Programs from further fields, in the styles that their authors favour: classes, tables, generators and scratch arrays.
+"""Programs from further fields, in the styles that are usual there: classes, tables, generators and scratch arrays.
 
 Each maps one float64 array to a scalar, and is smooth at the point that it is listed with.
 """

@@ -62,7 +62,7 @@ class Point:
         lambda x, *, helpers={"a": [scaled]}: helpers["a"][0](x),
         functools.partial(lambda helper, x: helper(x), scaled),
         fad.grad(lambda x: scaled(x) ** 2),
-        fad.jit(scaled),
+        jit(scaled),
         lambda x: fad.vmap(scaled)(x * np.ones(2))[0],
         Model(),
         Model().loss,
@@ -203,3 +203,21 @@ def test_state_that_reaches_the_result_is_never_frozen():
     for f in jit(counting), jit(lambda x: next(steps) * x):
         with pytest.warns(fad.errors.FadWarning, match="on every call"):
             assert [f(1.0) for _ in range(4)] == [1, 2, 3, 4]
+
+
+def test_reads_that_look_like_logging_are_followed():
+    rate, n = 1.0, 1
+
+    def stored(x):
+        table, key = {}, 0
+        table[key] = rate
+        return table[key] * x
+
+    def swapped(x):
+        nonlocal n
+        n, following = 1, n + 1
+        return following * x
+
+    watches = Watch([stored]), Watch([swapped])
+    rate = n = 2
+    assert not any(watch.holds() for watch in watches)
