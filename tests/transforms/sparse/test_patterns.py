@@ -9,6 +9,7 @@ import scipy.special
 import fad
 from fad.transforms.sparse import dependence, rules, sets
 from tests.random_programs import SHAPE, random_function
+from tests.test_table import ROWS, of_samples
 
 N = 12
 BAND = np.triu(np.tril(np.arange(1.0, N * N + 1).reshape(N, N), 1), -2)
@@ -168,3 +169,15 @@ def test_random_programs_agree_with_dense_derivatives(seed):
     for sparse, dense in (fad.sparse_jacobian(f), fad.jacrev(f)), (fad.sparse_hessian(total), fad.hessian(total)):
         for x in np.zeros(SHAPE), point(seed, SHAPE) - 1:
             np.testing.assert_allclose(sparse(x).toarray(), dense(x).reshape(9, 9), atol=1e-10)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=[r.name for r in ROWS])
+def test_no_operation_loses_an_entry(row):
+    f, xs = of_samples(row, row.draw(0))
+    x, unravel = fad.tree.ravel(xs)
+
+    def floating(x):
+        leaves = [np.ravel(leaf) for leaf in fad.tree.leaves(f(*unravel(x))) if not isinstance(leaf, str)]
+        return np.concatenate([x[:0], *[leaf for leaf in leaves if leaf.dtype.kind in "fc"]])
+
+    assert (fad.jacobian_sparsity(floating)(x).toarray() >= (abs(fad.jacfwd(floating)(x)) > 1e-12)).all()
