@@ -1,13 +1,10 @@
 """Solve the Bratu problem, -Δu = λ exp(u) with u = 0 on the edge, on an L-shaped plate by Newton's method.
 
 The residual is plain NumPy. `fad.sparse_jacobian` finds its pattern and gives the matrix that `spsolve` needs.
-
-    python examples/pde_newton.py [picture.png]
 """
 
-import sys
-
 import numpy as np
+from plotting import panels, picture_path
 from scipy.sparse.linalg import spsolve
 
 import fad
@@ -27,15 +24,12 @@ def residual(u, rate):
 
 
 def plot(u, norms, path):
-    import matplotlib.pyplot as plt
-
-    figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.2), layout="constrained")
-    image = left.imshow(np.where(plate(len(u)), u, np.nan), origin="lower", extent=(0, 1, 0, 1), cmap="inferno")
-    figure.colorbar(image, label="u")
-    left.set(title=f"Solution, {u.size:,} unknowns", xlabel="x", ylabel="y")
-    right.semilogy(norms, "o-")
-    right.set(title="Convergence", xlabel="Newton step", ylabel="largest residual", xticks=range(len(norms)))
-    figure.savefig(path, dpi=100)
+    with panels(path, f"Solution, {u.size:,} unknowns", "Convergence") as (left, right):
+        image = left.imshow(np.where(plate(len(u)), u, np.nan), origin="lower", extent=(0, 1, 0, 1), cmap="inferno")
+        left.figure.colorbar(image, label="u")
+        left.set(xlabel="x", ylabel="y")
+        right.semilogy(norms, "o-")
+        right.set(xlabel="Newton step", ylabel="largest residual", xticks=range(len(norms)))
 
 
 def main(size=300, rate=12.0, picture=None):
@@ -57,4 +51,4 @@ def main(size=300, rate=12.0, picture=None):
 
 
 if __name__ == "__main__":
-    main(picture=sys.argv[1] if len(sys.argv) > 1 else None)
+    main(picture=picture_path())
