@@ -156,7 +156,7 @@ def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) 
         body = _Body(fusion, group, buffer_of, ())
         for node in reversed(group.roots):
             body.write(node, points_of(node.space))
-        return [Nest((), _live(body.ops))]
+        return [Nest((), live(body.ops))]
 
     def nest(bounds: Box, unrolled: tuple[int, ...]) -> Nest:
         corner = tuple(low for low, _ in bounds)
@@ -165,7 +165,7 @@ def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) 
             body.write(node, [spread(counters, node.space) for counters in copies])
         loops = [axis for axis in range(len(extents)) if axis not in unrolled]
         shifted = [counter(loops.index(axis)) + low if axis in loops else 0 for axis, low in enumerate(corner)]
-        return Nest(tuple(bounds[axis][1] - corner[axis] for axis in loops), renumber(_live(body.ops), shifted))
+        return Nest(tuple(bounds[axis][1] - corner[axis] for axis in loops), renumber(live(body.ops), shifted))
 
     if not group.patched:
         whole = tuple((0, n) for n in extents)
@@ -221,7 +221,7 @@ def _merge_loops(nest: Nest, ordered: bool) -> Nest:
     return Nest(extents, body)
 
 
-def _live(ops: list[Op]) -> list[Op]:
+def live(ops: list[Op]) -> list[Op]:
     """The ops that an effect depends on."""
     needed = [op.name in EFFECTS for op in ops]
     for number in reversed(range(len(ops))):

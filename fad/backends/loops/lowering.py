@@ -31,6 +31,7 @@ class Target:
     dtypes: frozenset[np.dtype[Any]]
     computes: Callable[[str, list[np.dtype[Any]]], bool]  # an elementwise op, by its name and its operands' dtypes
     tune: Callable[[Kernel], list[Step]] = lambda kernel: [kernel]  # its own rewrite, before memory is planned
+    inline_product: int = _INLINE_PRODUCT
 
 
 class Block(Graph):
@@ -132,7 +133,7 @@ class Block(Graph):
         b = self.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
         (rows, inner), columns = a.shape[-2:], b.shape[-1]
         sizes = rows, inner, columns
-        if a.dtype.kind == "f" and min(sizes) > SHORT and math.prod(sizes) > _INLINE_PRODUCT:
+        if a.dtype.kind == "f" and min(sizes) > SHORT and math.prod(sizes) > self.target.inline_product:
             return None
         left, right = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, inner, columns))
         terms = self.map("multiply", left, right)
@@ -167,14 +168,16 @@ class Block(Graph):
             for x, buffer in zip(outer, buffers)
         ]
 
-    def _loop(self, body: Program, carry: list[Node], fixed: list[Node], step: Callable[..., list[Node]]) -> list[Node]:
+    def _loop(
+        self, body: Program, carry: list[Node], fixed: list[Node], step: Callable[..., Any], turns: int | None = None
+    ) -> list[Node]:
         """While `carry[0]`, replace the carry by `step(block, carry, fixed)`."""
 
         def make(buffers: list[Buffer], results: list[Buffer]) -> Step:
             block = Block(self.target, body)
             before = [block.source(buffer, x.shape, owned=True) for buffer, x in zip(results, carry)]
             after = step(block, before, block._inherit(fixed, buffers[len(carry) :]))
-            return While(results[0], schedule(block, after, results, read=True, flag=results[0]), results)
+            return While(results[0], schedule(block, after, results, read=True, flag=results[0]), results, turns)
 
         operands = [*map(self.memory, carry), *self._in_memory(fixed)]
         return self.call(make, operands, [Type(x.shape, x.dtype) for x in carry], taken=len(carry))[1:]
@@ -210,7 +213,7 @@ class Block(Graph):
         start = [self.constant(np.bool_(length > 0)), self.constant(np.int64(length - 1 if reverse else 0))]
         stacks = [self.add(Node(*v.type)) for v in equation.outputs[n_carry:]]
         carry, fixed = operands[n_consts : n_consts + n_carry], operands[:n_consts] + operands[n_consts + n_carry :]
-        return self._loop(body, start + carry + stacks, fixed, step)[1:]
+        return self._loop(body, start + carry + stacks, fixed, step, length)[1:]
 
     def _cond(self, equation: Equation, operands: list[Node], branches: Sequence[Program]) -> list[Node]:
         """A result that both branches get by writing into one operand, or by passing it on, takes its memory."""

@@ -21,7 +21,7 @@ _Places = list[tuple[int, list[Step], int, Kernel]]  # the time of a kernel, its
 
 def place(steps: list[Step], inputs: Collection[Buffer], outputs: Collection[Buffer]) -> int:
     """Give every temporary its memory, and return the arena's size in bytes."""
-    lifetimes, kernels = _lifetimes(steps)
+    lifetimes, kernels = lifetimes_of(steps)
     for buffer in [buffer for buffer in lifetimes if buffer.data is not None or buffer in inputs]:
         del lifetimes[buffer]
     heirs = _work_in_place(kernels, lifetimes, outputs)
@@ -74,7 +74,7 @@ def _work_in_place(
     return heirs
 
 
-def _lifetimes(steps: list[Step]) -> tuple[dict[Buffer, list[int]], _Places]:
+def lifetimes_of(steps: list[Step]) -> tuple[dict[Buffer, list[int]], _Places]:
     """The first and last time at which each buffer is needed, and the kernels that have just one nest."""
     lifetimes: dict[Buffer, list[int]] = {}
     kernels: _Places = []

@@ -129,6 +129,7 @@ class While(NamedTuple):
     flag: Buffer
     body: list[Step]
     carried: list[Buffer]
+    turns: int | None = None  # a scan's length: how many times `flag` is found true, here or by a branch in the body
 
 
 class Branch(NamedTuple):
