@@ -1,6 +1,7 @@
 """Functional automatic differentiation for plain NumPy."""
 
 from fad import distributed, errors, nn, numpy, optim, scipy, solvers, testing, tree
+from fad.backends.wgpu.arrays import to_device
 from fad.core.nans import debug_nans
 from fad.transforms.control.checkpoint import checkpoint
 from fad.transforms.control.cond import cond
@@ -47,6 +48,7 @@ __all__ = [
     "stop_gradient",
     "taylor",
     "testing",
+    "to_device",
     "tree",
     "value_and_grad",
     "value_and_jacobian",

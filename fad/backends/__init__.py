@@ -14,7 +14,11 @@ from fad.core.errors import BackendError, warn
 from fad.core.program import Program
 
 #: Each back end, with the module that it needs and the extra that installs it.
-_REQUIREMENTS: dict[str, tuple[str, str] | None] = {"llvm": ("llvmlite.binding", "jit"), "numpy": None}
+_REQUIREMENTS: dict[str, tuple[str, str] | None] = {
+    "llvm": ("llvmlite.binding", "jit"),
+    "numpy": None,
+    "wgpu": ("wgpu", "gpu"),
+}
 
 
 def _obstacle(name: str) -> str | None:

@@ -1,0 +1,14 @@
+"""The GPU back end: loop nests as WGSL compute shaders. docs/gpu.md is the tour."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fad.core.program import Program
+
+
+def build(program: Program) -> Callable[..., list[Any]]:
+    from fad.backends.wgpu.executable import Executable  # `import fad` needs only this package's arrays
+
+    return Executable(program)

@@ -1,0 +1,122 @@
+"""Arrays on the device. An element takes whole 32-bit words there, so one that is smaller is widened."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from fad.backends.wgpu.device import WORD, Span, the_device
+from fad.core import tree
+from fad.core.errors import BackendError
+from fad.core.program import Type, type_of
+from fad.core.values import PYTHON_SCALARS, as_value, is_number
+
+_SINGLE = {np.dtype(np.float64): "float32", np.dtype(np.complex128): "complex64"}
+
+
+def is_double(dtype: np.dtype[Any]) -> bool:
+    return dtype in _SINGLE
+
+
+def refuse_double(type: Type) -> None:
+    if is_double(type.dtype):
+        single = _SINGLE[type.dtype]
+        raise BackendError(
+            f"the GPU computes in float32, but got a {type.dtype} array of shape {type.shape}. "
+            f"Cast it to {single}: x.astype(np.{single})"
+        )
+
+
+def width(dtype: np.dtype[Any]) -> int:
+    """Words an element."""
+    return -(-dtype.itemsize // WORD)
+
+
+def to_words(x: Any) -> np.ndarray:
+    flat = np.require(np.asarray(x), requirements=["C", "A"]).reshape(-1)
+    return flat.view(f"u{min(flat.itemsize, WORD)}").astype(np.uint32, copy=False)
+
+
+def from_words(words: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    return words.astype(f"u{min(dtype.itemsize, WORD)}", copy=False).view(dtype)
+
+
+class DeviceArray(NDArrayOperatorsMixin):
+    """An array in the GPU's memory, which never changes. Outside `jit`, NumPy and the operators work on a copy."""
+
+    __slots__ = ("dtype", "memory", "shape")
+
+    def __init__(self, memory: Any, type: Type) -> None:
+        self.memory = memory
+        self.shape, self.dtype = type
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("an array on the GPU cannot be read without a copy")
+        (words,) = the_device().read([Span(self.memory, 0, self.size * width(self.dtype))])
+        return np.asarray(from_words(words, self.dtype).reshape(self.shape), dtype)
+
+    def item(self) -> Any:
+        return np.asarray(self).item()
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
+
+    def __int__(self) -> int:
+        return int(np.asarray(self))
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __len__(self) -> int:
+        return len(np.broadcast_to(0, self.shape))
+
+    def __format__(self, spec: str) -> str:
+        return format(np.asarray(self), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({type_of(self)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return uploaded, (np.asarray(self),)
+
+
+def uploaded(x: Any) -> DeviceArray:
+    return x if type(x) is DeviceArray else DeviceArray(the_device().upload(to_words(x)), type_of(x))
+
+
+def on_host(x: Any) -> Any:
+    """A device array as an ndarray or a NumPy scalar, and anything else as it is."""
+    return as_value(x) if type(x) is DeviceArray else x
+
+
+def to_device(pytree: Any) -> Any:
+    """Copy a pytree's arrays to the GPU, for functions compiled with `jit(f, backend="wgpu")`.
+
+    If any argument of such a function is on the device, its results stay there. `np.asarray` or `float` brings one
+    back. Python numbers and other leaves are returned as they are.
+
+    >>> x = fad.to_device(np.arange(3, dtype=np.float32))
+    >>> y = fad.jit(lambda x: 2 * x, backend="wgpu")(x)
+    >>> y, np.asarray(y)
+    (DeviceArray(f32[3]), array([0., 2., 4.], dtype=float32))
+    """
+
+    def move(x: Any) -> Any:
+        if not is_number(x) or type(x) in PYTHON_SCALARS:
+            return x
+        refuse_double(type_of(x))
+        return uploaded(as_value(x))
+
+    return tree.map(move, pytree)

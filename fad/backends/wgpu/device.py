@@ -1,0 +1,129 @@
+"""The process's one GPU: its limits, its memory and its compiled pipelines. Nothing else here imports wgpu."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fad.backends import resolve_backend
+from fad.core.errors import BackendError
+
+WORD = 4  # bytes
+_INT64 = "shader-int64"
+_CACHED_PIPELINES = 4096
+_MAX_QUEUED = 32  # submissions that may wait for the GPU, each holding its buffers
+_opening = threading.Lock()
+
+
+class Span(NamedTuple):
+    """`words` words of a GPU buffer, from word `start`."""
+
+    memory: Any
+    start: int
+    words: int
+
+
+class Device:
+    def __init__(self) -> None:
+        resolve_backend("wgpu")
+        import wgpu
+
+        try:
+            adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+            if adapter is None or _INT64 not in adapter.features:
+                raise RuntimeError("none has 64-bit integers")
+            self._device = adapter.request_device_sync(required_features=[_INT64])  # with the adapter's own limits
+        except (RuntimeError, OSError, wgpu.GPUError) as error:
+            raise BackendError(
+                f"The 'wgpu' back end found no GPU adapter ({' '.join(str(error).split())}). Install a driver for "
+                "Vulkan, Metal or DirectX 12, or use the default back end. Debian's mesa-vulkan-drivers and libvulkan1 "
+                "give one in software"
+            ) from error
+        limits = self._device.limits
+        self.process = os.getpid()
+        self.max_bytes = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 32)
+        self.max_bindings = limits["max-storage-buffers-per-shader-stage"]
+        self.max_groups = limits["max-compute-workgroups-per-dimension"]
+        self.pipeline = functools.lru_cache(_CACHED_PIPELINES)(self._compile)
+        self._refusal = wgpu.GPUError
+        self._submissions = itertools.count(1)
+
+    def _compile(self, source: str) -> Any:
+        module = self._device.create_shader_module(code=source)
+        return self._device.create_compute_pipeline(layout="auto", compute={"module": module, "entry_point": "main"})
+
+    def require_room(self, words: int) -> None:
+        if words * WORD > self.max_bytes:
+            raise BackendError(
+                f"an array of {words * WORD:,} bytes is past this GPU's limit of {self.max_bytes:,} bytes an array. "
+                "Work in smaller batches, or use the default back end"
+            )
+
+    def allocate(self, words: int, usage: str = "STORAGE|COPY_SRC|COPY_DST") -> Any:
+        try:
+            return self._device.create_buffer(size=max(words, 1) * WORD, usage=usage)
+        except self._refusal as error:
+            raise BackendError(f"the GPU has no room for {words * WORD:,} more bytes. Use smaller batches") from error
+
+    def upload(self, words: np.ndarray, usage: str = "STORAGE|COPY_SRC|COPY_DST") -> Any:
+        self.require_room(words.size)
+        memory = self.allocate(words.size, usage)
+        self.write(memory, 0, words)
+        return memory
+
+    def write(self, memory: Any, start: int, words: np.ndarray) -> None:
+        """Takes effect after all that has been submitted."""
+        if words.size:
+            self._device.queue.write_buffer(memory, start * WORD, words)
+
+    def read(self, spans: Sequence[Span]) -> list[np.ndarray]:
+        """Waits for all that has been submitted, once for as many spans as one buffer holds."""
+        ends = list(itertools.accumulate(span.words for span in spans))
+        if ends[-1] * WORD > self.max_bytes:
+            return self.read(spans[: len(spans) // 2]) + self.read(spans[len(spans) // 2 :])
+        staging, encoder = self.allocate(ends[-1], "MAP_READ|COPY_DST"), self._device.create_command_encoder()
+        for (memory, start, words), end in zip(spans, ends):
+            if words:
+                encoder.copy_buffer_to_buffer(memory, start * WORD, staging, (end - words) * WORD, words * WORD)
+        self._device.queue.submit([encoder.finish()])
+        staging.map_sync("READ")
+        everything = np.frombuffer(staging.read_mapped(copy=False), np.uint32)
+        parts = [everything[end - span.words : end].copy() for span, end in zip(spans, ends)]
+        staging.unmap()
+        staging.destroy()
+        return parts
+
+    def bind(self, pipeline: Any, memories: Sequence[Any]) -> Any:
+        entries = [{"binding": n, "resource": {"buffer": memory}} for n, memory in enumerate(memories)]
+        return self._device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+
+    def submit(self, dispatches: Sequence[tuple[Any, Any, int]]) -> None:
+        """Queue each pipeline with its bindings and its number of workgroups, which fill the rows of a grid."""
+        encoder = self._device.create_command_encoder()
+        commands = encoder.begin_compute_pass()
+        for pipeline, bindings, groups in dispatches:
+            rows = -(-groups // self.max_groups)
+            commands.set_pipeline(pipeline)
+            commands.set_bind_group(0, bindings)
+            commands.dispatch_workgroups(-(-groups // rows), rows)
+        commands.end()
+        self._device.queue.submit([encoder.finish()])
+        if next(self._submissions) % _MAX_QUEUED == 0:
+            self.read([Span(self.allocate(1), 0, 1)])
+
+
+_open = functools.cache(Device)
+
+
+def the_device() -> Device:
+    with _opening:
+        device = _open()
+    if device.process != os.getpid():
+        raise BackendError("the GPU was opened before this process was forked. Start processes with 'spawn' instead")
+    return device

@@ -1,0 +1,72 @@
+"""Takes the float64 arithmetic on scalar arguments out of a program. A Python float is one, and the GPU has none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fad.backends.wgpu.arrays import is_double
+from fad.core.program import Atom, Equation, Literal, Program, Var
+
+
+def split_off_numbers(program: Program) -> tuple[Program, Program]:
+    """A program for the host, on some of the inputs, and one for the device, on its results and all of them."""
+    early: list[Equation] = []
+    (rest,), numbers = _hoist([program], {n: v for n, v in enumerate(program.inputs) if not v.type.shape}, early)
+    needed: set[Atom] = set(numbers)
+    kept = []
+    for equation in reversed(early):
+        if equation.outputs[0] in needed:
+            needed.update(equation.inputs)
+            kept.append(equation)
+    return Program([v for v in program.inputs if v in needed], kept[::-1], numbers), rest
+
+
+def _hoist(
+    programs: Sequence[Program], given: dict[int, Var], early: list[Equation]
+) -> tuple[list[Program], list[Var]]:
+    """Programs with like inputs, of which the host knows those `given`. Also the numbers that now lead their inputs."""
+    numbers: list[Var] = []
+    parts = []
+    for program in programs:
+        known: dict[Atom, Var] = {program.inputs[n]: v for n, v in given.items()}
+        moved: dict[Atom, Var] = {}
+        equations = []
+        for equation in program.equations:
+            if _is_scalar(equation) and all(x in known or isinstance(x, Literal) for x in equation.inputs):
+                (result,) = equation.outputs
+                known[result] = Var(result.type)
+                inputs = tuple(known.get(x, x) for x in equation.inputs)
+                early.append(equation._replace(inputs=inputs, outputs=(known[result],)))
+                if any(is_double(x.type.dtype) for x in (result, *inputs)):
+                    moved[result] = known[result]
+                    continue
+            equation, inner = _hoist_inside(equation, known, early)
+            numbers += [*inner, *(moved[x] for x in equation.inputs if x in moved)]
+            equations.append(equation._replace(inputs=tuple(moved.get(x, x) for x in equation.inputs)))
+        numbers += [moved[x] for x in program.outputs if x in moved]
+        parts.append((program.inputs, equations, [moved.get(x, x) for x in program.outputs]))
+    numbers = list(dict.fromkeys(numbers))
+    return [Program([*numbers, *inputs], equations, outputs) for inputs, equations, outputs in parts], numbers
+
+
+def _is_scalar(equation: Equation) -> bool:
+    """Whether it is arithmetic on scalars that cannot fail, as a negative power of an integer does."""
+    if not equation.primitive.elementwise or equation.outputs[0].type.shape:
+        return False
+    return equation.primitive.name != "power" or equation.outputs[0].type.dtype.kind in "fc"
+
+
+def _hoist_inside(equation: Equation, known: dict[Atom, Var], early: list[Equation]) -> tuple[Equation, list[Var]]:
+    name, params = equation.primitive.name, dict(equation.params)
+    names = {"scan": ["body"], "while": ["test", "body"], "cond": []}.get(name)
+    if names is None:
+        return equation, []
+    first = int(name == "cond")  # the predicate stays in front
+    operands = equation.inputs[first:]
+    fixed = operands[: params["n_consts"]] if names else operands
+    given = {n: known[x] for n, x in enumerate(fixed) if x in known}
+    programs, numbers = _hoist([params[key] for key in names] or params["branches"], given, early)
+    params.update(zip(names, programs) if names else {"branches": tuple(programs)})
+    if names:
+        params["n_consts"] += len(numbers)
+    return equation._replace(inputs=(*equation.inputs[:first], *numbers, *operands), params=params), numbers
