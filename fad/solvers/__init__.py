@@ -15,14 +15,14 @@ from fad.solvers.roots import fixed_point, root
 
 __all__ = ["fixed_point", "odeint", "root"]
 
-_pending = {"scipy.optimize": "scipy_optimize", "scipy.integrate": "scipy_integrate"}
+_pending = {"scipy_optimize": "scipy.optimize", "scipy_integrate": "scipy.integrate", "scipy_quad": "scipy.integrate"}
 
 
 def _load_twins(everything: bool) -> None:
-    for library, module in tuple(_pending.items()):
+    for module, library in tuple(_pending.items()):
         if library in sys.modules or (everything and importlib.util.find_spec("scipy")):
             importlib.import_module(f"{__name__}.{module}")
-            _pending.pop(library, None)
+            _pending.pop(module, None)
 
 
 LOADERS.append(_load_twins)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from fad.core.program import Program, Type
 from fad.core.tracing import Array
 from fad.primitives.elementwise import as_dtype, chain
 from fad.primitives.rules import Flags
+from fad.solvers.jumps import needs_watching, refuse_moving_jumps, watchful_tolerance
 from fad.solvers.recording import NUMBER
 from fad.solvers.solving import at, or_zeros, program_of, pulled_by_columns, rescaled, solved
 from fad.transforms.control.bodies import kept, present, pushed
@@ -35,20 +37,36 @@ class Method:
         """The method for a state of twice the length."""
         raise NotImplementedError
 
+    def tightened(self, tolerance: float) -> Method:
+        """The method with neither of its tolerances above this."""
+        raise NotImplementedError
+
+    def watching(self, field: Program, varying: Flags) -> tuple[Any, bool]:
+        """The method for derivatives by the `varying` constants and `y0`, and whether it must watch for jumps."""
+        watch = needs_watching(field, (*varying, True, False))
+        return self.tightened(watchful_tolerance(field.output_types[0].dtype)) if watch else self, watch
+
     def adjoint(self, field: Program, args: Sequence[Array], wanted: Flags, g: Array) -> Sequence[Array] | None:
         """The cotangents of the constants and of `y0`, if there is a cheaper way than a solve for each number."""
         return None
 
 
-def with_tangents(field: Program, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[Program, list[Array]]:
-    """The field of `y` and its tangent laid end to end, and its operands, given the tangents of `(*consts, y0)`."""
+def with_tangents(
+    field: Program, args: Sequence[Array], tangents: Sequence[Array], *, watch: bool
+) -> tuple[Program, list[Array]]:
+    """The field of `y` and its tangent laid end to end, and its operands, given the tangents of `(*consts, y0)`.
+
+    With `watch`, the field refuses jumps that move.
+    """
     *consts, y0, times = args
     varying, n = present(tangents[:-1]), len(y0)
 
     def joint(*inputs: Array) -> list[Array]:
         *given, z, t = inputs
-        directions = spread(varying, given[len(consts) :])
-        (slope,), (change,) = pushed(field, [*given[: len(consts)], z[:n], t], [*directions, z[n:], None], (True,))
+        point, directions = [*given[: len(consts)], z[:n], t], [*spread(varying, given[len(consts) :]), z[n:], None]
+        if watch:
+            refuse_moving_jumps(field, point, directions)
+        (slope,), (change,) = pushed(field, point, directions, (True,))
         return [np.concatenate([slope, change])]
 
     operands = [*consts, *kept(varying, tangents[:-1]), np.concatenate([y0, or_zeros(tangents[-1], y0)])]
@@ -70,8 +88,9 @@ class Flow:
     def _pushed(self, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
         """The tangent of the solution at fixed times, from those of `(*consts, y0)`."""
         tangents, size = rescaled(args[:-1], tangents)
-        field, operands = with_tangents(self.field, args, tangents)
-        joint = Flow(field, self.method.for_tangents())(operands)[0]
+        method, watch = self.method.watching(self.field, present(tangents[:-1]))
+        field, operands = with_tangents(self.field, args, tangents, watch=watch)
+        joint = Flow(field, method.for_tangents())(operands)[0]
         return as_dtype(joint[:, len(args[-2]) :] * size, joint.dtype)
 
     def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:

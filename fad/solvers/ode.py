@@ -71,26 +71,29 @@ class DormandPrince(Method):
     def for_tangents(self) -> Method:
         return dataclasses.replace(self, name="odeint, in solving for sensitivities,")
 
+    def tightened(self, tolerance: float) -> Method:
+        return dataclasses.replace(self, rtol=min(self.rtol, tolerance), atol=min(self.atol, tolerance))
+
     def adjoint(self, field: Program, args: Sequence[Array], wanted: Flags, g: Array) -> Sequence[Array] | None:
         """Reverse mode through the steps, which is stable where solving backwards in time is not.
 
-        The steps must suit the sensitivities too, so those of two orders, along a random direction, are solved alongside.
+        The steps must suit the sensitivities too, so two orders of them, in a random direction, are solved alongside.
         """
         if sum(x.size for x in kept(wanted, args[:-1])) <= _FEW_INPUTS:
             return None
-        rng = np.random.default_rng(0)
+        (method, watch), rng = self.watching(field, wanted[:-1]), np.random.default_rng(0)
         direction = spread(wanted, [rng.normal(size=x.shape).astype(x.dtype) for x in kept(wanted, args[:-1])])
 
         def solve(*args: Array) -> list[Array]:
             *consts, y0, times = args
             fixed = constants(args)
             *d_consts, d_y0 = rescaled(fixed[:-1], direction)[0]
-            probe, operands = with_tangents(field, fixed, [*d_consts, d_y0])
+            probe, operands = with_tangents(field, fixed, [*d_consts, d_y0], watch=watch)
             d_consts += [None] * (len(operands) - len(args))
             d_start = None if d_y0 is None else np.pad(d_y0, (0, len(y0)))
-            probe, (*probe_consts, probe_start, _) = with_tangents(probe, operands, [*d_consts, d_start])
+            probe, (*probe_consts, probe_start, _) = with_tangents(probe, operands, [*d_consts, d_start], watch=False)
             fields = [functools.partial(at, field, *consts), functools.partial(at, probe, *probe_consts)]
-            return self._march(fields, [y0, probe_start], times)[:1]
+            return method._march(fields, [y0, probe_start], times)[:1]
 
         def pull(g: Array, *args: Array) -> list[Array]:
             return kept(wanted, pulled(program_of(solve, args), args, (*wanted, False), [g])[:-1])
@@ -117,7 +120,7 @@ class DormandPrince(Method):
                 (t, h, points), count, _ = state
                 lands = h >= np.abs(end - t)
                 length = np.where(lands, np.abs(end - t), h)
-                trials = [_step(f, *point, t, sign * length) for f, point in zip(fields, points, strict=True)]
+                trials = [_step(f, y, slope, t, sign * length) for f, (y, slope) in zip(fields, points, strict=True)]
                 pairs = list(zip(points, trials, strict=True))
                 ratio = functools.reduce(np.maximum, [self._error_ratio(p[0], new, e) for p, (new, _, e) in pairs])
                 good, best = ratio <= 1, length * np.clip(0.9 * ratio**-0.2, 0.2, 10)

@@ -15,7 +15,7 @@ from fad.capture.draws import NoRandomDraws
 from fad.core.errors import FadError, NoValueError
 from fad.core.program import Program, Type, Var
 from fad.core.staging import StagingTrace, evaluate, stage
-from fad.core.tracing import WEAK, Array, Tracer, sealing
+from fad.core.tracing import WEAK, Array, sealing
 from fad.primitives.checks import check
 from fad.primitives.rules import zeros
 from fad.transforms.control.cond import cond
@@ -38,7 +38,7 @@ class _Path(StagingTrace):
         super().__init__(name)
         self._answers, self._guards = list(answers), guards
 
-    def concrete(self, tracer: Tracer) -> Any:
+    def concrete(self, tracer: Array) -> Any:
         is_question = isinstance(tracer.tag, Var) and tracer.dtype.kind == "b" and tracer.tag.type.size == 1
         if not is_question or (self._guards and self.example(tracer) is not None):
             return super().concrete(tracer)

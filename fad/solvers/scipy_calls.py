@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,8 +14,9 @@ from fad.capture import hooked
 from fad.capture.buffers import TRACED, survey, unwrapped
 from fad.capture.libraries import library_call
 from fad.core.errors import UnsupportedError
+from fad.core.primitive import Primitive
 from fad.core.program import Program, Type
-from fad.core.tracing import Array, released, running
+from fad.core.tracing import Array, Trace, capturing, released, running
 from fad.core.twins import TAKE_FUNCTIONS, twin
 from fad.solvers.solving import compiled
 from fad.transforms.control.callback import callback
@@ -25,7 +27,28 @@ Solve = Callable[[Any, Callable[..., Any], Options], Any]
 
 
 class _Traced(BaseException):
-    """The function returned a traced value, so it closes over one."""
+    """The function used a traced value, so it closes over one."""
+
+
+class _Lookout(Trace):
+    """Sees each operation of a function that SciPy calls, for its result may show no sign of one: `if t < traced`."""
+
+    carries_values = True
+
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+        if survey(args) == TRACED:
+            raise _Traced
+        return primitive.recorded_as.impl(*map(released, args), **params)
+
+    def call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        token = capturing.set(self)
+        try:
+            out = hooked(f)(*args, **kwargs)
+        finally:
+            capturing.reset(token)
+        if survey([out]) == TRACED:
+            raise _Traced
+        return _plain(out)
 
 
 def _plain(x: Any) -> Any:
@@ -44,19 +67,15 @@ def solver_twin(*originals: Any) -> Callable[[Solve], Solve]:
                 bound = signature.bind(*args, **kwargs)
             except TypeError:
                 return original(*args, **kwargs)  # for its own message
-            f = bound.arguments[first]
-
-            def watched(*args: Any, **kwargs: Any) -> Any:
-                if survey([out := hooked(f)(*args, **kwargs)]) == TRACED:
-                    raise _Traced
-                return _plain(out)
-
+            f, lookout = bound.arguments[first], _Lookout(original.__name__)
             if running.get() is not None and callable(f):
-                bound.arguments[first] = watched
+                bound.arguments[first] = functools.partial(lookout.call, f)
             try:
                 return library_call(original, _give_up)(*bound.args, **bound.kwargs)
             except _Traced:
                 pass
+            finally:
+                lookout.ended = True
             bound.apply_defaults()
             named = dict(zip(signature.parameters, bound.args, strict=False)) | bound.kwargs
             return solve(original, f, {name: x for name, x in named.items() if name != first})

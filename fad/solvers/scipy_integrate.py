@@ -1,4 +1,4 @@
-"""`odeint`, `solve_ivp` and `quad` of `scipy.integrate`. The user's choice solves for the value and its tangents."""
+"""`odeint` and `solve_ivp` of `scipy.integrate`. The user's choice solves for the value and its tangents."""
 
 from __future__ import annotations
 
@@ -17,20 +17,17 @@ from fad.core.program import Program, Type, type_of
 from fad.core.tracing import Array
 from fad.core.values import handed_out
 from fad.numpy.operands import converted, operand
-from fad.primitives.elementwise import chain
-from fad.primitives.rules import Flags
 from fad.solvers.flow import Flow, Method
 from fad.solvers.ode import checked_times
 from fad.solvers.recording import NUMBER, record
 from fad.solvers.scipy_calls import COUNT, Host, Options, counts, extra_arguments, on_host, refuse, settled, solver_twin
-from fad.solvers.solving import at, constants, jacobian_of, program_of, pulled_by_columns, rescaled, solved, tangent_of
+from fad.solvers.solving import constants, jacobian_of, program_of
 from fad.solvers.states import as_vector
-from fad.transforms.control.bodies import kept, present
-from fad.transforms.control.custom_rules import Pullback
-from fad.transforms.tape import spread
 
 _STRUCTURE = ("ml", "mu", "lband", "uband", "jac_sparsity")  # of the Jacobian, which the tangents change
 _STEPS_FOR_TANGENTS = 100_000
+_INTEGRATED = "Integration successful."
+_REACHED = "The solver successfully reached the end of the integration interval."
 
 
 class _SciPyMethod(Method):
@@ -72,10 +69,15 @@ class _SciPyMethod(Method):
 
     def for_tangents(self) -> Method:
         options = {name: x for name, x in self.options.items() if name not in _STRUCTURE}
-        options |= {name: np.tile(options[name], 2) for name in ("rtol", "atol") if np.ndim(options.get(name))}
+        options |= {name: np.tile(options[name], 2) for name in ("rtol", "atol") if np.ndim(options.get(name, 0))}
         if "mxstep" in options:  # the user's limit was chosen with the solution alone in mind
             options["mxstep"] = max(options["mxstep"], _STEPS_FOR_TANGENTS)
         return type(self)(f"{self.name.partition(',')[0]}, in solving for sensitivities,", options, self.exact_jacobian)
+
+    def tightened(self, tolerance: float) -> Method:
+        given = {name: self.options.get(name) for name in ("rtol", "atol")}
+        tighter = {name: tolerance if x is None else np.minimum(x, tolerance) for name, x in given.items()}
+        return type(self)(self.name, self.options | tighter, self.exact_jacobian)
 
 
 @functools.lru_cache(maxsize=8)
@@ -95,10 +97,6 @@ class _Lsoda(_SciPyMethod):
         if times[0] != times[-1] and info["message"] != _INTEGRATED:
             raise self.failure(info["message"])
         return ys, info
-
-
-_INTEGRATED = "Integration successful."
-_REACHED = "The solver successfully reached the end of the integration interval."
 
 
 class _Ivp(_SciPyMethod):
@@ -185,55 +183,3 @@ def _solve_ivp(original: Any, f: Callable[..., Any], options: Options) -> Any:
         t_events=None,
         y_events=None,
     )
-
-
-class _Integral:
-    """The rule of `∫ f(c, x) dx` from `a` to `b`, which is Leibniz's. The operands are `(*consts, a, b)`."""
-
-    __name__ = "quad"
-
-    def __init__(self, integrand: Program, options: Options) -> None:
-        self.integrand, self.options = integrand, options
-
-    def _quad(self, *args: Any) -> list[Any]:
-        f = on_host(self.integrand, args[:-2])
-        value, error, _, *trouble = scipy.integrate.quad(f, *args[-2:], full_output=True, **self.options)
-        if trouble:
-            raise ConvergenceError(f"quad stopped with an error of {error:.3g}: {' '.join(trouble[0].split())}")
-        return [value, error]
-
-    def __call__(self, args: Sequence[Array]) -> list[Array]:
-        return solved(self, Host(self._quad, [NUMBER, NUMBER], "quad").bind, args)
-
-    def _pushed(self, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
-        consts, varying, total = args[:-2], present(tangents[:-2]), np.float64(0)
-        if True in varying:
-            directions, size = rescaled(consts, tangents[:-2])
-            operands, n = [*consts, *kept(varying, directions)], len(consts)
-            change = program_of(
-                lambda *a: [tangent_of(self.integrand, [*a[:n], a[-1]], [*spread(varying, a[n:-1]), None])],
-                [*operands, NUMBER],
-            )
-            total = size * _Integral(change, self.options)([*operands, *args[-2:]])[0]
-        for sign, end, d in zip((-1, 1), args[-2:], tangents[-2:], strict=True):
-            if d is not None:
-                total = total + sign * chain(d, np.where(np.isinf(end), 0, at(self.integrand, *consts, end))[()])
-        return total
-
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
-        with np.errstate(all="ignore"):
-            return self(args), [self._pushed(args, tangents), None]
-
-    def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
-        push = functools.partial(self._pushed, args)
-        return self(args), lambda g: [None] * len(args) if g[0] is None else pulled_by_columns(push, args, wanted, g[0])
-
-
-@solver_twin(scipy.integrate.quad)
-def _quad(original: Any, f: Callable[..., Any], options: Options) -> Any:
-    for name in ("full_output", "weight", "complex_func"):
-        if options.pop(name):
-            raise refuse(original, name, "Give it a real integrand that includes any weight, and take (value, error)")
-    args, ends = extra_arguments(options), [converted(options.pop(end), NUMBER.dtype).reshape(())[()] for end in "ab"]
-    integrand, consts = record(lambda x: as_vector(hooked(f)(x, *args), NUMBER, "quad"), [NUMBER], "quad", [f, args])
-    return tuple(map(handed_out, _Integral(integrand, settled(original, options))([*consts, *ends])))

@@ -97,7 +97,7 @@ class _Search:
     def _require_root(self, consts: Any, x: Any, tolerance: float, reason: str) -> None:
         residual = on_host(self.residual, consts)(x)
         try:
-            step = np.linalg.solve(on_host(self.jacobian, consts)(x), residual) if residual.any() else 0
+            step: Any = np.linalg.solve(on_host(self.jacobian, consts)(x), residual) if residual.any() else 0
         except np.linalg.LinAlgError:
             step = np.inf
         if not np.all(np.abs(step) <= tolerance * (1 + np.abs(x))):
@@ -107,7 +107,7 @@ class _Search:
 
 
 def _find(original: Any, f: Callable[..., Any], options: Options, shape: tuple[int, ...]) -> tuple[Array, ...]:
-    """The root, the residual there, and the numbers of iterations and of calls. `f` takes arrays of this shape."""
+    """The root, of this shape; a function giving the residual there; and the numbers of iterations and of calls."""
     name, args = original.__name__, extra_arguments(options)
     guesses = {key: operand(options.pop(key)) for key in _GUESSES if options.get(key) is not None}
     if not guesses:
@@ -132,17 +132,13 @@ def _find(original: Any, f: Callable[..., Any], options: Options, shape: tuple[i
     return handed_out(x.reshape(shape)), lambda: handed_out(at(residual, *consts, x)), *tally
 
 
-def _scalar_results(x: Array, iterations: Array, calls: Array, method: Any) -> Any:
-    return RootResults(x, iterations, calls, 0, method)
-
-
 @solver_twin(*[getattr(scipy.optimize, name) for name in _SCALAR])
 def _scalar(original: Any, f: Callable[..., Any], options: Options) -> Any:
     shape, full_output = operand(options.get("x0", 0)).shape, options["full_output"]
     if full_output and shape:
         raise refuse(original, "full_output for an array", "Leave it out: a failure to converge raises an error")
     x, _, *tally = _find(original, f, options, shape)
-    return (x, _scalar_results(x, *tally, original.__name__)) if full_output else x
+    return (x, RootResults(x, *tally, 0, original.__name__)) if full_output else x
 
 
 @solver_twin(scipy.optimize.root_scalar)
@@ -151,7 +147,7 @@ def _root_scalar(original: Any, f: Callable[..., Any], options: Options) -> Any:
     by_default = "halley" if options["fprime2"] else "newton" if options["fprime"] else by_default
     method = options["method"] or (by_default if options["bracket"] is None else "brentq")
     x, _, *tally = _find(original, f, options, ())
-    return _scalar_results(x, *tally, method)
+    return RootResults(x, *tally, 0, method)
 
 
 @solver_twin(scipy.optimize.fsolve)

@@ -62,8 +62,8 @@ def solved(rule: Rule, solve: Callable[..., Sequence[Array]], args: Sequence[Arr
 
 def _require(condition: Any, *figures: Any, message: str) -> list[Any]:
     if not np.all(condition):
-        condition, *figures = np.broadcast_arrays(condition, *figures)
-        raise ConvergenceError(message.format(*[x.flat[np.argmin(condition)] for x in figures]))
+        holds, *quoted = np.broadcast_arrays(condition, *figures)
+        raise ConvergenceError(message.format(*[x.flat[np.argmin(holds)] for x in quoted]))
     return []
 
 
@@ -106,7 +106,7 @@ def at(program: Program, *args: Array) -> Array:
 
 
 def rescaled(args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], Array]:
-    """Tangents of the size of their arguments, or 1, so that absolute tolerances suit them; and the factor taken out."""
+    """Tangents as large as their arguments, or 1, to suit absolute tolerances; and the factor taken out."""
     pairs = kept(present(tangents), list(zip(args, tangents, strict=True)))
     sizes = [largest(stop_gradient(d) / np.maximum(np.abs(stop_gradient(x)), 1)) for x, d in pairs]
     size = functools.reduce(np.maximum, sizes)

@@ -94,6 +94,13 @@ def test_python_branches(run):
         run(end)(np.array([-300.0, 0.0]))
 
 
+def test_a_table_of_inputs():
+    def end(table):
+        return odeint(lambda y, t: table[np.floor(t).astype(int)], 0.0, [0, 2.5])[1]
+
+    assert_allclose(fad.grad(end)(np.array([1.0, 3.0, 2.0])), [1, 1, 0.5], rtol=1e-5)
+
+
 def test_failures(run):
     with pytest.raises(ConvergenceError, match=r"collapsed at t = (1|0\.99999).*residual"):
         run(lambda y0: odeint(lambda y, t: y * y, y0, [0, 2]))(1.0)
@@ -115,3 +122,13 @@ def test_bad_arguments():
 
     with pytest.raises(NoValueError, match="while_loop"):
         odeint(wrapped, 1.0, [0, 1])
+
+
+def test_a_jump_in_the_state_is_refused(run):
+    def end(y0, span):
+        return odeint(lambda y, t: 1.0 if y < 1 else 2.0, y0, np.stack([0, span]))[1]
+
+    gradient = run(fad.grad(end))
+    assert_allclose(gradient(0.2, 0.5), 1)
+    with pytest.raises(fad.errors.UnsupportedError, match="jumps"):
+        gradient(0.2, 2.0)

@@ -159,3 +159,33 @@ def test_a_minimiser_is_refused_only_if_it_is_traced(name):
     with pytest.raises(fad.errors.UnsupportedError, match=r"fad\.solvers\.root"):
         fad.grad(best)(2.0)
     assert fad.grad(lambda b: b * best(2.0))(1.0) == pytest.approx(np.log(2))
+
+
+INTEGRALS = {
+    "fad": lambda f: fad.solvers.odeint(lambda y, t: f(t), 0.0, [0, 3])[1],
+    "odeint": lambda f: integrate.odeint(lambda y, t: f(t), 0.0, [0, 3])[1, 0],
+    "solve_ivp": lambda f: integrate.solve_ivp(lambda t, y: f(t), (0, 3), [0.0], rtol=1e-6).y[0, -1],
+    "quad": lambda f: integrate.quad(f, 0, 3)[0],
+}
+
+
+@pytest.mark.parametrize("name", INTEGRALS)
+def test_a_jump_that_moves_is_refused_and_a_kink_is_not(name):
+    integral = INTEGRALS[name]
+    for switch in (lambda s, t: 1.0 if t < s else 2.0, lambda s, t: np.where(t < s, s, -s)):
+        with pytest.raises(UnsupportedError, match="jumps"):
+            fad.grad(lambda s, switch=switch: integral(lambda t: switch(s, t)))(1.234)
+    assert_allclose(fad.grad(lambda s: integral(lambda t: 0 if t < s else t - s))(1.234), 1.234 - 3, rtol=1e-3)
+    assert_allclose(fad.grad(lambda s: integral(lambda t: s if t < 1.234 else 0))(2.0), 1.234, rtol=1e-3)
+
+
+def test_a_jump_is_found_at_loose_tolerances():
+    def recovered(day):
+        def epidemic(t, y):
+            infections = (0.5 if t < day else 0.2) * y[0] * y[1]
+            return [-infections, infections - 0.1 * y[1], 0.1 * y[1]]
+
+        return integrate.solve_ivp(epidemic, (0, 60), [0.99, 0.01, 0], t_eval=[60]).y[2, 0]
+
+    with pytest.raises(UnsupportedError, match="jumps"):
+        fad.grad(recovered)(20.0)

@@ -29,8 +29,14 @@ def test_order_20_against_mpmath(run):
 
 
 FUNCTIONS = {
-    **{name: (getattr(np, name), getattr(mpmath, name)) for name in "log log1p expm1 sqrt cbrt tan tanh cosh".split()},
-    **{f"arc{name}": (getattr(np, f"arc{name}"), getattr(mpmath, f"a{name}")) for name in "sin tan sinh tanh".split()},
+    **{
+        name: (getattr(np, name), getattr(mpmath, name))
+        for name in ["log", "log1p", "expm1", "sqrt", "cbrt", "tan", "tanh", "cosh"]
+    },
+    **{
+        f"arc{name}": (getattr(np, f"arc{name}"), getattr(mpmath, f"a{name}"))
+        for name in ["sin", "tan", "sinh", "tanh"]
+    },
     "power": (lambda x: x**2.5 + x**-1.5 + 2**x + x**x,) * 2,
     "quotient": (lambda x: (1 + x) / (2 + x * x),) * 2,
     "hypot": (lambda x: np.hypot(x, 1 - x), lambda x: mpmath.hypot(x, 1 - x)),
