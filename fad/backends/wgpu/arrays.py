@@ -47,10 +47,10 @@ def from_words(words: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
 class DeviceArray(NDArrayOperatorsMixin):
     """An array in the GPU's memory, which never changes. Outside `jit`, NumPy and the operators work on a copy."""
 
-    __slots__ = ("dtype", "memory", "shape")
+    __slots__ = ("_memory", "dtype", "shape")
 
     def __init__(self, memory: Any, type: Type) -> None:
-        self.memory = memory
+        self._memory = memory
         self.shape, self.dtype = type
 
     @property
@@ -64,7 +64,7 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("an array on the GPU cannot be read without a copy")
-        (words,) = the_device().read([Span(self.memory, 0, self.size * width(self.dtype))])
+        (words,) = the_device().read([Span(self._memory, 0, self.size * width(self.dtype))])
         return np.asarray(from_words(words, self.dtype).reshape(self.shape), dtype)
 
     def item(self) -> Any:
@@ -89,11 +89,16 @@ class DeviceArray(NDArrayOperatorsMixin):
         return f"DeviceArray({type_of(self)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return uploaded, (np.asarray(self),)
+        return _uploaded, (np.asarray(self),)
 
 
-def uploaded(x: Any) -> DeviceArray:
-    return x if type(x) is DeviceArray else DeviceArray(the_device().upload(to_words(x)), type_of(x))
+def memory_of(x: Any) -> Any:
+    """The GPU buffer of a device array, or a new one that holds a NumPy array."""
+    return x._memory if type(x) is DeviceArray else the_device().upload(to_words(x))
+
+
+def _uploaded(x: Any) -> DeviceArray:
+    return DeviceArray(memory_of(x), type_of(x))
 
 
 def on_host(x: Any) -> Any:
@@ -117,6 +122,6 @@ def to_device(pytree: Any) -> Any:
         if not is_number(x) or type(x) in PYTHON_SCALARS:
             return x
         refuse_double(type_of(x))
-        return uploaded(as_value(x))
+        return _uploaded(as_value(x))
 
     return tree.map(move, pytree)

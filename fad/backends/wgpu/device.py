@@ -16,7 +16,8 @@ from fad.core.errors import BackendError
 
 WORD = 4  # bytes
 _INT64 = "shader-int64"
-_CACHED_PIPELINES = 4096
+_STORAGE = "STORAGE|COPY_SRC|COPY_DST"
+_CACHED_PIPELINES = 512  # besides those that compiled functions hold
 _MAX_QUEUED = 32  # submissions that may wait for the GPU, each holding its buffers
 _opening = threading.Lock()
 
@@ -65,13 +66,13 @@ class Device:
                 "Work in smaller batches, or use the default back end"
             )
 
-    def allocate(self, words: int, usage: str = "STORAGE|COPY_SRC|COPY_DST") -> Any:
+    def allocate(self, words: int, usage: str = _STORAGE) -> Any:
         try:
             return self._device.create_buffer(size=max(words, 1) * WORD, usage=usage)
         except self._refusal as error:
             raise BackendError(f"the GPU has no room for {words * WORD:,} more bytes. Use smaller batches") from error
 
-    def upload(self, words: np.ndarray, usage: str = "STORAGE|COPY_SRC|COPY_DST") -> Any:
+    def upload(self, words: np.ndarray, usage: str = _STORAGE) -> Any:
         self.require_room(words.size)
         memory = self.allocate(words.size, usage)
         self.write(memory, 0, words)

@@ -12,7 +12,7 @@ from fad.backends.loops import Target, lower
 from fad.backends.loops.affine import constant_of, factor_of
 from fad.backends.loops.nodes import INT
 from fad.backends.loops.plan import Branch, Buffer, HostCall, Kernel, Step, Strided, While, walk
-from fad.backends.wgpu.arrays import DeviceArray, from_words, is_double, on_host, refuse_double, to_words, uploaded
+from fad.backends.wgpu.arrays import DeviceArray, from_words, is_double, memory_of, on_host, refuse_double, to_words
 from fad.backends.wgpu.device import Span, the_device
 from fad.backends.wgpu.kernels import Errors, NestShader
 from fad.backends.wgpu.operations import DTYPES, computes
@@ -57,7 +57,7 @@ class Executable:
         rewrite(self.steps, into_dispatches)
         rewrite(self.steps, lambda kernel: within_bindings(kernel, device, layout.is_pooled))
         layout.place(self.steps)
-        device.require_room(max(layout.pool.words, *(place.storage.words for place in layout.places.values()), 0))
+        device.require_room(max((place.storage.words for place in layout.places.values()), default=0))
         self._constants = {
             layout.places[buffer].storage: device.upload(to_words(buffer.data))
             for buffer in layout.places
@@ -91,7 +91,7 @@ class Executable:
     def __call__(self, *args: Any) -> list[Any]:
         device = the_device()
         numbers = self._early(*[on_host(args[n]) for n in self._early_inputs])
-        given = [uploaded(x).memory for x in (*numbers, *args)]
+        given = [memory_of(x) for x in (*numbers, *args)]
         results = [device.allocate(words_in(buffer)) for buffer in self.outputs]
         places = [self.layout.places[buffer] for buffer in self.inputs + self.outputs]
         outside = {place.storage: memory for place, memory in zip(places, given + results, strict=True)}

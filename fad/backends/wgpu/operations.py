@@ -33,7 +33,8 @@ _FLOAT = {
     **{name: f"np_copysign({name}({{0}}), {{0}})" for name in ("floor", "ceil", "trunc")},
     "rint": "np_copysign(round({0}), {0})",
     "not_equal": "!ordered({0}, {1}) | ({0} != {1})",
-    "divide": "{0} / {1}",
+    "subtract": "{0} - rounded({1})",  # or x - x would be folded to 0, and x / x to 1
+    "divide": "{0} / rounded({1})",
     "reciprocal": "1.0 / {0}",
     "conjugate": "{0}",
 }
@@ -128,7 +129,8 @@ def _cast(value: str, source: np.dtype[Any], target: np.dtype[Any]) -> str:
         return f"rounded(f32({value}))"
     if source.kind == "f" and target == np.uint64:
         return f"select(u64({value}), u64(i64({value})), {value} < 0.0)"
-    return _wrapped(f"{type_name(target)}({value if source.kind in 'bu' else f'i64({value})'})", target)
+    wide = f"u64({value})" if source.kind in "bu" else f"i64({value})"  # wgpu extends by the sign of the target
+    return _wrapped(f"{type_name(target)}({wide})", target)
 
 
 def apply(name: str, result: np.dtype[Any], args: Sequence[str], dtypes: Sequence[np.dtype[Any]]) -> str:

@@ -19,6 +19,7 @@ from fad.core.errors import BackendError
 
 THREADS = 64  # in a workgroup
 _RUN = 128  # terms that a thread adds in a row: few, for accuracy, and since Mesa cuts loops short at 65,535 turns
+_LONG_RUN, _MANY_TERMS = 4096, 1 << 31  # beyond this many in all, short runs would leave too many partial results
 _MAX_TERMS = 1 << 30  # that a shader counts
 _TURN = np.dtype(np.uint32)
 
@@ -55,7 +56,7 @@ def lanes_of(nest: Nest) -> int:
 
 
 def into_dispatches(step: Kernel | Fill | Copy) -> Iterator[Step]:
-    """Kernels of one nest each. A nest with loops never loads what it writes, so its writes can be parted."""
+    """Kernels of one nest each."""
     if isinstance(step, Copy):
         yield _copy(step.buffer, 0, step.source, 0, step.buffer.size)
     elif isinstance(step, Fill):
@@ -75,13 +76,13 @@ def _copy(target: Buffer, to: int, source: Buffer, start: int, size: int) -> Ker
 
 
 def _by_reduced_axes(nest: Nest) -> Iterator[Step]:
-    """One pass for each set of axes that is reduced. Plain stores go with the first."""
+    """One pass for each set of axes that is reduced. Plain stores go with one, which runs last, as they may be in place."""
     first = tuple(axes_of(nest)[1])
     passes: defaultdict[tuple[int, ...], set[int]] = defaultdict(set)
     for number, op in enumerate(nest.body):
         if op.name in EFFECTS:
             passes[_absent(op, nest) if is_reduction(op) else first if op.name == "store" else ()].add(number)
-    for own in passes.values():
+    for own in [passes[axes] for axes in sorted(passes, key=first.__eq__)]:
         body = [
             op._replace(name="copy") if op.name in EFFECTS and n not in own else op for n, op in enumerate(nest.body)
         ]
@@ -93,7 +94,8 @@ def _in_stages(nest: Nest) -> Iterator[Step]:
     kept, combined = axes_of(nest)
     shape = tuple(nest.extents[axis] for axis in kept)
     terms = math.prod(nest.extents[axis] for axis in combined)
-    chunks = -(-terms // (lanes_of(nest) * _RUN))
+    run = _RUN if terms * math.prod(shape) < _MANY_TERMS else _LONG_RUN
+    chunks = -(-terms // (lanes_of(nest) * run))
     if chunks == 1:
         yield Kernel([nest])
         return
