@@ -12,6 +12,7 @@ import numpy as np
 
 from fad.capture.reach import Reach
 from fad.core.errors import UnsupportedError
+from fad.numpy.views import outer_write
 
 _GENERATORS = (
     np.random.Generator,
@@ -25,6 +26,8 @@ SEEDING = frozenset(
     {"seed", "default_rng", "Random", "RandomState", "SeedSequence", "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"}
 )
 """The names, in `np.random` and `random`, of what makes a generator or starts one afresh."""
+
+_LARGEST_SEALED = 1 << 16  # bytes; copying a larger array could take longer than the transform does
 
 _refusing: ContextVar[tuple[NoRandomDraws, ...]] = ContextVar("refusing", default=())
 
@@ -52,10 +55,14 @@ def _shared_generators() -> list[Any]:
 
 
 class NoRandomDraws(Reach):
-    """A context manager that raises if a generator which `roots` can reach has moved on."""
+    """A context manager that raises if a generator which `roots` can reach has moved on.
 
-    def __init__(self, roots: Iterable[Any], transform: str) -> None:
-        self._transform = transform
+    If it `seals`, so does a change to a small plain array, which would be made once in place of many times.
+    """
+
+    def __init__(self, roots: Iterable[Any], transform: str, *, seals: bool = True) -> None:
+        self._transform, self._seals = transform, seals
+        self._arrays: list[tuple[np.ndarray, bytes]] = []
         self._states: dict[Any, Any] = {}
         self._meets_library = False
         super().__init__(roots)
@@ -69,6 +76,8 @@ class NoRandomDraws(Reach):
         self._meets_library |= str(module).startswith(("random", "numpy.random", "scipy", "pandas"))
         if issubclass(kind, _GENERATORS) and kind is not random.SystemRandom:
             self._states[x] = _state(x)
+        elif kind is np.ndarray and self._seals and not self._steps and x.nbytes <= _LARGEST_SEALED:
+            self._arrays.append((x, x.tobytes()))
 
     def error(self) -> Exception:
         return UnsupportedError(
@@ -87,6 +96,8 @@ class NoRandomDraws(Reach):
         _refusing.reset(self._token)
         for generator in list(self._states) if error is None else ():
             self.check_and_forget(generator)
+        if error is None and any(x.tobytes() != before for x, before in self._arrays):
+            raise outer_write(self._transform)
 
 
 def seeding(f: Any) -> Callable[..., Any]:

@@ -15,7 +15,7 @@ from fad.capture.scalars import STAND_INS
 from fad.core.tracing import Tracer
 from fad.numpy.constructors import array
 from fad.numpy.dispatch import call_twin
-from fad.numpy.operands import operand, unsupported
+from fad.numpy.operands import holds_tracer, operand, unsupported
 
 
 class _Tracers(Reach):
@@ -55,9 +55,16 @@ def _vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     return outputs if len(outputs) > 1 else outputs[0]
 
 
+def _ndenumerate(arr: Any) -> Any:
+    if not holds_tracer(arr):
+        return np.ndenumerate(arr)
+    x = operand(arr)
+    return zip(np.ndindex(x.shape), x.flat, strict=True)
+
+
 STAND_INS |= (
     {f: with_key(STAND_INS.get(f, f)) for f in (sorted, min, max)}
     | {f: _with_function(f, 0) for f in (map, filter, functools.reduce, itertools.starmap, np.fromfunction)}
     | {itertools.accumulate: _with_function(itertools.accumulate, 1)}
-    | {np.apply_along_axis: _apply_along_axis, np.vectorize.__call__: _vectorized}
+    | {np.apply_along_axis: _apply_along_axis, np.vectorize.__call__: _vectorized, np.ndenumerate: _ndenumerate}
 )

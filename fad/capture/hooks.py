@@ -13,6 +13,7 @@ from fad.capture import operators
 from fad.capture.authors import INSTALLED, USER, author_of_class
 from fad.capture.buffers import TRACED, claim_result, claim_variable, is_element, store, survey, unwrapped
 from fad.capture.callees import resolve
+from fad.capture.inspection import retyping, singleton, unboxing
 from fad.capture.libraries import array_method
 from fad.capture.operators import CONTAINERS, NUMBERS, special
 from fad.capture.sourceless import Attributes
@@ -20,7 +21,18 @@ from fad.core.tracing import CONSTANT, Tracer, released
 from fad.numpy.loans import is_buffer
 from fad.numpy.operands import holds_tracer
 
-__all__ = ["claim_result", "claim_variable", "getitem", "iterable", "owner", "resolve", "target"]
+__all__ = [
+    "claim_result",
+    "claim_variable",
+    "getitem",
+    "iterable",
+    "owner",
+    "resolve",
+    "retyping",
+    "singleton",
+    "target",
+    "unboxing",
+]
 globals().update(operators.HOOKS)
 
 _NO_PROPERTIES = NUMBERS | CONTAINERS | {ModuleType}
@@ -85,13 +97,13 @@ def _buffer_attribute(x: Tracer, name: str) -> Any:
 
 def _property(x: Any, name: str) -> Any:
     kind: Any = type(x)
-    member: Any = _properties(kind).get(name, False)
-    if not member or getattr(kind, name, None) is not member:
+    member = _properties(kind).get(name)
+    if member is None or getattr(kind, name, None) is not member:
         return getattr(x, name)
     if type(member) is property:
         return resolve(member.fget)(x)
-    if name not in vars(x):
-        vars(x)[name] = resolve(member.func)(x)
+    if name not in vars(x):  # a cached_property
+        vars(x)[name] = resolve(getattr(kind, name).func)(x)
     return vars(x)[name]
 
 

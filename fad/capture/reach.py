@@ -6,7 +6,7 @@ import collections
 import functools
 import importlib.util
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -31,7 +31,7 @@ MISSING: Any = object()
 """Stands for the value of a name that is not bound."""
 
 MAPPINGS = (dict, MappingProxyType)
-COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
+COLLECTIONS: tuple[Any, ...] = (list, tuple, set, frozenset, collections.deque, type({}.keys()), type({}.values()))
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, np.int64, np.ufunc, object})
 _LOGS = frozenset({int, float, list, set, dict, collections.deque, collections.Counter, collections.defaultdict})
@@ -187,7 +187,9 @@ class Reach:
         if issubclass(type(holder), type | ModuleType):
             return self._reflects and author is USER
         if author is FAD:
-            return callable(value) or not name.startswith("_")  # its caches are private
+            return callable(value) or name == "_rules" or not name.startswith("_")  # its caches are private
+        if issubclass(type(holder), Mapping | Sequence):  # one such as a UserDict keeps its items in an attribute
+            return True
         if author is PYTHON:
             return self._reflects and type(holder).__name__.endswith("Namespace")
         return self._reflects or author is not USER or not tree.is_leaf(holder)  # libraries read what they like

@@ -143,6 +143,13 @@ class Rewriter(ast.NodeTransformer):
             node if type(node.op) not in UNARY or _is_literal(node) else _hook(UNARY[type(node.op)], node, node.operand)
         )
 
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        self.generic_visit(node)
+        other = node.comparators[0]
+        if isinstance(node.ops[0], ast.Is | ast.IsNot) and type(getattr(other, "value", None)) is bool:
+            node.left = _hook("singleton", node.left, node.left)
+        return node
+
     def visit_For(self, node: ast.For | ast.comprehension) -> Any:
         self.generic_visit(node)
         if not getattr(node, "is_async", False):
@@ -175,7 +182,10 @@ class Rewriter(ast.NodeTransformer):
             return node
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
-            node.value = _hook("owner", node.value, node.value)
+            holder = _hook("unboxing", node.value, node.value) if node.attr == "value" else node.value
+            node.value = _hook("owner", node.value, holder)
+        elif node.attr in ("dtype", "strides"):
+            node.value = _hook("retyping", node.value, node.value)
         return node
 
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> Any:

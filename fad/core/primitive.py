@@ -5,11 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from fad.core.program import Type
 from fad.core.tracing import bind
 from fad.core.twins import load_optional
 
 PRIMITIVES: dict[str, Primitive] = {}
+
+FAILURES = (np.linalg.LinAlgError, IndexError, FloatingPointError, OverflowError)
+"""What a primitive raises for some values and not for others, and the user's code may be waiting to catch."""
 
 
 class Primitive:

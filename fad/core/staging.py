@@ -11,7 +11,7 @@ import numpy as np
 from fad.core import nans
 from fad.core.errors import GuardFailed, NoValueError
 from fad.core.ownership import Snapshots
-from fad.core.primitive import Primitive
+from fad.core.primitive import FAILURES, Primitive
 from fad.core.program import Atom, Equation, Literal, Program, Type, Var, type_of
 from fad.core.tracing import Array, Trace, Tracer, bind, capturing, concrete, example, frozen, live
 
@@ -107,6 +107,9 @@ class StagingTrace(Trace):
         token = capturing.set(self._outer)
         try:
             return ask(self._examples[var]) if self._compute(var) else None
+        except FAILURES as error:  # it belongs to an earlier line, and no guard would record that it was caught
+            self.refuse(error)
+            raise
         finally:
             capturing.reset(token)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from fad.core.errors import EscapeError, FadError
+from fad.core.errors import EscapeError
 from fad.core.nans import check, watching
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class Trace:
         self.name = name
         self.serial = _latest = next(_serials)
         self.ended = False
-        self.escape: FadError | None = None
+        self.escape: Exception | None = None
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
         """Apply a primitive to operands of which none belongs to a newer trace."""
@@ -118,7 +118,7 @@ class Trace:
         """The attributes of a tracer that hold arrays."""
         return ("value",)
 
-    def refuse(self, error: FadError) -> FadError:
+    def refuse(self, error: Exception) -> Exception:
         """Note an error that must fail this trace even if the user's code catches it."""
         self.escape = self.escape or error
         return error

@@ -14,7 +14,7 @@ from fad.core.twins import twin
 from fad.numpy import views
 from fad.numpy.indexing import select
 from fad.numpy.layout import UNKNOWN, is_contiguous, strides_of
-from fad.numpy.operands import as_shape, converted, unsupported
+from fad.numpy.operands import Flat, as_shape, converted, unsupported
 from fad.numpy.selection import cycled
 from fad.numpy.shapes import view_as, viewable
 from fad.numpy.views import root_of
@@ -26,7 +26,7 @@ def flat_view(x: Any) -> Any:
     return view_as(x, (math.prod(x.shape),))
 
 
-class FlatIterator:
+class FlatIterator(Flat):
     """`x.flat`."""
 
     def __init__(self, base: Any) -> None:

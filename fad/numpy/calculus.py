@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from fad.core.tracing import Array, Tracer
 from fad.core.twins import twin
 from fad.numpy.cumulative import along
+from fad.numpy.dispatch import cut_loose
 from fad.numpy.joining import concatenate, flattened
 from fad.numpy.operands import check_cast, converted, inexact, one_axis, operand, promoted, weak_type
 from fad.numpy.sorting import picked, searchsorted, stable_order
@@ -27,14 +28,16 @@ def _neighbours(x: Array, axis: int) -> tuple[Array, Array]:
     return x[*before, :-1], x[*before, 1:]
 
 
-@twin(np.diff)
+@twin(np.diff, aliases=True)
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     x = operand(a)
     if (n := operator.index(n)) < 0:
         raise ValueError(f"order must be non-negative but got {n}")
-    if n and not x.shape:
+    if n == 0:
+        return a
+    if not x.shape:
         raise ValueError("diff requires input that is at least one dimensional")
-    if n and (prepend is not None or append is not None):
+    if prepend is not None or append is not None:
         axis = one_axis(axis, x.ndim)
         parts = [operand(part) for part in (prepend, x, append) if part is not None]
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
@@ -42,7 +45,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     for _ in range(n):
         earlier, later = _neighbours(x, axis)
         x = later != earlier if x.dtype.kind == "b" else later - earlier
-    return x
+    return cut_loose(x, np.diff, (a, prepend, append))
 
 
 @twin(np.ediff1d)

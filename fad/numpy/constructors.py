@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fad.core.tracing import ARRAY, Array
-from fad.core.twins import twin
+from fad.core.twins import TAKE_FUNCTIONS, twin
 from fad.numpy.creation import check_device, filled, in_order, new_array, numeric_dtype, running_trace, writable
 from fad.numpy.layout import set_order
 from fad.numpy.operands import as_shape, converted, holds_tracer, operand, result_type, unsupported, weak_type
@@ -92,6 +92,9 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
     x = asarray(a, dtype, "F" if "F" in wanted else "C" if "C" in wanted else "K")
     lacking = ("O" in wanted and not x.flags.owndata) or ("W" in wanted and not x.flags.writeable)
     return x.copy("F" if "F" in wanted else "C" if "C" in wanted else "A") if lacking else x
+
+
+TAKE_FUNCTIONS.add(np.fromiter)  # a generator hides its tracers just as a function does
 
 
 @twin(np.fromiter, aliases=True)

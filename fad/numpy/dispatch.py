@@ -18,7 +18,7 @@ from fad.numpy.indexing import fitted
 from fad.numpy.layout import REORDERING, inherit_order, set_order
 from fad.numpy.operands import check_cast, operand, unsupported
 from fad.numpy.products import along_core_axes
-from fad.numpy.ufuncs import apply_ufunc
+from fad.numpy.ufuncs import apply_ufunc, known_square, with_square
 from fad.numpy.views import assign
 from fad.primitives.elementwise import UFUNCS, broadcast_shapes
 
@@ -56,15 +56,15 @@ def _out_position(function: Callable[..., Any]) -> int | None:
     return next((i for i, p in enumerate(parameters) if p.name == "out" and p.kind is not p.KEYWORD_ONLY), None)
 
 
-def _cut_loose(result: Any, original: Any, args: Sequence[Any]) -> Any:
+def cut_loose(result: Any, original: Any, args: Sequence[Any]) -> Any:
     """`result` as new arrays, so that nothing written to them reaches an argument, or the other way."""
     if type(result) is Tracer:
-        result = frozen(result)
+        result = frozen(result) if (square := known_square(result)) is None else with_square(frozen(result), square)
         if len(result.shape) > 1:
             inherit_order(result, args, reordered=original in REORDERING)
         return result
     if isinstance(result, list | tuple):
-        parts = [_cut_loose(part, original, args) for part in result]
+        parts = [cut_loose(part, original, args) for part in result]
         return getattr(result, "_make", type(result))(parts)
     return np.array(result) if type(result) is np.ndarray else result
 
@@ -95,7 +95,7 @@ def call_twin(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         if result.shape != out.shape:
             raise ValueError(f"the output array has shape {out.shape}, but the result has shape {result.shape}")
         return store(out, result, "same_kind" if out.dtype.kind in "fc" else "unsafe")
-    return result if aliases else _cut_loose(result, original, args)
+    return result if aliases else cut_loose(result, original, args)
 
 
 def call_untraced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], name: str | None = None) -> Any:

@@ -8,9 +8,10 @@ import numpy as np
 
 from fad.core.errors import EscapeError
 from fad.core.program import type_of
-from fad.core.tracing import ARRAY, WEAK, Tracer, concrete, known_value, released
+from fad.core.tracing import ARRAY, WEAK, Array, Tracer, concrete, known_value, released
 from fad.numpy.loans import is_buffer, lend
 from fad.numpy.operands import converted
+from fad.primitives.checks import can_branch_on
 
 _AS_ARRAY = (
     "a traced value is turned into a plain NumPy array (by np.array, np.asarray, a write into a plain array, or a "
@@ -24,7 +25,7 @@ _AS_NUMBER = (
 )
 
 
-def _value(x: Tracer, complaint: str) -> Any:
+def _value(x: Array, complaint: str) -> Any:
     value = released(x)
     if type(value) is Tracer and value.dtype.kind in "fc":
         raise value.owner.refuse(EscapeError(complaint))
@@ -35,7 +36,8 @@ def plain_array(x: Tracer, dtype: Any = None, copy: bool | None = None) -> np.nd
     """The value as an ndarray. Unless it is a copy that was asked for, a write to it reaches `x` or is refused."""
     if not copy and is_buffer(x):
         return np.asarray(lend(x), dtype)
-    array = np.array(_value(x, _AS_ARRAY), dtype)
+    is_whole = dtype is not None and np.dtype(dtype).kind in "biu"  # as in `counts[:] = x`, which has no derivative
+    array = np.array(_value(converted(x, dtype) if is_whole else x, _AS_ARRAY), dtype)
     array.flags.writeable = bool(copy) or x.owner.ended
     return array
 
@@ -86,13 +88,15 @@ def to_hash(x: Tracer) -> int:
 
 def to_text(x: Tracer, spec: str = "") -> str:
     value = known_value(x)
+    if value is None and not x.shape and x.dtype.kind in "biu" and not x.owner.ended and can_branch_on(x):
+        value = concrete(x)  # the text may be a key or a name, as in `weights[f"layer{i}"]`
     return f"Traced<{type_of(x)}>" if value is None else format(value, spec)
 
 
 def to_repr(x: Tracer) -> str:
     value = known_value(x)
     if value is None:
-        return to_text(x)
+        return f"Traced<{type_of(x)}>"
     text = repr(value.item() if x.kind is WEAK else value)
     return text if x.owner.ended else f"Traced<{text}>"
 

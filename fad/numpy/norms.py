@@ -15,7 +15,7 @@ from fad.numpy.decompositions import svdvals
 from fad.numpy.layout import inherit_order
 from fad.numpy.operands import converted, inexact, one_axis, sorted_axes
 from fad.numpy.systems import matrices, square_matrices
-from fad.numpy.ufuncs import squared_modulus
+from fad.numpy.ufuncs import squared_modulus, with_square
 from fad.primitives.elementwise import stop_gradient, where
 from fad.primitives.movement import Shape, kept_shape, permuted, reshaped, sum_
 from fad.primitives.resolvent import resolution
@@ -37,9 +37,7 @@ def _euclidean(x: Array, axes: Shape, keepdims: bool) -> Array:
     with np.errstate(over="ignore", under="ignore"):
         total = _sum_of_squares(x, axes)
     result = _finished(_root_in_range(total, x, axes), x, axes, keepdims)
-    if type(result) is Tracer:
-        result.known_square = functools.partial(reshaped, total, result.shape)  # type: ignore[attr-defined]
-    return result
+    return with_square(result, functools.partial(reshaped, total, result.shape))
 
 
 def _root_in_range(total: Array, x: Array, axes: Shape) -> Array:

@@ -18,6 +18,12 @@ from fad.primitives.movement import Shape, concatenate, reshaped
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 
 
+class Flat:
+    """The base of a traced array's `.flat`, which is an operand although it is not a tracer."""
+
+    copy: Any
+
+
 def holds_tracer(x: Any) -> bool:
     """Whether `x` is a tracer, or a nested list or tuple with one in it."""
     return type(x) is Tracer or (isinstance(x, list | tuple) and any(map(holds_tracer, x)))
@@ -28,7 +34,7 @@ def operand(x: Any) -> Array:
     if type(x) is Tracer:
         return x
     if not holds_tracer(x):
-        return as_value(x)
+        return x.copy() if isinstance(x, Flat) else as_value(x)
     parts = [operand(part) for part in x]
     if any(part.shape != parts[0].shape for part in parts):
         raise ValueError("setting an array element with a sequence. The requested array has an inhomogeneous shape")

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import ARRAY, WEAK, Tracer, bind
+from fad.core.tracing import ARRAY, WEAK, Tracer, as_tracer, bind
 from fad.core.twins import has_twin
 from fad.numpy.dispatch import call_twin, store
 from fad.numpy.layout import inherit_order
 from fad.numpy.operands import converted, weak_type
 from fad.numpy.ufuncs import apply_ufunc, squared
+from fad.primitives.checks import check_that
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS
 
 Method = Callable[..., Any]
@@ -45,12 +46,19 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": 
 def _on_python_scalars(ufunc: np.ufunc, args: tuple[Any, ...]) -> Any:
     if ufunc in _ARITHMETIC.values() or ufunc in (np.negative, np.positive):
         args = tuple([converted(x, np.int64) if weak_type(x) is bool else x for x in args])  # True + True is 2
-    if ufunc is np.power and all(np.result_type(x).kind == "i" for x in args) and args[1] < 0:
-        args = (converted(args[0], np.float64), args[1])
+    if ufunc is np.power and all(np.result_type(x).kind == "i" for x in args):
+        base = converted(args[0], np.float64)
+        if args[1] < 0:
+            args = (base, args[1])
+        elif type(args[1]) is Tracer:
+            check_that(np.abs(base) ** args[1] < 2.0**63, "a power of traced Python ints exceeds int64", OverflowError)
     results = apply_ufunc(ufunc, args)
     for result in results if type(results) is tuple else [results]:
         if type(result) is Tracer:
             result.kind = WEAK
+    if type(results) is np.bool_:  # a comparison under a derivative, whose result must still add up as a Python bool
+        results = as_tracer(results)
+        results.kind = WEAK
     return results
 
 

@@ -12,6 +12,7 @@ from fad.core.tracing import Array
 from fad.core.twins import twin
 from fad.numpy import reductions
 from fad.numpy.operands import converted, operand, promoted_arrays
+from fad.numpy.ufuncs import with_square
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.movement import broadcast_to, permuted, reshaped
@@ -60,7 +61,7 @@ def _spread(*, root: bool, skip_nan: bool) -> Callable[..., Array]:
         variance, freedom = _variance(x, axis, dtype, ddof, keepdims, where, mean)
         if skipping:
             variance = np.where(freedom > 0, variance, np.nan)[()]
-        return _deviation(variance) if root else variance
+        return with_square(_deviation(variance), lambda: variance) if root else variance
 
     return spread
 

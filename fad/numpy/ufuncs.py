@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,9 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting
     elif ufunc in UFUNCS:
         operands = loop_operands(ufunc, args, dtype, casting)
         results = [bind(UFUNCS[ufunc], operands, NO_PARAMS)]
-        if ufunc is np.absolute and type(results[0]) is Tracer and type(operands[0]) is Tracer:
-            results[0].known_square = functools.partial(squared_modulus, frozen(operands[0]))  # type: ignore[attr-defined]
+        if (ufunc is np.absolute or ufunc is np.hypot) and type(results[0]) is Tracer:
+            legs = [frozen(x) if type(x) is Tracer else x.copy() for x in operands]
+            with_square(results[0], lambda: functools.reduce(np.add, map(squared_modulus, legs)))
     else:
         raise unsupported(f"the ufunc {ufunc.__name__}", "Give it a derivative with fad.custom_jvp")
     for result in results:
@@ -70,11 +71,20 @@ def squared_modulus(x: Array) -> Array:
     return np.square(np.real(x)) + np.square(np.imag(x)) if x.dtype.kind == "c" else arithmetic.square(x)
 
 
+def with_square(root: Any, square: Callable[[], Array]) -> Array:
+    if type(root) is Tracer:
+        root.known_square = square  # type: ignore[attr-defined]
+    return root
+
+
+def known_square(x: Any) -> Callable[[], Array] | None:
+    return None if getattr(x, "version", 0) else getattr(x, "known_square", None)
+
+
 @twin(np.square)
 def squared(x: Array) -> Array:
     """A modulus or a norm knows its square, which is smooth at 0, where the chain rule would lose its curvature."""
-    known = getattr(x, "known_square", None)
-    if known is not None and not x.version:
+    if (known := known_square(x)) is not None:
         return handed_out(known())
     return bind(arithmetic.square, (x,), NO_PARAMS)
 

@@ -173,13 +173,17 @@ def _check_not_read_only(target: Any) -> None:
         raise ValueError("assignment destination is read-only")
 
 
+def outer_write(transform: str) -> MutationError:
+    return MutationError(
+        f"a function under {transform} writes to an array from outside it, which cannot mean what it does in a "
+        "Python loop. Write to a copy, and return it"
+    )
+
+
 def check_writable(root: Any) -> None:
     sealed = sealing.get()
     if sealed is not None and not sealed.ended and root.born < sealed.serial:
-        raise MutationError(
-            f"a function under {sealed.name} writes to an array from outside it, which cannot mean what it does in a "
-            "Python loop. Write to a copy, and return it"
-        )
+        raise outer_write(sealed.name)
     if root.rivals and any(ref() is not None and ref() is not root for ref in root.rivals):
         raise MutationError(
             "this array was reshaped when its memory order was not known, so NumPy might or might not share this write "

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
+from fad.core.primitive import FAILURES
 from fad.core.staging import no_single_value
 from fad.core.tracing import Array, Trace, Tracer, bind, example, live, sealing
 from fad.core.values import as_value
@@ -39,7 +40,12 @@ class BatchTrace(Trace):
         elif not hasattr(primitive, "batch"):  # a guard
             raise self.refuse(no_single_value(f"under {self.name}"))
         else:
-            out, wrap = primitive.batch(self.size, mapped, *values, **params), self.wrap
+            try:
+                out, wrap = primitive.batch(self.size, mapped, *values, **params), self.wrap
+            except FAILURES as error:  # an `except` of the user's would send the members that did not fail its way too
+                error.add_note(f"Under {self.name} one member's error stops them all. Test for it, and use fad.cond.")
+                self.refuse(error)
+                raise
         return [wrap(x) for x in out] if primitive.multiple else wrap(out)
 
     def example(self, tracer: Tracer) -> Any:

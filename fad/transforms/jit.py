@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fad.backends import compile_program, resolve_backend
+from fad.backends.wgpu.arrays import DeviceArray, on_host
 from fad.capture import hooked
 from fad.capture.draws import NoRandomDraws
 from fad.core import nans, tree
-from fad.core.errors import ArgumentError, GuardFailed, warn
+from fad.core.errors import ArgumentError, FadError, GuardFailed, warn
+from fad.core.primitive import FAILURES
 from fad.core.program import Program, type_of
 from fad.core.signature import Signature, split_numbers
 from fad.core.staging import StagingTrace, evaluate
@@ -35,7 +37,8 @@ def _classes(structure: tree.Structure) -> set[Any]:
 def _trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], name: str) -> Program:
     numbers, arguments = split_numbers((args, kwargs))
     values = [live(as_value(x)) for x in numbers]
-    with NoRandomDraws([f, arguments.static, *_classes(arguments.structure)], name), StagingTrace(name) as trace:
+    roots = [f, arguments.static, *_classes(arguments.structure)]
+    with NoRandomDraws(roots, name, seals=False), StagingTrace(name) as trace:
         inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
         args, kwargs = arguments.filled(inputs)
         out, result = split_numbers(hooked(f)(*args, **kwargs))
@@ -133,16 +136,19 @@ class Jitted(Wrapper):
         variants = () if nans.watching.get() else self._variants.get(tuple(key), ())
         for variant in variants:
             if not variant.watch.holds():
-                variants = ()
-                break
+                return self._compile_and_run(args, kwargs, tuple(key), values, ())
             try:
                 results = variant.run(*values)
             except GuardFailed:
                 continue
+            except FAILURES:
+                break
             if variant is not variants[0]:
                 self._variants[tuple(key)] = (variant, *[v for v in variants if v is not variant])
             return variant.rebuild(results)
-        return self._compile_and_run(args, kwargs, tuple(key), values, variants)
+        else:
+            return self._compile_and_run(args, kwargs, tuple(key), values, variants)
+        return self._uncompiled(args, kwargs)  # so that the error arises at its own line, where it may be caught
 
     def _with_statics_marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         numbers = self._static_numbers
@@ -166,6 +172,10 @@ class Jitted(Wrapper):
     def _compile_and_run(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, values: list[Any], others: tuple[_Variant, ...]
     ) -> Any:
+        if any(type(x) is DeviceArray for x in values):
+            if self._backend != "wgpu":
+                raise ArgumentError('an argument is on the GPU. Use jit(f, backend="wgpu"), or pass np.asarray(x)')
+            args, kwargs = tree.map(on_host, (args, kwargs))  # tracing needs their values
         if len(others) >= MAX_VARIANTS:
             if not self._warned:
                 self._warned = True
@@ -176,7 +186,18 @@ class Jitted(Wrapper):
             return self._uncompiled(args, kwargs)
         statics = [x.value if type(x) is _Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
         watch = Watch([self._f, *statics, *_classes(tree.flatten((args, kwargs))[1])])
-        program = _trace(self._call_plain, args, kwargs, "jit")
+        try:
+            return self._run_new(_trace(self._call_plain, args, kwargs, "jit"), watch, key, values, others)
+        except GuardFailed:  # native code rounded a comparison the other way
+            pass
+        except FAILURES as error:
+            if isinstance(error, FadError):
+                raise
+        return self._uncompiled(args, kwargs)
+
+    def _run_new(
+        self, program: Program, watch: Watch, key: Any, values: list[Any], others: tuple[_Variant, ...]
+    ) -> Any:
         self._restless = 0 if watch.holds() else self._restless + 1
         if self._restless == 3:  # filling a cache takes one trace or two
             warn(
@@ -186,13 +207,12 @@ class Jitted(Wrapper):
         signature = program.signature
         # An outer transform, or debug_nans, must see each operation; and a stale program is not worth compiling.
         if signature.captured or nans.watching.get() or self._restless:
-            return signature.returned(list(map(handed_out, evaluate(program, [*signature.captured, *values]))))
+            return signature.returned(
+                list(map(handed_out, evaluate(program, [*signature.captured, *map(on_host, values)])))
+            )
         variant = _Variant(compile_program(program, self._backend), _rebuilder(signature), watch)
         self._variants[key] = (variant, *others)
-        try:
-            return variant.rebuild(variant.run(*values))
-        except GuardFailed:  # native code rounded a comparison the other way
-            return self._uncompiled(args, kwargs)
+        return variant.rebuild(variant.run(*values))
 
 
 def _describe(x: Any, key: list[Any], values: list[Any]) -> bool:
@@ -218,6 +238,10 @@ def _describe(x: Any, key: list[Any], values: list[Any]) -> bool:
         key += kind_of(x), value.dtype, value.shape, value.strides
         values.append(value)
         return True
+    if kind is DeviceArray:
+        key += kind, x.dtype, x.shape
+        values.append(x)
+        return True
     key.append(_key_of_static(x))
     return kind is not _Static or not any(type(leaf) is Tracer for leaf in tree.leaves(x.value))
 
@@ -226,7 +250,7 @@ def _writable_copy(x: Any) -> Any:
     """An argument for the uncompiled function, whose writes must not reach the caller."""
     if type(x) is Tracer:
         return standing_for(private_value(x), x) if type(live(x)) is Tracer else handed_out(x)
-    return np.array(as_value(x)) if isinstance(x, np.ndarray) and is_number(x) else x
+    return np.array(as_value(x)) if isinstance(x, np.ndarray) and is_number(x) else on_host(x)
 
 
 def _as_result(x: Any) -> Any:
@@ -265,6 +289,8 @@ def jit(
     backend: str | None = None,
 ) -> Callable[..., Any]:
     """Compile `f`: to fused native code with `backend="llvm"`, the default, or to straight-line NumPy with `"numpy"`.
+
+    `"wgpu"` compiles it for a GPU, in float32: see `to_device`.
 
     It is traced again for new shapes, dtypes, static arguments or branches, and when a global that it reads changes.
     Inside another transform it runs as plain `f`, so put `jit` outermost.

@@ -175,3 +175,8 @@ def test_clip_returns_an_array_of_its_own():
 def test_bad_input(f, error):
     with pytest.raises(error):
         fad.vjp(f, np.ones(2))
+
+
+def test_a_squared_hypotenuse_or_deviation_keeps_its_curvature_at_zero(run):
+    np.testing.assert_array_equal(run(fad.hessian(lambda x: np.hypot(*x) ** 2))(np.zeros(2)), 2 * np.eye(2))
+    np.testing.assert_array_equal(run(fad.hessian(lambda x: x.std() ** 2))(np.ones(2)), np.eye(2) - 0.5)

@@ -195,3 +195,34 @@ def test_a_product_of_transposed_stacks_does_not_claim_c_order():
     x = np.ones((2, 3, 2, 2))
     for axes in [(1, 0, 2, 3), (0, 2, 1, 3), (3, 2, 1, 0)]:
         fad.vjp(lambda t, axes=axes: assert_strides(*[y.transpose(axes) @ np.eye(2) for y in (t, x)]), x)
+
+
+def test_a_difference_of_order_zero_is_the_array_itself(run):
+    def f(x):
+        np.diff(x, 0)[0] = 0
+        return np.sum(x)
+
+    np.testing.assert_array_equal(run(fad.grad(f))(np.ones(2)), [0, 1])
+
+
+def test_an_integer_array_takes_traced_floats(run):
+    def f(x):
+        counts = np.zeros(2, int)
+        counts[:] = 3 * x
+        return counts @ x
+
+    np.testing.assert_array_equal(run(fad.grad(f))(np.array([0.5, -1.5])), [1, -4])
+
+
+@pytest.mark.parametrize(
+    "squares",
+    [
+        lambda x: x.flat * x.ravel(),
+        lambda x: x.ravel() * x.flat,
+        lambda x: [v * x[index] for index, v in np.ndenumerate(x)],
+        lambda x: np.fromiter((v * v for v in x.flat), float),
+    ],
+)
+def test_iterators_over_the_elements(squares, run):
+    x = np.arange(6.0).reshape(3, 2).T
+    np.testing.assert_array_equal(run(fad.grad(lambda x: np.sum(squares(x))))(x), 2 * x)

@@ -104,3 +104,54 @@ def test_the_checker_finds_broken_programs():
     for equations in [second, first], [first, first, second], [first, second._replace(params={"axes": ()})]:
         with pytest.raises(TypeError, match="equation"):
             type(program)(program.inputs, equations, program.outputs).check()
+
+
+def is_definite(a):
+    try:
+        np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        return 0.0
+    return 1.0
+
+
+def log_det_with_jitter(a):
+    try:
+        factor = np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        factor = np.linalg.cholesky(a + 3 * np.eye(2))
+    return 2 * np.sum(np.log(np.diag(factor)))
+
+
+def branches_on_what_may_fail(a):
+    try:
+        return 1.0 if np.linalg.cholesky(a)[0, 0] > 0.5 else 2.0
+    except np.linalg.LinAlgError:
+        return 3.0
+
+
+def after_the_largest(a):
+    try:
+        return a[1, np.argmax(a[0]) + 1]
+    except IndexError:
+        return 7.0
+
+
+@pytest.mark.parametrize(
+    "f", [is_definite, fad.grad(log_det_with_jitter), branches_on_what_may_fail, after_the_largest]
+)
+@pytest.mark.parametrize("first", [1, -1])
+def test_an_error_reaches_the_functions_own_handler(f, first, run):
+    compiled = run(f)
+    for sign in (first, -first, first):
+        np.testing.assert_allclose(compiled(sign * np.eye(2)), f(sign * np.eye(2)))
+
+
+def test_the_text_of_an_integer_is_its_value(run):
+    weights = {"layer1": 2.0, "layer2": 3.0}
+    f = run(lambda x, i: x * weights.get(f"layer{i}", 0.0) * weights.get("layer" + str(i), 0.0))
+    assert [f(1.0, i) for i in (1, 2, 3, 1)] == [4, 9, 0, 4]
+
+
+def test_a_power_of_python_ints_does_not_wrap_around(run):
+    f = run(lambda x, n: x * 2**n)
+    assert [f(1.0, n) for n in (3, 63, 70, -1)] == [8, 2.0**63, 2.0**70, 0.5]

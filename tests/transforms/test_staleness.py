@@ -27,6 +27,10 @@ def scaled(x):
     return RATE * x
 
 
+ruled = fad.custom_jvp(lambda x: x)
+ruled.defjvp(lambda primals, tangents: (primals[0], RATE * tangents[0]))
+
+
 class Model:
     gain = 1.0
 
@@ -63,6 +67,10 @@ class Point:
         functools.partial(lambda helper, x: helper(x), scaled),
         fad.grad(lambda x: scaled(x) ** 2),
         jit(scaled),
+        fad.grad(ruled),
+        fad.checkpoint(scaled),
+        fad.jacfwd(scaled),
+        lambda x: fad.scan(lambda c, _: (scaled(c), None), x, length=2)[0],
         lambda x: fad.vmap(scaled)(x * np.ones(2))[0],
         Model(),
         Model().loss,
@@ -104,10 +112,14 @@ CHANGES = {
     "list": (lambda: [1.0], lambda s: sum(s), lambda s: s.append(3.0)),
     "nested": (lambda: {"a": ([1.0],)}, lambda s: s["a"][0][0], lambda s: s["a"][0].__setitem__(0, 4.0)),
     "deque": (lambda: collections.deque([1.0], 1), lambda s: s[0], lambda s: s.append(4.0)),
+    "chain": (lambda: collections.ChainMap({"a": 1.0}), lambda s: s["a"], lambda s: s.update(a=4.0)),
+    "objects": (lambda: np.array([1.0], object), lambda s: s[0], lambda s: s.fill(4.0)),
     "namespace": (lambda: types.SimpleNamespace(a=1.0), lambda s: s.a, lambda s: setattr(s, "a", 4.0)),
     "getattr": (Model, lambda s: getattr(s, "ext" + "ra", 1.0), lambda s: setattr(s, "extra", 4.0)),
     "hidden class attribute": (Model, lambda s: s.gain, lambda s: setattr(s, "gain", 4.0)),
     "class attribute": (lambda: type("Sub", (Model,), {})(), lambda s: s.gain, lambda s: setattr(type(s), "gain", 4.0)),
+    "UserDict": (lambda: collections.UserDict(a=1.0), lambda s: s["a"], lambda s: s.update(a=4.0)),
+    "ChainMap": (lambda: collections.ChainMap({"a": 1.0}), lambda s: s["a"], lambda s: s.update(a=4.0)),
     "slot": (Slotted, lambda s: s.a, lambda s: setattr(s, "a", 4.0)),
     "module": (_module, lambda s: s.a, lambda s: setattr(s, "a", 4.0)),
     "frame": (lambda: pd.DataFrame({"a": [1.0]}), lambda s: s["a"].sum(), lambda s: s.__setitem__("a", 4.0)),
@@ -221,3 +233,13 @@ def test_reads_that_look_like_logging_are_followed():
     watches = Watch([stored]), Watch([swapped])
     rate = n = 2
     assert not any(watch.holds() for watch in watches)
+
+
+def test_a_custom_rule_and_a_view_of_a_dict_are_followed():
+    gains = {"a": 1.0}
+    values, identity = gains.values(), fad.custom_jvp(lambda x: x)
+    identity.defjvp(lambda primals, tangents: (primals[0], sum(values) * tangents[0]))
+    slope = jit(fad.grad(identity))
+    assert slope(1.0) == 1
+    gains["a"] = 4.0
+    assert slope(1.0) == 4

@@ -89,3 +89,28 @@ def test_members_alias_as_they_would_in_a_loop(order, axis, run):
 
     looped = np.stack([f(x) for x in np.moveaxis(np.ones((2, 2, 2), order=order), axis, 0)])
     np.testing.assert_array_equal(run(fad.vmap(f, axis))(np.ones((2, 2, 2), order=order)), looped)
+
+
+def test_one_members_error_cannot_be_caught_for_all(run):
+    def root_or_zero(x):
+        try:
+            return np.linalg.cholesky(x.reshape(1, 1))[0, 0]
+        except np.linalg.LinAlgError:
+            return 0 * x
+
+    f = run(fad.vmap(root_or_zero))
+    np.testing.assert_array_equal(f(np.array([4.0, 9.0])), [2, 3])
+    with pytest.raises(np.linalg.LinAlgError):
+        f(np.array([4.0, -1.0]))
+
+
+@pytest.mark.parametrize("repeat", [fad.vmap, lambda f: lambda xs: fad.scan(lambda c, x: (c, f(x)), 0.0, xs)])
+def test_a_plain_write_to_an_outer_array_is_refused(repeat):
+    count = np.zeros(1)
+
+    def numbered(x):
+        count[0] += 1
+        return count[0] * x
+
+    with pytest.raises(MutationError, match="from outside"):
+        repeat(numbered)(A)

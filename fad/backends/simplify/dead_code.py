@@ -15,6 +15,8 @@ from fad.backends.simplify.rules import INDEXED
 from fad.core.primitive import PRIMITIVES
 from fad.core.program import Atom, Equation, Literal, Program, Type, Var
 
+_TESTS = ("cholesky", "inv")  # called for their errors alone, to learn whether a matrix is definite or invertible
+
 
 def remove_dead_code(program: Program) -> Program:
     return _prune(program, [True] * len(program.outputs))[0]
@@ -31,7 +33,7 @@ def _prune(program: Program, wanted: Sequence[bool]) -> tuple[Program, list[bool
         used = [v in needed for v in equation.outputs]
         if name in _CONTROL_FLOW:
             replacements = _CONTROL_FLOW[name](equation, used)
-        elif any(used) or equation.has_effect:
+        elif any(used) or equation.has_effect or name in _TESTS:
             replacements = [equation]
         else:
             replacements = [_check(i, n, axis) for i, n, axis in _index_checks(equation) if (i, n) not in checked]
