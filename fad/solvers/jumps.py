@@ -6,6 +6,7 @@ that it crosses, so it is enough to look a short way along the tangent from each
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,8 +88,10 @@ def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Ar
 
     def halved(_: Any, ends: Any) -> Any:
         (a, at_a), (b, at_b) = ends
-        middle = (a + b) / 2, at(f, *moved((a + b) / 2))
-        return cond(gap(at_a, middle[1]) > gap(middle[1], at_b), lambda: (ends[0], middle), lambda: (middle, ends[1]))
+        middle = (a + b) / 2
+        value = at(f, *moved(middle))
+        choose = functools.partial(np.where, gap(at_a, value) > gap(value, at_b))
+        return (choose(a, middle), choose(at_a, value)), (choose(middle, b), choose(value, at_b))
 
     def look_closer() -> None:
         """A steep slope flattens out under bisection, and a jump does not."""

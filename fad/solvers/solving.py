@@ -127,7 +127,10 @@ def pulled_by_columns(
     def image(units: Sequence[Array]) -> list[Array]:
         return [push(spread(wanted, [u[0] if len(u) == 1 else u[0] + 1j * u[1] for u in units]))]
 
-    (columns,) = unit_images(image, domain, [type_of(g)], g.size)
+    if sum(t.size for t in domain) == 1:  # a batched loop takes far longer to record
+        columns = image([np.ones(*t) for t in domain])[0][None]
+    else:
+        (columns,) = unit_images(image, domain, [type_of(g)], g.size)
     products = np.real(columns.reshape(len(columns), g.size) @ g.reshape(g.size))
     pieces = np.split(products, np.cumsum([t.size for t in domain])[:-1])
     parts = [piece.reshape(t.shape) for piece, t in zip(pieces, domain, strict=True)]
