@@ -1,20 +1,30 @@
-"""Functional automatic differentiation for plain NumPy."""
+"""Functional automatic differentiation for plain NumPy.
 
-from fad import distributed, errors, nn, numpy, optim, scipy, solvers, testing, tree
-from fad.backends.wgpu.arrays import to_device
-from fad.core.nans import debug_nans
-from fad.transforms.control.checkpoint import checkpoint
-from fad.transforms.control.cond import cond
-from fad.transforms.control.custom import custom_jvp, custom_vjp
-from fad.transforms.control.loops import fori_loop, while_loop
-from fad.transforms.control.scan import scan
-from fad.transforms.forward import jvp
-from fad.transforms.jacobians import hessian, jacfwd, jacobian, jacrev, value_and_jacobian
-from fad.transforms.jit import jit, make_program
-from fad.transforms.reverse import grad, hvp, linear_transpose, linearize, stop_gradient, value_and_grad, vjp
-from fad.transforms.sparse.matrices import jacobian_sparsity, sparse_hessian, sparse_jacobian
-from fad.transforms.taylor import taylor
-from fad.transforms.vmap import vmap
+Each public name is loaded when it is first used, so a program pays only for the parts that it needs.
+"""
+
+import importlib as _importlib
+import sys as _sys
+import typing as _typing
+
+from fad.core.twins import LOADERS as _LOADERS
+
+if _typing.TYPE_CHECKING:
+    from fad import distributed, errors, nn, numpy, optim, scipy, solvers, testing, tree
+    from fad.backends.wgpu.arrays import to_device
+    from fad.core.nans import debug_nans
+    from fad.transforms.control.checkpoint import checkpoint
+    from fad.transforms.control.cond import cond
+    from fad.transforms.control.custom import custom_jvp, custom_vjp
+    from fad.transforms.control.loops import fori_loop, while_loop
+    from fad.transforms.control.scan import scan
+    from fad.transforms.forward import jvp
+    from fad.transforms.jacobians import hessian, jacfwd, jacobian, jacrev, value_and_jacobian
+    from fad.transforms.jit import jit, make_program
+    from fad.transforms.reverse import grad, hvp, linear_transpose, linearize, stop_gradient, value_and_grad, vjp
+    from fad.transforms.sparse.matrices import jacobian_sparsity, sparse_hessian, sparse_jacobian
+    from fad.transforms.taylor import taylor
+    from fad.transforms.vmap import vmap
 
 __all__ = [
     "checkpoint",
@@ -56,3 +66,42 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+_HOMES = {
+    "backends.wgpu.arrays": "to_device",
+    "core.nans": "debug_nans",
+    "transforms.control.checkpoint": "checkpoint",
+    "transforms.control.cond": "cond",
+    "transforms.control.custom": "custom_jvp custom_vjp",
+    "transforms.control.loops": "fori_loop while_loop",
+    "transforms.control.scan": "scan",
+    "transforms.forward": "jvp",
+    "transforms.jacobians": "hessian jacfwd jacobian jacrev value_and_jacobian",
+    "transforms.jit": "jit make_program",
+    "transforms.reverse": "grad hvp linear_transpose linearize stop_gradient value_and_grad vjp",
+    "transforms.sparse.matrices": "jacobian_sparsity sparse_hessian sparse_jacobian",
+    "transforms.taylor": "taylor",
+    "transforms.vmap": "vmap",
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'fad' has no attribute {name!r}")
+    home = next((module for module, names in _HOMES.items() if name in names.split()), None)
+    module = _importlib.import_module(f"fad.{home or name}")
+    return globals().setdefault(name, getattr(module, name) if home else module)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _load_twins(everything: bool) -> None:
+    """Load the parts that bring twins of SciPy once it is in use, and every primitive for a pickled program."""
+    for name in __all__ if everything else ("scipy", "solvers") if "scipy" in _sys.modules else ():
+        if name not in globals():
+            __getattr__(name)
+
+
+_LOADERS.append(_load_twins)
