@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -112,8 +113,10 @@ _unary_hook(abs, "__abs__")
 
 
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    items = list(iterable)
-    if not items or type(items[0]) in _ORDINARY:
+    rest = iter(iterable)  # not a list: a generator may yield one array again and again, changed
+    first = list(itertools.islice(rest, 1))
+    items = itertools.chain(first, rest)
+    if not first or type(first[0]) in _ORDINARY:
         return sum(items, start)
     return functools.reduce(HOOKS["add"], items, start)
 

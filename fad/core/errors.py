@@ -56,7 +56,18 @@ class ArgumentError(FadError, TypeError, ValueError):
     """A transform was given, or a function returned, something of the wrong type, shape or structure."""
 
 
-class UnsupportedError(FadError, TypeError, NotImplementedError):
+class _Refusal(FadError):
+    """Plain values would not have raised it, so code that catches it would go on down a path that is not its own."""
+
+    def __init__(self, message: str = "", line: str | None = None) -> None:
+        from fad.core.tracing import running  # which imports this module
+
+        super().__init__(message, line)
+        if (trace := running.get()) is not None:
+            trace.refuse(self)
+
+
+class UnsupportedError(_Refusal, TypeError, NotImplementedError):
     """A traced value reached a function, keyword or kind of array that fad cannot follow."""
 
 
@@ -68,7 +79,7 @@ class NoValueError(FadError, TypeError):
     """Python needed the value of something that has no single one, as under `vmap` or inside `scan`."""
 
 
-class MutationError(FadError, ValueError):
+class MutationError(_Refusal, ValueError):
     """An in-place write could not be given NumPy's meaning."""
 
 

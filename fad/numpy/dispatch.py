@@ -11,7 +11,7 @@ import numpy as np
 
 from fad.core import tree
 from fad.core.errors import EscapeError
-from fad.core.tracing import ARRAY, Array, Tracer, frozen, released
+from fad.core.tracing import ARRAY, SCALAR, WEAK, Array, Tracer, frozen, released
 from fad.core.twins import TWINS, has_twin
 from fad.numpy.escapes import plain_array
 from fad.numpy.indexing import fitted
@@ -60,7 +60,11 @@ def cut_loose(result: Any, original: Any, args: Sequence[Any]) -> Any:
     """`result` as new arrays, so that nothing written to them reaches an argument, or the other way."""
     if type(result) is Tracer:
         result = frozen(result) if (square := known_square(result)) is None else with_square(frozen(result), square)
-        if len(result.shape) > 1:
+        if (
+            result.kind is WEAK and result.dtype.kind != "b"
+        ):  # np.sum(1.0) is a float64, though np.allclose gives a bool
+            result.kind = SCALAR
+        elif len(result.shape) > 1:
             inherit_order(result, args, reordered=original in REORDERING)
         return result
     if isinstance(result, list | tuple):

@@ -79,6 +79,10 @@ class _ArrayBehaviour:
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(self.shape[0]))
 
+    def __dir__(self: Any) -> list[str]:
+        """Debuggers read all that is listed, and reading an unsupported attribute fails the trace."""
+        return [name for name in object.__dir__(self) if name not in MISSING]
+
     def __contains__(self: Any, value: Any) -> bool:
         return bool(np.any(self == value))
 

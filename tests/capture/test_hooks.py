@@ -277,3 +277,26 @@ def test_a_function_with_a_custom_rule_sees_plain_arrays(run):
 
     routine.defjvp(lambda xs, ts: (routine(*xs), np.array([2 * xs[0][0] * ts[0][0], 0])))
     assert run(fad.grad(lambda x: routine(np.array([x, 1])).sum()))(3.0) == 6
+
+
+def test_sum_adds_each_item_as_it_is_yielded(run):
+    def partial_sums(x):
+        total = np.zeros(1)
+        for _ in range(3):
+            total += x
+            yield total
+
+    assert run(fad.grad(lambda x: sum(partial_sums(x))[0]))(1.0) == 1 + 2 + 3
+
+
+@pytest.mark.parametrize("step", [lambda x: x.view(np.int64), lambda x: x * np.ma.ones(2), lambda x: x.tobytes()])
+def test_a_swallowed_refusal_still_fails(step, run):
+    def objective(x):
+        try:
+            step(x)
+        except Exception:
+            return 1e10
+        return np.sum(x)
+
+    with pytest.raises(UnsupportedError):
+        run(fad.grad(objective))(np.ones(2))

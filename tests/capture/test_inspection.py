@@ -1,5 +1,6 @@
 """Code that asks what a value is takes the same branch on a tracer as on the value itself."""
 
+import contextlib
 import numbers
 import typing
 from collections import abc
@@ -67,3 +68,18 @@ def test_setting_the_dtype_is_refused():
 
     with pytest.raises(UnsupportedError, match=r"\.astype"):
         fad.grad(f)(X)
+
+
+@pytest.mark.parametrize("f", [np.sum, np.mean, np.max, lambda a: np.dot(a, a)])
+def test_numpy_makes_a_float64_of_a_python_float(f, run):
+    assert run(lambda a: fad.jvp(lambda a: np.float32(1) * f(a), (a,), (1.0,))[0])(0.5).dtype == np.float64
+
+
+def test_a_debugger_may_read_every_attribute():
+    def f(x):
+        for name in dir(x):
+            with contextlib.suppress(Exception):
+                getattr(x, name)
+        return np.sum(x)
+
+    np.testing.assert_array_equal(fad.grad(f)(X), [1, 1])
