@@ -10,7 +10,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from fad.backends.wgpu.device import WORD, Span, the_device
 from fad.core import tree
-from fad.core.errors import BackendError
+from fad.core.errors import BackendError, MutationError
 from fad.core.program import Type, type_of
 from fad.core.values import PYTHON_SCALARS, as_value, is_number
 
@@ -66,6 +66,11 @@ class DeviceArray(NDArrayOperatorsMixin):
             raise ValueError("an array on the GPU cannot be read without a copy")
         (words,) = the_device().read([Span(self._memory, 0, self.size * width(self.dtype))])
         return np.asarray(from_words(words, self.dtype).reshape(self.shape), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        if DeviceArray in map(type, inputs[:1] if method == "at" else options.get("out", ())):
+            raise MutationError("an array on the GPU never changes. Write x = x + y, not x += y")
+        return getattr(ufunc, method)(*map(on_host, inputs), **{name: on_host(x) for name, x in options.items()})
 
     def item(self) -> Any:
         return np.asarray(self).item()

@@ -76,7 +76,7 @@ def _copy(target: Buffer, to: int, source: Buffer, start: int, size: int) -> Ker
 
 
 def _by_reduced_axes(nest: Nest) -> Iterator[Step]:
-    """One pass for each set of axes that is reduced. Plain stores go with one, which runs last, as they may be in place."""
+    """One pass for each set of axes that is reduced. Plain stores go with the last, since they may be in place."""
     first = tuple(axes_of(nest)[1])
     passes: defaultdict[tuple[int, ...], set[int]] = defaultdict(set)
     for number, op in enumerate(nest.body):
@@ -103,7 +103,8 @@ def _in_stages(nest: Nest) -> Iterator[Step]:
         raise BackendError(f"a reduction of {terms:,} terms is past the GPU's limit of {_MAX_TERMS:,}. Do it in parts")
     axis, rows = (combined[0], nest.extents[combined[0]]) if terms > _MAX_TERMS else (CHUNK, chunks)
     place = flatten([counter(axis), *map(counter, kept)], (rows, *shape))
-    body, totals = list(nest.body), []
+    body = list(nest.body)
+    totals: list[Op] = []
     for number, op in enumerate(nest.body):
         if is_reduction(op):
             partial = Buffer(rows * math.prod(shape), op.dtype)

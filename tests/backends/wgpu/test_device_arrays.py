@@ -11,7 +11,7 @@ import pytest
 import fad
 from fad.backends.wgpu import device
 from fad.backends.wgpu.arrays import DeviceArray
-from fad.errors import ArgumentError, BackendError
+from fad.errors import ArgumentError, BackendError, MutationError
 from tests.backends.wgpu.running import whole
 
 pytestmark = pytest.mark.filterwarnings("error::fad.errors.FadWarning")
@@ -63,6 +63,8 @@ def test_a_device_array_is_a_snapshot_that_numpy_can_read():
     assert (moved["rate"], moved["name"], bool(moved["flag"])) == (0.5, "a", True)
     assert (f"{moved['loss']:.2f}", moved["loss"] == 1.5, int(moved["loss"])) == ("1.50", True, 1)
     assert fad.to_device(there) is there
+    with pytest.raises(MutationError):
+        there += 1
 
 
 def test_branches_and_bad_indices_with_device_arguments():
@@ -114,7 +116,7 @@ def test_threads_share_a_function():
 def test_no_adapter(monkeypatch):
     monkeypatch.setattr("wgpu.gpu.request_adapter_sync", lambda **_: None)
     monkeypatch.setattr(device, "_open", device.Device)
-    with pytest.raises(BackendError, match="no GPU adapter.*mesa-vulkan-drivers"):
+    with pytest.raises(BackendError, match=r"no GPU adapter.*mesa-vulkan-drivers"):
         gpu_jit(np.sin)(whole(3))
 
 
