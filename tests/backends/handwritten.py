@@ -2,7 +2,7 @@
 
 import numpy as np
 
-import fad  # noqa: F401  (registers the primitives)
+from fad import checkpoint, cond, numpy, scan, while_loop  # noqa: F401  (registers the primitives)
 from fad.core.primitive import PRIMITIVES
 from fad.core.program import Equation, Literal, Program, Type, Var
 from fad.core.staging import evaluate
