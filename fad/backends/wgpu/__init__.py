@@ -9,6 +9,6 @@ from fad.core.program import Program
 
 
 def build(program: Program) -> Callable[..., list[Any]]:
-    from fad.backends.wgpu.executable import Executable  # `import fad` needs only this package's arrays
+    from fad.backends.wgpu.executable import Executable  # `jit` on a CPU needs only this package's arrays
 
     return Executable(program)

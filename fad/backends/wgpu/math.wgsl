@@ -12,6 +12,10 @@ fn from_bits(bits: u32) -> f32 {
 fn rounded(x: f32) -> f32 {
     return from_bits(bitcast<u32>(x));
 }
+// x, hidden by a second zero. Or x - x would be folded to 0, and x / x to 1.
+fn distinct(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) | numbers[0].y);
+}
 fn nan() -> f32 {
     return from_bits(0x7fc00000u);
 }

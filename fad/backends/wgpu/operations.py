@@ -33,8 +33,8 @@ _FLOAT = {
     **{name: f"np_copysign({name}({{0}}), {{0}})" for name in ("floor", "ceil", "trunc")},
     "rint": "np_copysign(round({0}), {0})",
     "not_equal": "!ordered({0}, {1}) | ({0} != {1})",
-    "subtract": "{0} - rounded({1})",  # or x - x would be folded to 0, and x / x to 1
-    "divide": "{0} / rounded({1})",
+    "subtract": "{0} - distinct({1})",
+    "divide": "{0} / distinct({1})",
     "reciprocal": "1.0 / {0}",
     "conjugate": "{0}",
 }

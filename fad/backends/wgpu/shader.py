@@ -37,7 +37,7 @@ class Shader:
         self.declarations: list[str] = []
         self._lines: list[str] = []
         self._depth = 1
-        self._numbers = [0]  # math.wgsl needs a zero that the driver cannot see
+        self._numbers = [0, 0]  # math.wgsl needs zeros that the driver cannot see
         self._bindings: dict[Storage, int] = {}
         self._written: set[Storage] = set()
         self._origins: dict[Any, tuple[str, int]] = {}

@@ -133,4 +133,6 @@ def test_a_forked_process_is_refused(monkeypatch):
 
 
 def test_importing_fad_does_not_import_wgpu():
-    subprocess.run([sys.executable, "-c", "import sys, fad; assert 'wgpu' not in sys.modules"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import sys, fad; fad.jit, fad.to_device; assert 'wgpu' not in sys.modules"], check=True
+    )

@@ -43,7 +43,9 @@ def pairs(values, dtype):
 def test_integers(dtype):
     low, high = (0, 1) if dtype == "?" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     values = [n for n in (0, 1, -1, 2, 7, -7, 8, 33, 64, low, high, high // 3) if low <= n <= high]
-    for name, got, want in both(native(np.dtype(dtype)), *pairs(values, dtype), dtype):
+    ops = native(np.dtype(dtype))
+    assert len(ops) > 20
+    for name, got, want in both(ops, *pairs(values, dtype), dtype):
         np.testing.assert_array_equal(got, want, name)
 
 
@@ -91,7 +93,8 @@ def test_floats():
 
 def test_arithmetic_is_neither_fused_nor_reordered():
     def f(w, a, b):
-        return [w.subtract(w.add(a, b), a), w.subtract(w.multiply(a, b), w.multiply(b, b)), w.subtract(a, a)]
+        c = w.multiply(a, b)
+        return [w.subtract(w.add(a, b), a), w.subtract(c, w.multiply(b, b)), w.subtract(a, a), w.subtract(c, c)]
 
     a, b = np.random.default_rng(0).normal(size=(2, 100)).astype(F32) * np.float32([[1e4], [1]])
     a[0] = np.inf
