@@ -36,7 +36,7 @@ def as_value(x: Any) -> Array:
     kind = type(x)
     if kind is Tracer:
         return x
-    if kind is not np.ndarray:
+    if kind is not np.ndarray and kind not in PYTHON_SCALARS:
         _refuse_special_arrays(x)
     array = np.asarray(x)
     if array.dtype.kind not in "biufc":
@@ -48,13 +48,17 @@ def as_value(x: Any) -> Array:
     return array if array.ndim else array[()]
 
 
+def is_instance_if_loaded(x: Any, module: str, name: str) -> bool:
+    """`isinstance` for a class of a module that may not be imported, or that another thread is still importing."""
+    return isinstance(x, getattr(sys.modules.get(module), name, ()))
+
+
 def _refuse_special_arrays(x: Any) -> None:
-    masked, sparse = sys.modules.get("numpy.ma"), sys.modules.get("scipy.sparse")
-    if masked is not None and isinstance(x, masked.MaskedArray):
+    if is_instance_if_loaded(x, "numpy.ma", "MaskedArray"):
         raise UnsupportedError("a masked array would lose its mask. Use np.where(x.mask, fill, x.data), or x.filled()")
     if isinstance(x, np.matrix):
         raise UnsupportedError("an np.matrix would lose the meaning of * and **. Use np.asarray(x), and @ for products")
-    if sparse is not None and sparse.issparse(x):
+    if is_instance_if_loaded(x, "scipy.sparse", "sparray") or is_instance_if_loaded(x, "scipy.sparse", "spmatrix"):
         raise UnsupportedError("a sparse matrix cannot be used here. Use matrix @ x, or matrix.toarray()")
     if isinstance(x, np.ndarray) and type(x).__array_ufunc__ is not np.ndarray.__array_ufunc__:
         raise UnsupportedError(f"a {type(x).__name__} would lose its own arithmetic. Use np.asarray(x) if that is fine")

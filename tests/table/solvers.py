@@ -1,0 +1,12 @@
+"""The solvers. Their results are only as exact as their tolerances."""
+
+import numpy as np
+
+from fad import solvers
+from tests.table import positive, row
+
+ROWS = [
+    row(
+        "solvers.root", lambda a: solvers.root(lambda x, a: x**3 + x - a, np.ones_like(a), a), positive(2), tolerance=10
+    ),
+]
