@@ -6,7 +6,10 @@ import collections
 import functools
 import importlib.util
 import sys
+import threading
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -26,6 +29,7 @@ from fad.capture.recompiling import original_code
 from fad.capture.sourceless import real_globals
 from fad.core import tree
 from fad.core.tracing import Tracer
+from fad.core.values import is_instance_if_loaded
 
 MISSING: Any = object()
 """Stands for the value of a name that is not bound."""
@@ -98,6 +102,14 @@ class Reach:
             self._follow_all([getattr(x, part) for part in _PARTS[kind]])
         elif kind is functools.partial or kind is functools.partialmethod:
             self._follow_all([x.func, *x.args, *x.keywords.values()])
+        elif kind is weakref.ref:
+            self._read("{}()", x, x())
+        elif kind is ContextVar:
+            self._read("{}.get(MISSING)", x, x.get(MISSING))
+        elif kind is threading.local:
+            self.binding("len({}.__dict__)", x, len(x.__dict__))
+            for name, value in x.__dict__.items():
+                self._read(f"getattr({{}}, {name!r}, MISSING)", x, value)
         elif issubclass(kind, ModuleType):
             if author_of_namespace(vars(x)) in (USER, INSTALLED):
                 self._holders.append((x, self._steps, set()))
@@ -203,5 +215,4 @@ def contents(cell: Any) -> Any:
 
 
 def is_pandas(x: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and issubclass(type(x), pandas.DataFrame | pandas.Series | pandas.Index)
+    return any(is_instance_if_loaded(x, "pandas", name) for name in ("DataFrame", "Series", "Index"))

@@ -50,7 +50,7 @@ def as_value(x: Any) -> Array:
 
 def is_instance_if_loaded(x: Any, module: str, name: str) -> bool:
     """`isinstance` for a class of a module that may not be imported, or that another thread is still importing."""
-    return isinstance(x, getattr(sys.modules.get(module), name, ()))
+    return issubclass(type(x), getattr(sys.modules.get(module), name, ()))
 
 
 def _refuse_special_arrays(x: Any) -> None:

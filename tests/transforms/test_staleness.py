@@ -1,11 +1,14 @@
 """`jit` follows whatever its function reads from outside, and does not trace again without need."""
 
 import collections
+import contextvars
 import dataclasses
 import functools
 import itertools
 import sys
+import threading
 import types
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -243,3 +246,14 @@ def test_a_custom_rule_and_a_view_of_a_dict_are_followed():
     assert slope(1.0) == 1
     gains["a"] = 4.0
     assert slope(1.0) == 4
+
+
+def test_state_behind_a_thread_local_a_context_variable_or_a_weak_reference():
+    local, variable, weights = threading.local(), contextvars.ContextVar("rate", default=1.0), np.ones(1)
+    local.rate, reference = 1.0, weakref.ref(weights)
+    f = fad.jit(lambda x: x * local.rate * variable.get() * reference()[0], backend="numpy")
+    seen = [f(1.0)]
+    for change in lambda: setattr(local, "rate", 2.0), lambda: variable.set(3.0), lambda: weights.fill(5.0):
+        change()
+        seen.append(f(1.0))
+    assert seen == [1, 2, 6, 30]
