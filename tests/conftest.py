@@ -2,6 +2,10 @@ import pytest
 
 import fad
 
+# Names load on first use, and the tests that go through the table of primitives must find it full.
+for name in fad.__all__:
+    getattr(fad, name)
+
 
 @pytest.fixture(params=["eager", "numpy", "llvm"])
 def run(request):

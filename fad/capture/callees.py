@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
@@ -129,7 +130,7 @@ def _initialise(new: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None
 
 
 def _of_library(f: Any) -> Any:
-    if type(f).__hash__ is None:
+    if type(f).__hash__ is None or type(f) is weakref.ref:  # a reference has its referent's hash, if any
         return library_call(f, directly)
     if (stand_in := STAND_INS.get(f)) is not None:
         return stand_in
