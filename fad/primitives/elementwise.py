@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,13 +82,9 @@ class Elementwise(Operation):
                 return negated(d if shape is None else unbroadcast(d, shape))
             return None if partial is None else d
         read = [values[k] for k in self._reads[i]]
-        factor = Cell(partial(*read))
-        if type(d) is np.ndarray and d.size > LARGE and capturing.get() is None and not watching.get():
-            product = quick_product(d, factor, shape)
-            if product is not None:
-                return product
-            factor.value = partial(*read) if factor.value is None else factor.value
-        return chain(d, factor.value)
+        if type(d) is np.ndarray and d.size > LARGE:
+            return chain_with(d, lambda: partial(*read), shape)
+        return chain(d, partial(*read))
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         values, total = (*args, out), None
@@ -121,6 +117,15 @@ def chain(d: Array, partial: Array) -> Array:
         dtype = np.promote_types(d.dtype, np.complex64) if partial.dtype.kind == "c" else d.dtype
         d, partial = as_dtype(d, dtype), as_dtype(partial, dtype)
     return bind(scale, (d, partial), NO_PARAMS)
+
+
+def chain_with(d: Array, partial: Callable[[], Array], summed_to: Shape | None) -> Array:
+    """`chain(d, partial())`, by a short cut if both are plain. It may then be summed already, to `summed_to`."""
+    factor = Cell(partial())
+    is_plain = type(d) is np.ndarray and d.size > LARGE and capturing.get() is None and not watching.get()
+    if is_plain and (product := quick_product(d, factor, summed_to)) is not None:
+        return product
+    return chain(d, partial() if factor.value is None else factor.value)
 
 
 scale = Elementwise("scale", scaled, lambda y: y, lambda x: x)

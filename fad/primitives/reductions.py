@@ -12,8 +12,18 @@ import numpy as np
 from fad.core.program import Type
 from fad.core.tracing import Array
 from fad.primitives.cumulative import accumulate, padded
-from fad.primitives.elementwise import chain
-from fad.primitives.movement import Shape, kept_shape, permuted, reduced_type, reshaped, roll, shifted, sum_
+from fad.primitives.elementwise import chain, chain_with
+from fad.primitives.movement import (
+    Shape,
+    broadcast_to,
+    kept_shape,
+    permuted,
+    reduced_type,
+    reshaped,
+    roll,
+    shifted,
+    sum_,
+)
 from fad.primitives.rules import Flags, Operation, Params, Rule
 
 _FEW_FACTORS = 4
@@ -40,12 +50,14 @@ class Reduction(Operation):
 
     def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         (x,), axes = args, params["axes"]
-        return (chain(reshaped(g, kept_shape(x.shape, axes)), self._partials(x, out, axes)),)
+        g = broadcast_to(reshaped(g, kept_shape(x.shape, axes)), x.shape)
+        return (chain_with(g, lambda: self._partials(x, out, axes), x.shape),)
 
 
 def _shared_between_ties(x: Array, out: Array, axes: Shape) -> Array:
     winners = (x == out).astype(x.dtype)
-    return winners * (1 / reshaped(sum_(winners, axes=axes), out.shape))
+    winners *= 1 / reshaped(sum_(winners, axes=axes), out.shape)
+    return winners
 
 
 def merged_last(x: Array, axes: Shape) -> Array:

@@ -11,6 +11,7 @@ FUNCTIONS = [
     lambda x, w: np.sum(np.where(x > 0, np.sqrt(x) * w, 0)),
     lambda x, w: np.sum(np.where(x > 0, np.log(x) * w[:1].T[:1], x).sum(0) ** 2),
     lambda x, w: np.sum(np.exp(-(x[:, :1] * x * w).sum(1)) ** 2),
+    lambda x, w: np.sum(np.max(x * w, 1) ** 2) + np.min(np.abs(x) + w[0]),
     lambda x, w: 0 * np.sum(np.sqrt(np.abs(x)) * w) - np.sum(x * x),
 ]
 
