@@ -174,6 +174,9 @@ def roots(p: Any) -> Array:
     if (degree := len(fixed) - 1) > 0:
         companion = concatenate([-fixed[None, 1:] / fixed[0], np.eye(degree - 1, degree, dtype=p.dtype)])
         found = np.linalg.eigvals(companion)
+        # From NumPy 2.5 on eigenvalues are always complex, but roots are still real when they can be.
+        if found.dtype != p.dtype and can_branch_on(real := np.all(found.imag == 0)) and real:
+            found = found.real
     return roots_of(*promoted_arrays(p, concatenate([found, np.zeros(len(p) - stop, found.dtype)])))
 
 

@@ -9,7 +9,7 @@ import scipy.integrate
 
 from fad.core.tracing import Array
 from fad.core.twins import twin
-from fad.numpy.operands import one_axis, operand
+from fad.numpy.operands import converted, one_axis, operand, result_type
 from fad.primitives.movement import moved
 from fad.scipy import drop_ins
 
@@ -58,8 +58,16 @@ def _ratio(a: Array, b: Array) -> Array:
 
 @twin(scipy.integrate.simpson)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
-    """A parabola through each pair of intervals. An interval left over gets the one through the last three points."""
     y, widths = _samples(y, x, axis)
+    # SciPy's dtype depends on its release and on the parity of the samples, so it is asked, on a few.
+    n = min(y.shape[-1], 4 + y.shape[-1] % 2)
+    few = np.ones((1,) * (y.ndim - 1) + (n,), y.dtype)
+    dtype = scipy.integrate.simpson(few, x=None if widths is None else np.arange(n, dtype=widths.dtype)).dtype
+    return converted(_parabolas(y, widths, dx), result_type(dtype, dx))
+
+
+def _parabolas(y: Array, widths: Array | None, dx: Any) -> Array:
+    """A parabola through each pair of intervals. An interval left over gets the one through the last three points."""
     n = y.shape[-1]
     if n < 3:
         return _trapezoids(y, widths, dx).sum(-1)

@@ -96,6 +96,9 @@ class _Lsoda(_SciPyMethod):
             ys, info = scipy.integrate.odeint(f, y0, times, Dfun=jacobian, full_output=True, **self.options)
         if times[0] != times[-1] and info["message"] != _INTEGRATED:
             raise self.failure(info["message"])
+        # Before SciPy 1.17, a solver that has stalled can report success.
+        if times[0] != times[-1] and (times[-1] - info["tcur"][-1]) / (times[-1] - times[0]) > 1e-9:
+            raise self.failure(f"it stalled at t = {info['tcur'][-1]:g}")
         return ys, info
 
 

@@ -141,6 +141,8 @@ def test_shape_derivatives_vanish_at_the_ends(run):
 
 @pytest.mark.parametrize("repetition", [False, True])
 def test_comb_outside_its_range(run, repetition):
+    if repetition:
+        pytest.importorskip("scipy", "1.17", reason="older SciPy has other values there")
     n, k = np.array([[0.0], [0.5], [3.0]]), np.array([-1.0, 1.0, 2.5, 4.0])
     want = scipy.special.comb(n, k, repetition=repetition)
     np.testing.assert_allclose(run(lambda n, k: special.comb(n, k, repetition=repetition))(n, k), want)

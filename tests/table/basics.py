@@ -48,7 +48,12 @@ ROWS = [
     row("stack", lambda x, y: np.stack([x, y], 1), real(2, 3), real(2, 3)),
     row("split", lambda x: np.split(x, [1, 3], 1)[1:], real(2, 5)),
     row("array_split", lambda x: np.array_split(x, 3), real(7)),
-    row("full_like", lambda x, c: (np.full_like(x + 0 * c, c), np.zeros_like(x), np.ones_like(x, int)), real(2, 3), real()),
+    row(
+        "full_like",
+        lambda x, c: (np.full_like(x + 0 * c, c), np.zeros_like(x), np.ones_like(x, int)),
+        real(2, 3),
+        real(),
+    ),
     row("dot", np.dot, real(2, 3), real(2, 3, 4), complex=True),
     row("dot, scalar", np.dot, real(), real(3)),
     *[
