@@ -52,7 +52,7 @@ def store(out: Any, result: Array, casting: str = "same_kind") -> Any:
 
 @functools.cache
 def _out_position(function: Callable[..., Any]) -> int | None:
-    if isinstance(function, np.ufunc):  # it has no signature in older NumPy, and sees to `out` itself
+    if isinstance(inspect.unwrap(function), np.ufunc):  # it has no signature in older NumPy, and sees to `out` itself
         return None
     parameters = list(inspect.signature(function).parameters.values())
     return next((i for i, p in enumerate(parameters) if p.name == "out" and p.kind is not p.KEYWORD_ONLY), None)
