@@ -46,7 +46,7 @@ def main() -> None:
         subprocess.run(
             [sys.executable, "-m", "build", "-o", folder / "dist", folder / "clone"], check=True, capture_output=True
         )
-        sources = [path.as_uri() for path in sorted((folder / "dist").iterdir())] + [f"git+{ROOT.as_uri()}"]
+        sources = [path.as_uri() for path in sorted((folder / "dist").iterdir())] + [f"git+file://localhost{ROOT}"]
         for number, source in enumerate(sources):
             check(source, folder / str(number))
 
