@@ -85,12 +85,16 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> _typing.Any:
+def _load(name: str) -> _typing.Any:
     if name not in __all__:
         raise AttributeError(f"module 'fad' has no attribute {name!r}")
     home = next((module for module, names in _HOMES.items() if name in names.split()), None)
     module = _importlib.import_module(f"fad.{home or name}")
     return globals().setdefault(name, getattr(module, name) if home else module)
+
+
+if not _typing.TYPE_CHECKING:  # or type checkers would accept any misspelt name
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:
@@ -101,7 +105,7 @@ def _load_twins(everything: bool) -> None:
     """Load the parts that bring twins of SciPy once it is in use, and every primitive for a pickled program."""
     for name in __all__ if everything else ("scipy", "solvers") if "scipy" in _sys.modules else ():
         if name not in globals():
-            __getattr__(name)
+            _load(name)
 
 
 _LOADERS.append(_load_twins)

@@ -22,7 +22,7 @@ from fad.transforms.control.scan import scan
 from fad.transforms.forward import ForwardTrace
 from fad.transforms.reverse import Recording
 from fad.transforms.tape import Tape
-from fad.transforms.wrapping import result_of
+from fad.transforms.wrapping import P, result_of
 
 _CHUNK_ELEMENTS = 1 << 22  # in the largest array of a batch of unit vectors
 _FEW_INPUTS = 16  # so few that forward mode takes them in one batch, and needs no tape
@@ -134,7 +134,7 @@ def _jacobian(f: Callable[..., Any], argnums: Argnums, has_aux: bool, transform:
     return jacobian_of_f
 
 
-def jacfwd(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Any:
+def jacfwd(f: Callable[P, Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Callable[P, Any]:
     """The Jacobian by forward mode, at a cost that grows with the number of inputs. See `jacobian`.
 
     >>> fad.jacfwd(lambda t: t * np.array([1.0, 2.0]))(3.0)
@@ -143,7 +143,7 @@ def jacfwd(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False
     return _jacobian(f, argnums, has_aux, jacfwd)
 
 
-def jacrev(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Any:
+def jacrev(f: Callable[P, Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Callable[P, Any]:
     """The Jacobian by reverse mode, at a cost that grows with the number of outputs. See `jacobian`.
 
     >>> fad.jacrev(lambda x: x[:1] * x[1])(np.array([2.0, 3.0]))
@@ -152,7 +152,7 @@ def jacrev(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False
     return _jacobian(f, argnums, has_aux, jacrev)
 
 
-def jacobian(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Any:
+def jacobian(f: Callable[P, Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Callable[P, Any]:
     """The Jacobian, by whichever mode is cheaper.
 
     Each leaf of the result holds a pytree like the argument, with blocks of shape `result.shape + argument.shape`.
@@ -164,7 +164,9 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = Fal
     return _jacobian(f, argnums, has_aux, jacobian)
 
 
-def value_and_jacobian(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Any:
+def value_and_jacobian(
+    f: Callable[P, Any], argnums: Argnums = 0, *, has_aux: bool = False
+) -> Callable[P, tuple[Any, Any]]:
     """Like `jacobian`, but the new function returns `(value, jacobian)`, or `((value, aux), jacobian)`.
 
     >>> fad.value_and_jacobian(lambda x: x**2)(np.array([3.0]))
@@ -173,7 +175,7 @@ def value_and_jacobian(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: 
     return _jacobian(f, argnums, has_aux, value_and_jacobian)
 
 
-def hessian(f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Any:
+def hessian(f: Callable[P, Any], argnums: Argnums = 0, *, has_aux: bool = False) -> Callable[P, Any]:
     """The Jacobian of the Jacobian, by forward over reverse mode.
 
     >>> fad.hessian(lambda x: x[0] * x[1] ** 2)(np.array([1.0, 2.0]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from fad.core.tracing import WEAK, Tracer, capturing, live, running
 from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_number, kind_of
 from fad.transforms.arguments import private_value, standing_for
 from fad.transforms.staleness import Watch
-from fad.transforms.wrapping import Wrapper, result_of
+from fad.transforms.wrapping import P, R, Wrapper, result_of
 
 MAX_VARIANTS = 8
 """How many sets of branches are compiled for one set of argument types, before the rest run uncompiled."""
@@ -54,7 +54,7 @@ def _trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any],
     return Program(program.inputs, program.equations, program.outputs, signature=signature)
 
 
-def make_program(f: Callable[..., Any]) -> Callable[..., Program]:
+def make_program(f: Callable[P, Any]) -> Callable[P, Program]:
     """A function that traces `f` on its arguments and returns the `Program`, which prints, runs and pickles.
 
     >>> program = fad.make_program(lambda x: np.sum(np.sin(x) * 2))(np.ones(3))
@@ -116,7 +116,7 @@ def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
 class Jitted(Wrapper):
     """A function that is traced and compiled once for each set of argument types and branches taken."""
 
-    def __init__(self, f: Any, static_argnums: Sequence[int], static_argnames: Sequence[str], backend: Any) -> None:
+    def __init__(self, f: Any, static_argnums: Any, static_argnames: Any, backend: str | None) -> None:
         options = {"static_argnums": static_argnums, "static_argnames": static_argnames, "backend": backend}
         super().__init__(f, functools.partial(jit, **options))
         self._f, self._backend = f, resolve_backend(backend)
@@ -282,15 +282,26 @@ def _static_parameters(f: Any, numbers: Any, names: Any) -> tuple[frozenset[int]
     return frozenset(numbers | {i for i, _ in pairs}), frozenset(names | {name for _, name in pairs})
 
 
+@overload
 def jit(
-    f: Callable[..., Any],
+    f: Callable[P, R],
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    backend: str | None = None,
+) -> Callable[P, R]: ...
+@overload
+def jit(
+    *, static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = (), backend: str | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def jit(
+    f: Callable[..., Any] | None = None,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     backend: str | None = None,
 ) -> Callable[..., Any]:
     """Compile `f`: to fused native code with `backend="llvm"`, the default, or to straight-line NumPy with `"numpy"`.
 
-    `"wgpu"` compiles it for a GPU, in float32: see `to_device`.
+    `"wgpu"` compiles it for a GPU, in float32: see `to_device`. Without `f` it returns a decorator.
 
     It is traced again for new shapes, dtypes, static arguments or branches, and when a global that it reads changes.
     Inside another transform it runs as plain `f`, so put `jit` outermost.
@@ -299,4 +310,7 @@ def jit(
     >>> print(gradient(3.0), gradient(-3.0))
     6.0 -1.0
     """
-    return Jitted(f, static_argnums, static_argnames, backend)  # type: ignore[arg-type]
+    decorator = functools.partial(
+        Jitted, static_argnums=static_argnums, static_argnames=static_argnames, backend=backend
+    )
+    return decorator if f is None else decorator(f)

@@ -25,7 +25,7 @@ from fad.transforms.arguments import (
 )
 from fad.transforms.forward import jvp
 from fad.transforms.tape import LinearTape, Tape
-from fad.transforms.wrapping import result_of
+from fad.transforms.wrapping import P, result_of
 
 
 class Recording:
@@ -70,7 +70,9 @@ def scalar_result(outputs: Variables, transform: str) -> Array:
     )
 
 
-def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Any:
+def value_and_grad(
+    f: Callable[P, Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[P, tuple[Any, Any]]:
     """Like `grad`, but the new function returns `(value, gradient)`, or `((value, aux), gradient)`.
 
     >>> value, slope = fad.value_and_grad(lambda x: x**3)(2.0)
@@ -90,7 +92,7 @@ def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, h
     return value_and_gradient
 
 
-def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Any:
+def grad(f: Callable[P, Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Callable[P, Any]:
     """The gradient of a function that returns one real number, with respect to the arguments `argnums`.
 
     The gradient has its argument's structure, shape and floating dtype. With `has_aux`, `f` returns `(value, aux)`
@@ -99,7 +101,7 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bo
     >>> fad.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
     array([2., 4.])
     """
-    both = value_and_grad(f, argnums, has_aux=has_aux).run
+    both = value_and_grad(f, argnums, has_aux=has_aux).run  # type: ignore[attr-defined]
 
     @result_of(grad, f, argnums=argnums, has_aux=has_aux)
     def gradient(*args: Any, **kwargs: Any) -> Any:

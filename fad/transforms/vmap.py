@@ -20,7 +20,7 @@ from fad.primitives.movement import moved, with_batch_axis
 from fad.transforms.arguments import private_value, standing_for
 from fad.transforms.batching import BatchTrace
 from fad.transforms.control.scan import scan
-from fad.transforms.wrapping import result_of
+from fad.transforms.wrapping import P, result_of
 
 
 def _axis_of_each_leaf(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
@@ -132,7 +132,9 @@ class _Call:
         return chunks
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None) -> Any:
+def vmap(
+    f: Callable[P, Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None
+) -> Callable[P, Any]:
     """Map `f` over an axis of its arguments, with array operations in place of a loop.
 
     `in_axes` and `out_axes` give the axis, or `None`, for each argument and result, as pytrees that may stop short of

@@ -6,9 +6,13 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from fad.core.errors import ArgumentError
+
+# The parameters and the result of the function that is transformed.
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Wrapper:

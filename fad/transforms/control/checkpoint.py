@@ -14,7 +14,7 @@ from fad.transforms.batching import run_batched
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Holder, Operands, kept, marked, present, pulled, pushed
 from fad.transforms.tape import spread
-from fad.transforms.wrapping import result_of
+from fad.transforms.wrapping import P, R, result_of
 
 
 class _Barrier(Holder):
@@ -84,7 +84,7 @@ def _apply(f: Callable[..., Any], *args: Any) -> Any:
     return body.returned(_checkpoint(*body.captured, *given.values, inline=body.program))
 
 
-def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """The same function, whose intermediate values reverse mode computes again instead of keeping them.
 
     >>> block = fad.checkpoint(lambda x: np.sin(np.sin(x)))
@@ -93,7 +93,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     @result_of(checkpoint, f)
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+    def checkpointed(*args: P.args, **kwargs: P.kwargs) -> Any:
         if running.get() is None:
             return f(*args, **kwargs)
         return _apply(lambda args, kwargs: hooked(f)(*args, **kwargs), args, kwargs)

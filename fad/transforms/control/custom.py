@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from fad.core import tree
 from fad.core.errors import ArgumentError
@@ -18,9 +18,10 @@ from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Holder
 from fad.transforms.control.callback import closure_error, record_or_call_back
 from fad.transforms.control.custom_rules import BatchedRule, Call, JvpRule, Rule, VjpRule
-from fad.transforms.wrapping import Wrapper
+from fad.transforms.wrapping import P, R, Wrapper
 
 F = TypeVar("F", bound=Callable[..., Any])
+Q = ParamSpec("Q")
 
 
 class Custom(Holder):
@@ -61,14 +62,23 @@ def _is_nested_properly(x: Array) -> bool:
     return True
 
 
-class _CustomFunction(Wrapper):
+class _CustomFunction(Wrapper, Generic[P, R]):
     _kind_of_rule: Callable[[Call], Rule]
 
-    def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+    def __init__(self, fun: Callable[P, R], nondiff_argnums: Sequence[int] = ()) -> None:
         super().__init__(fun, functools.partial(type(self), nondiff_argnums=nondiff_argnums))
         self._nondiff = sorted(nondiff_argnums)
         self._name = getattr(fun, "__name__", type(fun).__name__)
         self._rules: tuple[Callable[..., Any], ...] = ()
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: _CustomFunction[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> Callable[Q, R]: ...
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return super().__get__(instance, owner)
 
     def _state(self) -> dict[str, Any]:
         return {"_rules": self._rules}
@@ -83,7 +93,7 @@ class _CustomFunction(Wrapper):
             raise ArgumentError(f"the rule of {self._name} takes arguments by position, so pass them that way")
         return args
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if running.get() is None and not any(type(leaf) is Tracer for leaf in tree.leaves((args, kwargs))):
             return self.__wrapped__(*args, **kwargs)
         if not self._rules:
@@ -102,7 +112,7 @@ class _CustomFunction(Wrapper):
         return call.result.filled(map(handed_out, out))
 
 
-class custom_jvp(_CustomFunction):
+class custom_jvp(_CustomFunction[P, R]):
     """A function whose derivative is the rule given to `defjvp`. The function itself need not be traceable.
 
     Arguments in `nondiff_argnums` have no tangent, and are passed to the rule ahead of `primals`.
@@ -126,7 +136,7 @@ class custom_jvp(_CustomFunction):
         return jvp
 
 
-class custom_vjp(_CustomFunction):
+class custom_vjp(_CustomFunction[P, R]):
     """A function whose derivative is the pair of rules given to `defvjp`. None of them need be traceable.
 
     Arguments in `nondiff_argnums` have no cotangent, and are passed to `bwd` ahead of the residuals.

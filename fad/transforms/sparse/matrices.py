@@ -18,7 +18,7 @@ from fad.transforms.jacobians import Argnums
 from fad.transforms.jit import jit, make_program
 from fad.transforms.reverse import Recording, grad
 from fad.transforms.tape import Tape
-from fad.transforms.wrapping import result_of
+from fad.transforms.wrapping import P, result_of
 
 if TYPE_CHECKING:
     from fad.transforms.sparse.compression import LinearMap
@@ -113,7 +113,7 @@ def _sparse(f: Callable[..., Any], argnums: Argnums, transform: Callable[..., An
     return matrix
 
 
-def jacobian_sparsity(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+def jacobian_sparsity(f: Callable[P, Any], argnums: Argnums = 0) -> Callable[P, Any]:
     """Where the Jacobian can be non-zero, at any point with the same control flow, as a boolean CSR array.
 
     >>> fad.jacobian_sparsity(lambda x: x[1:] * x[:-1])(np.zeros(3)).toarray()
@@ -123,7 +123,7 @@ def jacobian_sparsity(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
     return _sparse(f, argnums, jacobian_sparsity)
 
 
-def sparse_jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+def sparse_jacobian(f: Callable[P, Any], argnums: Argnums = 0) -> Callable[P, Any]:
     """The Jacobian as a `scipy.sparse.csr_array`. The pattern is found, coloured and compiled on the first call.
 
     There is a row for each element of the result and a column for each of the arguments, leaf by leaf in C order.
@@ -135,7 +135,7 @@ def sparse_jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
     return _sparse(f, argnums, sparse_jacobian)
 
 
-def sparse_hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Any:
+def sparse_hessian(f: Callable[P, Any], argnums: Argnums = 0) -> Callable[P, Any]:
     """The Hessian of a function that returns one real number, as a `scipy.sparse.csr_array`. See `sparse_jacobian`.
 
     >>> fad.sparse_hessian(lambda x: np.sum(x[1:] * x[:-1]))(np.ones(3)).toarray()
