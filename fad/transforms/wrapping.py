@@ -40,6 +40,10 @@ class Wrapper:
         # As a decorator it has taken its function's name, so that function cannot be pickled.
         return name if found is self else (self._remake, (self.__wrapped__,), self._state())
 
+    def jitted_after(self, transform: functools.partial[Any], bound: bool) -> Any:
+        """If this is `jit(f)`, then `jit(transform(f))`; otherwise `None`. `bound` says that it is used as a method."""
+        return None
+
     def _state(self) -> dict[str, Any] | None:
         """The attributes that were set after it was made."""
         return None
@@ -53,7 +57,18 @@ class Transformed(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.run(*args, **kwargs)
 
+    def jitted_after(self, transform: functools.partial[Any], bound: bool) -> Any:
+        return _jitted_after(self.run, transform, bound)
 
-def result_of(transform: Callable[..., Any], f: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """A decorator for the function that `transform(f, **options)` returns."""
-    return lambda run: Transformed(f, functools.partial(transform, **options), run)
+
+def _jitted_after(f: Any, transform: functools.partial[Any], bound: bool = False) -> Any:
+    if type(f) is types.MethodType and not bound:
+        method = _jitted_after(f.__func__, transform, True)
+        return method and types.MethodType(method, f.__self__)
+    return f.jitted_after(transform, bound) if isinstance(f, Wrapper) else None
+
+
+def result_of(transform: Any, f: Any, *, compiles: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator for the function that `transform(f, **options)` returns. If `f` is jitted, it `compiles` too."""
+    remake = functools.partial(transform, **options)
+    return lambda run: Transformed(f, remake, (compiles and _jitted_after(f, remake)) or run)
