@@ -18,7 +18,7 @@ from fad.primitives.movement import moved, reshaped, with_batch_axis
 from fad.primitives.rules import zeros
 from fad.transforms.arguments import Chosen, Variables, results, split_aux, to_user, variables
 from fad.transforms.batching import BatchTrace
-from fad.transforms.control.scan import scan
+from fad.transforms.control.scan import plain_scan
 from fad.transforms.forward import ForwardTrace
 from fad.transforms.reverse import Recording
 from fad.transforms.tape import Tape
@@ -60,7 +60,7 @@ def in_chunks(images: Callable[[BatchTrace, Array], Any], n: int, codomain: list
         return chunk(0)
     if capturing.get() is None:
         return [np.concatenate(parts)[:n] for parts in zip(*map(chunk, range(0, n, size)), strict=True)]
-    _, chunks = scan(lambda _, start: (None, chunk(start)), None, np.arange(0, n, size))
+    _, chunks = plain_scan(lambda _, start: (None, chunk(start)), None, np.arange(0, n, size))
     return [x.reshape(x.shape[0] * size, *x.shape[2:])[:n] for x in chunks]
 
 

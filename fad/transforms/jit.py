@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -22,6 +22,7 @@ from fad.core.staging import StagingTrace, evaluate
 from fad.core.tracing import WEAK, Tracer, capturing, live, running
 from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_number, kind_of
 from fad.transforms.arguments import private_value, standing_for
+from fad.transforms.keys import Static, describe, key_of_static, static_parameters
 from fad.transforms.staleness import Watch
 from fad.transforms.wrapping import P, R, Wrapper, result_of
 
@@ -68,37 +69,13 @@ def make_program(f: Callable[P, Any]) -> Callable[P, Program]:
     0.0
     """
 
-    @result_of(make_program, f)
+    @result_of(make_program, f, compiles=False)
     def traced(*args: Any, **kwargs: Any) -> Program:
         program = _trace(f, args, kwargs, "make_program")
         program.check()
         return program
 
     return traced
-
-
-class _Static:
-    """Stands in the place of a static argument, as one leaf."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _key_of_static(x: Any) -> Any:
-    """Equal only for values that behave alike: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
-    if type(x) is _Static:
-        leaves, structure = tree.flatten(x.value)
-        return structure, *map(_key_of_static, leaves)
-    if type(x) is Tracer:
-        return None
-    if isinstance(x, np.ndarray | np.generic) and not x.dtype.hasobject:
-        return type(x), x.shape, x.dtype, x.tobytes()
-    if type(x) in (float, complex):
-        return type(x), repr(x)
-    try:
-        return type(x), x, hash(x)
-    except TypeError:
-        return type(x), id(x)  # its variant's watch keeps it alive, and notices changes
 
 
 class _Variant(NamedTuple):
@@ -120,8 +97,9 @@ class Jitted(Wrapper):
         options = {"static_argnums": static_argnums, "static_argnames": static_argnames, "backend": backend}
         super().__init__(f, functools.partial(jit, **options))
         self._f, self._backend = f, resolve_backend(backend)
-        self._static_numbers, self._static_names = _static_parameters(f, static_argnums, static_argnames)
+        self._static_numbers, self._static_names = static_parameters(f, static_argnums, static_argnames)
         self._variants: dict[Any, tuple[_Variant, ...]] = {}
+        self._moved_outside: dict[Any, Jitted] = {}
         self._warned = False
         self._restless = 0  # how many traces in a row were stale as soon as they were made
 
@@ -130,7 +108,7 @@ class Jitted(Wrapper):
             args, kwargs = self._with_statics_marked(args, kwargs)
         key: list[Any] = []
         values: list[Any] = []
-        traceable = _describe(args, key, values) and (not kwargs or _describe(kwargs, key, values))
+        traceable = describe(args, key, values) and (not kwargs or describe(kwargs, key, values))
         if not traceable or capturing.get() is not None:
             return self._uncompiled(args, kwargs)
         variants = () if nans.watching.get() else self._variants.get(tuple(key), ())
@@ -150,16 +128,24 @@ class Jitted(Wrapper):
             return self._compile_and_run(args, kwargs, tuple(key), values, variants)
         return self._uncompiled(args, kwargs)  # so that the error arises at its own line, where it may be caught
 
+    def jitted_after(self, transform: functools.partial[Any], bound: bool) -> Jitted:
+        # Kept, so that grad(f)(x) written inside a loop compiles only once.
+        key = transform.func, key_of_static(Static(transform.keywords)), bound
+        if key not in self._moved_outside:
+            transformed = _of_method(transform, self._f) if bound else transform(self._f)
+            self._moved_outside[key] = Jitted(transformed, self._static_numbers, self._static_names, self._backend)
+        return self._moved_outside[key]
+
     def _with_statics_marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         numbers = self._static_numbers
         return (
-            tuple([_Static(x) if i in numbers or i - len(args) in numbers else x for i, x in enumerate(args)]),
-            {name: _Static(x) if name in self._static_names else x for name, x in kwargs.items()},
+            tuple([Static(x) if i in numbers or i - len(args) in numbers else x for i, x in enumerate(args)]),
+            {name: Static(x) if name in self._static_names else x for name, x in kwargs.items()},
         )
 
     def _call_plain(self, /, *args: Any, **kwargs: Any) -> Any:
         def plain(x: Any) -> Any:
-            return x.value if type(x) is _Static else x
+            return x.value if type(x) is Static else x
 
         f = self._f if running.get() is None else hooked(self._f)
         return f(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
@@ -184,7 +170,7 @@ class Jitted(Wrapper):
                     "under jit, so new ones run uncompiled. Use np.where, fad.cond or fad.while_loop to compile them"
                 )
             return self._uncompiled(args, kwargs)
-        statics = [x.value if type(x) is _Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
+        statics = [x.value if type(x) is Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
         watch = Watch([self._f, *statics, *_classes(tree.flatten((args, kwargs))[1])])
         try:
             return self._run_new(_trace(self._call_plain, args, kwargs, "jit"), watch, key, values, others)
@@ -215,35 +201,14 @@ class Jitted(Wrapper):
         return variant.rebuild(variant.run(*values))
 
 
-def _describe(x: Any, key: list[Any], values: list[Any]) -> bool:
-    """Add to the cache key and to the program's inputs. False if there is a tracer of a running transform."""
-    kind = type(x)
-    if kind is tuple or kind is list:
-        key += kind, len(x)
-        for item in x:
-            if type(item) is np.ndarray and item.dtype.char in "fd" and item.dtype.isnative:
-                key += item.dtype, item.shape, item.strides
-                values.append(item)
-            elif not _describe(item, key, values):
-                return False
-        return True
-    if not tree.is_leaf(x):
-        leaves, structure = tree.flatten(x)
-        key.append(structure)
-        return _describe(leaves, key, values)
-    if kind is Tracer and type(live(x)) is Tracer:
-        return False
-    if is_number(x):
-        value = live(as_value(x))
-        key += kind_of(x), value.dtype, value.shape, value.strides
-        values.append(value)
-        return True
-    if kind is DeviceArray:
-        key += kind, x.dtype, x.shape
-        values.append(x)
-        return True
-    key.append(_key_of_static(x))
-    return kind is not _Static or not any(type(leaf) is Tracer for leaf in tree.leaves(x.value))
+def _of_method(transform: Callable[..., Any], f: Any) -> Any:
+    """`transform(f)` for a method, whose options do not count `self` among the arguments."""
+
+    @functools.wraps(f, updated=())
+    def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return transform(MethodType(f, instance))(*args, **kwargs)
+
+    return method
 
 
 def _writable_copy(x: Any) -> Any:
@@ -257,29 +222,6 @@ def _as_result(x: Any) -> Any:
     if type(x) is Tracer and type(live(x)) is Tracer:
         return standing_for(handed_out(x), x) if x.kind is WEAK else handed_out(x)
     return handed_out(as_value(x)) if is_number(x) and type(x) not in PYTHON_SCALARS else x
-
-
-def _static_parameters(f: Any, numbers: Any, names: Any) -> tuple[frozenset[int], frozenset[str]]:
-    """A static parameter is static whether it is passed by position or by name."""
-    numbers = set(numbers if isinstance(numbers, Iterable) else [numbers])
-    names = set([names] if isinstance(names, str) else names)
-    if not all(type(n) is int for n in numbers) or not all(type(n) is str for n in names):
-        raise ArgumentError("static_argnums takes ints, and static_argnames takes strings")
-    try:
-        parameters = list(inspect.signature(f).parameters.values()) if numbers or names else []
-    except ValueError:
-        return frozenset(numbers), frozenset(names)
-    kinds = {p.kind for p in parameters}
-    positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    unknown: list[Any] = []
-    if inspect.Parameter.VAR_POSITIONAL not in kinds:
-        unknown += [n for n in numbers if not -len(positional) <= n < len(positional)]
-    if inspect.Parameter.VAR_KEYWORD not in kinds:
-        unknown += names - {p.name for p in parameters}
-    if unknown:
-        raise ArgumentError(f"jit is to treat argument {unknown[0]!r} as static, but the function has no such argument")
-    pairs = [(i, name) for i, name in enumerate(positional) if i in numbers or name in names]
-    return frozenset(numbers | {i for i, _ in pairs}), frozenset(names | {name for _, name in pairs})
 
 
 @overload
@@ -304,7 +246,8 @@ def jit(
     `"wgpu"` compiles it for a GPU, in float32: see `to_device`. Without `f` it returns a decorator.
 
     It is traced again for new shapes, dtypes, static arguments or branches, and when a global that it reads changes.
-    Inside another transform it runs as plain `f`, so put `jit` outermost.
+    `grad(jit(f))`, `vmap(jit(f))` and their kin are compiled as `jit(grad(f))` is. But where a function that is being
+    transformed calls it, it runs as plain `f`, so put `jit` outermost.
 
     >>> gradient = fad.jit(fad.grad(lambda x: x**2 if x > 0 else -x))
     >>> print(gradient(3.0), gradient(-3.0))

@@ -19,7 +19,7 @@ from fad.numpy.layout import UNKNOWN, layout_of, strides_of
 from fad.primitives.movement import moved, with_batch_axis
 from fad.transforms.arguments import private_value, standing_for
 from fad.transforms.batching import BatchTrace
-from fad.transforms.control.scan import scan
+from fad.transforms.control.scan import plain_scan
 from fad.transforms.wrapping import P, result_of
 
 
@@ -112,7 +112,7 @@ class _Call:
             chunks.append(self._run(f, parts, size))
             return None, chunks[0].values
 
-        _, stacked = scan(
+        _, stacked = plain_scan(
             step, None, {i: x[: n * size].reshape(n, size, *x.shape[1:]) for i, x in self.batches.items()}
         )
         values = [

@@ -155,3 +155,71 @@ def test_the_text_of_an_integer_is_its_value(run):
 def test_a_power_of_python_ints_does_not_wrap_around(run):
     f = run(lambda x, n: x * 2**n)
     assert [f(1.0, n) for n in (3, 63, 70, -1)] == [8, 2.0**63, 2.0**70, 0.5]
+
+
+def polynomial(x, n=3):
+    return np.sum(x**n) if x[0] > 0 else -np.sum(x)
+
+
+STACKS = [
+    fad.grad,
+    fad.value_and_grad,
+    fad.jacfwd,
+    fad.value_and_jacobian,
+    fad.hessian,
+    lambda f: fad.jacrev(fad.grad(fad.checkpoint(f))),
+]
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_a_transform_of_a_jitted_function_is_compiled_once_for_each_branch(stack, traces):
+    f = fad.jit(polynomial, static_argnames="n", backend="numpy")
+    for x, n in (X, 3), (2 * X, 3), (-X, 3), (X, 2), (-3 * X, 3):
+        fad.tree.map(np.testing.assert_allclose, stack(f)(x, n), stack(polynomial)(x, n))
+    assert len(traces) == 3
+
+
+def test_options_of_a_transform_over_jit_are_told_apart(traces):
+    f, m = fad.jit(lambda x, y: (np.sum(x * y * y), {"x": x})), np.arange(9.0).reshape(3, 3)
+    for argnums, expected in (0, X * X), (1, 2 * m[1] * X), ([0], [X * X]):
+        gradient, aux = fad.grad(f, argnums, has_aux=True)(m[1], X)
+        np.testing.assert_array_equal(gradient, expected, strict=True)
+        np.testing.assert_array_equal(aux["x"], m[1])
+    for axis in 0, 1, 0:
+        each = fad.vmap(fad.grad(f, 1, has_aux=True), (axis, None))(m, X)[0]
+        np.testing.assert_array_equal(each, 2 * np.moveaxis(m, axis, 0) * X)
+    assert len(traces) == 5
+
+
+class Spring:
+    def __init__(self, stiffness):
+        self.stiffness = stiffness
+
+    @fad.jit(static_argnums=2)
+    def energy(self, x, n):
+        return self.stiffness * np.sum(x.reshape(n, -1) ** 2)
+
+
+def test_a_transform_of_a_jitted_method(traces):
+    soft, hard = Spring(1.0), Spring(5.0)
+    for spring in soft, hard, soft:
+        np.testing.assert_array_equal(fad.grad(spring.energy)(X, 3), 2 * spring.stiffness * X)
+    assert len(traces) == 2
+    soft.stiffness = 2.0
+    np.testing.assert_array_equal(fad.grad(soft.energy)(X, n=1), 4 * X)
+    np.testing.assert_array_equal(fad.vmap(fad.grad(hard.energy), (0, None))(X[None], 3), [10 * X])
+    np.testing.assert_array_equal(fad.grad(Spring.energy, 1)(hard, X, 1), 10 * X)
+    assert len(traces) == 5
+
+
+def test_a_transform_over_jit_pickles_nests_and_reports_errors():
+    gradient = fad.grad(fad.jit(polynomial, 1))
+    np.testing.assert_array_equal(gradient(X, 2), 2 * X)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(gradient))(X, 2), 2 * X)
+    np.testing.assert_array_equal(fad.jvp(lambda x: gradient(x, 2), (X,), (X,))[1], 2 * X)
+    np.testing.assert_array_equal(fad.make_program(fad.jit(polynomial))(X)(2 * X), polynomial(2 * X))
+    np.testing.assert_array_equal(fad.sparse_hessian(fad.jit(polynomial))(X).toarray(), np.diag(6 * X))
+    with pytest.raises(ArgumentError, match="one real number"):
+        fad.grad(fad.jit(np.sin))(X)
+    with pytest.raises(IndexError):
+        fad.grad(fad.jit(lambda x, i: x[i]))(X, 3)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -133,17 +134,24 @@ def active_outputs(program: Program, wanted: Sequence[bool]) -> Flags:
     return tuple([a in active for a in program.outputs])
 
 
-def mapped_outputs(program: Program, size: int, mapped: Sequence[bool]) -> Flags:
-    """Which outputs differ across a batch when the `mapped` inputs do."""
-    found: list[Flags] = []
+_probed: weakref.WeakKeyDictionary[Program, dict[tuple[int, Flags], Flags]] = weakref.WeakKeyDictionary()
+
+
+def mapped_outputs(program: Program, size: int, mapped: Flags) -> Flags:
+    """Which outputs differ across a batch when the `mapped` inputs do.
+
+    Answers are kept, or the work would multiply with each level of nested loops.
+    """
+    found = _probed.setdefault(program, {})
 
     def probe(*args: Array) -> list[Array]:
-        found.append(run_batched(runner(program), size, mapped, args)[1])
+        found[size, mapped] = run_batched(runner(program), size, mapped, args)[1]
         return []
 
-    types = [Type((size, *t.shape), t.dtype) if m else t for t, m in zip(program.input_types, mapped, strict=True)]
-    stage(probe, types, "vmap")
-    return found[0]
+    if (size, mapped) not in found:
+        types = [Type((size, *t.shape), t.dtype) if m else t for t, m in zip(program.input_types, mapped, strict=True)]
+        stage(probe, types, "vmap")
+    return found[size, mapped]
 
 
 def around_loop(reach: Callable[[Flags], Flags], flags: Flags, carry: slice) -> tuple[Flags, Flags]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fad.capture import hooked
+from fad.capture.draws import NoRandomDraws
 from fad.core.errors import ArgumentError, UnsupportedError
 from fad.core.program import Type, type_of
 from fad.core.signature import Skeleton, split_numbers
@@ -16,7 +18,7 @@ from fad.core.tracing import ARRAY, WEAK, Array, Kind, Tracer, capturing, exampl
 from fad.core.values import as_value, handed_out
 from fad.primitives.rules import Flags, Params
 from fad.transforms.control.bodies import Body, Holder, Operands, kept, record_body
-from fad.transforms.control.scan import scan
+from fad.transforms.control.scan import plain_scan
 from fad.transforms.tape import spread
 
 
@@ -79,7 +81,7 @@ class _Callback(Holder):
 
     def batched(self, size: int, mapped: Flags, *args: Array, **params: Any) -> Sequence[Any]:
         # The routine knows nothing of batches, so this alone of all rules has to be a loop.
-        return scan(lambda _, xs: (None, self(*spread(mapped, xs, args), **params)), None, kept(mapped, args))[1]
+        return plain_scan(lambda _, xs: (None, self(*spread(mapped, xs, args), **params)), None, kept(mapped, args))[1]
 
 
 callback = _Callback("callback")
@@ -107,8 +109,9 @@ def record_or_call_back(f: Callable[..., Any], arguments: Operands, name: str) -
 
 def call_rule(f: Callable[..., Any], args: tuple[Any, ...], name: str) -> Any:
     """`f(*args)`, for a rule that may itself call an untraceable routine."""
-    arguments = Operands.of(args)
-    if not any(type(x) is Tracer for x in arguments.values):
-        return call_with(hooked(f), arguments, arguments.values)
-    body = record_or_call_back(f, arguments, name)
+    arguments, scope = Operands.of(args), capturing.get()
+    with contextlib.nullcontext() if scope is None else NoRandomDraws([f], scope.name, seals=False):
+        if not any(type(x) is Tracer for x in arguments.values):
+            return call_with(hooked(f), arguments, arguments.values)
+        body = record_or_call_back(f, arguments, name)
     return body.returned(evaluate(body.program, [*body.captured, *arguments.values]))

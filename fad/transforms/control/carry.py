@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from fad.capture import hooked
 from fad.capture.draws import NoRandomDraws
 from fad.core import tree
 from fad.core.errors import ArgumentError
@@ -14,6 +15,16 @@ from fad.core.tracing import SCALAR, WEAK, Array, Kind
 from fad.core.values import as_value, kind_of
 from fad.numpy.operands import converted
 from fad.transforms.control.bodies import Body, Operands, adopts, numbers_like, path_of, record_body
+
+
+def without_draws(f: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """A function of the user's that is traced once and stands for every step, so that it may not draw numbers."""
+
+    def checked(*args: Any) -> Any:
+        with NoRandomDraws([f], name):
+            return hooked(f)(*args)
+
+    return checked
 
 
 def with_slices(carry: Operands, xs: Operands, slices: list[Type], kinds: list[Kind]) -> Operands:
@@ -41,8 +52,7 @@ def record_loop(
         return numbers + ys, skeleton
 
     while True:
-        with NoRandomDraws([step], name):
-            body = record_body(step, arguments(carry), name, flatten=flatten)
+        body = record_body(step, arguments(carry), name, flatten=flatten)
         values, kinds, settled = list(carry.values), list(carry.kinds), True
         for i, (x, new) in enumerate(zip(carry.values, body.program.output_types, strict=False)):
             if adopts(type_of(x), kinds[i], new):

@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from fad.capture import hooked
-from fad.capture.draws import NoRandomDraws
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.program import Program, Type, type_of
@@ -25,9 +23,9 @@ from fad.numpy.operands import converted
 from fad.primitives.rules import Flags, Params, zeros
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Holder, Operands, by_lane, filled, marked, present, pulled, pushed
-from fad.transforms.control.carry import record_loop
+from fad.transforms.control.carry import record_loop, without_draws
 from fad.transforms.control.cond import as_predicate, cond, taking
-from fad.transforms.control.scan import scan
+from fad.transforms.control.scan import plain_scan
 
 _CHECKPOINTS = 36  # enough for 2**35 steps; beyond that, IndexError
 
@@ -56,7 +54,7 @@ class _While(Holder):
     def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
         active_in, active = bodies.active_in_loop(params["body"], present(tangents), _carry(params))
         (consts, init), (d_consts, d_init) = _parts(args, params), _parts(filled(active_in, tangents, args), params)
-        return while_loop(
+        return plain_while(
             lambda carry: evaluate(params["test"], consts + carry[0])[0],
             lambda carry: pushed(params["body"], consts + carry[0], d_consts + carry[1], active),
             (init, d_init),
@@ -64,7 +62,7 @@ class _While(Holder):
 
     def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
         consts, init = _parts(args, params)
-        return while_loop(
+        return plain_while(
             lambda carry: evaluate(params["test"], consts + carry[0])[0],
             lambda carry: (evaluate(params["body"], consts + carry[0]), carry[1] + 1),
             (init, np.int64(0)),
@@ -84,8 +82,10 @@ class _While(Holder):
         if type(known := released(steps)) is Tracer:
             totals = _retreat_by_bisection(advance, retreat, init, steps, totals)
         else:  # uncompiled, the length is known by now
-            _, carries = scan(lambda carry, _: (advance(carry), carry), init, length=known)
-            totals, _ = scan(lambda t, carry: (retreat(t, carry), None), totals, carries, length=known, reverse=True)
+            _, carries = plain_scan(lambda carry, _: (advance(carry), carry), init, length=known)
+            totals, _ = plain_scan(
+                lambda t, carry: (retreat(t, carry), None), totals, carries, length=known, reverse=True
+            )
         return totals[0] + totals[1]
 
     def batched(self, size: int, given: Flags, *args: Array, test: Program, body: Program, **params: Any) -> Any:
@@ -107,7 +107,7 @@ class _While(Holder):
             new = bodies.batched_as(body, size, mapped, bodies.only_lanes(running, consts + carry, mapped), out)
             return [by_lane(running, a, b) for a, b in zip(new, carry, strict=True)]
 
-        return marked(while_loop(lambda carry: np.any(goes_on(carry)), step, init) if size else init, out)
+        return marked(plain_while(lambda carry: np.any(goes_on(carry)), step, init) if size else init, out)
 
 
 def _retreat_by_bisection(advance: Any, retreat: Any, init: list[Array], steps: Array, totals: Any) -> Any:
@@ -131,7 +131,7 @@ def _retreat_by_bisection(advance: Any, retreat: Any, init: list[Array], steps: 
     zero = np.int64(0)
     here = zero, init
     checkpoints = tree.map(lambda x: zeros(Type((_CHECKPOINTS, *x.shape), x.dtype)), here)
-    return while_loop(lambda state: state[0] > 0, turn, (steps, zero, zero, here, checkpoints, totals))[-1]
+    return plain_while(lambda state: state[0] > 0, turn, (steps, zero, zero, here, checkpoints, totals))[-1]
 
 
 _while = _While("while")
@@ -151,13 +151,17 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     >>> print(halve(5.0), fad.grad(halve)(5.0))
     0.625 0.125
     """
+    return plain_while(without_draws(cond_fun, "while_loop"), without_draws(body_fun, "while_loop"), init_val)
+
+
+def plain_while(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """`while_loop` for rules, as `plain_scan` is."""
     body, carry = record_loop(body_fun, Operands.of(init_val), _as_only_argument, "while_loop", emits=False)
-    with NoRandomDraws([cond_fun], "while_loop"):
-        test = bodies.record_body(
-            lambda value: as_predicate(hooked(cond_fun)(value), "the condition of while_loop"),
-            _as_only_argument(carry),
-            "while_loop",
-        )
+    test = bodies.record_body(
+        lambda value: as_predicate(cond_fun(value), "the condition of while_loop"),
+        _as_only_argument(carry),
+        "while_loop",
+    )
     consts = [*test.captured, *body.captured]
     programs = {"test": taking(test, (), body.captured), "body": taking(body, test.captured, ())}
     return carry.skeleton.filled(map(handed_out, _while(*consts, *carry.values, n_consts=len(consts), **programs)))
@@ -180,8 +184,8 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
         i, value = carry
         following = i + 1
         i.kind = WEAK  # as from `range`
-        return following, hooked(body_fun)(i, value)
+        return following, without_draws(body_fun, "fori_loop")(i, value)
 
     if type(start) is Tracer or type(stop) is Tracer:
-        return while_loop(lambda carry: carry[0] < stop, step, (start, init_val))[1]
-    return scan(lambda carry, _: (step(carry), None), (start, init_val), length=max(stop - start, 0))[0][1]
+        return plain_while(lambda carry: carry[0] < stop, step, (start, init_val))[1]
+    return plain_scan(lambda carry, _: (step(carry), None), (start, init_val), length=max(stop - start, 0))[0][1]

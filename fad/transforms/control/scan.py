@@ -24,7 +24,7 @@ from fad.primitives.windows import slice_
 from fad.primitives.writes import Write
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Holder, Operands, filled, marked, path_of, present, pulled, pushed
-from fad.transforms.control.carry import record_loop, with_slices
+from fad.transforms.control.carry import record_loop, with_slices, without_draws
 
 
 def _parts(xs: Sequence[Any], params: Params) -> tuple[list[Any], list[Any], list[Any]]:
@@ -38,7 +38,7 @@ def _carry(params: Params) -> slice:
 
 
 def _again(step: Callable[..., Any], init: Any, xs: Any, params: Params, *, backwards: bool = False) -> Any:
-    return scan(step, init, xs, length=params["length"], reverse=params["reverse"] != backwards)
+    return plain_scan(step, init, xs, length=params["length"], reverse=params["reverse"] != backwards)
 
 
 def _small_reads(params: Params) -> list[Var]:
@@ -159,6 +159,11 @@ def scan(
     >>> fad.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
+    return plain_scan(without_draws(f, "scan"), init, xs, length=length, reverse=reverse)
+
+
+def plain_scan(f: Callable[..., Any], init: Any, xs: Any = None, *, length: Any = None, reverse: bool = False) -> Any:
+    """`scan` for rules. The search for random generators would walk all the programs that their steps hold."""
     scanned = Operands.of(xs)
     length = _length(scanned, length)
     slices = [Type(x.shape[1:], x.dtype) for x in scanned.values]

@@ -81,7 +81,7 @@ def _sparse(f: Callable[..., Any], argnums: Argnums, transform: Callable[..., An
     differentiated = grad(f, argnums) if transform is sparse_hessian else f
 
     @jit
-    @result_of(transform, f, argnums=argnums)
+    @result_of(transform, f, compiles=False, argnums=argnums)
     def parts(*args: Any, **kwargs: Any) -> Any:
         linear, transposed = _linearized(differentiated, chosen, (args, kwargs), name)
         pattern = linear.pattern()
@@ -98,7 +98,7 @@ def _sparse(f: Callable[..., Any], argnums: Argnums, transform: Callable[..., An
         index = np.int32 if max(pattern.nnz, *pattern.shape) < 2**31 else np.int64  # SuperLU takes only the first
         return (data, pattern.indices.astype(index), pattern.indptr.astype(index)), pattern.shape, transposed
 
-    @result_of(transform, f, argnums=argnums)
+    @result_of(transform, f, compiles=False, argnums=argnums)
     def matrix(*args: Any, **kwargs: Any) -> Any:
         arrays, shape, transposed = parts(*args, **kwargs)
         arrays = tuple(map(released, arrays))

@@ -11,8 +11,8 @@ from fad.core.tracing import Array
 from fad.primitives.rules import Flags
 from fad.transforms.control.bodies import active_in_loop, active_outputs, filled, present
 from fad.transforms.control.cond import cond
-from fad.transforms.control.loops import while_loop
-from fad.transforms.control.scan import scan
+from fad.transforms.control.loops import plain_while
+from fad.transforms.control.scan import plain_scan
 
 Jet: TypeAlias = list[Array] | None
 """The derivatives of a value from the first upwards. `None` is zero, in place of one of them or of all."""
@@ -42,7 +42,7 @@ def _scan(push: Push, order: int, values: list[Array], jets: list[Jet], *, body:
         out = _paired(*push(body, *_unpaired(consts + carry + x)), active, order)
         return out[:n], out[n:]
 
-    final, ys = scan(step, pairs[:n], pairs[n:], length=params["length"], reverse=params["reverse"])
+    final, ys = plain_scan(step, pairs[:n], pairs[n:], length=params["length"], reverse=params["reverse"])
     return _unpaired(final + ys)
 
 
@@ -51,7 +51,7 @@ def _while(
 ) -> Any:
     _, active = active_in_loop(body, present(jets), slice(n_consts, len(values)))
     consts = list(zip(values[:n_consts], jets, strict=False))
-    final = while_loop(
+    final = plain_while(
         lambda carry: evaluate(test, _unpaired(consts + carry)[0])[0],
         lambda carry: _paired(*push(body, *_unpaired(consts + carry)), active, order),
         _paired(values[n_consts:], jets[n_consts:], active, order),
