@@ -7,22 +7,25 @@ from typing import Any
 import numpy as np
 
 from fad.core.tracing import Array, Tracer, released, sealing
+from fad.primitives.elementwise import batch_broadcasting
 from fad.primitives.rules import Operation
 
 
-def _check(condition: Any, *, error: type[Exception], message: str) -> list[Any]:
+def _check(condition: Any, *figures: Any, error: type[Exception], message: str) -> list[Any]:
     if not np.all(condition):
-        raise error(message)
+        holds, *quoted = np.broadcast_arrays(condition, *figures)
+        raise error(message.format(*[x.flat[np.argmin(holds)] for x in quoted]) if figures else message)
     return []
 
 
 check: Operation = Operation(
     "check",
     _check,
-    lambda condition, **params: [],
-    lambda size, mapped, condition, **params: check(condition, **params),
+    lambda *types, **params: [],
+    lambda size, mapped, *args, **params: batch_broadcasting(check, mapped, args, params),
     multiple=True,
 )
+"""`check(condition, *figures, error=, message=)`. The message quotes the figures where the condition first fails."""
 check.effect = True
 
 

@@ -16,8 +16,9 @@ from fad.core.staging import evaluate, stage
 from fad.core.tracing import Array, Tracer, capturing, released
 from fad.core.values import is_inexact
 from fad.numpy.operands import converted
-from fad.primitives.elementwise import as_dtype, batch_broadcasting, stop_gradient
-from fad.primitives.rules import Flags, Operation, zeros
+from fad.primitives.checks import check
+from fad.primitives.elementwise import as_dtype, stop_gradient
+from fad.primitives.rules import Flags, zeros
 from fad.transforms.control.bodies import kept, present, pushed
 from fad.transforms.control.custom import Custom
 from fad.transforms.control.custom_rules import Rule
@@ -60,22 +61,8 @@ def solved(rule: Rule, solve: Callable[..., Sequence[Array]], args: Sequence[Arr
     return solver(*args, rule=rule, inline=program_of(solve, args))
 
 
-def _require(condition: Any, *figures: Any, message: str) -> list[Any]:
-    if not np.all(condition):
-        holds, *quoted = np.broadcast_arrays(condition, *figures)
-        raise ConvergenceError(message.format(*[x.flat[np.argmin(holds)] for x in quoted]))
-    return []
-
-
-require: Operation = Operation(
-    "require",
-    _require,
-    lambda *types, message: [],
-    lambda size, mapped, *args, **params: batch_broadcasting(require, mapped, args, params),
-    multiple=True,
-)
-"""`require(condition, *figures, message=)` raises a `ConvergenceError` that quotes the figures, unless it holds."""
-require.effect = True
+def require(condition: Array, *figures: Array, message: str) -> None:
+    check(condition, *figures, error=ConvergenceError, message=message)
 
 
 def largest(x: Array) -> Array:

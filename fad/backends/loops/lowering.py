@@ -65,7 +65,7 @@ class Block(Graph):
             )
             self.check(self.reduce_all("minimum", equal), lambda _: GuardFailed())
             return []
-        if name == "check" and operands[0].dtype == BOOL:
+        if name == "check" and len(operands) == 1 and operands[0].dtype == BOOL:
             self.check(self.reduce_all("minimum", operands[0]), lambda _: params["error"](params["message"]))
             return []
         if name in ("scan", "while", "cond"):
