@@ -15,7 +15,7 @@ from fad.primitives.checks import can_branch_on
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.products import swapped
 from fad.primitives.resolvent import resolution
-from fad.primitives.stacks import adjoint, as_row, diagonal_of, lower, no_derivative_where
+from fad.primitives.stacks import adjoint, as_row, diagonal_of, lower
 
 # NumPy's result types have no public names.
 EigResult: Any = type(np.linalg.eig(np.eye(0)))
@@ -60,11 +60,6 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else _reflections(a, q, r) if mode == "raw" else QRResult(q, r)
 
 
-def determined(vectors: Array, ambiguous: Array) -> Array:
-    """The vectors of a repeated value are any basis of a subspace, and so have no derivative."""
-    return no_derivative_where(vectors, as_row(ambiguous))
-
-
 def _hermitian_spectrum(a: Any, uplo: str) -> list[Array]:
     if uplo.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
@@ -79,7 +74,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
 @twin(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     w, v = _hermitian_spectrum(a, UPLO)
-    return EighResult(w, determined(v, spectra.repeated(w)))
+    return EighResult(*spectra.determined(w, v, spectra.repeated(w)))
 
 
 def _is_real(a: Array, w: Array) -> bool:
@@ -101,7 +96,7 @@ def eigvals(a: Any) -> Array:
 def eig(a: Any) -> Any:
     a = square_matrices(a)
     w, v, _ = spectra.eig(a)
-    v = determined(v, spectra.repeated(w))
+    w, v = spectra.determined(w, v, spectra.repeated(w))
     return EigResult(np.real(w), np.real(v)) if _is_real(a, w) else EigResult(w, v)
 
 
@@ -122,7 +117,8 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
         return s
     # A vanishing singular value also joins the null space of the longer side.
     tied, null = spectra.repeated(s), s <= resolution(s)
-    u, v = determined(u, tied | null if m > n else tied), determined(adjoint(vh), tied | null if m < n else tied)
+    s, u = spectra.determined(s, u, tied | null if m > n else tied)
+    s, v = spectra.determined(s, adjoint(vh), tied | null if m < n else tied)
     if full_matrices and m != n:
         full_u, _, full_vh = spectra.full_svd_values(stop_gradient(a))
         if m > n:

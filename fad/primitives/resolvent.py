@@ -30,15 +30,21 @@ def resolution(w: Array) -> Array:
     return rounding(w) * np.max(np.abs(w), -1, keepdims=True, initial=0)
 
 
+def gaps(w: Array) -> Array:
+    """How far each value is from the nearest other."""
+    distances = np.abs(w[..., None] - w[..., None, :])
+    return np.min(np.where(np.eye(w.shape[-1], dtype=bool), np.inf, distances), -1, initial=np.inf)
+
+
 def nearly_defective(left: Any) -> Any:
     """Which matrices of a stack have eigenvectors too nearly parallel to serve as a basis."""
     return ~(np.abs(left).max((-2, -1), initial=0) < np.finfo(left.dtype).eps ** -0.45)
 
 
-def _over_gaps(c: Any, gaps: Any, w: Any, b: Any) -> Any:
-    """`c / gaps`. Where a gap has closed, that is 0 if `c` is only the rounding of `b`, and otherwise NaN."""
-    closed = np.abs(gaps) <= resolution(w)[..., None]
-    quotient = c / np.where(closed, 1, gaps)
+def _over_gaps(c: Any, widths: Any, w: Any, b: Any) -> Any:
+    """`c / widths`. Where a gap has closed, that is 0 if `c` is only the rounding of `b`, and otherwise NaN."""
+    closed = np.abs(widths) <= resolution(w)[..., None]
+    quotient = c / np.where(closed, 1, widths)
     if closed.any():
         noise = rounding(b) * np.fmax.reduce(np.abs(b), (-2, -1), keepdims=True, initial=0)
         quotient = np.where(closed, np.where(np.abs(c) <= noise, 0, np.nan).astype(c.dtype), quotient)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from fad.core.tracing import Array
-from fad.primitives.elementwise import chain
-from fad.primitives.movement import with_batch_axis
-from fad.primitives.rules import Flags, Nonlinear, zeros
+from fad.primitives.elementwise import chain, stop_gradient
+from fad.primitives.resolvent import gaps, rounding
+from fad.primitives.rules import zeros
+from fad.primitives.stacks import stacked
 
 
 def _evaluated(p: Array, x: Array) -> Array:
@@ -18,19 +19,26 @@ def _evaluated(p: Array, x: Array) -> Array:
     return total
 
 
+def _consistent_slopes(p: Array, roots: Array) -> Array:
+    """`p'` at each root, from its distances to the others; NaN where only rounding parts it from one of them.
+
+    Close roots have large derivatives that cancel in a sum, which they would not do with the slopes of Horner's rule.
+    """
+    n = roots.shape[-1]
+    distances = np.where(np.eye(n, dtype=bool), 1, roots[..., None] - roots[..., None, :])
+    slopes = p[..., -n - 1, None] * np.prod(distances, -1)
+    noise = rounding(p) * _evaluated(np.abs(p), np.abs(roots))
+    return np.where(noise < np.abs(slopes) * gaps(roots), slopes, np.nan)
+
+
 def _jvp(dp: Array, p: Array, out: Array) -> Array:
     """Each root stands alone in `dp(r) + p'(r) dr = 0`, so a simple root is right beside repeated ones."""
-    if dp is None:
+    if dp is None or not out.shape[-1]:
         return None
     slopes = _evaluated(p[..., :-1] * np.arange(p.shape[-1] - 1, 0, -1).astype(p.dtype), out)
+    slopes = slopes - stop_gradient(slopes) + _consistent_slopes(stop_gradient(p), stop_gradient(out))
     return chain(_evaluated(dp, out), -1 / slopes)
 
 
-def _batch(size: int, mapped: Flags, *args: Array) -> Array:
-    return roots_of(*[with_batch_axis(x, size, m) for x, m in zip(args, mapped, strict=True)])
-
-
-roots_of: Nonlinear = Nonlinear(
-    "roots_of", lambda p, roots: roots.copy(), lambda p, roots: roots, _batch, "p roots", _jvp
-)
+roots_of = stacked("roots_of", lambda p, roots: roots.copy(), lambda p, roots: roots, _jvp, "p roots")
 """The given `roots`, as a function of the coefficients `p`, which have the same dtype."""

@@ -9,10 +9,10 @@ import numpy as np
 
 from fad.core.program import Type
 from fad.core.tracing import Array
-from fad.primitives.elementwise import as_dtype, chain, stop_gradient
+from fad.primitives.elementwise import as_dtype, chain, stop_gradient, where
 from fad.primitives.products import swapped
-from fad.primitives.resolvent import applied, column_dots, nearly_defective, resolution, resolvent, rounding
-from fad.primitives.rules import Flags, Linear
+from fad.primitives.resolvent import applied, column_dots, gaps, nearly_defective, resolution, resolvent, rounding
+from fad.primitives.rules import Flags, Linear, Operation, Params
 from fad.primitives.solves import inverse_or_nan
 from fad.primitives.stacks import (
     adjoint,
@@ -29,7 +29,7 @@ from fad.primitives.stacks import (
 
 def _repeated(w: Any) -> Any:
     if w.dtype.kind == "c":
-        return np.sum(np.abs(w[..., None] - w[..., None, :]) <= resolution(w)[..., None], -1) > 1
+        return gaps(w) <= resolution(w)
     close, result = np.abs(np.diff(w)) <= resolution(w), np.zeros(w.shape, bool)  # real ones come sorted
     result[..., 1:] = close
     result[..., :-1] |= close
@@ -54,6 +54,54 @@ _tied: Linear = Linear(
     lambda size, mapped, *args: stack_batch(_tied, size, mapped, args, {}),
     _tied_transpose,
     linear=slice(1),
+)
+
+
+def _unaccounted(w: Any, g: Any, ambiguous: Any) -> Any:
+    """The ambiguous values whose cotangent `g` says that they may multiply their own vectors, as in `V f(w) Vᵀ`.
+
+    It is innocent if it is the same for equal values, as a symmetric function's is, and some other vector is simple.
+    """
+    if not ambiguous.any():
+        return np.zeros(w.shape, bool)
+    differs = np.abs(g[..., None] - g[..., None, :]) > np.finfo(g.dtype).eps ** 0.5 * np.abs(g[..., None])
+    uneven = np.any(differs & (w[..., None] == w[..., None, :]), -1)
+    lone_zero = (w == 0) & ~_repeated(w)  # a singular value, whose vector is one of a larger null space
+    return ambiguous & (g != 0) & (uneven | lone_zero | ambiguous.all(-1, keepdims=True))
+
+
+unaccounted = stacked("unaccounted", _unaccounted, lambda w, g, ambiguous: ambiguous)
+
+
+class _Determined(Operation):
+    """`determined(w, v, ambiguous)` is the values and their vectors, of which the ambiguous ones have no derivative.
+
+    Such a vector is any of a subspace, and jumps when the matrix moves. So the product with an `f(w)` that is exactly 0
+    has a derivative that the chain rule misses, and that zero must not erase the NaN.
+    """
+
+    differentiable = True
+
+    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
+        return (True, False, True), False
+
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        dw, dv, _ = tangents
+        return [dw, None if dv is None else chain(dv, as_row(np.where(args[2], np.nan, 1.0)))]
+
+    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        (gw, gv), (w, _, ambiguous) = self.jvp([*g, None], out, args, params), args
+        if gw is not None and gv is not None:
+            gv = where(as_row(unaccounted(w, gw, ambiguous)), gv.dtype.type(np.nan), gv)
+        return gw, gv, None
+
+
+determined: Operation = _Determined(
+    "determined",
+    lambda w, v, ambiguous: [w.copy(), v.copy()],
+    lambda w, v, ambiguous: [w, v],
+    lambda size, mapped, *args: stack_batch(determined, size, mapped, args, {}),
+    multiple=True,
 )
 
 
@@ -92,19 +140,27 @@ eigh = stacked(
 )
 
 
-def _left_vectors(a: Any, w: Any, v: Any) -> Any:
-    """For one matrix with no basis of eigenvectors: those of the simple eigenvalues, and NaN for the others."""
-    left = np.stack([np.linalg.svd(a - value * np.eye(len(a)))[0][:, -1].conj() for value in w], 1)
-    overlaps = np.sum(left * v, 0)
-    lost = _repeated(w) | (np.abs(overlaps) < rounding(w))
-    return np.where(lost, np.nan, left / np.where(lost, 1, overlaps))
+@np.errstate(all="ignore")
+def _left_vectors(a: Any, w: Any, v: Any, by_inverse: Any) -> Any:
+    """For one matrix whose eigenvectors are a poor basis. They are NaN where only rounding parts two eigenvalues.
+
+    Each is found alone, so that the others cannot spoil it. But ill-conditioned ones have large derivatives that
+    cancel in a sum over all, which they do accurately only if they come from the inverse of `v`.
+    """
+    alone = np.stack([np.linalg.svd(a - value * np.eye(len(a)))[0][:, -1].conj() for value in w], 1)
+    alone = alone / np.sum(alone * v, 0)
+    uncertainties = rounding(w) * np.sum(np.abs(alone) * (np.abs(a) @ np.abs(v)), 0)
+    lost = _repeated(w) | ~(uncertainties < gaps(w))
+    if lost.any():
+        return np.where(lost, np.nan, alone)
+    return np.where(np.abs(alone).max(0) < np.finfo(w.dtype).eps ** -0.25, alone, by_inverse)
 
 
 def _eig(a: Any) -> list[Any]:
     w, v = (x.astype(np.result_type(a, np.complex64)) for x in np.linalg.eig(a))
     left = inverse_or_nan.impl(v).mT.copy()
     for index in map(tuple, np.argwhere(nearly_defective(left))):
-        left[index] = _left_vectors(a[index], w[index], v[index])
+        left[index] = _left_vectors(a[index], w[index], v[index], left[index])
     return [w, v, left]
 
 

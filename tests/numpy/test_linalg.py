@@ -194,6 +194,82 @@ def test_what_has_no_derivative_is_nan(mode):
     assert np.isnan(mode(lambda t: la.qr(np.eye(3, 2) * [1, 0] + t * step[:, :2]).Q[2, 1])(0.0))
 
 
+def by_eigh(f, a):
+    w, v = la.eigh((a + a.T) / 2)
+    return v * f(w) @ v.T
+
+
+def by_eig(f, a):
+    w, v = la.eig(a)
+    return np.real(v * f(w) @ la.inv(v))
+
+
+def by_svd(f, a):
+    u, s, vh = la.svd(a, full_matrices=False)
+    return u * f(s) @ vh
+
+
+@pytest.mark.parametrize("spectral", [by_eigh, by_eig, by_svd])
+@pytest.mark.parametrize(
+    ("values", "weights"), [([1.0, 1, 1], normal((3, 3))), ([1.0, 1, 1], 1), ([1.0, 1, 2], normal((3, 3)))]
+)
+def test_a_matrix_function_that_is_zero_at_a_repeated_value_is_nan(spectral, values, weights):
+    for mode in (*MODES, lambda f: fad.jit(fad.grad(f))):
+        assert np.isnan(mode(lambda a: np.sum(weights * spectral(np.log, a)))(np.diag(values))).any()
+
+
+def test_a_singular_value_of_zero_that_multiplies_its_vector_is_nan():
+    assert np.isnan(fad.grad(lambda a: np.sum(by_svd(np.tanh, a)))(np.eye(3, 2) * [2, 0])).any()
+
+
+@pytest.mark.parametrize(
+    ("f", "values"),
+    [
+        (lambda a: by_eigh(lambda w: np.maximum(w, 0), a), [-1.0, -1, 2]),
+        (lambda a: by_svd(lambda s: np.maximum(s - 1, 0), a), [3.0, 0, 0]),
+        (lambda a: np.sum(by_eigh(np.log, a) ** 2), [1.0, 1, 1]),
+        (lambda a: np.where(a[0, 0] < 2, a, by_eigh(np.log, a)), [1.0, 1, 1]),
+        (lambda a: np.log(la.eigh(a)[0]).sum(), [1.0, 1, 1]),
+        (lambda a: (lambda w, v: w[-1] / w.sum() * (v[:, -1] @ [1, 2, 3]) ** 2)(*la.eigh(a)), [0.0, 0, 2]),
+    ],
+    ids=["projection", "threshold", "flat", "unselected", "values alone", "explained variance"],
+)
+def test_repeated_values_that_do_not_meet_their_vectors(f, values):
+    line, (origin,) = along_a_line(f, np.diag(values))
+    differences = [(line(origin + h) - line(origin - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
+    assert_allclose(fad.jacrev(line)(origin), np.stack(differences, -1), atol=1e-7)
+
+
+@both_modes
+@pytest.mark.parametrize("n", [2, 3, 5])
+@pytest.mark.parametrize("corner", [0, 1e-10, 1e-6])
+def test_near_a_jordan_block_large_derivatives_cancel_or_are_nan(mode, n, corner):
+    basis = normal((n, n))
+    a = basis @ (np.eye(n) + np.eye(n, k=1) + corner * np.eye(n, k=1 - n)) @ la.inv(basis)
+    product = mode(lambda a: np.prod(la.eigvals(a)).real)(a)
+    total = mode(lambda p: np.sum(np.roots(p)).real)(np.poly(np.ones(n)) + corner * np.eye(n + 1)[-1])
+    if corner:
+        assert_allclose(product, la.det(a) * la.inv(a).T, atol=1e-6)
+        assert_allclose(total, [-n, -1, *[0] * (n - 1)], atol=1e-6)
+    else:
+        assert np.isnan(product).any()
+        assert np.isnan(total).any()
+
+
+@both_modes
+def test_eigenvalues_of_a_badly_scaled_matrix(mode):
+    assert_allclose(mode(lambda a: la.eigvals(a)[0].real)(np.array([[1, 1e12], [0, 2]])), [[1, 0], [-1e12, 0]])
+
+
+@pytest.mark.parametrize(
+    ("f", "a"),
+    [(lambda a: np.prod(la.eigvals(a)).real, np.eye(2, k=1)), (lambda a: by_eigh(np.log, a)[1, 0], np.eye(2))],
+)
+def test_debug_nans_reports_a_zero_that_hides_a_repeated_value(f, a):
+    with fad.debug_nans(), pytest.raises(fad.errors.NaNError):
+        fad.grad(f)(a)
+
+
 @both_modes
 @pytest.mark.parametrize("f", [la.cholesky, la.eigvalsh, lambda a: la.eigh(a)[1], lambda a: la.pinv(a, hermitian=True)])
 def test_the_unread_triangle_gets_zero_even_if_it_is_nan(mode, f):

@@ -9,7 +9,6 @@ import numpy as np
 import scipy.linalg
 
 from fad.core.tracing import Array
-from fad.numpy.decompositions import determined
 from fad.numpy.operands import unsupported
 from fad.numpy.systems import matrices
 from fad.primitives import spectra
@@ -91,7 +90,8 @@ def eigh(
         return np.linalg.eigvalsh(a)[..., first : last + 1]
     subset = (first, last) if partial and first <= last else None
     w, v = driven_eigh(a, uplo="L" if lower else "U", driver=driver, subset=subset)
-    v = determined(v, spectra.repeated(w))[..., first : last + 1]
+    w, v = spectra.determined(w, v, spectra.repeated(w))
+    v = v[..., first : last + 1]
     if metric:
         v = factor @ v if type == 3 else solve(adjoint(factor), v, form="upper")
     return w[..., first : last + 1], v
