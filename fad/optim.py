@@ -10,12 +10,13 @@ import numpy as np
 
 from fad.capture import hooked
 from fad.core.errors import ArgumentError, BackendError, warn
-from fad.numpy.operands import converted
+from fad.core.tracing import running
+from fad.numpy.operands import converted, weak_type
 from fad.transforms.arguments import variables
 from fad.transforms.jacobians import hessian
 from fad.transforms.jit import jit
 from fad.transforms.reverse import hvp, value_and_grad
-from fad.tree import leaves, ravel
+from fad.tree import flatten, leaves, ravel
 
 __all__ = ["adam", "minimize", "sgd"]
 
@@ -27,10 +28,28 @@ class _Optimiser(NamedTuple):
     update: Callable[[Any, Any, Any], tuple[Any, Any]]
 
 
+def _warn_of_ints(params: Any, name: str) -> None:
+    """A Python int in a container has no gradient, but `{"bias": 0}` was most likely meant to have one."""
+    values, structure = flatten(params)
+    paths = [path for path, x in zip(structure.paths(), values, strict=True) if path and weak_type(x) is int]
+    if paths:
+        warn(
+            f"{name} does not vary the Python ints among the parameters, at {', '.join(paths)}. Write a variable as a "
+            "float, such as 0.0, and keep constants in another argument"
+        )
+
+
+def _rate_at(learning_rate: _Rate, step: Any) -> Any:
+    if not callable(learning_rate):
+        return learning_rate
+    return (learning_rate if running.get() is None else hooked(learning_rate))(step)
+
+
 def _optimiser(learning_rate: _Rate, n_moments: int, direction: Callable[..., Any]) -> _Optimiser:
     """`direction(step, g, *moments)` gives the way downhill for one array, and its new moments."""
 
     def init(params: Any) -> Any:
+        _warn_of_ints(params, "the optimiser")
         values = variables((params,), "an optimiser").values
         return np.int64(0), [tuple(np.zeros_like(x)[()] for _ in range(n_moments)) for x in values]
 
@@ -42,7 +61,7 @@ def _optimiser(learning_rate: _Rate, n_moments: int, direction: Callable[..., An
                 "update(grads, state, params)"
             )
         step, moments = state
-        rate = learning_rate(step) if callable(learning_rate) else learning_rate
+        rate = _rate_at(learning_rate, step)
         values, new_moments = [], []
         for x, g, old in zip(found.values, found.matching((grads,), "grads"), moments, strict=True):
             change, *new = direction(step + 1, np.conjugate(g), *old)
@@ -98,8 +117,7 @@ def _start(x0: Any) -> Any:
     """An int in a container is static, but SciPy's users write [0, 0.5] for two variables."""
     if type(x0) in (list, tuple) and all(isinstance(x, int | float) for x in x0):
         return type(x0)(map(float, x0))
-    if type(x0) is not int and any(type(x) is int for x in leaves(x0)):
-        warn("minimize does not vary the Python ints in x0. Write 1.0 for a variable, and pass a constant in args")
+    _warn_of_ints(x0, "minimize")
     return x0
 
 

@@ -80,4 +80,6 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], order: int = 2, *, r
     def flat(*xs: Any) -> list[Any]:
         return results(hooked(f)(*inputs.replaced([x.copy() for x in xs])), "check_grads").values
 
+    if not flat(*inputs.values):
+        raise ArgumentError("check_grads needs a function with a floating result, but this one has none")
     _check(flat, inputs.values, order, rtol, np.random.default_rng(0), "f")

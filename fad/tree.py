@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fad.capture import hooked
+from fad.core import tree as _tree
 from fad.core.errors import ArgumentError
-from fad.core.tree import flatten, leaves, map, register, unflatten
+from fad.core.tracing import running
+from fad.core.tree import flatten, leaves, register, unflatten
 from fad.numpy.operands import converted, operand
 from fad.transforms.arguments import variables
 
 __all__ = ["flatten", "leaves", "map", "ravel", "register", "unflatten"]
+
+
+@functools.wraps(_tree.map, assigned=["__doc__"])
+def map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    return _tree.map(f if running.get() is None else hooked(f), tree, *others)
 
 
 def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,8 @@ def loss(p):
 
 def trained(optimiser, run, steps):
     step = run(lambda params, state: optimiser.update(fad.grad(loss)(params), state, params))
-    params, state = START, optimiser.init(START)
+    with pytest.warns(fad.errors.FadWarning, match=r"does not vary the Python ints .* at \['layers'\]\."):
+        params, state = START, optimiser.init(START)
     for _ in range(steps):
         params, state = step(params, state)
     return params
@@ -34,6 +37,18 @@ def test_adam_follows_its_recurrence_and_keeps_types(run):
     params = trained(fad.optim.adam(0.1), run, 5)
     np.testing.assert_allclose(params["b"], b)
     assert (params["w"].dtype, params["layers"]) == (np.float32, 2)
+
+
+def cosine_schedule(step):
+    return 1 + math.cos(math.pi * step / 3)
+
+
+def test_a_schedule_may_use_math(run):
+    optimiser, x = fad.optim.sgd(cosine_schedule), 0  # an int on its own is a variable
+    state, update = optimiser.init(x), run(optimiser.update)
+    for _ in range(3):
+        x, state = update(1.0, state, x)
+    assert x == pytest.approx(-4)
 
 
 def test_complex_parameters_go_downhill():

@@ -30,15 +30,20 @@ _FEW_INPUTS = 16  # so few that forward mode takes them in one batch, and needs 
 Argnums = int | Sequence[int]
 
 
+def spans(types: Sequence[Type]) -> list[tuple[Type, int, int]]:
+    """Each type with its start and stop, when arrays of those types are laid end to end."""
+    stops = itertools.accumulate(t.size for t in types)
+    return [(t, stop - t.size, stop) for t, stop in zip(types, stops, strict=True)]
+
+
 def _unit_vectors(trace: BatchTrace, start: Array, types: Sequence[Type]) -> list[Array]:
     """Unit vectors number `start` onwards, in the space of all the arrays laid end to end."""
     numbers: Any = np.arange(trace.size)[:, None]
     if (scope := capturing.get()) is not None:  # computed by the program, not stored in it
         numbers = as_tracer(numbers, scope)
-    edges = itertools.accumulate((t.size for t in types), initial=0)
     return [
         trace.wrap(reshaped((numbers + start == np.arange(a, b)).astype(t.dtype), (trace.size, *t.shape)))
-        for t, (a, b) in zip(types, itertools.pairwise(edges), strict=True)
+        for t, a, b in spans(types)
     ]
 
 
@@ -72,13 +77,12 @@ def unit_images(linear: Callable[..., Any], domain: list[Type], codomain: list[T
 
 def _blocks(images: Sequence[Array], domain: Sequence[Type], *, forward: bool) -> list[list[Array]]:
     """For each result and each argument, the block of shape `result.shape + argument.shape`."""
-    edges = list(itertools.pairwise(itertools.accumulate((t.size for t in domain), initial=0)))
 
     def block(x: Array, t: Type, a: int, b: int) -> Array:
         rows, shape = x[a:b] if len(domain) > 1 else x, x.shape[1:]
         return reshaped(moved(rows, 0, len(shape)), shape + t.shape) if forward else reshaped(rows, t.shape + shape)
 
-    table = [[block(x, t, *edge) for t, edge in zip(domain, edges, strict=True)] for x in images]
+    table = [[block(x, *span) for span in spans(domain)] for x in images]
     return table if forward else [[row[i] for row in table] for i in range(len(domain))]
 
 

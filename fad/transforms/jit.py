@@ -22,6 +22,7 @@ from fad.core.staging import StagingTrace, evaluate
 from fad.core.tracing import WEAK, Tracer, capturing, live, running
 from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_number, kind_of
 from fad.transforms.arguments import private_value, standing_for
+from fad.transforms.control import scan  # noqa: F401  (the back ends roll long loops up into its primitive)
 from fad.transforms.keys import Static, describe, key_of_static, static_parameters
 from fad.transforms.staleness import Watch
 from fad.transforms.wrapping import P, R, Wrapper, result_of

@@ -22,6 +22,9 @@ from fad.transforms.batching import BatchTrace
 from fad.transforms.control.scan import plain_scan
 from fad.transforms.wrapping import P, result_of
 
+_FOR_POSITIONAL = "change in_axes to None to share it, or pass an array in place of a list"
+_FOR_KEYWORD = "keyword arguments are always mapped, so share it with functools.partial"
+
 
 def _axis_of_each_leaf(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
     """An axis, or `None`, that stands in place of a container holds for all of its leaves."""
@@ -33,9 +36,9 @@ def _axis_of_each_leaf(axes: Any, structure: tree.Structure, name: str) -> list[
     return [axis for part, child, label in parts for axis in _axis_of_each_leaf(part, child, name + label)]
 
 
-def _checked_axis(axis: int, ndim: int, name: Callable[[], str], option: str) -> int:
+def _checked_axis(axis: int, ndim: int, name: Callable[[], str], remedy: str) -> int:
     if not -ndim <= axis < ndim:
-        raise ArgumentError(f"vmap is to use axis {axis} of {name()}, which has {ndim} axes; change {option}")
+        raise ArgumentError(f"vmap is to use axis {axis} of {name()}, which has {ndim} axes; {remedy}")
     return axis % ndim
 
 
@@ -69,7 +72,8 @@ class _Call:
         for i, (leaf, axis) in enumerate(zip(self.leaves, axes, strict=True)):
             if axis is not None:
                 x = private_value(leaf) if is_number(leaf) or hasattr(leaf, "__array__") else np.False_
-                self._axes[i] = _checked_axis(axis, x.ndim, functools.partial(self._name, i), "in_axes to None")
+                remedy = _FOR_POSITIONAL if i < positional.n_leaves else _FOR_KEYWORD
+                self._axes[i] = _checked_axis(axis, x.ndim, functools.partial(self._name, i), remedy)
                 self.batches[i] = moved(x, self._axes[i], 0)
         if not self.batches:
             raise ArgumentError("vmap has nothing to map over; give at least one argument an axis in in_axes")
@@ -165,7 +169,7 @@ def vmap(
                 continue
             parts = [with_batch_axis(as_value(c.values[i]), c.size, c.mapped[i]) for c in chunks]
             whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
-            leaves.append(handed_out(moved(whole, 0, _checked_axis(axis, whole.ndim, name, "out_axes"))))
+            leaves.append(handed_out(moved(whole, 0, _checked_axis(axis, whole.ndim, name, "change out_axes"))))
         return tree.unflatten(structure, leaves)
 
     return mapped_function

@@ -103,3 +103,30 @@ def test_a_loop_that_fills_its_carry_keeps_only_what_it_read(backend):
     np.testing.assert_allclose(compiled(x), fad.grad(total)(x, PYTHON.fori_loop))
     long = np.ones(3000)
     assert peak_bytes(lambda: compiled(long)) < long.size * long.nbytes / 10
+
+
+@pytest.mark.parametrize("mode", [fad.grad, fad.jacfwd, fad.hessian])
+def test_a_checkpointed_function_may_write_to_its_arguments(mode, run):
+    def step(state, rate):
+        inner = state["u"][1:]
+        inner += rate * np.sin(state["u"][:-1])
+
+    def simulate(x, step):
+        u = 2 * x
+        for _ in range(3):
+            step({"u": u}, rate=x[0])
+        return u @ u
+
+    np.testing.assert_allclose(run(mode(simulate))(X, fad.checkpoint(step)), mode(simulate)(X, step))
+
+
+def test_vmap_probes_each_nested_body_only_a_few_times(monkeypatch):
+    from fad.transforms.control import bodies
+
+    def nested(depth, x):
+        return fad.fori_loop(0, 1, lambda _, c: nested(depth - 1, c), x) if depth else 2 * x
+
+    probes, stage = [], bodies.stage
+    monkeypatch.setattr(bodies, "stage", lambda *args: probes.append(1) or stage(*args))
+    np.testing.assert_array_equal(fad.vmap(lambda x: nested(6, x))(X), 2 * X)
+    assert len(probes) <= 12

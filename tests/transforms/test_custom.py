@@ -74,6 +74,46 @@ def test_pytrees_static_arguments_and_defaults(run):
     assert run(fad.grad(lambda p: f(np.multiply, p=p)["y"]))({"a": 3.0, "b": 5.0}) == {"a": 10, "b": 0}
 
 
+def gain_by_jvp(nondiff):
+    f = fad.custom_jvp(lambda x, k: x * k, nondiff)
+    f.defjvp(lambda k, p, t: (f(p[0], k), 10 * k * t[0]))
+    return f
+
+
+def gain_by_vjp(nondiff):
+    f = fad.custom_vjp(lambda x, k: x * k, nondiff)
+    f.defvjp(lambda x, k: (f(x, k), None), lambda k, _, g: (10 * k * g,))
+    return f
+
+
+@pytest.mark.parametrize("gain", [gain_by_jvp, gain_by_vjp])
+@pytest.mark.parametrize("mode", [fad.jacfwd, fad.jacrev])
+def test_a_nondiff_argument_may_be_batched_or_scanned(gain, mode, run):
+    f = gain(-1)
+    np.testing.assert_allclose(run(mode(lambda x: fad.vmap(f)(x, X)))(X), np.diag(10 * X))
+    assert run(mode(lambda x: fad.scan(lambda c, k: (f(c, k), None), x, X)[0]))(1.0) == 1000
+    assert run(mode(lambda x: f(x, fad.stop_gradient(x))))(2.0) == 20
+    with pytest.raises(ArgumentError, match="in nondiff_argnums, but is being differentiated"):
+        run(mode(lambda x: f(x, x)))(2.0)
+    with pytest.raises(ArgumentError, match="has 2 arguments"):
+        run(mode(gain((2,))))(2.0, 3.0)
+
+
+def test_a_jitted_integer_may_size_a_loop_in_a_rule(run):
+    f = fad.custom_vjp(lambda n, x: sum(x for _ in range(n)), (0,))
+    f.defvjp(lambda n, x: (f(n, x), None), lambda n, _, g: (sum(2 * g for _ in range(n)),))
+    slope = run(fad.grad(lambda x, n: fad.fori_loop(0, 2, lambda _, c: f(n, c), x)))
+    assert [slope(1.0, n) for n in (2, 3, 2)] == [16, 36, 16]
+
+
+@pytest.mark.parametrize("many", [fad.vmap, lambda f: lambda x: fad.scan(lambda _, v: (None, f(v)), None, x)[1]])
+def test_a_rule_that_runs_once_for_many_may_not_draw(many):
+    rng, f = np.random.default_rng(0), fad.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, None), lambda _, g: (g + rng.normal(),))
+    with pytest.raises(UnsupportedError, match="random numbers"):
+        fad.grad(lambda x: many(f)(x).sum())(X)
+
+
 def closing_over(x, a):
     f = fad.custom_jvp(lambda v: a * v)
     f.defjvp(lambda p, t: (f(*p), 10 * a * t[0]))
@@ -94,7 +134,7 @@ def test_closures(run):
         (lambda p, t: (np.sin(p[0]), [t[0]]), "tangent from the jvp rule of wave"),
         (lambda p, t: (np.sin(p[0]), t[0] ** 2), "jvp rule of wave needs a linear function"),
         ((lambda x: (np.sin(x), x), lambda x, g: g), "bwd rule of wave must return a tuple"),
-        ((lambda x: (np.sin(x), x), lambda x, g: (g, g)), "bwd rule of wave should have the structure"),
+        ((lambda x: (np.sin(x), x), lambda x, g: (g, g)), "bwd rule of wave must return .* each of 1 arguments"),
         ((lambda x: (np.sin(x), x), lambda x, g: (g.sum(),)), r"bwd rule of wave\[0\] should have shape \(3,\)"),
         (None, "no rule yet"),
     ],

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fad.capture import hooked
 from fad.capture.draws import NoRandomDraws
+from fad.core import tree
 from fad.core.errors import ArgumentError, UnsupportedError
 from fad.core.program import Type, type_of
 from fad.core.signature import Skeleton, split_numbers
 from fad.core.staging import evaluate
-from fad.core.tracing import ARRAY, WEAK, Array, Kind, Tracer, capturing, example, running
+from fad.core.tracing import ARRAY, WEAK, Array, Kind, Tracer, capturing, example, running, sealing
 from fad.core.values import as_value, handed_out
 from fad.primitives.rules import Flags, Params
 from fad.transforms.control.bodies import Body, Holder, Operands, kept, record_body
@@ -31,8 +31,12 @@ def as_kind(x: Array, kind: Kind) -> Any:
     return x.item() if kind is WEAK else np.asarray(x) if kind is ARRAY else x
 
 
-def call_with(f: Callable[..., Any], arguments: Operands, values: Sequence[Array]) -> Any:
-    return f(*arguments.skeleton.filled(map(as_kind, values, arguments.kinds)))
+def rebuilt(arguments: Operands, values: Sequence[Array]) -> Any:
+    return arguments.skeleton.filled(map(as_kind, values, arguments.kinds))
+
+
+def is_traced(x: Any) -> bool:
+    return any(type(leaf) is Tracer for leaf in tree.leaves(x))
 
 
 class Routine:
@@ -44,11 +48,11 @@ class Routine:
     def __call__(self, values: Sequence[Any]) -> tuple[list[Any], Skeleton]:
         tokens = [(variable, variable.set(None)) for variable in (capturing, running)]
         try:
-            out, skeleton = split_numbers(call_with(self.f, self.arguments, values))
+            out, skeleton = split_numbers(self.f(*rebuilt(self.arguments, values)))
         finally:
             for variable, token in tokens:
                 variable.reset(token)
-        if any(type(x) is Tracer for x in out):
+        if is_traced(out):
             raise closure_error(self.__name__)
         return [handed_out(as_value(x)) for x in out], skeleton
 
@@ -109,9 +113,9 @@ def record_or_call_back(f: Callable[..., Any], arguments: Operands, name: str) -
 
 def call_rule(f: Callable[..., Any], args: tuple[Any, ...], name: str) -> Any:
     """`f(*args)`, for a rule that may itself call an untraceable routine."""
-    arguments, scope = Operands.of(args), capturing.get()
+    arguments, scope = Operands.of(args), capturing.get() or sealing.get()
     with contextlib.nullcontext() if scope is None else NoRandomDraws([f], scope.name, seals=False):
-        if not any(type(x) is Tracer for x in arguments.values):
-            return call_with(hooked(f), arguments, arguments.values)
+        if not is_traced(arguments.values):
+            return f(*rebuilt(arguments, arguments.values))
         body = record_or_call_back(f, arguments, name)
     return body.returned(evaluate(body.program, [*body.captured, *arguments.values]))

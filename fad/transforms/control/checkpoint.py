@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from fad.capture import hooked
+from fad.core import tree
 from fad.core.program import Program, Type
 from fad.core.staging import evaluate
-from fad.core.tracing import Array, running
+from fad.core.tracing import Array, Tracer, running
 from fad.primitives.rules import Flags, Params
 from fad.transforms.batching import run_batched
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Holder, Operands, kept, marked, present, pulled, pushed
+from fad.transforms.control.callback import is_traced
 from fad.transforms.tape import spread
 from fad.transforms.wrapping import P, R, result_of
 
@@ -84,8 +87,17 @@ def _apply(f: Callable[..., Any], *args: Any) -> Any:
     return body.returned(_checkpoint(*body.captured, *given.values, inline=body.program))
 
 
+def _with_writes(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Array]]:
+    """The result of `f`, and for each leaf of the arguments its new value, or `None` if `f` did not write to it."""
+    before = [(x, x.tag if type(x) is Tracer else None) for x in tree.leaves((args, kwargs))]
+    out = hooked(f)(*args, **kwargs)
+    return out, [None if tag is None or x.tag is tag else x for x, tag in before]
+
+
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """The same function, whose intermediate values reverse mode computes again instead of keeping them.
+
+    It may write to traced arrays among its arguments, but a change to a list or a dict does not reach the caller.
 
     >>> block = fad.checkpoint(lambda x: np.sin(np.sin(x)))
     >>> print(fad.grad(lambda x: block(block(x)))(0.0))
@@ -96,6 +108,10 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     def checkpointed(*args: P.args, **kwargs: P.kwargs) -> Any:
         if running.get() is None:
             return f(*args, **kwargs)
-        return _apply(lambda args, kwargs: hooked(f)(*args, **kwargs), args, kwargs)
+        out, written = _apply(functools.partial(_with_writes, f), args, kwargs)
+        for x, new in zip(tree.leaves((args, kwargs)), written, strict=True):
+            if new is not None and is_traced(x):  # a plain array is the caller's own
+                x[...] = new
+        return out
 
     return checkpointed

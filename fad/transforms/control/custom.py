@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.program import Program, Type, type_of
 from fad.core.staging import evaluate, stage
@@ -16,7 +15,7 @@ from fad.core.values import handed_out
 from fad.primitives.rules import Flags, Params
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Holder
-from fad.transforms.control.callback import closure_error, record_or_call_back
+from fad.transforms.control.callback import closure_error, is_traced, record_or_call_back
 from fad.transforms.control.custom_rules import BatchedRule, Call, JvpRule, Rule, VjpRule
 from fad.transforms.wrapping import P, R, Wrapper
 
@@ -65,9 +64,9 @@ def _is_nested_properly(x: Array) -> bool:
 class _CustomFunction(Wrapper, Generic[P, R]):
     _kind_of_rule: Callable[[Call], Rule]
 
-    def __init__(self, fun: Callable[P, R], nondiff_argnums: Sequence[int] = ()) -> None:
+    def __init__(self, fun: Callable[P, R], nondiff_argnums: int | Sequence[int] = ()) -> None:
         super().__init__(fun, functools.partial(type(self), nondiff_argnums=nondiff_argnums))
-        self._nondiff = sorted(nondiff_argnums)
+        self._nondiff = (nondiff_argnums,) if isinstance(nondiff_argnums, int) else tuple(nondiff_argnums)
         self._name = getattr(fun, "__name__", type(fun).__name__)
         self._rules: tuple[Callable[..., Any], ...] = ()
 
@@ -94,7 +93,7 @@ class _CustomFunction(Wrapper, Generic[P, R]):
         return args
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if running.get() is None and not any(type(leaf) is Tracer for leaf in tree.leaves((args, kwargs))):
+        if running.get() is None and not is_traced((args, kwargs)):
             return self.__wrapped__(*args, **kwargs)
         if not self._rules:
             raise ArgumentError(f"{self._name} has no rule yet; give it one with defjvp or defvjp")

@@ -11,7 +11,7 @@ from fad.core.errors import ArgumentError
 from fad.core.primitive import Primitive
 from fad.core.program import Program, Type, type_of
 from fad.core.signature import Skeleton, split_numbers
-from fad.core.tracing import Array, Tracer, live
+from fad.core.tracing import Array, live
 from fad.core.values import as_value, is_inexact, is_number
 from fad.numpy.operands import converted
 from fad.primitives.movement import sum_, with_batch_axis
@@ -19,7 +19,7 @@ from fad.primitives.rules import Flags, zeros
 from fad.transforms.arguments import private_value
 from fad.transforms.batching import run_batched
 from fad.transforms.control.bodies import Body, Operands, filled, kept, numbers_like, path_of, present
-from fad.transforms.control.callback import as_kind, call_rule, call_with, closure_error
+from fad.transforms.control.callback import call_rule, closure_error, is_traced, rebuilt
 from fad.transforms.tape import LinearTape, spread, transposed
 
 Pullback = Callable[[Sequence[Array]], Sequence[Array]]
@@ -31,6 +31,17 @@ class Rule(Protocol):
     def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]: ...
 
 
+class _Fixed:
+    """Hides an argument of `nondiff_argnums` from pytrees, so that its numbers stay plain."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _plain(args: Sequence[Any]) -> list[Any]:
+    return [x.value if type(x) is _Fixed else x for x in args]
+
+
 class Call:
     """One call of a custom function. The primitive's operands are what the function captured, then its arguments."""
 
@@ -38,9 +49,13 @@ class Call:
 
     def __init__(self, owner: Any, name: str, nondiff: Sequence[int], args: tuple[Any, ...]) -> None:
         self.owner, self.name = owner, name
-        self.free = tuple([i not in nondiff for i in range(len(args))])
-        self.fixed = [x for i, x in enumerate(args) if i in nondiff]
-        self.operands = Operands.of(tuple(kept(self.free, args)))
+        if not all(-len(args) <= n < len(args) for n in nondiff):
+            raise ArgumentError(f"nondiff_argnums is {tuple(nondiff)}, but {name} has {len(args)} arguments")
+        self.free = tuple([i not in nondiff and i - len(args) not in nondiff for i in range(len(args))])
+        # What is traced must be an operand, since a rule may run after the vmap or the loop around it has ended.
+        args = tuple([x if free or is_traced(x) else _Fixed(x) for x, free in zip(args, self.free, strict=True)])
+        self.operands = Operands.of(args)
+        self._has_derivative = [free for x, free in zip(args, self.free, strict=True) for _ in split_numbers(x)[0]]
         self._n_captured = 0
         self._types: list[Type] | None = None
 
@@ -49,34 +64,38 @@ class Call:
         operands, self.operands = self.operands, self.operands._replace(values=[])
         return operands
 
-    def rule(self, number: int) -> Callable[..., Any]:
-        return hooked(self.owner._rules[number])
+    def apply_rule(self, number: int, args: tuple[Any, ...], name: str) -> Any:
+        rule = self.owner._rules[number]
+        return call_rule(lambda *args: hooked(rule)(*_plain(args)), args, name)
 
-    def merged(self, args: Sequence[Any]) -> list[Any]:
-        free, fixed = iter(args), iter(self.fixed)
-        return [next(free if is_free else fixed) for is_free in self.free]
+    def fixed(self, args: Sequence[Any]) -> list[Any]:
+        return kept([not free for free in self.free], args)
 
     def function(self, *args: Any) -> Any:
-        traced = any(type(leaf) is Tracer for leaf in tree.leaves(args))
-        return (hooked(self.owner.__wrapped__) if traced else self.owner.__wrapped__)(*self.merged(args))
+        return (hooked(self.owner.__wrapped__) if is_traced(args) else self.owner.__wrapped__)(*_plain(args))
 
     def expect(self, body: Body) -> None:
         self._n_captured, self._types, self.result = len(body.captured), body.program.output_types, body.result
 
     def plain(self, values: Sequence[Array]) -> list[Array]:
-        return self.results(call_with(self.function, self.operands, values), self.name)
+        return self.results(self.function(*self.arguments(values)), self.name)
 
     def own(self, xs: Sequence[Any], differentiated: Flags = ()) -> Sequence[Any]:
         """Those of the primitive's operands that are the function's arguments."""
         if any(differentiated[: self._n_captured]):
             raise closure_error(self.name)
+        if any(d and not allowed for d, allowed in zip(differentiated[self._n_captured :], self._has_derivative)):
+            raise ArgumentError(
+                f"an argument of {self.name} is in nondiff_argnums, but is being differentiated. Take it out of "
+                "nondiff_argnums, or pass it through fad.stop_gradient"
+            )
         return xs[self._n_captured :]
 
     def padded(self, cotangents: Sequence[Array]) -> list[Array]:
         return [None] * self._n_captured + list(cotangents)
 
     def arguments(self, values: Sequence[Array]) -> tuple[Any, ...]:
-        return self.operands.skeleton.filled(map(as_kind, values, self.operands.kinds))
+        return rebuilt(self.operands, values)
 
     def results(self, out: Any, source: str) -> list[Array]:
         """The function's result, as `source` computed it."""
@@ -132,8 +151,9 @@ class JvpRule:
     def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         call, name = self.call, f"the jvp rule of {self.call.name}"
         values, tangents = call.own(args, present(tangents)), call.own(tangents)
-        given = call.arguments(values), _with_zeros(call.operands.skeleton, tangents, values)
-        pair = call_rule(lambda *a: call.rule(0)(*call.fixed, *a), given, name)
+        primals, directions = call.arguments(values), _with_zeros(call.operands.skeleton, tangents, values)
+        given = *call.fixed(primals), tuple(kept(call.free, primals)), tuple(kept(call.free, directions))
+        pair = call.apply_rule(0, given, name)
         out, tangent = _pair(pair, name, "(result, tangent)")
         out = call.results(out, name)
         return out, call.derivatives(tangent, call.result, out, f"the tangent from {name}")
@@ -153,17 +173,18 @@ class VjpRule:
     def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
         call, values = self.call, self.call.own(args, wanted)
         fwd, bwd = (f"the {which} rule of {call.name}" for which in ("fwd", "bwd"))
-        pair = call_rule(lambda *a: call.rule(0)(*call.merged(a)), call.arguments(values), fwd)
-        out, residuals = _pair(pair, fwd, "(result, residuals)")
-        out, saved = call.results(out, fwd), Operands.of(residuals)
+        out, residuals = _pair(call.apply_rule(0, call.arguments(values), fwd), fwd, "(result, residuals)")
+        out, saved = call.results(out, fwd), Operands.of((*call.fixed(call.arguments(values)), residuals))
         types, likes = [type_of(x) for x in out], [type_of(x) for x in values]
 
         def pullback(g: Sequence[Array]) -> list[Array]:
-            given = saved.skeleton.filled(map(as_kind, saved.values, saved.kinds)), _with_zeros(call.result, g, types)
-            result = call_rule(lambda *a: call.rule(1)(*call.fixed, *a), given, bwd)
-            if not isinstance(result, tuple | list):
-                raise ArgumentError(f"{bwd} must return a tuple with a cotangent for each argument; for one, (g,)")
-            return call.padded(call.derivatives(tuple(result), call.operands.skeleton, likes, f"the result of {bwd}"))
+            result = call.apply_rule(1, (*rebuilt(saved, saved.values), _with_zeros(call.result, g, types)), bwd)
+            if not isinstance(result, tuple | list) or len(result) != sum(call.free):
+                raise ArgumentError(
+                    f"{bwd} must return a tuple with a cotangent for each of {sum(call.free)} arguments; for one, (g,)"
+                )
+            result = tuple(spread(call.free, result))
+            return call.padded(call.derivatives(result, call.operands.skeleton, likes, f"the result of {bwd}"))
 
         return out, pullback
 

@@ -5,7 +5,6 @@ This runs while `jit` traces, so the analysis is done once, and the products are
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,7 +24,7 @@ from fad.primitives.rules import zeros
 from fad.transforms.arguments import private_value, standing_for
 from fad.transforms.batching import BatchTrace
 from fad.transforms.control.bodies import pulled
-from fad.transforms.jacobians import in_chunks
+from fad.transforms.jacobians import in_chunks, spans
 from fad.transforms.sparse.colouring import colour
 from fad.transforms.sparse.dependence import find_pattern, index_sources
 
@@ -108,8 +107,7 @@ class LinearMap:
         count = int(colours.max(initial=-1)) + 1
         if not count:
             return []
-        edges = itertools.pairwise(itertools.accumulate((t.size for t in domain), initial=0))
-        parts = [colours[a:b].reshape(t.shape)[()] for t, (a, b) in zip(domain, edges, strict=True)]
+        parts = [colours[a:b].reshape(t.shape)[()] for t, a, b in spans(domain)]
 
         def of_colours(trace: BatchTrace, start: Array) -> Sequence[Array]:
             number = trace.wrap(as_dtype(np.arange(trace.size) + start, colours.dtype))
