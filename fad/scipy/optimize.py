@@ -1,4 +1,4 @@
-"""`scipy.optimize`. The twins of its root finders need the transforms, and so are in `fad.solvers`."""
+"""`scipy.optimize`. The twins of its solvers need the transforms, and so are in `fad.solvers`."""
 
 from fad.scipy import drop_ins
 

@@ -15,7 +15,12 @@ from fad.solvers.roots import fixed_point, root
 
 __all__ = ["fixed_point", "odeint", "root"]
 
-_pending = {"scipy_optimize": "scipy.optimize", "scipy_integrate": "scipy.integrate", "scipy_quad": "scipy.integrate"}
+_pending = {
+    "scipy_roots": "scipy.optimize",
+    "scipy_minima": "scipy.optimize",
+    "scipy_integrate": "scipy.integrate",
+    "scipy_quad": "scipy.integrate",
+}
 
 
 def _load_twins(everything: bool) -> None:

@@ -60,8 +60,13 @@ def _may_fail(program: Program) -> bool:
     )
 
 
+def _unchecked(f: Program) -> Program:
+    """`f` without its own checks, such as that of a table's bounds, which a point nearby might fail."""
+    return Program(f.inputs, [e for e in f.equations if e.primitive is not check], f.outputs)
+
+
 def needs_watching(f: Program, varying: Sequence[bool]) -> bool:
-    return _may_jump(f, varying) and not _may_fail(f)
+    return _may_jump(f, varying) and not _may_fail(_unchecked(f))
 
 
 def watchful_tolerance(dtype: Any) -> float:
@@ -71,7 +76,7 @@ def watchful_tolerance(dtype: Any) -> float:
 
 def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Array]) -> None:
     """Raise, when the program runs, if `f` jumps within a short way of `args` along `tangents`."""
-    args = constants(args)
+    f, args = _unchecked(f), constants(args)
     directions, size = rescaled(args, tangents)
     reach = np.finfo(f.output_types[0].dtype).eps ** 0.25 * np.minimum(size, 1)
     directions = [d if d is None else converted(reach * constants([d])[0], d.dtype) for d in directions]

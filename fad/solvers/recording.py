@@ -5,6 +5,7 @@ The solver calls it at points that are not known when tracing, so each Python `i
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -65,11 +66,13 @@ def record(
 ) -> tuple[Program, list[Array]]:
     """The program of `f`, and the outer tracers that it takes ahead of its arguments.
 
-    `f` returns an array of the type of its first argument. `roots` are the user's objects that it uses.
+    `f` returns one array. `roots` are the user's objects that it uses.
     """
     forks, guards = itertools.count(1), sealing.get() is None
+    results: list[Type] = []  # of the paths that return
 
-    def follow(answers: tuple[bool, ...], args: Sequence[Array]) -> Array:
+    def explore(answers: tuple[bool, ...]) -> Callable[[Sequence[Array]], Array]:
+        """The rest of `f` after these answers, as a function of its arguments."""
         try:
             with _Path(name, answers, guards=guards) as path:
                 out, is_question = path.run(f, types)
@@ -77,19 +80,29 @@ def record(
         except Exception as error:
             if not answers or isinstance(error, FadError):
                 raise
-            # The solver may never come this way, so the error waits until it does.
-            kind = type(error) if type(error).__module__ == "builtins" else RuntimeError
-            check(np.False_, error=kind, message=str(error))
-            return zeros(types[0])
-        (out,) = evaluate(program, [*captured, *args])
+            return functools.partial(fail, error)
+
+        def run(args: Sequence[Array]) -> Array:
+            return evaluate(program, [*captured, *args])[0]
+
         if not is_question:
-            return out
+            results.extend(program.output_types)
+            return run
         if next(forks) > _MOST_FORKS:
             raise NoValueError(
                 f"the function given to {name} branches on its arguments in more than {_MOST_FORKS} ways. "
                 "Choose with np.where or fad.cond, and loop with fad.while_loop"
             )
-        return cond(out, lambda: follow((*answers, True), args), lambda: follow((*answers, False), args))
+        yes, no = explore((*answers, True)), explore((*answers, False))
+        return lambda args: cond(run(args), lambda: yes(args), lambda: no(args))
+
+    def fail(error: Exception, args: Sequence[Array]) -> Array:
+        """The solver may never come this way, so the error waits until it does."""
+        if not results:
+            raise error
+        kind = type(error) if type(error).__module__ == "builtins" else RuntimeError
+        check(np.False_, error=kind, message=str(error))
+        return zeros(results[0])
 
     with NoRandomDraws(roots, name):
-        return stage(lambda *args: [follow((), args)], types, name)
+        return stage(lambda *args: [explore(())(args)], types, name)

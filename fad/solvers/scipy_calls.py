@@ -21,6 +21,9 @@ from fad.core.twins import TAKE_FUNCTIONS, twin
 from fad.solvers.solving import compiled
 from fad.transforms.control.callback import callback
 
+COUNT = Type((), np.dtype(np.int64))
+CONVERGED = "The solution converged."
+
 Options = dict[str, Any]
 Solve = Callable[[Any, Callable[..., Any], Options], Any]
 """`solve(original, function, options)` makes a traced call, given all the other arguments by name."""
@@ -69,7 +72,8 @@ def solver_twin(*originals: Any) -> Callable[[Solve], Solve]:
                 return original(*args, **kwargs)  # for its own message
             f, lookout = bound.arguments[first], _Lookout(original.__name__)
             if running.get() is not None and callable(f):
-                bound.arguments[first] = functools.partial(lookout.call, f)
+                bound.arguments[first] = watched = functools.partial(lookout.call, f)
+                vars(watched)["__wrapped__"] = f  # curve_fit reads the signature
             try:
                 return library_call(original, _give_up)(*bound.args, **bound.kwargs)
             except _Traced:
@@ -97,6 +101,14 @@ def _give_up(*_: Any) -> None:
 
 def refuse(original: Any, what: str, remedy: str) -> UnsupportedError:
     return UnsupportedError(f"{original.__name__} cannot be differentiated or compiled with {what}. {remedy}")
+
+
+def refuse_solvers(library: Any, names: str, remedy: str) -> None:
+    """Following a solver's steps would not do: some only compare values, so their derivative is 0."""
+
+    @solver_twin(*[getattr(library, name) for name in names.split()])
+    def refused(original: Any, *_: Any) -> None:
+        raise refuse(original, "a traced value", remedy)
 
 
 def settled(original: Any, options: Options) -> Options:
@@ -131,9 +143,6 @@ class Host:
 
     def bind(self, *args: Array) -> list[Array]:
         return callback(*args, routine=self, results=self.results)
-
-
-COUNT = Type((), np.dtype(np.int64))
 
 
 def counts(result: Mapping[str, Any], names: Sequence[str]) -> list[int]:

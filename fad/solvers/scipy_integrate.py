@@ -21,7 +21,7 @@ from fad.solvers.flow import Flow, Method
 from fad.solvers.ode import checked_times
 from fad.solvers.recording import NUMBER, record
 from fad.solvers.scipy_calls import COUNT, Host, Options, counts, extra_arguments, on_host, refuse, settled, solver_twin
-from fad.solvers.solving import constants, jacobian_of, program_of
+from fad.solvers.solving import constants, jacobian_program
 from fad.solvers.states import as_vector
 
 _STRUCTURE = ("ml", "mu", "lband", "uband", "jac_sparsity")  # of the Jacobian, which the tangents change
@@ -47,7 +47,7 @@ class _SciPyMethod(Method):
         """The field, and its Jacobian or `None`, as functions of `(y, t)`."""
         if not self.exact_jacobian or any(self.options.get(name) is not None for name in _STRUCTURE):
             return on_host(field, consts), None
-        return on_host(field, consts), on_host(_jacobian(field), consts)
+        return on_host(field, consts), on_host(jacobian_program(field, -2), consts)
 
     def _run(self, field: Program, *args: Any) -> list[Any]:
         *consts, y0, times = args
@@ -78,11 +78,6 @@ class _SciPyMethod(Method):
         given = {name: self.options.get(name) for name in ("rtol", "atol")}
         tighter = {name: tolerance if x is None else np.minimum(x, tolerance) for name, x in given.items()}
         return type(self)(self.name, self.options | tighter, self.exact_jacobian)
-
-
-@functools.lru_cache(maxsize=8)
-def _jacobian(field: Program) -> Program:
-    return program_of(lambda *args: [jacobian_of(field, args, len(args) - 2)], field.input_types)
 
 
 class _Lsoda(_SciPyMethod):

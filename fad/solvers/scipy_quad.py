@@ -19,16 +19,17 @@ from fad.primitives.elementwise import chain
 from fad.primitives.rules import Flags
 from fad.solvers.jumps import needs_watching, refuse_moving_jumps, watchful_tolerance
 from fad.solvers.recording import NUMBER, record
-from fad.solvers.scipy_calls import Host, Options, extra_arguments, on_host, refuse, settled, solver_twin
-from fad.solvers.solving import (
-    at,
-    program_of,
-    pulled_by_columns,
-    require,
-    rescaled,
-    solved,
-    tangent_of,
+from fad.solvers.scipy_calls import (
+    Host,
+    Options,
+    extra_arguments,
+    on_host,
+    refuse,
+    refuse_solvers,
+    settled,
+    solver_twin,
 )
+from fad.solvers.solving import at, program_of, pulled_by_columns, require, rescaled, solved, tangent_of
 from fad.solvers.states import as_vector
 from fad.transforms.control.bodies import kept, present
 from fad.transforms.control.custom_rules import Pullback
@@ -99,3 +100,8 @@ def _quad(original: Any, f: Callable[..., Any], options: Options) -> Any:
     args, ends = extra_arguments(options), [converted(options.pop(end), NUMBER.dtype).reshape(())[()] for end in "ab"]
     integrand, consts = record(lambda x: as_vector(hooked(f)(x, *args), NUMBER, "quad"), [NUMBER], "quad", [f, args])
     return tuple(map(handed_out, _Integral(integrand, settled(original, options))([*consts, *ends])))
+
+
+refuse_solvers(scipy.integrate, "dblquad tplquad nquad", "Call quad inside the integrand of quad")
+refuse_solvers(scipy.integrate, "quad_vec", "Use fad.vmap on quad")
+refuse_solvers(scipy.integrate, "solve_bvp", "Find the missing initial values with fsolve around solve_ivp")

@@ -88,6 +88,11 @@ def jacobian_of(program: Program, args: Sequence[Array], position: int) -> Array
     return columns.T
 
 
+@functools.lru_cache(maxsize=8)
+def jacobian_program(program: Program, position: int = -1) -> Program:
+    return program_of(lambda *args: [jacobian_of(program, args, position % len(args))], program.input_types)
+
+
 def at(program: Program, *args: Array) -> Array:
     return evaluate(program, args)[0]
 

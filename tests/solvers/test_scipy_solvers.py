@@ -150,17 +150,6 @@ def test_failures_and_refusals(f, error, message, run):
         run(fad.grad(f))(2.0)
 
 
-@pytest.mark.parametrize("name", ["golden", "brent", "minimize_scalar"])
-def test_a_minimiser_is_refused_only_if_it_is_traced(name):
-    def best(a):
-        found = getattr(optimize, name)(lambda z: np.exp(z) - a * z)
-        return getattr(found, "x", found)
-
-    with pytest.raises(fad.errors.UnsupportedError, match=r"fad\.solvers\.root"):
-        fad.grad(best)(2.0)
-    assert fad.grad(lambda b: b * best(2.0))(1.0) == pytest.approx(np.log(2))
-
-
 INTEGRALS = {
     "fad": lambda f: fad.solvers.odeint(lambda y, t: f(t), 0.0, [0, 3])[1],
     "odeint": lambda f: integrate.odeint(lambda y, t: f(t), 0.0, [0, 3])[1, 0],

@@ -18,14 +18,24 @@ from fad.core.values import handed_out
 from fad.numpy.operands import converted, operand
 from fad.solvers.implicit import Root
 from fad.solvers.recording import NUMBER, record
-from fad.solvers.scipy_calls import COUNT, Host, Options, counts, extra_arguments, on_host, refuse, settled, solver_twin
-from fad.solvers.solving import at, jacobian_of, largest, program_of, tangent_of
+from fad.solvers.scipy_calls import (
+    CONVERGED,
+    COUNT,
+    Host,
+    Options,
+    counts,
+    extra_arguments,
+    on_host,
+    refuse,
+    refuse_solvers,
+    settled,
+    solver_twin,
+)
+from fad.solvers.solving import at, jacobian_program, largest, program_of, tangent_of
 from fad.solvers.states import as_vector
 
 _GUESSES = ("x0", "x1", "a", "b", "bracket")
-_CONVERGED = "The solution converged."
 _SCALAR = ("brentq", "brenth", "bisect", "ridder", "toms748", "newton")
-_MINIMISERS = ("minimize", "minimize_scalar", "golden", "brent", "fminbound")
 
 
 class _Search:
@@ -33,10 +43,6 @@ class _Search:
 
     def __init__(self, name: str, residual: Program, guesses: list[str], options: Options) -> None:
         self.name, self.residual, self.guesses, self.options = name, residual, guesses, options
-
-    @functools.cached_property
-    def jacobian(self) -> Program:
-        return program_of(lambda *a: [jacobian_of(self.residual, a, len(a) - 1)], self.residual.input_types)
 
     @functools.cached_property
     def slopes(self) -> dict[str, Program]:
@@ -57,11 +63,11 @@ class _Search:
             f = on_host(program, consts)
             return lambda x: f(x).reshape(np.shape(x))[()]
 
+        is_system = self.name in ("fsolve", "root")
         # The user's derivatives may close over tracers, and fad's own are the same.
         for name in ("jac", "fprime", "fprime2"):
             if options.get(name):
-                is_matrix = self.name in ("fsolve", "root")
-                options[name] = on_host(self.jacobian, consts) if is_matrix else elementwise(self.slopes[name])
+                options[name] = self._jacobian(consts) if is_system else elementwise(self.slopes[name])
         x, converged, message, *tally = self._search(elementwise(self.residual), options)
         x = np.array(x, float).ravel()
         # Least squares may end at a minimum and bisection at a jump; MINPACK may see no progress at a perfect root.
@@ -69,6 +75,9 @@ class _Search:
             loose = max(1e-3, *[10 * (options.get(name) or 0) for name in ("xtol", "rtol", "tol")])
             self._require_root(consts, x, loose if converged else 1e-10, "it is no root" if converged else message)
         return [x, *tally]
+
+    def _jacobian(self, consts: Any) -> Callable[[Any], Any]:
+        return on_host(jacobian_program(self.residual), consts)
 
     def _search(self, f: Callable[[Any], Any], options: Options) -> tuple[Any, bool, str, int, int]:
         """The last point, whether that is the root, SciPy's message, and the numbers of iterations and of calls."""
@@ -97,7 +106,7 @@ class _Search:
     def _require_root(self, consts: Any, x: Any, tolerance: float, reason: str) -> None:
         residual = on_host(self.residual, consts)(x)
         try:
-            step: Any = np.linalg.solve(on_host(self.jacobian, consts)(x), residual) if residual.any() else 0
+            step: Any = np.linalg.solve(self._jacobian(consts)(x), residual) if residual.any() else 0
         except np.linalg.LinAlgError:
             step = np.inf
         if not np.all(np.abs(step) <= tolerance * (1 + np.abs(x))):
@@ -153,7 +162,7 @@ def _root_scalar(original: Any, f: Callable[..., Any], options: Options) -> Any:
 @solver_twin(scipy.optimize.fsolve)
 def _fsolve(original: Any, f: Callable[..., Any], options: Options) -> Any:
     x, residual, _, calls = _find(original, f, options, (operand(options["x0"]).size,))
-    return (x, {"nfev": calls, "fvec": residual()}, 1, _CONVERGED) if options["full_output"] else x
+    return (x, {"nfev": calls, "fvec": residual()}, 1, CONVERGED) if options["full_output"] else x
 
 
 @solver_twin(scipy.optimize.root)
@@ -161,11 +170,8 @@ def _root(original: Any, f: Callable[..., Any], options: Options) -> Any:
     start, method = operand(options["x0"]), options["method"]
     shape = (start.size,) if method.lower() in ("hybr", "lm") else start.shape
     x, residual, _, calls = _find(original, f, options, shape)
-    return OptimizeResult(x=x, fun=residual(), success=True, status=1, message=_CONVERGED, nfev=calls, method=method)
+    return OptimizeResult(x=x, fun=residual(), success=True, status=1, message=CONVERGED, nfev=calls, method=method)
 
 
-@solver_twin(*[getattr(scipy.optimize, name) for name in _MINIMISERS])
-def _minimiser(original: Any, f: Callable[..., Any], options: Options) -> Any:
-    """Following the steps would not do: those of `golden` only compare values, so their derivative is 0."""
-    remedy = "Find the zero of the gradient instead: fad.solvers.root(fad.grad(f), x0, *params)"
-    raise refuse(original, "a traced value", remedy)
+refuse_solvers(scipy.optimize, "fixed_point", "Use fad.solvers.fixed_point")
+refuse_solvers(scipy.optimize, "anderson broyden1 broyden2 newton_krylov", "Use root with that method")
