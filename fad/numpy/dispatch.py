@@ -104,13 +104,18 @@ def call_twin(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     return result if aliases else cut_loose(result, original, args)
 
 
-def call_untraced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], name: str | None = None) -> Any:
+def call_untraced(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    name: str | None = None,
+    remedy: str = "Give it a derivative with fad.custom_jvp, or write it with other NumPy functions",
+) -> Any:
     """Call a function that has no twin, which is right only if no argument has a derivative to lose."""
     leaves, structure = tree.flatten((tuple(args), dict(kwargs)))
     tracers = [value for x in leaves if type(x) is Tracer and type(value := released(x)) is Tracer]
     for tracer in tracers:
         if tracer.dtype.kind in "fc":
-            remedy = "Give it a derivative with fad.custom_jvp, or write it with other NumPy functions"
             raise tracer.owner.refuse(unsupported(name or name_of(function), remedy))
     if not any(type(x) is Tracer for x in leaves):  # they sit in a container that cannot be opened
         raise unsupported(name or name_of(function))
