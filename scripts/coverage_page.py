@@ -69,7 +69,8 @@ def page() -> str:
         _section("Methods of ufuncs", methods),
         _section("`numpy.linalg`", _covered(np.linalg)),
         _section("`numpy.fft`", _covered(np.fft)),
-        _section("`numpy.lib.stride_tricks`", {"sliding_window_view"} & set(map(_name, TWINS))),
+        _section("`numpy.lib.stride_tricks`", {"as_strided", "sliding_window_view"} & set(map(_name, TWINS))),
+        _section("`numpy.emath`", _covered(np.emath)),
         _section("Methods and attributes of arrays", attributes - MISSING),
         _section(
             "Not covered",

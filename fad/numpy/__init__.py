@@ -38,6 +38,7 @@ from fad.numpy import (  # noqa: F401
     nan_reductions,
     norms,
     padding,
+    parts,
     pointwise,
     polynomials,
     products,
@@ -48,6 +49,7 @@ from fad.numpy import (  # noqa: F401
     shapes,
     sorting,
     statistics,
+    strided,
     ufunc_reductions,
     ufuncs,
 )

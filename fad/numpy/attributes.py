@@ -15,15 +15,13 @@ from fad.numpy import views
 from fad.numpy.indexing import select
 from fad.numpy.layout import UNKNOWN, is_contiguous, strides_of
 from fad.numpy.operands import Flat, as_shape, converted, unsupported
+from fad.numpy.parts import as_complex, as_pairs
 from fad.numpy.selection import cycled
-from fad.numpy.shapes import view_as, viewable
+from fad.numpy.shapes import flat_view, view_as, viewable
 from fad.numpy.views import root_of
 from fad.primitives.movement import Shape
 
-
-def flat_view(x: Any) -> Any:
-    """The elements in C order as a view, even where NumPy has no such array. It must not reach the user."""
-    return view_as(x, (math.prod(x.shape),))
+_REAL_AND_COMPLEX = ({"f", "F"}, {"d", "D"})
 
 
 class FlatIterator(Flat):
@@ -145,9 +143,16 @@ def setflags(x: Any, write: bool | None = None, align: bool | None = None, uic: 
 
 
 def view(x: Tracer, dtype: Any = None, type: Any = None) -> Array:
-    if type not in (None, np.ndarray) or not (dtype is None or dtype is np.ndarray or np.dtype(dtype) == x.dtype):
+    dtype = x.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)
+    if type in (None, np.ndarray) and dtype == x.dtype:
+        return view_as(x, x.shape) if x.kind is ARRAY else frozen(x)
+    if type not in (None, np.ndarray) or not dtype.isnative or {dtype.char, x.dtype.char} not in _REAL_AND_COMPLEX:
         raise unsupported("viewing an array as another type", "Use .astype, or .real and .imag")
-    return view_as(x, x.shape) if x.kind is ARRAY else frozen(x)
+    if not x.shape or (x.shape[-1] > 1 and strides_of(x) is not UNKNOWN and strides_of(x)[-1] != 1):
+        raise ValueError("To change to a dtype of a different size, the last axis must be contiguous")
+    if dtype.kind == "c" and x.shape[-1] % 2:
+        raise ValueError("To view real numbers as complex ones, the last axis must have an even length")
+    return as_complex(x) if dtype.kind == "c" else as_pairs(x)
 
 
 def set_shape(x: Tracer, shape: Any) -> None:

@@ -12,14 +12,14 @@ from fad.core.tracing import Array, Tracer
 from fad.core.twins import twin
 from fad.numpy.cumulative import along
 from fad.numpy.dispatch import cut_loose
-from fad.numpy.joining import concatenate, flattened
+from fad.numpy.joining import concatenate
 from fad.numpy.operands import check_cast, converted, inexact, one_axis, operand, promoted, weak_type
 from fad.numpy.sorting import picked, searchsorted, stable_order
 from fad.primitives.checks import check_that
 from fad.primitives.cumulative import padded
 from fad.primitives.elementwise import chain
 from fad.primitives.gather import gather
-from fad.primitives.movement import broadcast_to, reshaped
+from fad.primitives.movement import broadcast_to, flattened, reshaped
 
 
 def _neighbours(x: Array, axis: int) -> tuple[Array, Array]:

@@ -62,7 +62,8 @@ def _conversion(original: Callable[..., Any]) -> Callable[..., Array]:
     return twin(original, aliases=True)(convert)
 
 
-asarray, asanyarray = _conversion(np.asarray), _conversion(np.asanyarray)
+_asarray = _conversion(np.asarray)
+_conversion(np.asanyarray)
 
 
 @twin(np.ascontiguousarray, aliases=True)
@@ -77,7 +78,7 @@ def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
 
 @twin(np.asarray_chkfinite, aliases=True)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
-    x = asarray(a, dtype, order)
+    x = _asarray(a, dtype, order)
     if x.dtype.kind in "fc":
         check_that(np.isfinite(x), "array must not contain infs or NaNs")
     return x
@@ -89,7 +90,7 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
         return np.require(a, dtype, requirements)
     np.require((), None, requirements)  # NumPy checks their spelling; the initial then tells them apart
     wanted = {name[0].upper() for name in requirements or ()}
-    x = asarray(a, dtype, "F" if "F" in wanted else "C" if "C" in wanted else "K")
+    x = _asarray(a, dtype, "F" if "F" in wanted else "C" if "C" in wanted else "K")
     lacking = ("O" in wanted and not x.flags.owndata) or ("W" in wanted and not x.flags.writeable)
     return x.copy("F" if "F" in wanted else "C" if "C" in wanted else "A") if lacking else x
 
@@ -130,10 +131,12 @@ def _constant(original: Callable[..., Any], value: int) -> Callable[..., Array]:
             return original(shape, dtype, order)
         return full(shape, value, np.dtype(dtype), order)
 
-    return twin(original, aliases=True)(constant)
+    return constant
 
 
-zeros, empty, ones = _constant(np.zeros, 0), _constant(np.empty, 0), _constant(np.ones, 1)
+twin(np.zeros, aliases=True)(_constant(np.zeros, 0))
+twin(np.empty, aliases=True)(_constant(np.empty, 0))
+twin(np.ones, aliases=True)(_constant(np.ones, 1))
 
 
 def _buffer_from(original: Callable[..., Any], *args: Any, like: Any = None, **options: Any) -> Array:

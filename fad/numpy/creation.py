@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,8 @@ from fad.core.values import handed_out, is_number
 from fad.numpy.indexing import fitted
 from fad.numpy.layout import UNKNOWN, is_contiguous, layout_of, set_order, strides_of
 from fad.numpy.operands import as_shape, check_cast, converted, holds_tracer, operand, result_type, unsupported
-from fad.numpy.views import as_array, assign, maybe_view, view
-from fad.primitives.arithmetic import from_parts, imaginary_part
-from fad.primitives.elementwise import as_dtype
-from fad.primitives.movement import Shape, broadcast_to
+from fad.numpy.views import as_array, maybe_view
+from fad.primitives.movement import Shape
 
 
 def running_trace() -> Trace | None:
@@ -150,48 +150,31 @@ def _constant_like(original: Callable[..., Any], value: int) -> Callable[..., Ar
     return constant_like
 
 
-zeros_like = twin(np.zeros_like, np.empty_like, aliases=True)(_constant_like(np.zeros_like, 0))
-ones_like = twin(np.ones_like, aliases=True)(_constant_like(np.ones_like, 1))
+twin(np.zeros_like, np.empty_like, aliases=True)(_constant_like(np.zeros_like, 0))
+twin(np.ones_like, aliases=True)(_constant_like(np.ones_like, 1))
 
 
-def _real_part(x: Array) -> Array:
-    return as_dtype(x, np.finfo(x.dtype).dtype)
+def same_shape(a: Any) -> np.ndarray:
+    """A plain array that takes no memory, for a NumPy function that reads only the shape."""
+    return np.broadcast_to(0, operand(a).shape)
 
 
-def _part_strides(strides: Shape) -> Shape:
-    return tuple([2 * stride for stride in strides])
-
-
-@twin(np.real, aliases=True)
-def real(val: Any) -> Array:
-    x = operand(val)
-    if x.dtype.kind != "c":
-        return x
-    if x.kind is not ARRAY:
-        return _real_part(x)
-    return view(x, _real_part, lambda x, new: assign(x, from_parts(new, imaginary_part(x))), _part_strides)
-
-
-@twin(np.imag, aliases=True)
-def imag(val: Any) -> Array:
-    x = operand(val)
-    if x.dtype.kind != "c":
-        return view(x, lambda x: broadcast_to(x.dtype.type(0), x.shape))
-    if x.kind is not ARRAY:
-        return imaginary_part(x)
-    return view(x, imaginary_part, lambda x, new: assign(x, from_parts(_real_part(x), new)), _part_strides)
+@twin(np.broadcast)
+def broadcast(*args: Any) -> SimpleNamespace:
+    """Only what it says of the shape. To iterate, use `np.broadcast_arrays`."""
+    shape = np.broadcast(*map(same_shape, args)).shape
+    return SimpleNamespace(shape=shape, ndim=len(shape), nd=len(shape), size=math.prod(shape))
 
 
 # Questions about an array that do not depend on its values.
 twin(np.shape)(lambda a: operand(a).shape)
 twin(np.ndim)(lambda a: len(operand(a).shape))
-twin(np.size)(lambda a, axis=None: np.size(np.broadcast_to(0, operand(a).shape), axis))
+twin(np.size)(lambda a, axis=None: np.size(same_shape(a), axis))
 twin(np.common_type)(lambda *arrays: np.common_type(*[np.empty(0, operand(x).dtype) for x in arrays]))
 twin(np.result_type)(result_type)
 twin(np.iscomplexobj)(lambda x: operand(x).dtype.kind == "c")
 twin(np.isrealobj)(lambda x: operand(x).dtype.kind != "c")
 twin(np.can_cast)(lambda from_, to, casting="safe": np.can_cast(from_.dtype, to, casting))
-twin(np.common_type)(lambda *arrays: np.common_type(*[np.empty(0, x.dtype) for x in arrays]))
 
 
 def _printed(original: Callable[..., str], a: Any, *args: Any, **options: Any) -> str:

@@ -9,18 +9,17 @@ import numpy as np
 
 from fad.core.tracing import Array
 from fad.core.twins import twin
-from fad.numpy.joining import flattened
-from fad.numpy.operands import one_axis, operand
+from fad.numpy.operands import operand
 from fad.numpy.reductions import accumulator
+from fad.numpy.shapes import with_axis
 from fad.primitives import cumulative
 from fad.primitives.movement import moved
 
 
 def along(f: Callable[[Array], Array], x: Array, axis: Any) -> Array:
     """Apply a function that works along the last axis to another, or for `None` to the flattened array."""
-    if axis is None or not x.shape:
-        x, axis = flattened(x), axis or 0
-    axis, last = one_axis(axis, x.ndim), x.ndim - 1
+    x, axis = with_axis(x, axis)
+    last = x.ndim - 1
     return moved(f(moved(x, axis, last)), last, axis)
 
 

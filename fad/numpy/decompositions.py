@@ -16,6 +16,7 @@ from fad.primitives.elementwise import stop_gradient
 from fad.primitives.products import swapped
 from fad.primitives.resolvent import resolution
 from fad.primitives.stacks import adjoint, as_row, diagonal_of, lower
+from fad.primitives.windows import with_length
 
 # NumPy's result types have no public names.
 EigResult: Any = type(np.linalg.eig(np.eye(0)))
@@ -38,12 +39,12 @@ def _reflections(a: Array, q: Array, r: Array) -> tuple[Array, Array]:
     shifted, y = q - np.eye(m, k, dtype=q.dtype), lower(swapped(h)[..., :k], -1)
     u = solves.solve(y[..., :k, :] + np.eye(k, dtype=q.dtype), stop_gradient(shifted)[..., :k, :], form="lower")
     packed = factorisations.packed_lu(shifted, y + _with_rows(stacks.upper(u), m))
-    vectors = lower(packed, -1) if a.shape[-1] == k else swapped(_with_rows(swapped(lower(packed, -1)), a.shape[-1]))
+    vectors = with_length(lower(packed, -1), a.shape[-1], a.ndim - 1)
     return swapped(vectors + _with_rows(r, m)), -diagonal_of(packed)
 
 
 def _with_rows(x: Array, rows: int) -> Array:
-    return np.pad(x, [*[(0, 0)] * (x.ndim - 2), (0, rows - x.shape[-2]), (0, 0)])
+    return with_length(x, rows, x.ndim - 2)
 
 
 @twin(np.linalg.qr)

@@ -1,4 +1,4 @@
-"""Diagonals, triangles and sliding windows."""
+"""Diagonals and triangles."""
 
 from __future__ import annotations
 
@@ -6,22 +6,18 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib import stride_tricks
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fad.core.tracing import Array
 from fad.core.twins import twin
-from fad.numpy.creation import new_array
-from fad.numpy.indexing import cut, taken
-from fad.numpy.joining import flattened
-from fad.numpy.operands import as_shape, one_axis, operand, unsupported
-from fad.numpy.shapes import viewable, with_ndim
+from fad.numpy.creation import new_array, same_shape
+from fad.numpy.indexing import cut
+from fad.numpy.operands import operand
+from fad.numpy.shapes import with_ndim
 from fad.numpy.views import view
-from fad.primitives.elementwise import where
-from fad.primitives.movement import Shape, moved, permuted, reshaped
+from fad.primitives.movement import flattened, permuted, reshaped
+from fad.primitives.stacks import masked
 from fad.primitives.windows import embed
-
-_SHORT_WINDOW = 8  # up to here a window is a stack of slices, which the compiler turns into index arithmetic
 
 
 def _diagonal_range(rows: int, columns: int, offset: int) -> range:
@@ -75,45 +71,15 @@ def _height(x: Array) -> np.ndarray:
 @twin(np.tril)
 def tril(m: Any, k: int = 0) -> Array:
     x = operand(m)
-    return where(_height(x) <= k, x, x.dtype.type(0))
+    return masked(_height(x) <= k, x)
 
 
 @twin(np.triu)
 def triu(m: Any, k: int = 0) -> Array:
     x = operand(m)
-    return where(_height(x) >= k, x, x.dtype.type(0))
+    return masked(_height(x) >= k, x)
 
 
-def _same_shape(a: Any) -> np.ndarray:
-    return np.broadcast_to(0, operand(a).shape)
-
-
-twin(np.diag_indices_from)(lambda arr: np.diag_indices_from(_same_shape(arr)))
-twin(np.tril_indices_from)(lambda arr, k=0: np.tril_indices_from(_same_shape(arr), k))
-twin(np.triu_indices_from)(lambda arr, k=0: np.triu_indices_from(_same_shape(arr), k))
-
-
-def _windows(x: Array, axis: int, length: int) -> Array:
-    count = x.shape[axis] - length + 1
-    if 0 < length <= _SHORT_WINDOW:
-        return np.stack([cut(x, axis, slice(start, start + count)) for start in range(length)], -1)
-    return moved(taken(x, np.arange(count)[:, None] + np.arange(length), axis), axis + 1, len(x.shape))
-
-
-@twin(stride_tricks.sliding_window_view, aliases=True)
-def sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
-) -> Array:
-    if writeable:
-        raise unsupported("a writable sliding window, whose elements overlap,", "Write to the array itself")
-    lengths = as_shape(window_shape)
-    stride_tricks.sliding_window_view(_same_shape(x), lengths, axis)  # NumPy checks the arguments
-    x = viewable(x)
-    axes: Shape = tuple(range(x.ndim)) if axis is None else tuple([one_axis(i, x.ndim) for i in as_shape(axis)])
-
-    def read(x: Array) -> Array:
-        for along, length in zip(axes, lengths, strict=True):
-            x = _windows(x, along, length)
-        return x
-
-    return view(x, read, strides=lambda steps: (*steps, *[steps[i] for i in axes]))
+twin(np.diag_indices_from)(lambda arr: np.diag_indices_from(same_shape(arr)))
+twin(np.tril_indices_from)(lambda arr, k=0: np.tril_indices_from(same_shape(arr), k))
+twin(np.triu_indices_from)(lambda arr, k=0: np.triu_indices_from(same_shape(arr), k))

@@ -12,7 +12,7 @@ from fad.core.tracing import Array
 from fad.core.twins import twin
 from fad.numpy.operands import as_shape, converted, inexact, one_axis, operand
 from fad.primitives import fourier
-from fad.primitives.windows import embed, slice_
+from fad.primitives.windows import with_length
 
 Transform = Callable[..., Array]
 
@@ -27,16 +27,6 @@ def _length(n: Any) -> int:
     if operator.index(n) < 1:
         raise ValueError(f"Invalid number of FFT data points ({n}) specified")
     return operator.index(n)
-
-
-def with_length(x: Array, n: int, axis: int) -> Array:
-    """`x` cut short, or padded with zeros, at the end of an axis."""
-    if n == x.shape[axis]:
-        return x
-    shape = (*x.shape[:axis], n, *x.shape[axis + 1 :])
-    if n < x.shape[axis]:
-        return slice_(x, index=tuple(map(range, shape)))
-    return embed(x, index=tuple(map(range, x.shape)), shape=shape)
 
 
 def prepared(a: Any, n: Any, axis: Any, least: type) -> tuple[Array, int]:

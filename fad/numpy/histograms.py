@@ -11,12 +11,11 @@ import numpy as np
 
 from fad.core.tracing import Array, concrete
 from fad.core.twins import twin
-from fad.numpy.joining import flattened
 from fad.numpy.operands import check_cast, converted, operand, result_type
 from fad.numpy.sorting import searchsorted
 from fad.primitives.checks import can_branch_on, check_that
 from fad.primitives.gather import INDEX, scatter_add
-from fad.primitives.movement import broadcast_to, reshaped
+from fad.primitives.movement import broadcast_to, flattened, reshaped
 from fad.primitives.sorting import estimated_bins
 
 

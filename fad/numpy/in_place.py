@@ -10,23 +10,21 @@ import numpy as np
 
 from fad.core.tracing import Array, Tracer, frozen, released
 from fad.core.twins import twin
-from fad.numpy.attributes import flat_view
 from fad.numpy.dispatch import store
 from fad.numpy.indexing import fitted, scatter_into, select, taken
-from fad.numpy.joining import flattened
 from fad.numpy.operands import check_cast, converted, one_axis, operand, result_type, weak_type
 from fad.numpy.selection import as_positions, by_mode, cycled, key_along_axis
-from fad.numpy.shapes import viewable
+from fad.numpy.shapes import flat_view, viewable
 from fad.numpy.views import assign
 from fad.primitives.checks import check_that
+from fad.primitives.cumulative import EXTREMES
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.elementwise import where as choose
 from fad.primitives.gather import scatter_add
-from fad.primitives.movement import concatenate, reshaped
+from fad.primitives.movement import concatenate, flattened, reshaped
 
-_EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
-_ASSOCIATIVE = (np.add, np.multiply, np.logaddexp, np.logaddexp2, *_EXTREMES, *_BITWISE)
+_ASSOCIATIVE = (np.add, np.multiply, np.logaddexp, np.logaddexp2, *EXTREMES, *_BITWISE)
 
 
 @contextlib.contextmanager
@@ -136,7 +134,7 @@ def _apply_in_turn(ufunc: np.ufunc, line: Any, positions: Array, values: list[Ar
             totals, step = updated(totals, step, ufunc(totals[:-step], totals[step:]), mask), 2 * step
         before = frozen(line)
         line[positions] = ufunc(line[positions], totals)
-        if ufunc in _EXTREMES and line.dtype.kind == "f":
+        if ufunc in EXTREMES and line.dtype.kind == "f":
             line[...] = _split_equally(frozen(line), before, positions, converted(values[0], line.dtype))
         return
     results, rounds = converted(ufunc(line[positions], *values), line.dtype), 1

@@ -17,7 +17,7 @@ from fad.numpy.shapes import view_as
 from fad.numpy.views import WindowView, assign, read_window, view, write, write_window
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.gather import INDEX, gather, index_shape, scatter, true_positions
-from fad.primitives.movement import Shape, broadcast_to, permuted, reshaped
+from fad.primitives.movement import Shape, broadcast_to, flattened, permuted, reshaped
 from fad.primitives.windows import Window, slice_, window_shape
 from fad.primitives.writes import Write
 
@@ -42,7 +42,7 @@ def nonzero(a: Any) -> tuple[Array, ...]:
     mask = released(converted(a, np.bool_))
     if not holds_tracer(mask) or not mask.shape:
         return np.nonzero(mask if mask.shape else np.True_)
-    flat = true_positions(reshaped(mask, (math.prod(mask.shape),)), count=int(concrete(np.sum(mask))))
+    flat = true_positions(flattened(mask), count=int(concrete(np.sum(mask))))
     if len(mask.shape) == 1:
         return (flat,)
     return tuple(flat // math.prod(mask.shape[axis + 1 :]) % max(n, 1) for axis, n in enumerate(mask.shape))

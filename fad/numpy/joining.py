@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,11 +14,7 @@ from fad.numpy.indexing import taken
 from fad.numpy.operands import as_shape, check_cast, converted, one_axis, operand, promoted_arrays
 from fad.numpy.shapes import raised_shape, with_ndim
 from fad.primitives import movement
-from fad.primitives.movement import reshaped
-
-
-def flattened(x: Array) -> Array:
-    return reshaped(x, (math.prod(x.shape),))
+from fad.primitives.movement import flattened, reshaped
 
 
 @twin(np.concatenate)

@@ -103,6 +103,9 @@ class _ArrayBehaviour:
     def __trunc__(self: Any) -> int:
         return int(self)
 
+    def is_integer(self: Any) -> bool:
+        return bool(np.isfinite(self) and self == np.floor(self))
+
     def reshape(self: Any, *shape: Any, **options: Any) -> Array:
         return dispatch.call_twin(np.reshape, (self, _sizes(shape)), options)
 

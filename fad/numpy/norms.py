@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array, Tracer, known_value
+from fad.core.tracing import Array, Tracer, known_value, released
 from fad.core.twins import twin
 from fad.core.values import handed_out
 from fad.numpy.decompositions import svdvals
 from fad.numpy.layout import inherit_order
-from fad.numpy.operands import converted, inexact, one_axis, sorted_axes
+from fad.numpy.operands import converted, holds_tracer, inexact, one_axis, sorted_axes
 from fad.numpy.systems import matrices, square_matrices
 from fad.numpy.ufuncs import squared_modulus, with_square
 from fad.primitives.elementwise import stop_gradient, where
@@ -27,10 +27,15 @@ def _sum_of_squares(x: Array, axes: Shape) -> Array:
     return sum_(squared_modulus(x), axes=axes) if axes else squared_modulus(x)
 
 
+def _is_exactly(p: Any, order: int) -> bool:
+    """A traced order takes no short cut, which would drop its derivative."""
+    return type(released(p)) is not Tracer and p == order
+
+
 def _root(total: Array, p: Any) -> Array:
     zero = total == 0
     total = where(zero, total.dtype.type(1), total)
-    return masked(~zero, np.sqrt(total) if p == 2 else total ** (1 / p))
+    return masked(~zero, np.sqrt(total) if _is_exactly(p, 2) else total ** (1 / p))
 
 
 def _euclidean(x: Array, axes: Shape, keepdims: bool) -> Array:
@@ -57,14 +62,19 @@ def _of_vectors(x: Array, p: Any, axes: Shape) -> Array:
     if isinstance(p, str):
         raise ValueError(f"Invalid norm order '{p}' for vectors")
     sizes = np.abs(x)
-    if p == 0 or p == 1:
-        return np.sum(sizes if p == 1 else converted(x != 0, sizes.dtype), axes)
+    if p == 0:
+        return np.sum(converted(x != 0, sizes.dtype), axes)
+    if _is_exactly(p, 1):
+        return np.sum(sizes, axes)
     extreme = np.max(sizes, axes, initial=0) if p > 0 else np.min(sizes, axes)
     if abs(p) == np.inf:
         return extreme
     unit, p = stop_gradient(extreme), converted(p, sizes.dtype)
     unit = where((unit > 0) & np.isfinite(unit), unit, unit.dtype.type(1))
-    return unit * _root(np.sum((sizes / reshaped(unit, kept_shape(x.shape, axes))) ** p, axes), p)
+    units = reshaped(unit, kept_shape(x.shape, axes))
+    # A traced order may be 2, and the square of `abs` would have no curvature at 0.
+    powers = squared_modulus(x / units) ** (p / 2) if holds_tracer(p) else (sizes / units) ** p
+    return unit * _root(np.sum(powers, axes), p)
 
 
 def _singular_values(x: Array) -> Array:
@@ -95,7 +105,7 @@ def _finished(result: Array, x: Array, axes: Sequence[int], keepdims: bool) -> A
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x = inexact(x)
     axes = sorted_axes(axis, x.ndim)
-    if ord is None or ord == 2:
+    if ord is None or _is_exactly(ord, 2):
         return _euclidean(x, axes, keepdims)
     return _finished(_of_vectors(x, ord, axes), x, axes, keepdims)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fad.core.values import handed_out, kind_of
 from fad.numpy.creation import new_array
 from fad.numpy.operands import converted, inexact, operand, weak_type
 from fad.primitives import arithmetic, towers
+from fad.primitives.checks import can_branch_on
 
 
 @twin(np.sinc)
@@ -73,6 +75,24 @@ def real_if_close(a: Any, tol: float = 100) -> Array:
     if x.dtype.kind != "c":
         return x
     return x.real if np.all(np.abs(x.imag) < (np.finfo(x.dtype).eps * tol if tol > 1 else tol)) else x
+
+
+def _continued(x: Any, is_outside: Callable[[Array], Array]) -> Array:
+    """`x`, made complex if some of it is outside a function's real domain, or if that has no single answer."""
+    x = operand(x)
+    if x.dtype.kind == "c" or (can_branch_on(outside := np.any(is_outside(x))) and not outside):
+        return x
+    return converted(x, np.complex64 if x.dtype.char in "fbBhH" else np.complex128)
+
+
+def _continue(is_outside: Callable[[Array], Array], *ufuncs: np.ufunc) -> None:
+    """Enter the twins of `np.emath`'s functions of these names."""
+    for ufunc in ufuncs:
+        twin(getattr(np.emath, ufunc.__name__))(lambda x, f=ufunc: f(_continued(x, is_outside)))
+
+
+_continue(lambda x: x < 0, np.sqrt, np.log, np.log2, np.log10)
+_continue(lambda x: np.abs(x) > 1, np.arcsin, np.arccos, np.arctanh)
 
 
 @twin(np.isreal)

@@ -14,12 +14,12 @@ import numpy as np
 from fad.core.tracing import Array, Tracer, released
 from fad.core.twins import twin
 from fad.numpy.cumulative import running
-from fad.numpy.joining import concatenate, flattened
+from fad.numpy.joining import concatenate
 from fad.numpy.operands import converted, inexact, operand, promoted_arrays, unsupported
 from fad.primitives.checks import can_branch_on, check_that
 from fad.primitives.cumulative import padded
 from fad.primitives.elementwise import stop_gradient
-from fad.primitives.movement import broadcast_to
+from fad.primitives.movement import broadcast_to, flattened
 from fad.primitives.roots import roots_of
 
 

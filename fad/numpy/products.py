@@ -15,7 +15,7 @@ from fad.core.twins import twin
 from fad.numpy.operands import as_shape, one_axis, operand, promoted_arrays
 from fad.numpy.ufuncs import apply_ufunc
 from fad.primitives import products
-from fad.primitives.movement import moved, permuted, reshaped, sum_
+from fad.primitives.movement import flattened, moved, permuted, reshaped, sum_
 from fad.primitives.stacks import as_row, conjugated
 
 
@@ -59,10 +59,6 @@ def grouped(x: Array, *groups: Sequence[int]) -> Array:
     return reshaped(permuted(x, [axis for group in groups for axis in group]), shape)
 
 
-def flat(x: Array) -> Array:
-    return reshaped(x, (x.size,))
-
-
 @twin(np.inner)
 def inner(a: Any, b: Any, /) -> Array:
     a, b = promoted_arrays(a, b)
@@ -72,13 +68,13 @@ def inner(a: Any, b: Any, /) -> Array:
 @twin(np.vdot)
 def vdot(a: Any, b: Any, /) -> Array:
     a, b = promoted_arrays(a, b)
-    return products.matmul(conjugated(flat(a)), flat(b))
+    return products.matmul(conjugated(flattened(a)), flattened(b))
 
 
 @twin(np.outer)
 def outer(a: Any, b: Any, out: None = None) -> Array:
     a, b = promoted_arrays(a, b)
-    return reshaped(a, (a.size, 1)) * flat(b)
+    return reshaped(a, (a.size, 1)) * flattened(b)
 
 
 @twin(np.linalg.outer)

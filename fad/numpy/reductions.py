@@ -10,15 +10,15 @@ import numpy as np
 
 from fad.core.tracing import Array
 from fad.core.twins import twin
-from fad.numpy.joining import flattened
-from fad.numpy.operands import converted, one_axis, operand, sorted_axes
+from fad.numpy.operands import converted, operand, sorted_axes
+from fad.numpy.shapes import with_axis
 from fad.primitives import reductions
 from fad.primitives.elementwise import where as select
 from fad.primitives.movement import broadcast_to, kept_shape, reshaped, sum_
 from fad.primitives.rules import Operation
 
 
-def reduced(primitive: Operation, x: Array, axis: Any, keepdims: bool, where: Any = True, neutral: Any = 0) -> Array:
+def _reduced(primitive: Operation, x: Array, axis: Any, keepdims: bool, where: Any = True, neutral: Any = 0) -> Array:
     """A reduction with NumPy's keywords. The elements outside `where` are replaced by `neutral`."""
     if not x.shape and axis in (0, -1):  # NumPy lets a scalar be reduced along an axis that it lacks
         axis = None
@@ -47,7 +47,7 @@ def sum(
     where: Any = True,
 ) -> Array:
     x = accumulator(operand(a), dtype)
-    total = reduced(reductions.any_ if x.dtype.kind == "b" else sum_, x, axis, keepdims, where)
+    total = _reduced(reductions.any_ if x.dtype.kind == "b" else sum_, x, axis, keepdims, where)
     return total if initial is None else total + converted(initial, x.dtype)
 
 
@@ -62,7 +62,7 @@ def prod(
     where: Any = True,
 ) -> Array:
     x = accumulator(operand(a), dtype)
-    product = reduced(reductions.all_ if x.dtype.kind == "b" else reductions.prod, x, axis, keepdims, where, 1)
+    product = _reduced(reductions.all_ if x.dtype.kind == "b" else reductions.prod, x, axis, keepdims, where, 1)
     return product if initial is None else product * converted(initial, x.dtype)
 
 
@@ -109,11 +109,11 @@ def _extreme(primitive: Operation, pairwise: np.ufunc) -> Callable[..., Array]:
         if initial is None:
             if empty or where is not True:
                 raise ValueError(f"reduction operation {pairwise.__name__} has no identity; give it an `initial`")
-            return reduced(primitive, x, axis, keepdims)
+            return _reduced(primitive, x, axis, keepdims)
         initial = converted(initial, x.dtype)
         if empty:
-            return broadcast_to(initial, reduced(sum_, x, axis, keepdims).shape)
-        return pairwise(reduced(primitive, x, axis, keepdims, where, loser(pairwise, x.dtype)), initial)
+            return broadcast_to(initial, _reduced(sum_, x, axis, keepdims).shape)
+        return pairwise(_reduced(primitive, x, axis, keepdims, where, loser(pairwise, x.dtype)), initial)
 
     return extreme
 
@@ -129,7 +129,7 @@ def ptp(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> A
 
 def _logical(primitive: Operation, neutral: bool) -> Callable[..., Array]:
     def logical(a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True) -> Array:
-        return reduced(primitive, converted(a, np.bool_), axis, keepdims, where, neutral)
+        return _reduced(primitive, converted(a, np.bool_), axis, keepdims, where, neutral)
 
     return logical
 
@@ -141,7 +141,7 @@ twin(np.all)(_logical(reductions.all_, True))
 def _position(primitive: Operation) -> Callable[..., Array]:
     def position(a: Any, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Array:
         x = operand(a)
-        along, line = (0, flattened(x)) if axis is None or not x.shape else (one_axis(axis, x.ndim), x)
+        line, along = with_axis(x, axis)
         if not line.shape[along]:
             raise ValueError(f"attempt to get {primitive.name} of an empty sequence")
         result = primitive(line, axis=along)

@@ -10,21 +10,12 @@ import numpy as np
 from fad.core.tracing import Array, Tracer, concrete, released
 from fad.core.twins import twin
 from fad.numpy.indexing import cut, nonzero, taken
-from fad.numpy.joining import flattened
-from fad.numpy.operands import as_shape, converted, holds_tracer, one_axis, operand, promoted, sorted_axes
-from fad.numpy.shapes import viewable
+from fad.numpy.operands import as_shape, converted, holds_tracer, operand, promoted, sorted_axes
+from fad.numpy.shapes import viewable, with_axis
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.gather import INDEX, gather
-from fad.primitives.movement import Shape, broadcast_to, concatenate, reshaped
-
-
-def along(a: Any, axis: Any) -> tuple[Array, int]:
-    """The operand and its axis. With `axis=None` it is flattened, and a scalar has one axis."""
-    x = operand(a)
-    if axis is None or not x.shape:
-        x = flattened(x)
-    return x, one_axis(0 if axis is None else axis, len(x.shape))
+from fad.primitives.movement import Shape, broadcast_to, concatenate, flattened, reshaped
 
 
 def as_positions(indices: Any) -> Array:
@@ -52,7 +43,7 @@ def in_range(positions: Array, n: int, mode: str = "raise") -> Array:
 
 @twin(np.take)
 def take(a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Array:
-    x, axis = along(a, axis)
+    x, axis = with_axis(a, axis)
     return taken(x, by_mode(as_positions(indices), x.shape[axis], mode), axis)
 
 
@@ -69,7 +60,7 @@ def key_along_axis(shape: Shape, indices: Any, axis: int) -> tuple[Array, ...]:
 
 @twin(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
-    x, axis = along(arr, axis)
+    x, axis = with_axis(arr, axis)
     return gather(x, *key_along_axis(x.shape, indices, axis), axes=tuple(range(len(x.shape))))
 
 
@@ -154,7 +145,7 @@ def _one_traced_position(obj: Any, n: int, spare: int = 0) -> Array | None:
 
 @twin(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
-    x, axis = along(arr, axis)
+    x, axis = with_axis(arr, axis)
     if (position := _one_traced_position(obj, x.shape[axis])) is None:
         return taken(x, np.delete(np.arange(x.shape[axis]), _known(obj)), axis)
     kept = np.arange(x.shape[axis] - 1)
@@ -163,7 +154,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
 
 @twin(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
-    x, axis = along(arr, axis)
+    x, axis = with_axis(arr, axis)
     new = converted(values, x.dtype)
     position = _one_traced_position(obj, x.shape[axis], spare=1)
     # NumPy arranges the elements' numbers, and they select the values.
@@ -182,7 +173,7 @@ def _stretched(x: Array, spread: list[int], copies: list[int], shape: list[int])
 
 @twin(np.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
-    x, axis = along(a, axis)
+    x, axis = with_axis(a, axis)
     counts = concrete(as_positions(repeats))
     before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if counts.shape or counts < 0:

@@ -11,11 +11,11 @@ import numpy as np
 from fad.core.tracing import Array
 from fad.core.twins import twin
 from fad.numpy.indexing import nonzero
-from fad.numpy.joining import concatenate, flattened
+from fad.numpy.joining import concatenate
 from fad.numpy.operands import one_axis, operand, promoted_arrays
 from fad.numpy.sorting import lexsort, picked, searchsorted, sort, stable_order
 from fad.primitives.gather import gather
-from fad.primitives.movement import moved, reshaped
+from fad.primitives.movement import flattened, moved, reshaped
 
 
 def _order_and_starts(items: Array, equal_nan: bool) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from fad.numpy.operands import as_shape, holds_tracer, one_axis, operand, sorted
 from fad.numpy.views import ReshapeView, TransposeView, as_array, maybe_view, view
 from fad.primitives import movement
 from fad.primitives.elementwise import broadcast_shapes
-from fad.primitives.movement import Shape, reshaped
+from fad.primitives.movement import Shape, flattened, reshaped
 
 
 def viewable(a: Any) -> Any:
@@ -29,6 +29,11 @@ def viewable(a: Any) -> Any:
 def view_as(a: Any, shape: Shape) -> Any:
     """A view in a shape that is known to need no copy, as when only axes of length 1 come or go."""
     return ReshapeView(viewable(a), shape).tracer()
+
+
+def flat_view(x: Any) -> Any:
+    """The elements in C order as a view, even where NumPy has no such array. It must not reach the user."""
+    return view_as(x, (math.prod(x.shape),))
 
 
 def _resolved(shape: Shape, size: int) -> Shape:
@@ -129,6 +134,14 @@ def with_ndim(a: Any, least: int) -> Any:
     if len(x.shape) < least:
         raise ValueError(f"the array must be at least {least}-dimensional, but it is {len(x.shape)}-dimensional")
     return x
+
+
+def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
+    """The operand and its axis. With `axis=None` it is flattened, and a scalar has one axis."""
+    x = operand(a)
+    if axis is None or not x.shape:
+        x = flattened(x)
+    return x, one_axis(0 if axis is None else axis, len(x.shape))
 
 
 def raised_shape(shape: Shape, ndim: int) -> Shape:

@@ -12,7 +12,7 @@ from fad.core.tracing import Array
 from fad.core.twins import twin
 from fad.numpy import reductions
 from fad.numpy.operands import converted, operand, promoted_arrays
-from fad.numpy.ufuncs import with_square
+from fad.numpy.ufuncs import squared_modulus, with_square
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.movement import broadcast_to, permuted, reshaped
@@ -24,10 +24,7 @@ def _variance(x: Array, axis: Any, dtype: Any, ddof: Any, keepdims: bool, where:
     deviation = x - centre
     if where is not True:  # before squaring, so that what is left out cannot overflow or spread a NaN
         deviation = np.where(where, deviation, 0)
-    squares = np.square(deviation.real)
-    if deviation.dtype.kind == "c":
-        squares = squares + np.square(deviation.imag)
-    total = reductions.sum(squares, axis, dtype, keepdims=keepdims)
+    total = reductions.sum(squared_modulus(deviation), axis, dtype, keepdims=keepdims)
     freedom = np.maximum(reductions.count(x, axis, keepdims, where, np.int64) - ddof, 0)
     return converted(total / converted(freedom, np.result_type(total.dtype, np.float32)), total.dtype), freedom
 

@@ -11,19 +11,19 @@ from numpy.linalg import LinAlgError
 from fad.core.tracing import Array
 from fad.core.twins import twin
 from fad.numpy.operands import converted, inexact, operand
-from fad.numpy.products import flat
+from fad.numpy.ufuncs import squared_modulus
 from fad.primitives import determinants, solves, spectra, stacks
 from fad.primitives.checks import can_branch_on
 from fad.primitives.elementwise import broadcast_shapes, stop_gradient
 from fad.primitives.factorisations import pseudo_inverse
-from fad.primitives.movement import permuted, reshaped
+from fad.primitives.movement import flattened, permuted, reshaped
 from fad.primitives.stacks import adjoint, as_row, masked
 
 SlogdetResult: Any = type(np.linalg.slogdet(np.eye(0)))
 _NOT_GIVEN: Any = object()
 
 
-def lapack_operands(*xs: Any) -> list[Array]:
+def _lapack_operands(*xs: Any) -> list[Array]:
     """The operands in their common dtype, in which integers count as float64."""
     arrays = [inexact(x) for x in xs]
     for x in arrays:
@@ -34,7 +34,7 @@ def lapack_operands(*xs: Any) -> list[Array]:
 
 
 def matrices(a: Any) -> Array:
-    (a,) = lapack_operands(a)
+    (a,) = _lapack_operands(a)
     if a.ndim < 2:
         raise LinAlgError(f"{a.ndim}-dimensional array given. Array must be at least two-dimensional")
     return a
@@ -59,7 +59,7 @@ def solved(solver: solves.Solve, a: Array, b: Array, **params: Any) -> Array:
 
 @twin(np.linalg.solve)
 def solve(a: Any, b: Any) -> Array:
-    return solved(solves.solve, *lapack_operands(square_matrices(a), b), form="full")
+    return solved(solves.solve, *_lapack_operands(square_matrices(a), b), form="full")
 
 
 @twin(np.linalg.inv)
@@ -87,7 +87,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
     n = math.prod(a.shape[b.ndim :])
     if a.size != n * n:
         raise LinAlgError("Input arrays must satisfy the requirement prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])")
-    return reshaped(solve(reshaped(a, (n, n)), flat(b)), a.shape[b.ndim :])
+    return reshaped(solve(reshaped(a, (n, n)), flattened(b)), a.shape[b.ndim :])
 
 
 @twin(np.linalg.tensorinv)
@@ -98,7 +98,7 @@ def tensorinv(a: Any, ind: int = 2) -> Array:
     return reshaped(inv(a.reshape(math.prod(a.shape[ind:]), -1)), a.shape[ind:] + a.shape[:ind])
 
 
-def largest(s: Array) -> Array:
+def _largest(s: Array) -> Array:
     return np.max(s, -1, keepdims=True, initial=0)
 
 
@@ -109,8 +109,8 @@ def truncated_inverse(a: Array, rtol: Any, atol: Any = 0) -> tuple[Array, Array,
         return adjoint(x), rank, s
     u, s, vh = spectra.svd(a)
     u, values, vh = map(stop_gradient, (u, s, vh))
-    kept = values > operand(atol)[..., None] + operand(rtol)[..., None] * largest(values)
-    unit = np.where(largest(values) > 0, largest(values), 1)  # the derivative multiplies three matrices of one scale
+    kept = values > operand(atol)[..., None] + operand(rtol)[..., None] * _largest(values)
+    unit = np.where(_largest(values) > 0, _largest(values), 1)  # the derivative multiplies three matrices of one scale
     x = adjoint(vh) * as_row(masked(kept, unit / np.where(kept, values, 1))) @ adjoint(u)
     x, _ = pseudo_inverse(a / as_row(unit), x, masked(as_row(~kept), adjoint(vh)) @ vh)
     return x / as_row(unit), np.sum(kept, -1), s
@@ -143,17 +143,16 @@ def least_squares(a: Array, b: Array, rtol: Any) -> tuple[Array, Array, Array, A
     x, full = inverse @ b, rank == a.shape[1]
     if a.shape[0] <= a.shape[1] or (can_branch_on(full) and not full):
         return x, np.zeros(0, s.dtype), rank, s
-    misfit = b - a @ x
-    return x, np.sum(np.real(misfit * np.conjugate(misfit)), 0), rank, s
+    return x, np.sum(squared_modulus(b - a @ x), 0), rank, s
 
 
 @twin(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
-    a, b = lapack_operands(matrices(a), b)
+    a, b = _lapack_operands(matrices(a), b)
     eps = np.finfo(np.float64).eps  # NumPy solves in float64, and LAPACK replaces a cutoff outside (0, 1)
     rtol = eps * max(a.shape) if rcond is None else np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
     x, residuals, rank, s = least_squares(a, b, rtol)
-    return x, flat(residuals), converted(rank, np.int32), s
+    return x, flattened(residuals), converted(rank, np.int32), s
 
 
 @twin(np.linalg.matrix_rank)
@@ -165,5 +164,5 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
         return converted(np.any(a != 0), np.int64)
     s = np.linalg.svd(a, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        return np.sum(s > largest(s) * operand(default_rtol(matrices(a)) if rtol is None else rtol)[..., None], -1)
+        return np.sum(s > _largest(s) * operand(default_rtol(matrices(a)) if rtol is None else rtol)[..., None], -1)
     return np.sum(s > operand(tol)[..., None], -1)

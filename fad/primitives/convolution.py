@@ -19,6 +19,7 @@ from fad.core.tracing import Array
 from fad.primitives.elementwise import batch_broadcasting, broadcast_shapes
 from fad.primitives.movement import Shape, unbroadcast
 from fad.primitives.rules import Flags, Operation, Params
+from fad.primitives.stacks import total
 from fad.primitives.windows import slice_, window_shape
 
 Window = tuple[range, ...]
@@ -103,8 +104,7 @@ class _Convolve(Operation):
         return wanted[::-1], False
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
-        terms = [self(d, other, **params) for d, other in zip(tangents, args[::-1], strict=True) if d is not None]
-        return sum(terms[1:], terms[0])
+        return total(*[self(d, b, **params) for d, b in zip(tangents, args[::-1], strict=True) if d is not None])
 
     def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         return [cotangent(g, args[i].shape, args[1 - i], **params) if wanted[i] else None for i in (0, 1)]

@@ -12,8 +12,9 @@ import numpy as np
 
 from fad.core.tracing import Array
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS, chain, scale, where
-from fad.primitives.movement import broadcast_to, concatenate, with_batch_axis
+from fad.primitives.movement import broadcast_to, concatenate
 from fad.primitives.rules import Flags, Linear, Nonlinear, Operation, Params, unary_linear, zeros
+from fad.primitives.stacks import stack_batch
 
 EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
@@ -102,11 +103,12 @@ def _sources(x: Array, reverse: bool) -> Array:
     return x[..., 1:] if reverse else x[..., :-1]
 
 
-def _recurrence_batch(size: int, mapped: Flags, *args: Array, reverse: bool) -> Array:
-    return recurrence(*[with_batch_axis(x, size, m) for x, m in zip(args, mapped, strict=True)], reverse=reverse)
-
-
-recurrence = _Recurrence("recurrence", _recurrence, lambda links, terms, reverse: terms, _recurrence_batch)
+recurrence: Operation = _Recurrence(
+    "recurrence",
+    _recurrence,
+    lambda links, terms, reverse: terms,
+    lambda size, mapped, *args, **params: stack_batch(recurrence, size, mapped, args, params),
+)
 
 
 def _shared_between_ties(dx: Array, x: Array, out: Array) -> Array:

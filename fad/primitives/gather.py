@@ -29,7 +29,7 @@ def index_shape(indices: Sequence[Array]) -> Shape:
         raise IndexError(f"shape mismatch: indexing arrays: {error}") from None
 
 
-def gathered_type(x: Type, *indices: Type, axes: Shape) -> Type:
+def _gathered_type(x: Type, *indices: Type, axes: Shape) -> Type:
     return Type(index_shape(indices) + reduced_type(x, axes=axes).shape, x.dtype)
 
 
@@ -63,7 +63,7 @@ def _gather_transpose(g: Array, wanted: Flags, x: Type, *indices: Array, axes: S
     return sparse, *[None] * len(indices)
 
 
-gather: Linear = Linear("gather", _gather, gathered_type, _gather_batch, _gather_transpose, linear=slice(1))
+gather: Linear = Linear("gather", _gather, _gathered_type, _gather_batch, _gather_transpose, linear=slice(1))
 
 
 def _flat_positions(indices: Sequence[Any], sizes: Sequence[int]) -> Any:
@@ -145,12 +145,13 @@ scatter_add: Write = Write("scatter_add", _add, _write_batch, _add_transpose)
 
 def _true_positions(mask: Any, *, count: int) -> Any:
     # A stable sort puts the true ones first in each row of a batch.
-    return np.flatnonzero(mask)[:count] if mask.ndim == 1 else np.argsort(~mask, stable=True)[..., :count]
+    positions = np.flatnonzero(mask) if mask.ndim == 1 else np.argsort(~mask, stable=True)
+    return positions[..., :count].astype(INDEX, copy=False)
 
 
 true_positions: Operation = Operation(
     "true_positions",
-    lambda mask, count: _true_positions(mask, count=count).astype(INDEX, copy=False),
+    _true_positions,
     lambda mask, count: Type((*mask.shape[:-1], count), INDEX),
     lambda size, mapped, mask, count: true_positions(mask, count=count),
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,10 @@ def shifted(axes: Sequence[int]) -> tuple[int, ...]:
 
 def reshaped(x: Array, shape: Shape) -> Array:
     return x if x.shape == shape else reshape(x, shape=shape)
+
+
+def flattened(x: Array) -> Array:
+    return reshaped(x, (math.prod(x.shape),))
 
 
 def broadcast_to(x: Array, shape: Shape) -> Array:

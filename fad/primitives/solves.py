@@ -10,11 +10,11 @@ import numpy as np
 
 from fad.core.program import Type
 from fad.core.tracing import Array
-from fad.primitives.elementwise import chain, where
+from fad.primitives.elementwise import batch_broadcasting, chain, where
 from fad.primitives.movement import unbroadcast
 from fad.primitives.products import matmul, product_shape, swapped
 from fad.primitives.rules import Flags, Operation, Params
-from fad.primitives.stacks import as_row, broadcasting_batch, chain_matmul, diagonal_of, stack_batch, stacked, total
+from fad.primitives.stacks import as_row, chain_matmul, diagonal_of, stack_batch, stacked, total
 
 _BLOCK = 48  # below this size, LAPACK's general solver costs less than another split
 
@@ -58,7 +58,7 @@ class Solve(Operation):
             name,
             impl,
             lambda a, b, **params: Type(product_shape((*a.shape[:-2], b.shape[-2], b.shape[-2]), b.shape), b.dtype),
-            lambda size, mapped, *args, **params: broadcasting_batch(self, mapped, args, params),
+            lambda size, mapped, *args, **params: batch_broadcasting(self, mapped, args, params),
         )
 
     def times(self, a: Array, x: Array, params: Params) -> Array:

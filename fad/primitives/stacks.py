@@ -9,8 +9,8 @@ import numpy as np
 
 from fad.core.program import Type
 from fad.core.tracing import Array, bind
-from fad.primitives.elementwise import Elementwise, as_dtype, conjugate, where
-from fad.primitives.movement import padded_batch, reshaped, sum_, unbroadcast, with_batch_axis
+from fad.primitives.elementwise import Elementwise, as_dtype, batch_broadcasting, conjugate, where
+from fad.primitives.movement import reshaped, sum_, unbroadcast, with_batch_axis
 from fad.primitives.products import product_shape, swapped
 from fad.primitives.rules import Flags, Nonlinear, Operation, Params, Rule
 
@@ -81,12 +81,6 @@ def stack_batch(primitive: Operation, size: int, mapped: Flags, args: Sequence[A
     return bind(primitive, [with_batch_axis(x, size, m) for x, m in zip(args, mapped, strict=True)], params)
 
 
-def broadcasting_batch(primitive: Operation, mapped: Flags, args: Sequence[Array], params: Params) -> Any:
-    """The batching rule of a primitive that broadcasts the leading axes of its matrices."""
-    ndim = max(x.ndim - m for x, m in zip(args, mapped, strict=True))
-    return bind(primitive, [padded_batch(x, ndim) if m else x for x, m in zip(args, mapped, strict=True)], params)
-
-
 def stacked(
     name: str, impl: Rule, abstract: Rule, jvp: Rule | None = None, operands: str = "a", *, multiple: bool = False
 ) -> Operation:
@@ -142,7 +136,7 @@ chain_matmul: Operation = _ChainMatmul(
     "chain_matmul",
     _chain_matmul,
     lambda a, b: Type(product_shape(a.shape, b.shape), a.dtype),
-    lambda size, mapped, *args: broadcasting_batch(chain_matmul, mapped, args, {}),
+    lambda size, mapped, *args: batch_broadcasting(chain_matmul, mapped, args, {}),
 )
 
 # `x` itself, with a NaN for its derivative where `y` is true.

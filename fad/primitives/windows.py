@@ -93,3 +93,13 @@ def _add_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *, index: Win
 
 set_slice: Write = Write("set_slice", _set, _batch_write, _set_transpose)
 add_slice: Write = Write("add_slice", _add, _batch_write, _add_transpose)
+
+
+def with_length(x: Array, n: int, axis: int) -> Array:
+    """`x` cut short, or padded with zeros, at the end of an axis."""
+    if n == x.shape[axis]:
+        return x
+    shape = (*x.shape[:axis], n, *x.shape[axis + 1 :])
+    if n < x.shape[axis]:
+        return slice_(x, index=tuple(map(range, shape)))
+    return embed(x, index=tuple(map(range, x.shape)), shape=shape)

@@ -20,7 +20,7 @@ from fad.primitives.convolution import Window, flipped
 from fad.primitives.elementwise import batch_broadcasting, broadcast_shapes
 from fad.primitives.movement import broadcast_to, moved, reshaped, unbroadcast
 from fad.primitives.rules import Flags, Operation, Params, zeros
-from fad.primitives.windows import slice_
+from fad.primitives.windows import slice_, with_length
 from fad.scipy import drop_ins
 
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
@@ -166,7 +166,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
         raise ValueError(f"Unexpected shape for zi: expected {x.ndim} axes, and length {order} along axis {axis}")
     # The state is what the past adds to the coming steps of b * x - a * y.
     start = broadcast_to(moved(state[0], axis, last), (*x.shape[:-1], order))
-    driven = convolution.convolve(x, b, window=(range(n + order),)) + fourier.with_length(start, n + order, last)
+    driven = convolution.convolve(x, b, window=(range(n + order),)) + with_length(start, n + order, last)
     y = deconvolve(a, driven[..., :n])
     final = driven[..., n:] - convolution.convolve(y, a, window=(range(n, n + order),))
     return moved(y, last, axis), moved(final, last, axis)

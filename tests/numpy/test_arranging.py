@@ -85,6 +85,11 @@ CASES = [
     lambda np, x: np.ravel_multi_index((np.argmax(x, 0), -1), (2, 3), ("clip", "wrap"), "F"),
     lambda np, x: np.lib.stride_tricks.sliding_window_view(x, (2, 2, 0), (1, 1, 0)),
     lambda np, x: np.lib.stride_tricks.sliding_window_view(x, 5, 1),
+    lambda np, x: np.lib.stride_tricks.as_strided(x.T),
+    lambda np, x: np.lib.stride_tricks.as_strided(x, (2, 3)),
+    lambda np, x: np.lib.stride_tricks.as_strided(x, (0, 3), (8, 8)),
+    lambda np, x: np.lib.stride_tricks.as_strided(x, (), ()),
+    lambda np, x: np.lib.stride_tricks.as_strided(x, (2, 3), (8,)),
     lambda np, x: [np.apply_along_axis(np.sum, 1, x), np.apply_along_axis(lambda v: [v[0], 1], 0, x)],
     lambda np, x: np.apply_along_axis(np.sum, 0, x[0]),
     lambda np, x: [

@@ -180,3 +180,17 @@ def test_bad_input(f, error):
 def test_a_squared_hypotenuse_or_deviation_keeps_its_curvature_at_zero(run):
     np.testing.assert_array_equal(run(fad.hessian(lambda x: np.hypot(*x) ** 2))(np.zeros(2)), 2 * np.eye(2))
     np.testing.assert_array_equal(run(fad.hessian(lambda x: x.std() ** 2))(np.ones(2)), np.eye(2) - 0.5)
+
+
+def test_emath_stays_real_where_it_can():
+    for run in (lambda x: fad.vjp(np.emath.sqrt, x)[0], fad.jit(np.emath.sqrt)):
+        for x in (np.array([4.0, 1]), np.array([4.0, -1])):
+            np.testing.assert_array_equal(run(x), np.emath.sqrt(x), strict=True)
+
+
+def test_questions_about_shapes_and_whole_numbers():
+    def f(x):
+        return x * np.broadcast(x, np.ones((2, 3))).size * (1 if x.is_integer() else 2)
+
+    for slope in (fad.grad(f), fad.jit(fad.grad(f))):
+        assert [slope(2.0), slope(2.5), slope(np.inf)] == [6, 12, 12]

@@ -58,6 +58,15 @@ def test_a_squared_norm_keeps_its_curvature_at_zero(square):
         assert_array_equal(hessian, 2 * np.eye(2))
 
 
+@pytest.mark.parametrize("order", [1.0, 2.0])
+def test_a_norm_has_a_derivative_in_its_order_where_that_has_a_formula_of_its_own(order):
+    check_grads(la.norm, (np.array([3.0, -4]), order))
+
+
+def test_a_traced_order_of_2_keeps_the_curvature_at_a_zero_element():
+    assert_allclose(fad.jit(fad.hessian(la.norm))(np.array([2.0, 0]), 2.0), [[0, 0], [0, 0.5]], atol=1e-15)
+
+
 @both_fields
 def test_the_weights_of_eigenvectors_at_a_diagonal_matrix(dtype):
     check_grads(*along_a_line(lambda a: abs(la.eigh(a)[1]) ** 2, np.diag([1, 2, 4]).astype(dtype)))

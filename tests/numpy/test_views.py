@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import fad
 import fad.numpy as fnp
@@ -226,3 +227,20 @@ def test_an_integer_array_takes_traced_floats(run):
 def test_iterators_over_the_elements(squares, run):
     x = np.arange(6.0).reshape(3, 2).T
     np.testing.assert_array_equal(run(fad.grad(lambda x: np.sum(squares(x))))(x), 2 * x)
+
+
+@pytest.mark.parametrize(
+    ("step", "error"),
+    [
+        (lambda x: as_strided(x, (5,), (8,)), UnsupportedError),
+        (lambda x: as_strided(x, (2,), (4,)), UnsupportedError),
+        (lambda x: as_strided(x[::2], (2,), (8,)), UnsupportedError),
+        (lambda x: as_strided(x, (2, 2), (8, 8)).fill(0), ValueError),
+        (lambda x: x[::2].view(complex), ValueError),
+        (lambda x: x[:3].view(complex), ValueError),
+        (lambda x: x.view(np.complex64), UnsupportedError),
+    ],
+)
+def test_views_of_raw_memory_that_are_refused(step, error):
+    with pytest.raises(error):
+        fad.vjp(step, np.arange(4.0))

@@ -23,6 +23,22 @@ def writing(write):
     return run
 
 
+def strided(x):
+    y = x.copy()
+    rows, columns = y.strides
+    patches = fnp.lib.stride_tricks.as_strided(y, (2, 3, 2, 2), y.strides * 2)
+    fnp.lib.stride_tricks.as_strided(y, (3,), (rows + columns,))[1:] *= x[0, 1]
+    return patches, fnp.lib.stride_tricks.as_strided(y[::-1, 1:], (2, 3), (0, -rows))
+
+
+def reinterpreted(x):
+    y = x.copy()
+    z = y.view(np.result_type(y, 1j))
+    z[0] *= z[1]
+    z.view(y.dtype)[:, 1] += x[:, 0]
+    return y, z
+
+
 def mirror_sum(line, widths, axis, options):
     line[: widths[0]] = line.sum() * options["scale"]
 
@@ -113,6 +129,8 @@ ROWS = [
     ],
     row("ufunc.at, divide", writing(lambda y, v: np.divide.at(y, PICKS, v)), real(3), positive(4)),
     row("ufunc.outer", lambda x, y: (np.subtract.outer(x, y), np.maximum.outer(y, y[0])), real(2, 2), real(3)),
+    row("lib.stride_tricks.as_strided", strided, real(3, 4), complex=True),
+    row("view, complex", reinterpreted, real(2, 4)),
     row("flat", writing(lambda y, v: y.T.flat.__setitem__(np.s_[1:], v * y.flat[-1])), real(2, 3), real(2)),
     row("sort, in place", writing(lambda y, v: y[:, ::-1].sort()), real(2, 3), real()),
     row("logical_and", lambda x: [f(x > 0, x > 1) for f in (np.logical_and, np.logical_or, np.logical_xor)], real(4)),

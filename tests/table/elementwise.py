@@ -53,6 +53,10 @@ ROWS = [
     row("spacing", np.spacing, real(3)),
     row("trunc", lambda x: (np.trunc(x), np.fix(x)), real(3)),
     row("round", lambda x: (np.round(x), np.around(x, 1), (30 * x).round(-1)), real(3), complex=True),
+    *[
+        row(f"emath.{name}", lambda x, f=name: getattr(np.emath, f)(x - [0, 4, 0]), positive(3), complex=True)
+        for name in ("sqrt", "log", "log2", "log10", "arcsin", "arccos", "arctanh")
+    ],
     row("sinc", np.sinc, real(2, 3), complex=True),
     row("i0", np.i0, real(2, 3)),
     row("angle", lambda z: (np.angle(z), np.angle(z * (1 + 2j), deg=True)), real(3), complex=True),

@@ -73,6 +73,7 @@ ROWS = [
         real(2, 3, 2),
         complex=True,
     ),
+    row("linalg.norm, by its order", lambda a, p: la.norm(a, p, 1), real(2, 3), Sample((), 1, 3), dynamic=True),
     row(
         "linalg.matrix_norm",
         lambda a: [la.matrix_norm(a, ord=p) for p in (*ORDERS, "fro", "nuc")],
