@@ -84,8 +84,8 @@ def swapped(draw):
 
 
 def power_is_lost(info, x, y):
-    """Within a factor of the other term of either end of the range, the power itself has lost its digits."""
-    return any(info.smallest_subnormal / 2**24 < abs(x**p) < info.tiny for p in (y, y - 1)) or abs(x**y) > info.max
+    """The power has overflowed, or has lost digits to underflow that a factor `y` or `log(x)` would bring back."""
+    return info.smallest_subnormal / 2**24 < abs(x**y) < info.tiny or abs(x**y) > info.max
 
 
 def second_is_subnormal(info, first, second):
