@@ -17,6 +17,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+import operator
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -26,11 +27,23 @@ import numpy as np
 
 from fad.core import tree
 from fad.core.tracing import Tracer
-from fad.core.twins import LOADERS, TAKE_FUNCTIONS, has_twin
+from fad.core.twins import LOADERS, TAKE_FUNCTIONS, has_twin, twin
 from fad.numpy.dispatch import call_twin, call_untraced
 from fad.numpy.operands import holds_tracer, operand
 
-_FAMILIES = ("special", "stats", "linalg", "sparse", "fft", "signal", "integrate", "spatial", "optimize")
+_FAMILIES = (
+    "fft",
+    "integrate",
+    "interpolate",
+    "linalg",
+    "ndimage",
+    "optimize",
+    "signal",
+    "sparse",
+    "spatial",
+    "special",
+    "stats",
+)
 _pending = dict.fromkeys(f"scipy.{family}" for family in _FAMILIES)
 
 
@@ -38,8 +51,7 @@ def load_twins(everything: bool = False) -> None:
     """Import each family whose SciPy subpackage has been imported, or with `everything`, all of them."""
     for name in tuple(_pending):
         if name in sys.modules or (everything and importlib.util.find_spec("scipy")):
-            if importlib.util.find_spec(f"fad.{name}"):
-                importlib.import_module(f"fad.{name}")
+            importlib.import_module(f"fad.{name}")
             _pending.pop(name, None)
 
 
@@ -48,6 +60,18 @@ LOADERS.append(load_twins)
 
 def is_traced(*values: Any) -> bool:
     return any(type(leaf) is Tracer for leaf in tree.leaves(values))
+
+
+def untraced(original: Any, name: str, remedy: str) -> Callable[..., Any]:
+    """`original`, for arguments with no derivative to lose. The error for others says what to use instead."""
+    remedy = f"{remedy}, or give it a derivative with fad.custom_jvp"
+    return lambda *args, **kwargs: call_untraced(original, args, kwargs, name, remedy)
+
+
+def suggest(remedy: str, library: ModuleType, names: str) -> None:
+    for name in names.split():
+        original = operator.attrgetter(name)(library)
+        twin(original)(untraced(original, f"{library.__name__}.{name}", remedy))
 
 
 def drop_in(original: Any, name: str) -> Any:

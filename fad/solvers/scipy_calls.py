@@ -18,6 +18,7 @@ from fad.core.primitive import Primitive
 from fad.core.program import Program, Type
 from fad.core.tracing import Array, Trace, capturing, released, running
 from fad.core.twins import TAKE_FUNCTIONS, twin
+from fad.scipy.arguments import by_name
 from fad.solvers.solving import compiled
 from fad.transforms.control.callback import callback
 
@@ -80,9 +81,8 @@ def solver_twin(*originals: Any) -> Callable[[Solve], Solve]:
                 pass
             finally:
                 lookout.ended = True
-            bound.apply_defaults()
-            named = dict(zip(signature.parameters, bound.args, strict=False)) | bound.kwargs
-            return solve(original, f, {name: x for name, x in named.items() if name != first})
+            options = by_name(signature, args, kwargs)
+            return solve(original, options.pop(first), options)
 
         twin(original, aliases=True)(call)
         TAKE_FUNCTIONS.add(original)

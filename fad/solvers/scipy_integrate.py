@@ -17,6 +17,7 @@ from fad.core.program import Program, Type, type_of
 from fad.core.tracing import Array
 from fad.core.values import handed_out
 from fad.numpy.operands import converted, operand
+from fad.scipy.arguments import doubles
 from fad.solvers.flow import Flow, Method
 from fad.solvers.ode import checked_times
 from fad.solvers.recording import NUMBER, record
@@ -156,7 +157,7 @@ def _solve_ivp(original: Any, f: Callable[..., Any], options: Options) -> Any:
     y0, span, t_eval = operand(options.pop("y0")), operand(options.pop("t_span")), options.pop("t_eval")
     if span.shape != (2,):
         raise ValueError("t_span must hold two times")
-    y0, span = converted(y0, np.complex128 if y0.dtype.kind == "c" else NUMBER.dtype), checked_times(span, "solve_ivp")
+    y0, span = doubles(y0), checked_times(span, "solve_ivp")
     vectorized, dense, jacobian = options.pop("vectorized"), options.pop("dense_output"), options.pop("jac", None)
     field, consts = _field(original, lambda y, t: hooked(f)(t, y[:, None] if vectorized else y, *args), y0, [f, args])
     method = _Ivp("solve_ivp", settled(original, options), jacobian is not None)

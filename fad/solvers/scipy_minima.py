@@ -19,10 +19,11 @@ from fad.core.errors import ConvergenceError
 from fad.core.program import Program, Type, type_of
 from fad.core.tracing import Array
 from fad.core.values import handed_out
-from fad.numpy.operands import check_cast, converted, operand
+from fad.numpy.operands import operand
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.solves import inverse_or_nan
+from fad.scipy.arguments import real_doubles
 from fad.solvers.implicit import Root
 from fad.solvers.recording import NUMBER, record
 from fad.solvers.scipy_calls import (
@@ -126,13 +127,8 @@ class _Descent:
         return x, side, largest(step) <= 1e-6 * largest(x[free]) + 1e-12
 
 
-def _real(x: Any) -> Array:
-    check_cast(operand(x).dtype, NUMBER.dtype, "same_kind")
-    return converted(x, NUMBER.dtype)
-
-
 def _vector(x: Any, name: str) -> Array:
-    if (x := np.atleast_1d(_real(x))).ndim > 1:
+    if (x := np.atleast_1d(real_doubles(x))).ndim > 1:
         raise ValueError(f"{name} must have at most one dimension, but has shape {x.shape}")
     return x
 
@@ -147,7 +143,7 @@ def _limits(options: Options, n: int, *, in_pairs: bool = False) -> list[Array]:
         low, high = [-np.inf if a is None else a for a, _ in bounds], [np.inf if b is None else b for _, b in bounds]
     else:
         low, high = bounds
-    return [np.broadcast_to(_real(x), (n,)) for x in (low, high)]
+    return [np.broadcast_to(real_doubles(x), (n,)) for x in (low, high)]
 
 
 def _settled(original: Any, options: Options) -> Options:
@@ -212,7 +208,7 @@ def _least_squares(original: Any, f: Callable[..., Any], options: Options) -> An
 
 def _whitening(sigma: Any, n: int) -> Callable[[Array], Array]:
     """What makes n errors independent and of one size, given their standard deviations or their covariance."""
-    sigma = _real(1 if sigma is None else sigma)
+    sigma = real_doubles(1 if sigma is None else sigma)
     if sigma.size == 1 or sigma.shape == (n,):
         return functools.partial(np.multiply, 1 / sigma.ravel())
     if sigma.shape != (n, n):
@@ -231,8 +227,8 @@ def _first_guess(low: Array, high: Array) -> Array:
 def _curve_fit(original: Any, f: Callable[..., Any], options: Options) -> Any:
     if options.pop("nan_policy") is not None:
         raise refuse(original, "nan_policy", "Leave the missing points out beforehand")
-    xdata, ydata, p0 = options.pop("xdata"), _real(options.pop("ydata")), options.pop("p0")
-    xdata = _real(xdata) if isinstance(xdata, list | tuple | np.ndarray) else xdata
+    xdata, ydata, p0 = options.pop("xdata"), real_doubles(options.pop("ydata")), options.pop("p0")
+    xdata = real_doubles(xdata) if isinstance(xdata, list | tuple | np.ndarray) else xdata
     for data in (xdata, ydata) if options.pop("check_finite") in (None, True) else ():
         check_that(not isinstance(data, np.ndarray) or np.isfinite(data), "array must not contain infs or NaNs")
     if p0 is None:

@@ -247,8 +247,8 @@ def test_a_closure_made_under_a_transform_is_ordinary_afterwards():
     "f, name",
     [
         (lambda x: scipy.special.ellipj(x, 0.5)[0], "ellipj"),
-        (lambda x: scipy.interpolate.CubicSpline([0, 1], [x, 1])(0.5), "scipy.interpolate.CubicSpline"),
-        (lambda x: scipy.interpolate.CubicSpline([0, 1], [0, 1])(x), "scipy.interpolate.*__call__"),
+        (lambda x: scipy.interpolate.BPoly([[x], [1]], [0, 1])(0.5), "scipy.interpolate.BPoly"),
+        (lambda x: scipy.interpolate.BPoly([[0], [1]], [0, 1])(x), "scipy.interpolate.*__call__"),
         (lambda x: scipy.interpolate.pchip_interpolate([0, 1], [0, 1], x), "scipy.interpolate.pchip_interpolate"),
     ],
 )

@@ -53,5 +53,5 @@ def test_drop_ins_take_plain_values_and_lists_of_traced_ones():
     assert special.logsumexp([0.0, 0.0]) == np.log(2)
     assert fad.grad(lambda x: special.expit([x, 2 * x]).sum())(0.0) == 0.75
     assert pickle.loads(pickle.dumps(special.expit)) is special.expit
-    with pytest.raises(AttributeError, match="ndimage"):
-        fad.scipy.ndimage  # noqa: B018
+    with pytest.raises(AttributeError, match="cluster"):
+        fad.scipy.cluster  # noqa: B018
