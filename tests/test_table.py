@@ -70,7 +70,11 @@ def test_derivatives(row, dtype):
         assert [g.dtype for g in got[2]] == [np.float32] * len(got[2])
         assert_same(got, fad.tree.map(lambda w, g: np.asarray(w, np.asarray(g).dtype), want, got), row, dtype)
     else:
-        fad.testing.check_grads(*of_samples(row, row.draw(0, dtype)), order=2, rtol=3e-6 * row.tolerance)
+        f, xs = of_samples(row, row.draw(0, dtype))
+        if any(np.asarray(y).dtype.kind in "fc" for y in fad.tree.leaves(f(*xs))):
+            fad.testing.check_grads(f, xs, order=2, rtol=3e-6 * row.tolerance)
+        else:
+            assert not any(g.any() for g in with_derivatives(row)(*row.draw(0, dtype))[2])
 
 
 @each_row
