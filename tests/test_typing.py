@@ -79,7 +79,8 @@ def test_mypy_knows_the_parameters_and_the_result(tmp_path):
     pytest.importorskip("mypy")
     user = tmp_path / "user.py"
     user.write_text(USER_FILE + "".join(map(WRONG_CALL.format, TRANSFORMS.split())))
-    command = [sys.executable, "-m", "mypy", "--warn-unused-ignores", "--follow-imports=silent", user]
+    options = "--warn-unused-ignores", "--follow-imports=silent", f"--cache-dir={tmp_path}"
+    command = [sys.executable, "-m", "mypy", *options, user]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
 

@@ -27,8 +27,11 @@ from fad.transforms.keys import Static, describe, key_of_static, static_paramete
 from fad.transforms.staleness import Watch
 from fad.transforms.wrapping import P, R, Wrapper, result_of
 
-MAX_VARIANTS = 8
+_MAX_VARIANTS = 8
 """How many sets of branches are compiled for one set of argument types, before the rest run uncompiled."""
+
+_MAX_KEYS = 1024
+"""How many sets of argument types are kept. Each holds its static arguments alive, such as the `self` of a method."""
 
 
 def _classes(structure: tree.Structure) -> set[Any]:
@@ -163,18 +166,20 @@ class Jitted(Wrapper):
             if self._backend != "wgpu":
                 raise ArgumentError('an argument is on the GPU. Use jit(f, backend="wgpu"), or pass np.asarray(x)')
             args, kwargs = tree.map(on_host, (args, kwargs))  # tracing needs their values
-        if len(others) >= MAX_VARIANTS:
+        if len(others) >= _MAX_VARIANTS:
             if not self._warned:
                 self._warned = True
                 warn(
-                    f"{getattr(self, '__name__', 'a function')} has taken more than {MAX_VARIANTS} different paths "
+                    f"{getattr(self, '__name__', 'a function')} has taken more than {_MAX_VARIANTS} different paths "
                     "under jit, so new ones run uncompiled. Use np.where, fad.cond or fad.while_loop to compile them"
                 )
             return self._uncompiled(args, kwargs)
         statics = [x.value if type(x) is Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
         watch = Watch([self._f, *statics, *_classes(tree.flatten((args, kwargs))[1])])
         try:
-            return self._run_new(_trace(self._call_plain, args, kwargs, "jit"), watch, key, values, others)
+            with watch.following_caches():
+                program = _trace(self._call_plain, args, kwargs, "jit")
+            return self._run_new(program, watch, key, values, others)
         except GuardFailed:  # native code rounded a comparison the other way
             pass
         except FAILURES as error:
@@ -199,6 +204,8 @@ class Jitted(Wrapper):
             )
         variant = _Variant(compile_program(program, self._backend), _rebuilder(signature), watch)
         self._variants[key] = (variant, *others)
+        for oldest in list(self._variants)[:-_MAX_KEYS]:
+            self._variants.pop(oldest, None)
         return variant.rebuild(variant.run(*values))
 
 

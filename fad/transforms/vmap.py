@@ -136,6 +136,22 @@ class _Call:
         return chunks
 
 
+def _joined(chunks: list[_Chunk], i: int, axis: int | None) -> Any:
+    """Leaf `i` of the result, with the whole batch along `axis`."""
+
+    def name() -> str:
+        return "result" + chunks[0].structure.paths()[i]
+
+    first = chunks[0].values[i]
+    if axis is None or isinstance(first, str):
+        if chunks[0].mapped[i]:
+            raise ArgumentError(f"out_axes is None for {name()}, but it differs across the batch; give an axis")
+        return handed_out(as_value(first)) if is_number(first) else first
+    parts = [with_batch_axis(as_value(c.values[i]), c.size, c.mapped[i]) for c in chunks]
+    whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return handed_out(moved(whole, 0, _checked_axis(axis, whole.ndim, name, "change out_axes")))
+
+
 def vmap(
     f: Callable[P, Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None
 ) -> Callable[P, Any]:
@@ -155,21 +171,7 @@ def vmap(
     def mapped_function(*args: Any, **kwargs: Any) -> Any:
         chunks = _Call(args, kwargs, in_axes).chunks(f, chunk_size)
         structure = chunks[0].structure
-        leaves = []
-        for i, axis in enumerate(_axis_of_each_leaf(out_axes, structure, "out_axes")):
-
-            def name(i: int = i) -> str:
-                return "result" + structure.paths()[i]
-
-            first = chunks[0].values[i]
-            if axis is None or isinstance(first, str):
-                if chunks[0].mapped[i]:
-                    raise ArgumentError(f"out_axes is None for {name()}, but it differs across the batch; give an axis")
-                leaves.append(handed_out(as_value(first)) if is_number(first) else first)
-                continue
-            parts = [with_batch_axis(as_value(c.values[i]), c.size, c.mapped[i]) for c in chunks]
-            whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
-            leaves.append(handed_out(moved(whole, 0, _checked_axis(axis, whole.ndim, name, "change out_axes"))))
-        return tree.unflatten(structure, leaves)
+        axes = _axis_of_each_leaf(out_axes, structure, "out_axes")
+        return tree.unflatten(structure, [_joined(chunks, i, axis) for i, axis in enumerate(axes)])
 
     return mapped_function

@@ -63,7 +63,9 @@ def test_a_simulator_runs_once_for_a_gradient():
     assert runs == [0.0]
 
 
-def test_pytrees_static_arguments_and_defaults(run):
+@pytest.mark.parametrize("decorator", [lambda f: f, fad.jit])
+def test_pytrees_static_arguments_and_defaults(decorator, run):
+    @decorator
     def scaled(op, p, scale=2.0):
         return {"y": scale * op(p["a"], p["b"])}
 

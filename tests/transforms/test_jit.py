@@ -1,5 +1,7 @@
+import gc
 import pickle
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -210,6 +212,15 @@ def test_a_transform_of_a_jitted_method(traces):
     np.testing.assert_array_equal(fad.vmap(fad.grad(hard.energy), (0, None))(X[None], 3), [10 * X])
     np.testing.assert_array_equal(fad.grad(Spring.energy, 1)(hard, X, 1), 10 * X)
     assert len(traces) == 5
+
+
+def test_old_static_arguments_are_let_go(monkeypatch):
+    monkeypatch.setattr("fad.transforms.jit._MAX_KEYS", 2)
+    force, springs = fad.jit(lambda spring, x: spring.stiffness * x), [Spring(k) for k in range(4)]
+    assert [force(spring, 2.0) for spring in springs] == [0, 2, 4, 6]
+    springs = list(map(weakref.ref, springs))
+    gc.collect()
+    assert [spring() is None for spring in springs] == [True, True, False, False]
 
 
 def test_a_transform_over_jit_pickles_nests_and_reports_errors():

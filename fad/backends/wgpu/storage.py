@@ -22,7 +22,7 @@ class Storage:
     words: int
 
 
-class Place(NamedTuple):
+class _Place(NamedTuple):
     storage: Storage
     start: int
 
@@ -36,7 +36,7 @@ class Layout:
 
     def __init__(self, outside: Collection[Buffer]) -> None:
         self.pool = Storage(STATUS_WORDS)
-        self.places = {buffer: Place(Storage(words_in(buffer)), 0) for buffer in outside}
+        self.places = {buffer: _Place(Storage(words_in(buffer)), 0) for buffer in outside}
         self._outside = set(outside)
 
     def is_pooled(self, buffer: Buffer) -> bool:
@@ -49,7 +49,7 @@ class Layout:
                 self.places[buffer] = self._new(buffer)
             elif buffer not in self._outside:
                 events += [(first, False, buffer), (last, True, buffer)]
-        free: defaultdict[int, list[Place]] = defaultdict(list)
+        free: defaultdict[int, list[_Place]] = defaultdict(list)
         for _, dies, buffer in sorted(events, key=lambda event: event[:2]):
             alike = free[words_in(buffer)]
             if dies:
@@ -57,8 +57,8 @@ class Layout:
             else:
                 self.places[buffer] = alike.pop() if alike else self._new(buffer)
 
-    def _new(self, buffer: Buffer) -> Place:
+    def _new(self, buffer: Buffer) -> _Place:
         if not self.is_pooled(buffer):
-            return Place(Storage(words_in(buffer)), 0)
+            return _Place(Storage(words_in(buffer)), 0)
         self.pool.words += words_in(buffer)
-        return Place(self.pool, self.pool.words - words_in(buffer))
+        return _Place(self.pool, self.pool.words - words_in(buffer))

@@ -39,7 +39,7 @@ def is_traced(x: Any) -> bool:
     return any(type(leaf) is Tracer for leaf in tree.leaves(x))
 
 
-class Routine:
+class _Routine:
     """An untraceable function of a flat list of plain arrays."""
 
     def __init__(self, f: Callable[..., Any], arguments: Operands, name: str) -> None:
@@ -62,7 +62,7 @@ def closure_error(name: str) -> ArgumentError:
 
 
 class _Callback(Holder):
-    def run(self, *args: Any, routine: Routine, results: tuple[Type, ...]) -> list[Any]:
+    def run(self, *args: Any, routine: _Routine, results: tuple[Type, ...]) -> list[Any]:
         out = routine(args)[0]
         if tuple(map(type_of, out)) != results:
             raise ArgumentError(
@@ -71,7 +71,7 @@ class _Callback(Holder):
             )
         return out
 
-    def types(self, *_: Type, routine: Routine, results: tuple[Type, ...]) -> Sequence[Type]:
+    def types(self, *_: Type, routine: _Routine, results: tuple[Type, ...]) -> Sequence[Type]:
         return results
 
     def forward(self, args: Sequence[Array], tangents: Any, params: Params) -> tuple[Any, Any]:
@@ -102,7 +102,7 @@ def record_or_call_back(f: Callable[..., Any], arguments: Operands, name: str) -
     try:
         return record_body(f, arguments, name, examples=True)
     except Exception:  # a foreign routine may refuse a tracer in any way; a real fault shows again on plain arrays
-        routine = Routine(f, arguments, name)
+        routine = _Routine(f, arguments, name)
     out, skeleton = routine([_example(x) for x in arguments.values])
 
     def call(*args: Any) -> Any:

@@ -84,8 +84,9 @@ class _CustomFunction(Wrapper, Generic[P, R]):
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Rules take all arguments by position, defaults included."""
-        if inspect.isfunction(self.__wrapped__):
-            bound = inspect.signature(self.__wrapped__).bind(*args, **kwargs)
+        f = inspect.unwrap(self, stop=lambda f: not isinstance(f, Wrapper))
+        if inspect.isfunction(f):
+            bound = inspect.signature(f).bind(*args, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args, {name: x for name, x in kwargs.items() if name in bound.kwargs}
         if kwargs:

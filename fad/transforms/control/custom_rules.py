@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from fad.capture import hooked
+from fad.capture.closures import as_it_is_now
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.primitive import Primitive
@@ -64,8 +65,7 @@ class Call:
         operands, self.operands = self.operands, self.operands._replace(values=[])
         return operands
 
-    def apply_rule(self, number: int, args: tuple[Any, ...], name: str) -> Any:
-        rule = self.owner._rules[number]
+    def apply_rule(self, rule: Any, args: tuple[Any, ...], name: str) -> Any:
         return call_rule(lambda *args: hooked(rule)(*_plain(args)), args, name)
 
     def fixed(self, args: Sequence[Any]) -> list[Any]:
@@ -153,7 +153,7 @@ class JvpRule:
         values, tangents = call.own(args, present(tangents)), call.own(tangents)
         primals, directions = call.arguments(values), _with_zeros(call.operands.skeleton, tangents, values)
         given = *call.fixed(primals), tuple(kept(call.free, primals)), tuple(kept(call.free, directions))
-        pair = call.apply_rule(0, given, name)
+        pair = call.apply_rule(call.owner._rules[0], given, name)
         out, tangent = _pair(pair, name, "(result, tangent)")
         out = call.results(out, name)
         return out, call.derivatives(tangent, call.result, out, f"the tangent from {name}")
@@ -173,12 +173,17 @@ class VjpRule:
     def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
         call, values = self.call, self.call.own(args, wanted)
         fwd, bwd = (f"the {which} rule of {call.name}" for which in ("fwd", "bwd"))
-        out, residuals = _pair(call.apply_rule(0, call.arguments(values), fwd), fwd, "(result, residuals)")
+        out, residuals = _pair(
+            call.apply_rule(call.owner._rules[0], call.arguments(values), fwd), fwd, "(result, residuals)"
+        )
         out, saved = call.results(out, fwd), Operands.of((*call.fixed(call.arguments(values)), residuals))
         types, likes = [type_of(x) for x in out], [type_of(x) for x in values]
+        backward = as_it_is_now(call.owner._rules[1])
 
         def pullback(g: Sequence[Array]) -> list[Array]:
-            result = call.apply_rule(1, (*rebuilt(saved, saved.values), _with_zeros(call.result, g, types)), bwd)
+            result = call.apply_rule(
+                backward(), (*rebuilt(saved, saved.values), _with_zeros(call.result, g, types)), bwd
+            )
             if not isinstance(result, tuple | list) or len(result) != sum(call.free):
                 raise ArgumentError(
                     f"{bwd} must return a tuple with a cotangent for each of {sum(call.free)} arguments; for one, (g,)"

@@ -24,7 +24,7 @@ class Colouring(NamedTuple):
     from_row: np.ndarray
 
 
-def colour_columns(pattern: csr_array) -> np.ndarray:
+def _colour_columns(pattern: csr_array) -> np.ndarray:
     """Give each column in turn the first colour that none of its rows has. An empty column gets -1."""
     by_column = pattern.tocsc()
     rows, taken = by_column.indices.data, [0] * pattern.shape[0]  # a bit for each colour that a row has
@@ -56,8 +56,8 @@ def _long_rows(pattern: csr_array, short_cost: float, long_cost: float) -> tuple
 def _split(pattern: csr_array, long: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The colours of the columns within the short rows, and those of the long rows."""
     rows = np.full(len(long), -1, np.int32)
-    rows[long] = colour_columns(pattern[long].T)
-    return colour_columns(pattern[~long] if long.any() else pattern), rows
+    rows[long] = _colour_columns(pattern[long].T)
+    return _colour_columns(pattern[~long] if long.any() else pattern), rows
 
 
 def colour(pattern: csr_array, *, two_sided: bool) -> Colouring:

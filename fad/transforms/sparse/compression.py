@@ -28,7 +28,7 @@ from fad.transforms.jacobians import in_chunks, spans
 from fad.transforms.sparse.colouring import colour
 from fad.transforms.sparse.dependence import find_pattern, index_sources
 
-Product = Callable[[list[Array]], Sequence[Array]]
+_Product = Callable[[list[Array]], Sequence[Array]]
 
 
 def all_equations(program: Program) -> Iterator[Equation]:
@@ -85,7 +85,7 @@ class LinearMap:
                     return False
         return all(t.dtype.kind == "f" for t in self.codomain)
 
-    def entries(self, pattern: csr_array, transpose: Product | None) -> Array:
+    def entries(self, pattern: csr_array, transpose: _Product | None) -> Array:
         """The values at the pattern's places, in its order."""
         (m, n), dtype = pattern.shape, np.result_type(*[t.dtype for t in (*self.domain, *self.codomain)], np.float32)
         colouring = colour(pattern, two_sided=transpose is not None)
@@ -101,7 +101,7 @@ class LinearMap:
         return gather(concatenate(*tables, axis=0), places, axes=(0,)) if tables else np.empty(0, dtype)
 
     def _products(
-        self, product: Product, colours: np.ndarray, domain: list[Type], codomain: list[Type], dtype: Any
+        self, product: _Product, colours: np.ndarray, domain: list[Type], codomain: list[Type], dtype: Any
     ) -> list[Array]:
         """The product for each colour, all laid end to end; nothing if there is no colour."""
         count = int(colours.max(initial=-1)) + 1

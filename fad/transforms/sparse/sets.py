@@ -40,7 +40,7 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.concatenate([[True], keys[1:] != keys[:-1]])] if keys.size else keys
 
 
-def boolean_matrix(rows: Any, columns: Any, shape: Shape) -> csr_array:
+def _boolean_matrix(rows: Any, columns: Any, shape: Shape) -> csr_array:
     return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
 
 
@@ -163,15 +163,15 @@ class Sets:
 
     def matrix(self, ids: Ids) -> csr_array:
         """A row for each of a vector of sets, and a column for each input."""
-        direct = boolean_matrix(*self._listed(np.arange(len(ids)), ids), (len(ids), self._n_symbols))
+        direct = _boolean_matrix(*self._listed(np.arange(len(ids)), ids), (len(ids), self._n_symbols))
         if not self._hubs:
             return direct
         n, size = self.n_inputs, self._n_symbols
         owners, members = map(np.concatenate, zip(*self._hubs))
-        hubs = boolean_matrix(owners, members, (size, size))[n:]
+        hubs = _boolean_matrix(owners, members, (size, size))[n:]
         # Hubs that hold each other stand for the same inputs, and become one.
         n_groups, groups = csgraph.connected_components(hubs[:, n:], connection="strong")
-        grouping = boolean_matrix(np.arange(size - n), groups, (size - n, n_groups))
+        grouping = _boolean_matrix(np.arange(size - n), groups, (size - n, n_groups))
         hubs = csr_array(grouping.T @ hubs)
         reached = _closure(direct[:, n:] @ grouping, hubs[:, n:] @ grouping)
         pattern = direct[:, :n] + reached @ hubs[:, :n]
@@ -186,4 +186,4 @@ def _closure(start: csr_array, edges: csr_array) -> csr_array:
     while frontier.nnz:
         frontier = (frontier @ edges) > reached
         reached = reached + frontier
-    return boolean_matrix(rows, np.arange(len(rows)), (start.shape[0], len(rows))) @ reached
+    return _boolean_matrix(rows, np.arange(len(rows)), (start.shape[0], len(rows))) @ reached

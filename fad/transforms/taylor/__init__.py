@@ -23,7 +23,7 @@ from fad.transforms.taylor.control import Jet
 from fad.transforms.taylor.series import Expansion
 
 
-class TaylorTrace(DerivativeTrace):
+class _TaylorTrace(DerivativeTrace):
     """A tracer's tag is its jet: a list of its derivatives from the first to the `order`-th."""
 
     def __init__(self, order: int) -> None:
@@ -45,7 +45,7 @@ class TaylorTrace(DerivativeTrace):
 
 
 def _push(order: int, program: Program, values: Sequence[Array], jets: Sequence[Jet]) -> tuple[list[Array], list[Jet]]:
-    with TaylorTrace(order) as trace:
+    with _TaylorTrace(order) as trace:
         inputs = [x if jet is None else trace.wrap(x, jet) for x, jet in zip(values, jets, strict=True)]
         return trace.split([live(x) for x in evaluate(program, inputs)])
 
@@ -69,7 +69,7 @@ def taylor(f: Callable[[Any], Any], x: Any, direction: Any, order: int) -> list[
     order = int(order)
     inputs = variables((x,), "taylor")
     lines = [[d, *[None] * (order - 1)] if order else None for d in inputs.matching((direction,), "(direction,)")]
-    with TaylorTrace(order) as trace:
+    with _TaylorTrace(order) as trace:
         outputs = results(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, lines))), "taylor")
         _, jets = trace.split(outputs.values)
     return [outputs.value(), *[outputs.derivative([jet and jet[k] for jet in jets]) for k in range(order)]]

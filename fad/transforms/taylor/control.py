@@ -17,7 +17,7 @@ from fad.transforms.control.scan import plain_scan
 Jet: TypeAlias = list[Array] | None
 """The derivatives of a value from the first upwards. `None` is zero, in place of one of them or of all."""
 
-Push = Callable[[Program, Sequence[Array], Sequence[Jet]], tuple[list[Array], list[Jet]]]
+_Push = Callable[[Program, Sequence[Array], Sequence[Jet]], tuple[list[Array], list[Jet]]]
 
 
 def _paired(values: Sequence[Array], jets: Sequence[Jet], active: Flags, order: int) -> list[tuple[Array, Jet]]:
@@ -32,7 +32,7 @@ def _unpaired(pairs: Sequence[tuple[Array, Jet]]) -> tuple[list[Array], list[Jet
     return [x for x, _ in pairs], [jet for _, jet in pairs]
 
 
-def _scan(push: Push, order: int, values: list[Array], jets: list[Jet], *, body: Program, **params: Any) -> Any:
+def _scan(push: _Push, order: int, values: list[Array], jets: list[Jet], *, body: Program, **params: Any) -> Any:
     start, n = params["n_consts"], params["n_carry"]
     active_in, active = active_in_loop(body, present(jets), slice(start, start + n))
     consts = list(zip(values[:start], jets, strict=False))
@@ -47,7 +47,7 @@ def _scan(push: Push, order: int, values: list[Array], jets: list[Jet], *, body:
 
 
 def _while(
-    push: Push, order: int, values: list[Array], jets: list[Jet], *, test: Program, body: Program, n_consts: int
+    push: _Push, order: int, values: list[Array], jets: list[Jet], *, test: Program, body: Program, n_consts: int
 ) -> Any:
     _, active = active_in_loop(body, present(jets), slice(n_consts, len(values)))
     consts = list(zip(values[:n_consts], jets, strict=False))
@@ -59,7 +59,7 @@ def _while(
     return _unpaired(final)
 
 
-def _cond(push: Push, order: int, values: list[Array], jets: list[Jet], *, branches: Sequence[Program]) -> Any:
+def _cond(push: _Push, order: int, values: list[Array], jets: list[Jet], *, branches: Sequence[Program]) -> Any:
     active = tuple(map(max, *[active_outputs(branch, present(jets[1:])) for branch in branches]))
 
     def taking(branch: Program) -> Callable[[], Any]:
@@ -68,7 +68,7 @@ def _cond(push: Push, order: int, values: list[Array], jets: list[Jet], *, branc
     return _unpaired(cond(values[0], taking(branches[1]), taking(branches[0])))
 
 
-def _checkpoint(push: Push, order: int, values: list[Array], jets: list[Jet], *, inline: Program) -> Any:
+def _checkpoint(push: _Push, order: int, values: list[Array], jets: list[Jet], *, inline: Program) -> Any:
     return push(inline, values, jets)
 
 
