@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
@@ -9,11 +11,14 @@ from typing import Any, Self
 import numpy as np
 
 from fad.core import nans
+from fad.core.collector import collector_paused
 from fad.core.errors import GuardFailed, NoValueError
 from fad.core.ownership import Snapshots
 from fad.core.primitive import FAILURES, Primitive
 from fad.core.program import Atom, Equation, Literal, Program, Type, Var, type_of
 from fad.core.tracing import Array, Trace, Tracer, bind, capturing, concrete, example, frozen, live
+
+_LONG = 20_000  # equations, from which the cycle collector takes a large part of the time
 
 
 class _Guard(Primitive):
@@ -30,6 +35,11 @@ def _check_guard(x: Any, *, expected: Any) -> list[Any]:
 guard = _Guard("guard", _check_guard, lambda x, expected: [])
 
 
+@functools.lru_cache(maxsize=1024)
+def _output_types(primitive: Primitive, *types: Type) -> list[Type]:
+    return primitive.output_types(types, {})
+
+
 class StagingTrace(Trace):
     """A tracer's tag is its atom. Tracers of older traces that the function uses become extra, leading inputs."""
 
@@ -38,6 +48,7 @@ class StagingTrace(Trace):
         self._inputs: list[Var] = []
         self._equations: list[Equation] = []
         self._snapshots = Snapshots()
+        self._numbers: dict[bytes, Literal] = {}
         self._captured: dict[tuple[int, int, int], tuple[Var, Tracer]] = {}
         self._examples: dict[Var, Array] = {}  # the values that are known, or have been computed for a guard
         self._varying: set[Var] = set()  # those of them that depend on an input
@@ -45,6 +56,7 @@ class StagingTrace(Trace):
         self._indexed = 0
         self._guarded: set[Var] = set()
         self._outer = capturing.get()
+        self._until_exit = contextlib.ExitStack()
 
     def new_input(self, type_: Type, example: Array = None) -> Tracer:
         """An input. With an example value, the function may branch on it, at the price of a guard."""
@@ -56,14 +68,23 @@ class StagingTrace(Trace):
         return Tracer(self, None, var, *type_)
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
-        inputs = tuple([self._atom(arg) for arg in args])
+        # `bind` has brought each tracer up to date.
+        inputs = tuple([x.tag if type(x) is Tracer and x.owner is self else self._atom(x) for x in args])
         primitive = primitive.recorded_as
-        outputs = tuple([Var(t) for t in primitive.output_types([a.type for a in inputs], params)])
+        types = [a.type for a in inputs]
+        output_types = primitive.output_types(types, params) if params else _output_types(primitive, *types)
+        outputs = tuple(map(Var, output_types))
         self._equations.append(Equation(primitive, inputs, outputs, params, nans.origin()))
-        results = [Tracer(self, None, var, *var.type) for var in outputs]
-        return results if primitive.multiple else results[0]
+        if len(self._equations) == _LONG:
+            self._until_exit.enter_context(collector_paused())
+        if primitive.multiple:
+            return [Tracer(self, None, var, *var.type) for var in outputs]
+        return Tracer(self, None, outputs[0], *output_types[0])
 
     def _atom(self, x: Array) -> Atom:
+        if type(x) is np.float64:  # a long loop writes down the same few numbers again and again
+            bits = x.tobytes()
+            return self._numbers.get(bits) or self._numbers.setdefault(bits, Literal(x))
         x = live(x)
         if type(x) is not Tracer:
             return Literal(self._snapshots.take(x))
@@ -142,6 +163,7 @@ class StagingTrace(Trace):
         return super().__enter__()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._until_exit.close()
         capturing.reset(self._token)
         self._examples.clear()
         super().__exit__(kind, error, traceback)
