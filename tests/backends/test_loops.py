@@ -80,6 +80,14 @@ def test_gathers_and_scatters_fuse_with_their_arithmetic():
     assert plan.arena_bytes < 30_000 * 16 * 8 / 2
 
 
+def test_only_constant_indices_that_are_in_range_go_unchecked():
+    index = np.arange(N)[::-1].copy()
+    assert count(plan_of(lambda x: x[index], (N,)), "check") == 0
+    assert count(plan_of(lambda x: x[index - 1], (N,)), "check") == 1
+    with pytest.raises(IndexError):
+        fad.jit(lambda x: fad.scan(lambda c, i: (c + x[i + 1], None), 0.0, index)[0])(np.ones(N))
+
+
 def test_the_zeros_of_a_jacobians_unit_vectors_are_folded():
     plan = plan_of(fad.jacfwd(lambda b, t: sum(b[i] * np.exp(b[i + 1] * t) for i in (0, 2, 4))), (6,), (N,))
     assert loops(plan)[-1] == [(N,)]

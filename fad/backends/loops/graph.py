@@ -198,6 +198,9 @@ class Graph:
 
     def checked(self, index: Node, axis: int, n: int) -> Node:
         """`index`, wrapped. It is clamped too, so that memory is safe wherever the check is scheduled."""
+        least, most = _bounds(index)
+        if least >= 0 and most < n:
+            return index
         zero, size = self.zeros((), INT), self.constant(np.int64(n))
         lowest, highest = self.reduce_all("minimum", index), self.reduce_all("maximum", index)
         above = self.map("greater_equal", highest, size, dtype=BOOL)
@@ -238,6 +241,20 @@ class Graph:
 def _is_window(x: Node) -> bool:
     """Whether `x` only rearranges an array that can still be read."""
     return isinstance(x, View | Read) and len(x.operands) == 1 and not x.operands[0].updated
+
+
+def _bounds(index: Node) -> tuple[float, float]:
+    """The least and the most that an index can be. They are known if it is read from constants, or is a sum of two."""
+    is_sum = isinstance(index, Map) and index.name == "add"
+    lows, highs = zip(*map(_constant_bounds, index.operands if is_sum else [index]))
+    return sum(lows), sum(highs)
+
+
+def _constant_bounds(x: Node) -> tuple[float, float]:
+    while isinstance(x, View | Read):
+        x = x.operands[0]
+    values = x.value if isinstance(x, Constant) else x.buffer.data if isinstance(x, Source) else None
+    return (-math.inf, math.inf) if values is None else (int(values.min()), int(values.max()))
 
 
 def _out_of_bounds(axis: int, n: int, index: int) -> Exception:
