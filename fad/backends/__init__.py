@@ -10,6 +10,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from fad.core.collector import collector_paused
 from fad.core.errors import BackendError, warn
 from fad.core.program import Program
 
@@ -19,6 +20,9 @@ _REQUIREMENTS: dict[str, tuple[str, str] | None] = {
     "numpy": None,
     "wgpu": ("wgpu", "gpu"),
 }
+
+#: The number of equations from which loops are rolled up. They may then run a little slower, above all in NumPy.
+_ROLLED_FROM = {"llvm": 4000, "numpy": 50_000}
 
 
 def _obstacle(name: str) -> str | None:
@@ -63,7 +67,12 @@ def compile_program(program: Program, backend: str | None = None) -> Callable[..
     It takes arrays of exactly the inputs' types, with any strides, and never changes them. It returns fresh, writable
     arrays, and NumPy scalars for 0-d outputs. It is thread-safe and re-entrant, and gives no floating-point warnings.
     """
-    from fad.backends.simplify import simplify  # on first use, to keep `import fad` quick
+    from fad.backends.rolling import roll_up  # on first use, to keep `import fad` quick
+    from fad.backends.simplify import simplify
 
-    module = importlib.import_module(f"{__name__}.{resolve_backend(backend)}")
-    return module.build(simplify(program))
+    name = resolve_backend(backend)
+    module = importlib.import_module(f"{__name__}.{name}")
+    with collector_paused():
+        if name in _ROLLED_FROM:
+            program = roll_up(program, _ROLLED_FROM[name])
+        return module.build(simplify(program))
