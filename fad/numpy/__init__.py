@@ -45,6 +45,7 @@ from fad.numpy import (  # noqa: F401
     quantiles,
     reductions,
     selection,
+    series,
     sets,
     shapes,
     sorting,

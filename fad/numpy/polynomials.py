@@ -15,7 +15,7 @@ from fad.core.tracing import Array, Tracer, released
 from fad.core.twins import twin
 from fad.numpy.cumulative import running
 from fad.numpy.joining import concatenate
-from fad.numpy.operands import converted, inexact, operand, promoted_arrays, unsupported
+from fad.numpy.operands import converted, holds_tracer, inexact, operand, promoted_arrays, unsupported
 from fad.primitives.checks import can_branch_on, check_that
 from fad.primitives.cumulative import padded
 from fad.primitives.elementwise import stop_gradient
@@ -30,6 +30,11 @@ def _coefficients(p: Any) -> Array:
     if p.ndim > 1:
         raise ValueError(f"a polynomial's coefficients must be 1d, but have shape {p.shape}")
     return flattened(p)
+
+
+@twin(np.poly1d, aliases=True)
+def poly1d(c_or_r: Any, r: bool = False, variable: str | None = None) -> np.poly1d:
+    return np.poly1d(operand(c_or_r) if holds_tracer(c_or_r) else c_or_r, r, variable)
 
 
 @twin(np.vander)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import traceback
 from typing import Any
 
 import numpy as np
@@ -113,11 +114,17 @@ def extract(condition: Any, arr: Any) -> Array:
     return take(arr, flatnonzero(condition))
 
 
+def _is_making_a_poly1d() -> bool:
+    return any(frame.f_code is np.poly1d.__init__.__code__ for frame, _ in traceback.walk_stack(None))
+
+
 @twin(np.trim_zeros, aliases=True)
 def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Array:
     x, trim = viewable(filt), trim.lower()
     if trim not in ("fb", "bf", "f", "b"):
         raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
+    if holds_tracer(released(x)) and _is_making_a_poly1d():  # a coefficient that is 0 still has a derivative
+        return x
     key = [slice(None)] * x.ndim
     for i in sorted_axes(axis, x.ndim):
         used = np.any(x != 0, tuple([j for j in range(x.ndim) if j != i]))

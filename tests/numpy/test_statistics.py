@@ -194,3 +194,25 @@ def test_roots_at_zero_and_beside_repeated_ones():
 def test_polyfit_warns_of_a_poor_fit():
     with pytest.warns(np.exceptions.RankWarning):
         fad.grad(lambda y: np.polyfit([1.0, 1.0], y, 1)[0])(np.ones(2))
+
+
+POINTS = np.array([0.3, -1.4, 2.0])
+SERIES = np.polynomial
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda c: np.poly1d(c)(POINTS),
+        lambda c: (np.poly1d([c[0], c[1], c[2]]) * np.poly1d([1, 2])).deriv()(POINTS),
+        lambda c: (SERIES.Polynomial(c) * SERIES.Polynomial([1, 2]) + 1)(POINTS),
+        lambda c: SERIES.Legendre(c).convert(kind=SERIES.Hermite)(POINTS),
+        lambda c: SERIES.chebyshev.chebval(POINTS, SERIES.chebyshev.poly2cheb(c)),
+        lambda c: SERIES.laguerre.lagval(POINTS, SERIES.laguerre.lagmulx(c[:1])),
+    ],
+)
+def test_coefficients_that_are_zero_keep_their_derivative(f):
+    slopes = np.stack([f(unit) - f(0 * unit) for unit in np.eye(3)], -1)
+    for mode in (*MODES, lambda f: fad.jit(fad.jacrev(f))):
+        for c in (np.zeros(3), np.array([0.0, 2, 0])):
+            np.testing.assert_allclose(mode(f)(c), slopes, atol=1e-12)
