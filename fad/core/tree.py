@@ -50,6 +50,13 @@ class Structure(NamedTuple):
 
 LEAF = Structure(None, None, ())
 
+WRAPPERS: dict[type, Callable[[Any], Any]] = {}
+"""For a type that may wrap a traced array, as a pandas Series may: that array, which is the leaf, or the object."""
+
+
+def unwrap(x: Any) -> Any:
+    return WRAPPERS[type(x)](x) if type(x) in WRAPPERS else x
+
 
 def _open_dict(d: dict[Any, Any]) -> tuple[list[Any], Any]:
     """Leaves come in the order of the sorted keys, but the dict is rebuilt in its own order."""
@@ -138,7 +145,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 def _collect(tree: Any, found: list[Any]) -> Structure:
     container = _containers[type(tree)]
     if container is None:
-        found.append(tree)
+        found.append(unwrap(tree) if WRAPPERS else tree)
         return LEAF
     children, extra = container.open(tree)
     return Structure(type(tree), extra, tuple([_collect(child, found) for child in children]))
@@ -173,7 +180,7 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def is_leaf(x: Any) -> bool:
-    return _containers[type(x)] is None
+    return _containers[type(x)] is None and (not WRAPPERS or unwrap(x) is x)
 
 
 def children_like(structure: Structure, tree: Any, name: str) -> Sequence[Any]:
@@ -192,7 +199,7 @@ def children_like(structure: Structure, tree: Any, name: str) -> Sequence[Any]:
 def flatten_like(structure: Structure, tree: Any, name: str) -> list[Any]:
     """What `tree` holds at each leaf of `structure`."""
     if structure.kind is None:
-        return [tree]
+        return [unwrap(tree)]
     parts = zip(structure.children, children_like(structure, tree, name), structure.labels(), strict=True)
     return [leaf for inner, child, label in parts for leaf in flatten_like(inner, child, name + label)]
 

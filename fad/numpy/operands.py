@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fad.core.errors import UnsupportedError
 from fad.core.tracing import WEAK, Array, Tracer
-from fad.core.values import PYTHON_SCALARS, as_value
+from fad.core.tree import WRAPPERS, unwrap
+from fad.core.values import PYTHON_SCALARS, as_value, is_instance_if_loaded
 from fad.primitives.elementwise import as_dtype
 from fad.primitives.movement import Shape, concatenate, reshaped
 
@@ -26,7 +28,22 @@ class Flat:
 
 def holds_tracer(x: Any) -> bool:
     """Whether `x` is a tracer, or a nested list or tuple with one in it."""
+    if type(x) in WRAPPERS:
+        return unwrap(x) is not x
     return type(x) is Tracer or (isinstance(x, list | tuple) and any(map(holds_tracer, x)))
+
+
+def is_pandas(x: Any) -> bool:
+    return (
+        type(x) is not Tracer
+        and hasattr(type(x), "__pandas_priority__")
+        and any(is_instance_if_loaded(x, "pandas", name) for name in ("Series", "DataFrame", "Index"))
+    )
+
+
+def frames() -> Any:
+    """The module that deals with pandas, which is imported only once one of its objects has been met."""
+    return importlib.import_module("fad.numpy.frames")
 
 
 def operand(x: Any) -> Array:
@@ -35,6 +52,8 @@ def operand(x: Any) -> Array:
         return x
     if not holds_tracer(x):
         return x.copy() if isinstance(x, Flat) else as_value(x)
+    if type(x) in WRAPPERS:
+        return unwrap(x)
     parts = [operand(part) for part in x]
     if any(part.shape != parts[0].shape for part in parts):
         raise ValueError("setting an array element with a sequence. The requested array has an inhomogeneous shape")

@@ -11,7 +11,7 @@ from fad.core.tracing import ARRAY, WEAK, Tracer, as_tracer, bind
 from fad.core.twins import has_twin
 from fad.numpy.dispatch import call_twin, store
 from fad.numpy.layout import inherit_order
-from fad.numpy.operands import converted, weak_type
+from fad.numpy.operands import converted, frames, is_pandas, operand, weak_type
 from fad.numpy.ufuncs import apply_ufunc, squared
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS
@@ -68,9 +68,10 @@ def _apply(ufunc: np.ufunc, *args: Any) -> Any:
 
 def _defers_to(other: Any) -> bool:
     """Whether `other` is not an array at all, and may have its own idea of the operator."""
-    if isinstance(other, Tracer | int | float | complex | list | tuple | range | np.ndarray | np.generic):
+    if isinstance(other, Tracer | int | float | complex | list | range | np.ndarray | np.generic):
         return False
-    return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
+    is_array = isinstance(other, tuple) or hasattr(other, "__array__")
+    return getattr(other, "__array_ufunc__", True) is None or not is_array
 
 
 def _binary(ufunc: np.ufunc, reflected: bool, mirror: str = "") -> Method:
@@ -97,6 +98,8 @@ def _binary(ufunc: np.ufunc, reflected: bool, mirror: str = "") -> Method:
         if _defers_to(other):
             theirs = getattr(type(other), mirror, None)  # a sparse matrix's own method would read the tracer's memory
             return call_twin(theirs, (other, self), {}) if theirs and has_twin(theirs) else NotImplemented
+        if is_pandas(other):
+            return frames().apply_labelled(ufunc, (other, self) if reflected else (self, other))
         return _apply(ufunc, other, self) if reflected else _apply(ufunc, self, other)
 
     return method
@@ -105,7 +108,7 @@ def _binary(ufunc: np.ufunc, reflected: bool, mirror: str = "") -> Method:
 def _in_place(plain: Method) -> Method:
     def method(self: Tracer, other: Any) -> Any:
         result = plain(self, other)
-        return store(self, result) if self.kind is ARRAY and result is not NotImplemented else result
+        return store(self, operand(result)) if self.kind is ARRAY and result is not NotImplemented else result
 
     return method
 
