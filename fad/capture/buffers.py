@@ -13,6 +13,7 @@ import numpy as np
 from fad.capture.authors import USER, author_of_class
 from fad.core.ownership import is_sole_holder
 from fad.core.tracing import ARRAY, CONSTANT, WEAK, Tracer, released
+from fad.core.tree import WRAPPERS, unwrap
 from fad.numpy.creation import writable
 from fad.numpy.loans import is_buffer, memory_of
 from fad.numpy.views import check_writable, root_of
@@ -36,10 +37,13 @@ def survey(values: Iterable[Any], depth: int = 0) -> int:
             found = BUFFERS
         elif kind in _NESTING or isinstance(x, tuple):
             parts = x.values() if kind is dict else (x.start, x.stop, x.step) if kind is slice else x
-            if depth < _DEEPEST and not _NESTING.isdisjoint(map(type, parts)):
+            kinds = set(map(type, parts))
+            if depth < _DEEPEST and not (kinds.isdisjoint(_NESTING) and kinds.isdisjoint(WRAPPERS)):
                 found = max(found, survey(parts, depth + 1))
                 if found == TRACED:
                     return TRACED
+        elif kind in WRAPPERS and unwrap(x) is not x:
+            return TRACED
     return found
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
+import inspect
 import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
@@ -13,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from fad.capture.authors import FAD, INSTALLED, PYTHON, USER, author_of_class, author_of_namespace
-from fad.capture.buffers import TRACED, claim_variable, deep_copy, survey
+from fad.capture.buffers import TRACED, claim_result, claim_variable, deep_copy, survey
 from fad.capture.draws import SEEDING, seeding
 from fad.capture.libraries import (
+    STAND_INS,
     array_method,
+    by_pandas,
     by_twin,
     by_twin_or_refuse,
     by_ufunc,
@@ -24,16 +28,17 @@ from fad.capture.libraries import (
     directly,
     library_call,
 )
+from fad.capture.memos import LRU_CACHE, through_cache
 from fad.capture.recompiling import with_hooks
 from fad.capture.sampling import FAMILIES, draw
-from fad.capture.scalars import STAND_INS
-from fad.capture.text import LOGGING
 from fad.core.tracing import Tracer
 from fad.core.twins import TAKE_FUNCTIONS, TWINS, has_twin
 from fad.numpy.constructors import CONSTRUCTORS
+from fad.numpy.operands import frames
 
 _KEEP_THEIR_ARGUMENTS = frozenset({"builtins", "_collections", "_functools", "_operator", "_warnings", "sys", "_heapq"})
 _GENERATORS = (np.random.Generator, np.random.RandomState)
+_CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__  # every function that it decorates shares this
 _MOST_REMEMBERED = 4096
 
 _remembered: dict[int, tuple[Any, Any]] = {}  # for libraries' callees, by id: (the callee, what to call)
@@ -91,6 +96,8 @@ def _builtin_method(f: Any) -> Any:
         return seeding(f)
     if name in FAMILIES and isinstance(owner, _GENERATORS):
         return library_call(f, draw)
+    if name == "solve" and has_twin(method := getattr(kind, name, None)):  # of SciPy's sparse factors
+        return MethodType(library_call(method, by_twin), owner)
     return f if kind.__module__ in ("builtins", "collections") else library_call(f, directly)
 
 
@@ -104,29 +111,48 @@ def _constructor(cls: Any) -> Any:
             args = tuple([claim_variable(args[i]) for i in range(len(args))])
             kwargs = {name: claim_variable(kwargs[name]) for name in kwargs}
         new = object.__new__(cls) if cls.__new__ is object.__new__ else resolve(cls.__new__)(cls, *args, **kwargs)
-        if cls in type(new).__mro__ and type(new).__init__ is not object.__init__:
-            _initialise(new, args, kwargs)
+        kind: Any = type(new)
+        if cls in kind.__mro__ and kind.__init__ is not object.__init__:
+            (_initialise_dataclass if _generated_signature(kind) else resolve(kind.__init__))(new, *args, **kwargs)
         return new
 
     return construct
 
 
-def _initialise(new: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """A dataclass's `__init__` has no source, so its default factories and `__post_init__` are seen to here."""
-    fields = vars(new) if dataclasses.is_dataclass(new) and type(new).__dictoffset__ else {}
+@functools.lru_cache(maxsize=1024)
+def _generated_signature(cls: Any) -> inspect.Signature | None:
+    """That of `__init__`, if the `dataclass` decorator wrote it for this very class."""
+    code = getattr(vars(cls).get("__init__"), "__code__", None)
+    is_generated = "__dataclass_fields__" in vars(cls) and code and code.co_qualname.startswith("__create_fn__")
+    return inspect.signature(cls.__init__) if is_generated else None
 
-    def finish(*args: Any) -> None:
-        was_called = fields.pop("__post_init__", None)
-        for name in fields:
-            fields[name] = claim_variable(fields[name])
-        if was_called:
-            resolve(new.__post_init__)(*args)
 
-    if hasattr(new, "__post_init__"):
-        fields["__post_init__"] = finish
-    resolve(type(new).__init__)(new, *args, **kwargs)
-    fields.pop("__post_init__", None)
-    finish()
+def _initialise_dataclass(new: Any, /, *args: Any, **kwargs: Any) -> None:
+    """What the `__init__` of a dataclass does. It has no source, so its factories and `__post_init__` need this."""
+    kind: Any = type(new)
+    signature: Any = _generated_signature(kind)
+    given = signature.bind(new, *args, **kwargs).arguments
+    store = object.__setattr__ if new.__dataclass_params__.frozen else setattr
+    fields = {field.name: field for field in dataclasses.fields(new)}
+    for name, field in fields.items():
+        if field.init and name in given:
+            store(new, name, given[name])
+        elif field.default_factory is not dataclasses.MISSING:
+            store(new, name, claim_result(resolve(field.default_factory)()))
+        elif field.default is not dataclasses.MISSING and (field.init or "__slots__" in vars(kind)):
+            store(new, name, field.default)
+    if hasattr(kind, "__post_init__"):
+        others = [f for f in new.__dataclass_fields__.values() if f.name in signature.parameters.keys() - fields]
+        resolve(new.__post_init__)(*[given.get(field.name, field.default) for field in others])
+
+
+def _unwrapping(f: Any) -> Any:
+    """What stands for a function of the user's that a decorator of the standard library has wrapped, if anything."""
+    if hasattr(f, "dispatch"):  # singledispatch
+        return lambda x, /, *args, **kwargs: resolve(f.dispatch(x.__class__))(x, *args, **kwargs)
+    if f.__code__ is _CONTEXT_MANAGER:
+        return lambda *args, **kwargs: contextlib.contextmanager(resolve(f.__wrapped__))(*args, **kwargs)
+    return f
 
 
 def _of_library(f: Any) -> Any:
@@ -140,8 +166,8 @@ def _of_library(f: Any) -> Any:
     module, author = str(namespace.get("__name__")), author_of_namespace(namespace)
     if (name := getattr(f, "__name__", "")) in SEEDING and module.startswith(("numpy.random", "random")):
         return seeding(f)
-    if module == "functools" and hasattr(f, "dispatch"):  # singledispatch
-        return lambda x, /, *args, **kwargs: resolve(f.dispatch(x.__class__))(x, *args, **kwargs)
+    if author is PYTHON and type(f) is FunctionType:
+        return _unwrapping(f)
     if author is FAD or (author is PYTHON and (type(f) is not BuiltinFunctionType or module in _KEEP_THEIR_ARGUMENTS)):
         return f
     if has_twin(f):
@@ -150,6 +176,10 @@ def _of_library(f: Any) -> Any:
         # Leftovers in an empty buffer would keep a compiler from seeing that it is uniform.
         f = {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(f, f)
         return library_call(f, by_twin, views=TWINS[f].aliases, allocates=f in CONSTRUCTORS)
+    if type(f) is LRU_CACHE and author in (USER, INSTALLED):
+        return through_cache(f, resolve)
+    if module.partition(".")[0] == "pandas":
+        return _applying(f) if name in ("apply", "map", "pipe") else library_call(f, by_pandas)
     if author is INSTALLED and isinstance(f, FunctionType | type):
         return _installed(f)
     return library_call(f, by_twin_or_refuse if module.startswith("scipy.") and name != "issparse" else directly)
@@ -170,6 +200,19 @@ def _installed(f: Any) -> Callable[..., Any]:
     return call
 
 
+def _applying(method: Any) -> Callable[..., Any]:
+    """A method of pandas that calls a function, which may close over a tracer, or looks values up in a dict."""
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if method.__name__ == "map" and args and type(table := args[0]) is dict and survey([table]) == TRACED:
+            args = (lambda key: table.get(key, np.nan), *args[1:])
+        elif args and type(args[0]) in (FunctionType, MethodType, BuiltinFunctionType):
+            args = (resolve(args[0]), *args[1:])
+        return frames().with_columns(method(self, *args, **kwargs))
+
+    return call
+
+
 def with_key(f: Any) -> Callable[..., Any]:
     def call(*args: Any, **options: Any) -> Any:
         return f(*args, **(options | {"key": resolve(options["key"])} if "key" in options else options))
@@ -177,6 +220,4 @@ def with_key(f: Any) -> Callable[..., Any]:
     return call
 
 
-STAND_INS |= (
-    LOGGING | {copy.deepcopy: deep_copy} | {f: library_call(f, directly) for f in (memoryview, bytes, bytearray)}
-)
+STAND_INS.update({copy.deepcopy: deep_copy} | {f: library_call(f, directly) for f in (memoryview, bytes, bytearray)})

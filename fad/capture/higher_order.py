@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from fad.capture.callees import resolve, with_key
+from fad.capture.libraries import STAND_INS
 from fad.capture.reach import Reach
-from fad.capture.scalars import STAND_INS
+from fad.capture.scalars import largest, smallest
 from fad.core.tracing import Tracer
 from fad.numpy.constructors import array
 from fad.numpy.dispatch import call_twin
@@ -62,9 +64,14 @@ def _ndenumerate(arr: Any) -> Any:
     return zip(np.ndindex(x.shape), x.flat, strict=True)
 
 
+def _replace(x: Any, /, **changes: Any) -> Any:
+    fields = dataclasses.fields(x)
+    return resolve(type(x))(**{field.name: getattr(x, field.name) for field in fields if field.init} | changes)
+
+
 STAND_INS |= (
-    {f: with_key(STAND_INS.get(f, f)) for f in (sorted, min, max)}
+    {sorted: with_key(sorted), min: with_key(smallest), max: with_key(largest)}
     | {f: _with_function(f, 0) for f in (map, filter, functools.reduce, itertools.starmap, np.fromfunction)}
-    | {itertools.accumulate: _with_function(itertools.accumulate, 1)}
+    | {itertools.accumulate: _with_function(itertools.accumulate, 1), dataclasses.replace: _replace}
     | {np.apply_along_axis: _apply_along_axis, np.vectorize.__call__: _vectorized, np.ndenumerate: _ndenumerate}
 )

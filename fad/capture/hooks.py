@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from types import FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -15,25 +16,16 @@ from fad.capture.buffers import TRACED, claim_result, claim_variable, is_element
 from fad.capture.callees import resolve
 from fad.capture.inspection import retyping, singleton, unboxing
 from fad.capture.libraries import array_method
+from fad.capture.memos import cache_test
 from fad.capture.operators import CONTAINERS, NUMBERS, special
 from fad.capture.sourceless import Attributes
 from fad.core.tracing import CONSTANT, Tracer, released
+from fad.core.tree import WRAPPERS
 from fad.numpy.loans import is_buffer
-from fad.numpy.operands import holds_tracer
+from fad.numpy.operands import frames, holds_tracer
 
-__all__ = [
-    "claim_result",
-    "claim_variable",
-    "getitem",
-    "iterable",
-    "owner",
-    "resolve",
-    "retyping",
-    "singleton",
-    "target",
-    "unboxing",
-]
-globals().update(operators.HOOKS)
+__all__ = ["cache_test", "claim_result", "claim_variable", "resolve", "retyping", "singleton", "unboxing"]
+globals().update(operators.HOOKS, Eq=operator.eq, NotEq=operator.ne)
 
 _NO_PROPERTIES = NUMBERS | CONTAINERS | {ModuleType}
 
@@ -77,34 +69,46 @@ def target(x: Any) -> Any:
     return x if (method := special(x, "__setitem__")) is None else _Target(x, method.__func__)
 
 
-def iterable(x: Any) -> Any:
-    return x if (method := special(x, "__iter__")) is None else _Iterable(method)
+def updating(x: Any, key: Any, operation: operators.Operation) -> Callable[[Any], None]:
+    """`x[key] += value` in two steps, since Python reads the item before it works out the value."""
+    old = getitem(x, key)
+
+    def update(value: Any) -> None:
+        target(x)[key] = operation(old, value)
+
+    return update
 
 
-class _Iterable:
-    def __init__(self, method: Callable[[], Any]) -> None:
-        self.method = method
+class _Protocol:
+    """Stands for an object in a `for` or `with` statement."""
+
+    def __init__(self, x: Any) -> None:
+        self.x = x
 
     def __iter__(self) -> Any:
-        return self.method()
+        return special(self.x, "__iter__")()
+
+    def __enter__(self) -> Any:
+        return special(self.x, "__enter__")()
+
+    def __exit__(self, *error: Any) -> Any:
+        return special(self.x, "__exit__")(*error)
+
+
+def iterable(x: Any) -> Any:
+    return _Protocol(x) if special(x, "__iter__") else x
+
+
+def manager(x: Any) -> Any:
+    return (
+        _Protocol(x) if author_of_class(type(x)) is USER and special(x, "__enter__") and special(x, "__exit__") else x
+    )
 
 
 def _buffer_attribute(x: Tracer, name: str) -> Any:
     if type(vars(np.ndarray).get(name)) is MethodDescriptorType and not name.startswith(("_", "resize", "setflags")):
         return MethodType(array_method(name), x)
     return getattr(x, name)
-
-
-def _property(x: Any, name: str) -> Any:
-    kind: Any = type(x)
-    member = _properties(kind).get(name)
-    if member is None or getattr(kind, name, None) is not member:
-        return getattr(x, name)
-    if type(member) is property:
-        return resolve(member.fget)(x)
-    if name not in vars(x):  # a cached_property
-        vars(x)[name] = resolve(getattr(kind, name).func)(x)
-    return vars(x)[name]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -119,9 +123,35 @@ def _properties(kind: type) -> dict[str, Any]:
     }
 
 
+def _property_of(x: Any, name: str) -> Any:
+    kind: Any = type(x)
+    member = _properties(kind).get(name)
+    return member if member is not None and getattr(kind, name, None) is member else None  # the class may have changed
+
+
+def _get_property(x: Any, name: str) -> Any:
+    if (member := _property_of(x, name)) is None:
+        return getattr(x, name)
+    if type(member) is property:
+        return resolve(member.fget)(x)
+    if name not in vars(x):  # a cached_property
+        vars(x)[name] = resolve(member.func)(x)
+    return vars(x)[name]
+
+
+def _set_property(x: Any, name: str, value: Any) -> None:
+    setter = getattr(_property_of(x, name), "fset", None)
+    if setter is not None and type(x).__setattr__ is object.__setattr__:
+        resolve(setter)(x, value)
+    else:
+        setattr(x, name, value)
+
+
 def owner(x: Any) -> Any:
-    """What an attribute is read from: `x`, unless it is a buffer or has properties that need hooks."""
+    """What an attribute is read from or set on: `x`, unless it is a buffer or has properties that need hooks."""
     kind: Any = type(x)
     if kind is Tracer:
-        return Attributes(functools.partial(_buffer_attribute, x)) if x.tag is None and is_buffer(x) else x
-    return x if kind in _NO_PROPERTIES or not _properties(kind) else Attributes(functools.partial(_property, x))
+        return Attributes(x, _buffer_attribute) if x.tag is None and is_buffer(x) else x
+    if kind in WRAPPERS:
+        return Attributes(x, frames().attribute)
+    return x if kind in _NO_PROPERTIES or not _properties(kind) else Attributes(x, _get_property, _set_property)

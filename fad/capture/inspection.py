@@ -6,9 +6,10 @@ One class serves for both, and has attributes of its own, so its true answers wo
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
-from fad.capture.scalars import STAND_INS
+from fad.capture.libraries import STAND_INS
 from fad.core.tracing import WEAK, Tracer
 from fad.numpy.operands import unsupported
 
@@ -39,7 +40,13 @@ def _isinstance(x: Any, classes: Any, /) -> bool:
         return isinstance(x, classes)
 
 
-STAND_INS.update({hasattr: _hasattr, getattr: _getattr, isinstance: _isinstance})
+def _type(*args: Any, **options: Any) -> type:
+    if len(args) == 3:  # a new class takes its module from the frame that calls `type`
+        args = (args[0], args[1], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
+    return args[0].__class__ if len(args) == 1 and type(args[0]) is Tracer else type(*args, **options)
+
+
+STAND_INS.update({type: _type, hasattr: _hasattr, getattr: _getattr, isinstance: _isinstance})
 
 
 def unboxing(x: Any) -> Any:

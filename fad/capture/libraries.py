@@ -7,7 +7,6 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,20 @@ import numpy as np
 from fad.capture.buffers import BUFFERS, PLAIN, as_buffer, claim_result, survey, unwrapped
 from fad.capture.recompiling import with_hooks_if_any
 from fad.core.tracing import Tracer
+from fad.core.tree import WRAPPERS, unwrap
 from fad.core.twins import has_twin
 from fad.numpy.dispatch import call_twin, call_untraced, name_of
 from fad.numpy.loans import is_buffer, lend
-from fad.numpy.operands import holds_tracer, operand
+from fad.numpy.operands import frames, holds_tracer, is_pandas, operand
 
-_ADAPTED = frozenset({FunctionType, collections.deque})
+_USUAL = frozenset({Tracer, np.ndarray, np.float64, float, int, str, type(None)})
+_LEFT_TO_PANDAS = frozenset(  # NumPy calls the method of this name, which skips NaN and keeps labels
+    {np.sum, np.prod, np.mean, np.std, np.var, np.min, np.max, np.amin, np.amax, np.argmin, np.argmax, np.argsort}
+    | {np.cumsum, np.cumprod, np.round, np.around, np.any, np.all, np.take, np.repeat, np.squeeze, np.transpose}
+)
+
+STAND_INS: dict[Any, Callable[..., Any]] = {}
+"""What hooked code calls in place of a built-in or a library's function, whatever its arguments."""
 
 Route = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """`route(f, args, kwargs)` calls `f`, or what stands in for it, on traced arguments."""
@@ -81,11 +88,19 @@ def directly(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def by_twin(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return call_twin(f, [_for_twin(x) for x in args] if not _ADAPTED.isdisjoint(map(type, args)) else args, kwargs)
+    if _USUAL.issuperset(map(type, args)):
+        return call_twin(f, args, kwargs)
+    if is_pandas(args[0]) and f in _LEFT_TO_PANDAS:
+        return f(*args, **kwargs)
+    if is_pandas(args[0]) and f is np.clip and len(args) == 3:
+        return by_pandas(type(args[0]).clip, args, kwargs)
+    return call_twin(f, [_for_twin(x) for x in args], kwargs)
 
 
 def _for_twin(x: Any) -> Any:
-    return list(x) if type(x) is collections.deque else with_hooks_if_any(x)
+    if WRAPPERS and type(x) in (list, tuple):
+        return type(x)(map(unwrap, x))
+    return list(x) if type(x) is collections.deque else with_hooks_if_any(unwrap(x))
 
 
 def by_twin_or_refuse(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -96,8 +111,16 @@ def by_twin_or_refuse(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 
 def by_ufunc(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if _USUAL.issuperset(map(type, args)):
+        return f(*args, **kwargs)
+    if type(f) is np.ufunc and not kwargs and any(map(is_pandas, args)):
+        return frames().apply_labelled(f, args)
     operands = [operand(x) if type(x) in (list, tuple) and holds_tracer(x) else x for x in map(_for_twin, args)]
     return f(*operands, **kwargs)
+
+
+def by_pandas(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return frames().call_pandas(f, args, kwargs)
 
 
 def by_ufunc_at(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

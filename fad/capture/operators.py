@@ -14,13 +14,14 @@ import numpy as np
 from fad.capture.authors import FAD, PYTHON, USER, author_of_class
 from fad.capture.buffers import TRACED, claim_result, store, survey, unwrapped
 from fad.capture.callees import resolve
+from fad.capture.libraries import STAND_INS, by_ufunc
 from fad.capture.rewriting import BINARY, UNARY
-from fad.capture.scalars import STAND_INS
+from fad.capture.scalars import to_float
 from fad.capture.text import percent
 from fad.core.tracing import Tracer, released
 from fad.core.twins import has_twin
 from fad.numpy.loans import is_buffer, lend, value_in_order
-from fad.numpy.operands import holds_tracer, operand
+from fad.numpy.operands import holds_tracer, is_pandas, operand
 
 Operation = Callable[[Any, Any], Any]
 
@@ -61,6 +62,8 @@ def _binary(operation: Operation, name: str, a: Any, b: Any) -> Any:
             return claim_result(operation(*unwrapped((a, b), value_in_order)))  # 2 * np.ones(n) is as good a buffer
         if USER not in (author_of_class(type(a)), author_of_class(type(b))):
             return operation(*unwrapped((a, b), lend))
+    if name == "matmul" and is_pandas(b) and holds_tracer(b):
+        return by_ufunc(np.matmul, (a, b), {})
     if (result := _by_special_methods(name, a, b)) is not NotImplemented:
         return result
     if isinstance(a, np.ndarray | np.generic) and type(b) in (list, tuple) and holds_tracer(b):
@@ -112,6 +115,11 @@ for _name in UNARY.values():
 _unary_hook(abs, "__abs__")
 
 
+def _float(*args: Any) -> Any:
+    is_own = len(args) == 1 and type(args[0]) not in _ORDINARY and (method := special(args[0], "__float__"))
+    return to_float(method()) if is_own else to_float(*args)
+
+
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
     rest = iter(iterable)  # not a list: a generator may yield one array again and again, changed
     first = list(itertools.islice(rest, 1))
@@ -121,4 +129,4 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     return functools.reduce(HOOKS["add"], items, start)
 
 
-STAND_INS[sum] = _sum
+STAND_INS.update({sum: _sum, float: _float})

@@ -26,10 +26,10 @@ import numpy as np
 from fad.capture.authors import FAD, INSTALLED, NUMERIC, PYTHON, USER, Author, author_of_class, author_of_namespace
 from fad.capture.reads import reads_of
 from fad.capture.recompiling import original_code
-from fad.capture.sourceless import real_globals
+from fad.capture.sourceless import Namespace
 from fad.core import tree
 from fad.core.tracing import Tracer
-from fad.core.values import is_instance_if_loaded
+from fad.numpy.operands import is_pandas
 
 MISSING: Any = object()
 """Stands for the value of a name that is not bound."""
@@ -49,6 +49,7 @@ _PARTS: dict[Any, tuple[str, ...]] = {
     functools.cached_property: ("func",),
 }
 _FOREIGN_STEPS = 4  # how far the walk goes into other people's objects and functions, which lead to everything
+_FOREIGN_DEFINITIONS = 100  # the functions and classes that it opens in any one installed package, nearest first
 
 
 class Reach:
@@ -62,6 +63,7 @@ class Reach:
         self._attributes = {"__wrapped__": True}
         self._holders: list[tuple[Any, int, set[str]]] = []
         self._reflects = False
+        self._opened: collections.Counter[str] = collections.Counter()
         while self._pending:
             while self._pending:
                 x, self._steps = self._pending.popleft()
@@ -114,7 +116,7 @@ class Reach:
             if author_of_namespace(vars(x)) in (USER, INSTALLED):
                 self._holders.append((x, self._steps, set()))
         elif issubclass(kind, type):
-            if author_of_class(x) in (USER, INSTALLED):
+            if (author := author_of_class(x)) is USER or (author is INSTALLED and self._may_open(x.__module__)):
                 self._holders.append((x, self._steps, set()))
                 self._follow_all(x.__bases__)
         elif kind is not Tracer:
@@ -128,20 +130,28 @@ class Reach:
                 self._holders.append((x, self._steps, set()))
                 self._follow(kind)
 
+    def _may_open(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        self._opened[package] += 1
+        return self._opened[package] <= _FOREIGN_DEFINITIONS
+
     def _open_function(self, f: FunctionType) -> None:
         author = author_of_namespace(f.__globals__)
         cells = dict(zip(f.__code__.co_freevars, f.__closure__ or ()))
-        if author not in (USER, INSTALLED):  # a wrapper, such as grad(f), holds the user's function in a cell
-            if author is FAD or "__wrapped__" in vars(f):
+        foreign = author is INSTALLED and self._may_open(f.__globals__["__name__"])
+        if author is not USER and not foreign:
+            if author is FAD or "__wrapped__" in vars(f):  # a wrapper, such as grad(f), holds its function in a cell
                 self._follow_all([contents(cell) for cell in cells.values()])
             return
-        reads, foreign = reads_of(original_code(f.__code__)), author is INSTALLED
+        reads = reads_of(original_code(f.__code__))
         self.binding("{}.__code__", f, f.__code__)
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(f, name):
                 self._read("{}." + name, f, getattr(f, name))
         for name, used in reads.globals.items():
-            self._read_item(real_globals(f), name, used, foreign)
+            self._read_item(
+                f.__globals__.real if type(f.__globals__) is Namespace else f.__globals__, name, used, foreign
+            )
         for name, used in reads.cells.items():
             if name in cells:
                 value = contents(cells[name])
@@ -212,7 +222,3 @@ def contents(cell: Any) -> Any:
         return cell.cell_contents
     except ValueError:
         return MISSING
-
-
-def is_pandas(x: Any) -> bool:
-    return any(is_instance_if_loaded(x, "pandas", name) for name in ("DataFrame", "Series", "Index"))

@@ -47,6 +47,7 @@ class Reads(NamedTuple):
     cells: dict[str, bool]
     attributes: dict[str, bool]
     imports: list[str]  # a relative one starts with dots
+    assigned: set[str]  # the globals and cells that it binds
 
     @property
     def reflects(self) -> bool:
@@ -63,6 +64,10 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
             yield from nested_codes(constant)
 
 
+def instructions(code: CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+
+
 def _spelled(instruction: dis.Instruction, loaded: str) -> str:
     if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
         return f"{instruction.opname}:{instruction.argval} "
@@ -72,15 +77,17 @@ def _spelled(instruction: dis.Instruction, loaded: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def reads_of(code: CodeType) -> Reads:
-    reads = Reads({}, {}, {}, [])
+    reads = Reads({}, {}, {}, [], set())
     tables = {"global": reads.globals, "cell": reads.cells, "attribute": reads.attributes}
     for part in nested_codes(code):
-        steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
+        steps = instructions(part)
         for i, step in enumerate(steps):
             if step.opname in _LOADS:
                 table, name = tables[_LOADS[step.opname]], step.argval
                 after = "".join([_spelled(later, name) for later in steps[i + 1 : i + 1 + _LONGEST_UPDATE]])
                 table[name] = table.get(name, False) or not _ONLY_UPDATED.match(after)
+            elif step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+                reads.assigned.add(step.argval)
             elif step.opname == "IMPORT_NAME":
                 reads.imports.append("." * steps[i - 2].argval + step.argval)
                 reads.attributes.update(dict.fromkeys(step.argval.split("."), True))

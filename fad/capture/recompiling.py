@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 from fad.capture.authors import INSTALLED, USER, author_of_namespace
 from fad.capture.reads import nested_codes
 from fad.capture.rewriting import HOOKS, Rewriter, written_attributes
-from fad.capture.sourceless import namespace_for
+from fad.capture.sourceless import Namespace, with_callees_named
 
 _FLAGS = __future__.annotations.compiler_flag
 _one_at_a_time = threading.RLock()  # the warning filters belong to the whole process
 
 # By id, since code objects compare by value, which is slow and ignores the file. An entry goes when its code does.
-_hooked: dict[int, CodeType | None] = {}
+_hooked: dict[int, tuple[CodeType | None, bool]] = {}
 _originals: dict[int, CodeType] = {}
 
 
@@ -41,7 +41,7 @@ def _hooks() -> Any:
     return sys.modules["fad.capture.hooks"]
 
 
-def _remember(table: dict[int, Any], code: CodeType, value: CodeType | None) -> None:
+def _remember(table: dict[int, Any], code: CodeType, value: Any) -> None:
     table[id(code)] = value
     weakref.finalize(code, table.pop, id(code), None).atexit = False
 
@@ -120,23 +120,35 @@ def _recompiled(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
     return None
 
 
+def _hooked_code(code: CodeType, namespace: dict[str, Any]) -> tuple[CodeType | None, bool]:
+    """The code to run in place of `code`, if any, and whether it lacks a source and so needs a `Namespace`."""
+    if id(code) in _originals:
+        return None, False
+    with _one_at_a_time, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the user has seen the compiler's warnings once
+        if (hooked := _recompiled(code, namespace)) is not None:
+            return hooked, False
+    if (renamed := with_callees_named(code)) is not None:
+        for old, new in zip(nested_codes(code), nested_codes(renamed), strict=True):
+            _remember(_originals, new, old.replace())  # a copy, or the two would keep each other alive
+    return renamed, True
+
+
 def with_hooks(f: FunctionType) -> FunctionType:
     """`f` with hooked code, or failing that, resolving globals; `f` itself if it is hooked already, or cannot be."""
-    try:
-        code = _hooked[id(f.__code__)]
-    except KeyError:
-        with _one_at_a_time, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the user has seen the compiler's warnings once
-            code = None if id(f.__code__) in _originals else _recompiled(f.__code__, f.__globals__)
-        _remember(_hooked, f.__code__, code)
-    if code is not None:
-        hooked = FunctionType(code, f.__globals__, None, f.__defaults__, f.__closure__)
-    elif id(f.__code__) in _originals or (namespace := namespace_for(f, _hooks().resolve)) is f.__globals__:
+    if id(f.__code__) not in _hooked:
+        _remember(_hooked, f.__code__, _hooked_code(f.__code__, f.__globals__))
+    code, lacks_source = _hooked[id(f.__code__)]
+    if code is None or (lacks_source and type(f.__globals__) is not dict):
         return f
-    else:
-        hooked = FunctionType(f.__code__, namespace, None, f.__defaults__, f.__closure__)
-    hooked.__kwdefaults__ = f.__kwdefaults__
-    return hooked
+    namespace = Namespace(f.__globals__, _hooks().resolve) if lacks_source else f.__globals__
+    return copy_of(f, code, namespace, f.__closure__)
+
+
+def copy_of(f: FunctionType, code: CodeType, namespace: dict[str, Any], closure: Any) -> FunctionType:
+    new = FunctionType(code, namespace, None, f.__defaults__, closure)
+    new.__kwdefaults__ = f.__kwdefaults__
+    return new
 
 
 def with_hooks_if_any(f: Any) -> Any:

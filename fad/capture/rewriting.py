@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from fad.capture.memos import cache_tests
 from fad.core.twins import TWINS
 from fad.numpy.constructors import CONSTRUCTORS
 
@@ -17,14 +18,17 @@ BINARY = {
     ast.Sub: "sub",
     ast.Mult: "mul",
     ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
     ast.Pow: "pow",
     ast.Mod: "mod",
     ast.MatMult: "matmul",
     ast.BitOr: "or",
     ast.BitAnd: "and",
     ast.BitXor: "xor",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
 }
-UNARY = {ast.USub: "neg", ast.Invert: "invert"}
+UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _MAY_GIVE_VIEWS = {getattr(f, "__name__", "") for f, twin in TWINS.items() if twin.aliases and f not in CONSTRUCTORS}
 _PASS_THEIR_ARGUMENTS_ON = frozenset({"enumerate", "zip", "reversed", *_MAY_GIVE_VIEWS})
 _NEVER_WRITE = frozenset({"print", "append", "extend"})
@@ -90,8 +94,12 @@ def _written(tree: ast.AST, attributes: frozenset[str]) -> set[str]:
     return written
 
 
+def _member(name: str) -> ast.Attribute:
+    return ast.Attribute(ast.Constant(HOOKS), name, ast.Load())
+
+
 def _hook(name: str, place: ast.AST, *args: ast.expr) -> Any:
-    call = ast.Call(ast.Attribute(ast.Constant(HOOKS), name, ast.Load()), list(args), [])
+    call = ast.Call(_member(name), list(args), [])
     for node in (call, call.func, call.func.value):  # type: ignore[attr-defined]
         ast.copy_location(node, place)
     call.func.end_lineno, call.func.end_col_offset = call.lineno, call.col_offset  # or the call moves to its last line
@@ -125,10 +133,13 @@ class Rewriter(ast.NodeTransformer):
     def __init__(self, statement: ast.AST, modules: frozenset[str], attributes: frozenset[str]) -> None:
         self._modules, self._written = modules, _written(statement, attributes)
         self._shared = {n for s in ast.walk(statement) if isinstance(s, ast.Global | ast.Nonlocal) for n in s.names}
+        self._cache_tests = cache_tests(statement, self._shared)
 
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
         node.func = _hook("resolve", node.func, node.func)
+        if node in self._cache_tests:
+            node.func = _hook("cache_test", node.func, node.func)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
@@ -146,6 +157,9 @@ class Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> Any:
         self.generic_visit(node)
         other = node.comparators[0]
+        if node in self._cache_tests:
+            test = _hook("cache_test", node, _member(type(node.ops[0]).__name__))
+            return ast.copy_location(ast.Call(test, [node.left, other], []), node)
         if isinstance(node.ops[0], ast.Is | ast.IsNot) and type(getattr(other, "value", None)) is bool:
             node.left = _hook("singleton", node.left, node.left)
         return node
@@ -160,8 +174,12 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)
-        if not isinstance(node.target, ast.Name) or type(node.op) not in BINARY:
+        if isinstance(node.target, ast.Attribute) or type(node.op) not in BINARY:
             return node
+        if isinstance(node.target, ast.Subscript):  # `target(x)[key]` by now
+            container: Any = node.target.value
+            update = _hook("updating", node, container.args[0], node.target.slice, _member("i" + BINARY[type(node.op)]))
+            return ast.copy_location(ast.Expr(ast.copy_location(ast.Call(update, [node.value], []), node)), node)
         old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
         new = _hook("i" + BINARY[type(node.op)], node, old, node.value)
         return ast.copy_location(ast.Assign([node.target], new), node)
@@ -184,8 +202,13 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(node.ctx, ast.Load):
             holder = _hook("unboxing", node.value, node.value) if node.attr == "value" else node.value
             node.value = _hook("owner", node.value, holder)
-        elif node.attr in ("dtype", "strides"):
-            node.value = _hook("retyping", node.value, node.value)
+        elif isinstance(node.ctx, ast.Store):
+            node.value = _hook("retyping" if node.attr in ("dtype", "strides") else "owner", node.value, node.value)
+        return node
+
+    def visit_withitem(self, node: ast.withitem) -> Any:
+        self.generic_visit(node)
+        node.context_expr = _hook("manager", node.context_expr, node.context_expr)
         return node
 
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> Any:

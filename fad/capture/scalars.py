@@ -6,18 +6,26 @@ import cmath
 import functools
 import math
 import statistics
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fad.capture.buffers import TRACED, survey
+from fad.capture.libraries import STAND_INS
 from fad.core.tracing import WEAK, Array, Tracer, frozen, known_value, released
 from fad.core.values import handed_out
 from fad.numpy.operands import converted, operand, result_type, weak_type
 
-STAND_INS: dict[Any, Callable[..., Any]] = {}
+# NumPy has these under the same names.
+_IN_CMATH_TOO = (
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh"),
+    *("exp", "log10", "sqrt", "isfinite", "isinf", "isnan"),
+)
+_IN_MATH_ONLY = (
+    *("atan2", "cbrt", "copysign", "degrees", "radians", "exp2", "expm1", "log1p", "log2", "pow"),
+    *("fabs", "fmod", "frexp", "modf"),
+)
 
 
 def _python_scalar(x: Any) -> Any:
@@ -26,7 +34,7 @@ def _python_scalar(x: Any) -> Any:
     x = released(x)
     if type(x) is not Tracer:
         return x.item()
-    x = frozen(x)
+    x = frozen(converted(x, np.int64) if x.dtype.kind == "i" else x)
     x.kind = WEAK
     return x
 
@@ -40,7 +48,7 @@ def _number(x: Any, dtype: type) -> Array:
     return converted(x.reshape(()) if x.shape else x, dtype)
 
 
-def _enter(original: Any, formula: Callable[..., Any], dtype: type = float) -> None:
+def _enter(original: Any, formula: Callable[..., Any], dtype: type = float) -> Callable[..., Any]:
     """`formula` is given its positional arguments as NumPy scalars of double precision."""
 
     def stand_in(*args: Any, **options: Any) -> Any:
@@ -53,6 +61,7 @@ def _enter(original: Any, formula: Callable[..., Any], dtype: type = float) -> N
         return _python_scalar(formula(*numbers, **options))
 
     STAND_INS[original] = stand_in
+    return stand_in
 
 
 def _enter_for_iterables(original: Any, formula: Callable[..., Any], count: int = 1) -> None:
@@ -87,48 +96,18 @@ def _distance(p: Array, q: Array) -> Array:
     return functools.reduce(np.hypot, p - q, np.float64(0))
 
 
+def _ldexp(x: Any, i: Any, /) -> Any:
+    return _python_scalar(np.ldexp(_number(x, float), i)) if survey((x, i)) == TRACED else math.ldexp(x, i)
+
+
 def _logarithm(x: Array, base: Array = None) -> Array:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-for _name in [
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "cos",
-    "cosh",
-    "exp",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "log10",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-]:
+for _name in _IN_CMATH_TOO + _IN_MATH_ONLY:
     _enter(getattr(math, _name), getattr(np, _name))
+for _name in _IN_CMATH_TOO:
     _enter(getattr(cmath, _name), getattr(np, _name), complex)
-for _name in [
-    "atan2",
-    "cbrt",
-    "copysign",
-    "degrees",
-    "exp2",
-    "expm1",
-    "fabs",
-    "fmod",
-    "log1p",
-    "log2",
-    "modf",
-    "pow",
-    "radians",
-]:
-    _enter(getattr(math, _name), getattr(np, _name))
 for _name, _in_scipy in {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}.items():
     _enter(getattr(math, _name), _special(_in_scipy))
 for _module, _dtype in ((math, float), (cmath, complex)):
@@ -139,8 +118,9 @@ _enter(math.remainder, lambda x, y: x - np.rint(x / y) * y)
 _enter(cmath.phase, np.angle, complex)
 _enter(cmath.polar, lambda z: (abs(z), np.angle(z)), complex)
 _enter(cmath.rect, lambda r, phi: r * np.exp(1j * phi))
-_enter(float, lambda x: x)
+to_float = _enter(float, lambda x: x)
 _enter(complex, lambda real, imag=None: real if imag is None else real + 1j * imag, complex)
+STAND_INS[math.ldexp] = _ldexp
 _enter_for_iterables(math.fsum, np.sum)
 _enter_for_iterables(math.dist, _distance, 2)
 
@@ -164,17 +144,7 @@ def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
     return stand_in
 
 
-STAND_INS[min], STAND_INS[max] = _extreme(min, np.less), _extreme(max, np.greater)
-
-
-def _type(*args: Any, **options: Any) -> type:
-    """As with `isinstance`, the user's checks must take the branch that they take on plain values."""
-    if len(args) == 3:  # a new class takes its module from the frame that calls `type`
-        args = (args[0], args[1], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
-    return args[0].__class__ if len(args) == 1 and type(args[0]) is Tracer else type(*args, **options)
-
-
-STAND_INS[type] = _type
+smallest, largest = _extreme(min, np.less), _extreme(max, np.greater)
 
 
 def _scalar_type(kind: Any) -> Callable[..., Any]:

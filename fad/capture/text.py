@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fad.capture.buffers import survey
+from fad.capture.libraries import STAND_INS
 from fad.core.tracing import WEAK, Tracer, known_value
 
 _NUMERIC_FIELD = re.compile(r"%%|%(\([^)]*\))?[#0 +-]*\d*(?:\.\d+)?[diouxXeEfFgG]")
@@ -40,8 +41,7 @@ def _log(method: Callable[..., Any], before: int, /, *args: Any, stacklevel: int
     return method(*args, stacklevel=stacklevel + 1, **options)
 
 
-LOGGING = {
-    getattr(owner, level): functools.partial(_log, getattr(owner, level), (owner is not logging) + (level == "log"))
-    for owner in (logging, logging.Logger, logging.LoggerAdapter)
-    for level in _LEVELS
-}
+for _owner in (logging, logging.Logger, logging.LoggerAdapter):
+    for _level in _LEVELS:
+        _method = getattr(_owner, _level)
+        STAND_INS[_method] = functools.partial(_log, _method, (_owner is not logging) + (_level == "log"))

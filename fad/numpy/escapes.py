@@ -8,7 +8,7 @@ import numpy as np
 
 from fad.core.errors import EscapeError
 from fad.core.program import type_of
-from fad.core.tracing import ARRAY, WEAK, Array, Tracer, concrete, known_value, released
+from fad.core.tracing import ARRAY, WEAK, Array, Trace, Tracer, concrete, known_value, released
 from fad.numpy.loans import is_buffer, lend
 from fad.numpy.operands import converted
 from fad.primitives.checks import can_branch_on
@@ -86,11 +86,29 @@ def to_hash(x: Tracer) -> int:
     return hash(_value(x, "a traced float is used as a key of a dict, a set or a cache. Remove the cache"))
 
 
+class _Shown(str):
+    """The text of a traced number, which may be shown but not read back."""
+
+    owner: Trace
+
+    def __float__(self) -> float:
+        if not self.owner.ended:
+            raise self.owner.refuse(EscapeError("a traced value is read back from its text. Keep the number itself"))
+        return float(str.__str__(self))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return str, (str.__str__(self),)
+
+
 def to_text(x: Tracer, spec: str = "") -> str:
     value = known_value(x)
     if value is None and not x.shape and x.dtype.kind in "biu" and not x.owner.ended and can_branch_on(x):
         value = concrete(x)  # the text may be a key or a name, as in `weights[f"layer{i}"]`
-    return f"Traced<{type_of(x)}>" if value is None else format(value, spec)
+    if value is not None and (spec or x.shape or x.dtype.kind != "f" or type(released(x)) is not Tracer):
+        return format(value, spec)  # to read back a rounded number is to round, whose derivative is 0
+    text = _Shown(f"Traced<{type_of(x)}>" if value is None else format(value))
+    text.owner = x.owner
+    return text
 
 
 def to_repr(x: Tracer) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fad.capture import hooked
+from fad.capture.memos import warn_of_derived_attributes
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.ownership import is_sole_holder
@@ -15,7 +16,7 @@ from fad.core.program import Type, type_of
 from fad.core.tracing import WEAK, Array, Tracer, frozen, live
 from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_inexact, is_number, kind_of
 from fad.numpy.layout import layout_of
-from fad.numpy.operands import converted, weak_type
+from fad.numpy.operands import converted, frames, is_pandas, weak_type
 from fad.primitives.rules import Cell, zeros
 
 
@@ -25,6 +26,10 @@ def standing_for(tracer: Any, original: Any) -> Tracer:
     if tracer.shape and (layout := layout_of(original)) is not None:
         tracer.layout = layout
     return tracer
+
+
+def _as_passed(tracer: Tracer, original: Any) -> Any:
+    return frames().labelled_like(tracer, original) if is_pandas(original) else standing_for(tracer, original)
 
 
 def private_value(x: Any) -> Array:
@@ -68,7 +73,7 @@ class Variables(NamedTuple):
 
     def traced(self, tracers: Iterable[Tracer]) -> Any:
         """The pytree as the function should see it."""
-        return self.replaced([standing_for(t, self.leaves[i]) for t, i in zip(tracers, self.positions, strict=True)])
+        return self.replaced([_as_passed(t, self.leaves[i]) for t, i in zip(tracers, self.positions, strict=True)])
 
     def value(self) -> Any:
         """The pytree for the caller, once the trace has ended."""
@@ -105,6 +110,8 @@ class Variables(NamedTuple):
 def variables(args: tuple[Any, ...], transform: str) -> Variables:
     """The arguments to differentiate. Integers count as float64, but a Python int inside a container is static."""
     leaves, structure = tree.flatten(args)
+    if len(leaves) > len(args):
+        warn_of_derived_attributes(structure, args)
     positions, values, start = [], [], 0
     for child in structure.children:
         whole, stop = child.kind is None, start + child.n_leaves

@@ -6,15 +6,18 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from fad.capture.reach import COLLECTIONS, MAPPINGS, MISSING, Reach, contents, is_pandas
+from fad.capture.memos import on_cached
+from fad.capture.reach import COLLECTIONS, MAPPINGS, MISSING, Reach, contents
 from fad.core.ownership import same_bits
 from fad.core.tracing import Tracer, known_value
+from fad.numpy.operands import is_pandas
 
 _SMALL_BYTES = 1 << 14  # below this, comparing bytes beats comparing arrays
 _SHORT = 12  # items; up to this many are checked faster one by one
@@ -57,6 +60,23 @@ class Watch(Reach):
         unbound = "(KeyError, ValueError)"  # a global was deleted, or a cell emptied
         exec(f"def holds():\n try: return {condition}\n except {unbound}: return False", self._names)
         self.holds = self._names["holds"]
+
+    @contextlib.contextmanager
+    def following_caches(self) -> Iterator[None]:
+        """Watch too what the function takes from an `lru_cache` while it is traced. The walk cannot look into one."""
+        checks = {0: self.holds}
+
+        def add(result: Any) -> None:
+            if id(result) not in checks and not issubclass(type(result), _SCALARS):
+                checks[id(result)] = Watch([result]).holds
+
+        token = on_cached.set(add)
+        try:
+            yield
+        finally:
+            on_cached.reset(token)
+        if len(checks) > 1:
+            self.holds = lambda: all(check() for check in checks.values())
 
     def _require(self, template: str, *values: Any) -> None:
         if (template, id(values[0])) not in self._conditions:

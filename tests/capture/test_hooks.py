@@ -133,6 +133,7 @@ UNARY += " radians sin sinh sqrt tan tanh"
     + [
         lambda x: math.log(3, x) + math.pow(x, 2) + math.hypot(x, 1, 2) + math.copysign(x, -1) + math.acosh(1 + x),
         lambda x: math.fmod(3, x) + math.remainder(3, x + 0.3) + math.modf(7 * x)[0] + x * math.floor(7 * x),
+        lambda x: math.ldexp(math.frexp(9 * x)[0] ** 2, math.frexp(9 * x)[1]) + math.ldexp(x, 3),
         lambda x: x * (math.isfinite(x) + math.isnan(x) + math.isclose(x, 0.41, rel_tol=0.1)),
     ],
 )
@@ -178,6 +179,33 @@ def test_text(caplog):
     assert seen == ["0.50% 3", "Traced<f64[]>% 3"]
     assert caplog.messages == ["x=0.5", "x=Traced<f64[]>"]
     assert {(r.funcName, r.lineno) for r in caplog.records} == {("f", f.__code__.co_firstlineno + 2)}
+
+
+@pytest.mark.parametrize("options", [{}, {"slots": True}, {"frozen": True}, {"kw_only": True}])
+def test_a_dataclass_is_made_as_it_would_be(options):
+    @dataclasses.dataclass
+    class Base:
+        a: float = 1.0
+        offset: dataclasses.InitVar[float] = 5.0
+
+    @dataclasses.dataclass(**options)
+    class Record(*([] if options else [Base])):
+        b: list = dataclasses.field(default_factory=list)
+        c: int = dataclasses.field(default=2, init=False)
+        scale: dataclasses.InitVar[float] = 3.0
+
+        def __post_init__(self, *given):
+            self.b.extend(given)
+
+    for make in (
+        lambda: Record(),
+        lambda: Record(scale=7, b=[0]),
+        lambda: dataclasses.replace(Record(), b=[1], scale=2),
+    ):
+        made, plain = hooked(make)(), make()
+        assert made == plain and getattr(made, "__dict__", None) == getattr(plain, "__dict__", None)
+    with pytest.raises(TypeError, match="unexpected keyword"):
+        hooked(lambda: Record(c=1))()
 
 
 def test_python_means_what_it_did():

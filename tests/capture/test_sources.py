@@ -102,6 +102,17 @@ def test_without_source_the_globals_that_are_called_are_reached():
         fad.grad(namespace["g"])(0.0)
 
 
+def test_without_source_a_global_may_be_both_called_and_passed():
+    namespace = {}
+    helper = "def g(x): return math.exp(x)\ng.rate = 3\n"
+    exec(
+        HEADER + helper + "def f(x): return g(x) * g.rate * (g in [g]) + sum(map(g, [x])) * len([math, np])", namespace
+    )
+    assert fad.grad(namespace["f"])(0.0) == 5
+    with pytest.raises(NameError, match="'absent'"):
+        fad.grad(eval("lambda x: absent.g(x)", namespace))(0.0)
+
+
 def test_without_source_a_global_is_still_written():
     namespace = {"n": 0, "np": np}
     exec("def f(x):\n global n\n n += 1\n return np.sin(x)", namespace)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fad
-from tests.programs import everyday, idioms
+from tests.programs import everyday, idioms, structured, tables  # noqa: F401 (the last two add to idioms.PROGRAMS)
 
 PROGRAMS = everyday.PROGRAMS | idioms.PROGRAMS
 

@@ -162,6 +162,18 @@ def test_a_module_imported_inside_is_followed(monkeypatch):
     assert f(1.0) == 4
 
 
+def test_the_walk_into_an_installed_package_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "vast", theirs := types.ModuleType("vast"))
+    theirs.__file__ = str(tmp_path / "site-packages" / "theirs.py")
+    helpers = "".join(f"rate{i} = 1\ndef f{i}(): return rate{i}\n" for i in range(300))
+    exec(helpers + f"def total(): return {' + '.join(f'f{i}()' for i in range(300))}", vars(theirs))
+    watch = Watch([lambda: theirs.total()])
+    theirs.rate299 = 2
+    assert watch.holds()
+    theirs.rate0 = 2
+    assert not watch.holds()
+
+
 def test_a_cell_is_followed_by_value_and_type():
     a = float("1.5")
     watch = Watch([lambda: a])  # noqa: F821 (it is deleted below)

@@ -173,17 +173,15 @@ class VjpRule:
     def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
         call, values = self.call, self.call.own(args, wanted)
         fwd, bwd = (f"the {which} rule of {call.name}" for which in ("fwd", "bwd"))
-        out, residuals = _pair(
-            call.apply_rule(call.owner._rules[0], call.arguments(values), fwd), fwd, "(result, residuals)"
-        )
+        pair = call.apply_rule(call.owner._rules[0], call.arguments(values), fwd)
+        out, residuals = _pair(pair, fwd, "(result, residuals)")
         out, saved = call.results(out, fwd), Operands.of((*call.fixed(call.arguments(values)), residuals))
         types, likes = [type_of(x) for x in out], [type_of(x) for x in values]
         backward = as_it_is_now(call.owner._rules[1])
 
         def pullback(g: Sequence[Array]) -> list[Array]:
-            result = call.apply_rule(
-                backward(), (*rebuilt(saved, saved.values), _with_zeros(call.result, g, types)), bwd
-            )
+            given = *rebuilt(saved, saved.values), _with_zeros(call.result, g, types)
+            result = call.apply_rule(backward(), given, bwd)
             if not isinstance(result, tuple | list) or len(result) != sum(call.free):
                 raise ArgumentError(
                     f"{bwd} must return a tuple with a cotangent for each of {sum(call.free)} arguments; for one, (g,)"
