@@ -99,6 +99,8 @@ def drop_ins(name: str, *submodules: str, wrap: Callable[[Any, str], Any] = drop
 
     @functools.cache
     def lookup(attribute: str) -> Any:
+        if attribute in submodules:
+            return sys.modules[f"{name}.{attribute}"]
         original = getattr(library, attribute)
         if isinstance(original, ModuleType):
             return sys.modules.get(f"{name}.{attribute}", original)
@@ -106,13 +108,14 @@ def drop_ins(name: str, *submodules: str, wrap: Callable[[Any, str], Any] = drop
 
     class Family(ModuleType):
         def __getattribute__(self, attribute: str) -> Any:
-            return lookup(attribute) if attribute in public else super().__getattribute__(attribute)
+            is_theirs = attribute in public or attribute in submodules
+            return lookup(attribute) if is_theirs else super().__getattribute__(attribute)
 
     module = sys.modules[name]
     module.__class__ = Family
     vars(module)["__all__"] = sorted(public)
     for submodule in submodules:
-        vars(module)[submodule] = sys.modules[f"{name}.{submodule}"] = ModuleType(f"{name}.{submodule}")
+        sys.modules[f"{name}.{submodule}"] = ModuleType(f"{name}.{submodule}")
         drop_ins(f"{name}.{submodule}")
 
 
