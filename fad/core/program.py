@@ -35,7 +35,7 @@ class Type(NamedTuple):
 
 def type_of(x: Any) -> Type:
     """The type of an array, a NumPy scalar or a tracer."""
-    return Type(x.shape, x.dtype)
+    return tuple.__new__(Type, (x.shape, x.dtype))  # twice as fast as Type(...)
 
 
 class Var:

@@ -151,19 +151,24 @@ def bind(primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any])
                 arg.viewing.refresh(arg)
             if top is None or arg.owner.serial > top.serial:
                 top = arg.owner
-    if top is CONSTANT:  # to the user these are plain arrays, so nothing records the operation
-        return primitive.impl(*map(live, args), **params)
     if top is not None and top.ended:
+        if top is CONSTANT:  # to the user these are plain arrays, so nothing records the operation
+            return primitive.impl(*map(live, args), **params)
         return bind(primitive, [live(arg) for arg in args], params)
     scope = capturing.get()
     if scope is not None and not scope.ended and (top is None or scope.serial > top.serial):
         top = scope
     if top is not None:
         return top.process(primitive, args, params)
-    result = primitive.impl(*args, **params)
+    result = primitive.impl(*args, **params) if params else primitive.impl(*args)
     if watching.get():
         check(primitive.name, args, result if primitive.multiple else [result])
     return result
+
+
+def is_observed() -> bool:
+    """Whether an operation on plain values must still go through `bind`, to be recorded or checked."""
+    return capturing.get() is not None or watching.get()
 
 
 def live(x: Array) -> Array:

@@ -18,7 +18,7 @@ from fad.numpy.indexing import fitted
 from fad.numpy.layout import REORDERING, inherit_order, set_order
 from fad.numpy.operands import check_cast, operand, unsupported
 from fad.numpy.products import along_core_axes
-from fad.numpy.ufuncs import apply_ufunc, known_square, with_square
+from fad.numpy.ufuncs import BASIC, apply_ufunc, known_square, with_square, without_promotion
 from fad.numpy.views import assign
 from fad.primitives.elementwise import UFUNCS, broadcast_shapes
 
@@ -132,6 +132,10 @@ def array_ufunc(self: Tracer, ufunc: np.ufunc, method: str, *args: Any, **kwargs
         if getattr(np.ufunc, method) not in TWINS:
             return call_untraced(getattr(ufunc, method), args, kwargs, f"{ufunc.__name__}.{method}")
         return call_twin(getattr(np.ufunc, method), (ufunc, *args), kwargs)
+    if ufunc in BASIC and not kwargs:
+        reflected = args[0] is not self
+        if (result := without_promotion(ufunc, self, args[0 if reflected else 1], reflected)) is not None:
+            return result
     if ufunc not in UFUNCS and not has_twin(ufunc) and ufunc not in UFUNCS:  # looking for a twin may load it
         return call_untraced(ufunc, args, kwargs, f"the ufunc {ufunc.__name__}")
     return _with_keywords(ufunc, args, **kwargs) if kwargs else apply_ufunc(ufunc, args)

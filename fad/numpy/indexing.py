@@ -162,6 +162,8 @@ def scatter_into(x: Tracer, selection: Selection, value: Array, primitive: Write
 
 def _simple_window(shape: Shape, key: Any) -> Window | None:
     """The window for a key of only ints and slices, which is the common case and is worth a short cut."""
+    if len(shape) == 1 and type(key) is int:
+        return (_position(key, 0, shape[0]),)
     key = key if type(key) is tuple else (key,)
     if len(key) > len(shape) or not shape:
         return None

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import ARRAY, WEAK, Tracer, as_tracer, bind
+from fad.core.tracing import ARRAY, WEAK, Tracer, as_tracer
 from fad.core.twins import has_twin
 from fad.numpy.dispatch import call_twin, store
-from fad.numpy.layout import inherit_order
 from fad.numpy.operands import converted, frames, is_pandas, operand, weak_type
-from fad.numpy.ufuncs import apply_ufunc, squared
+from fad.numpy.ufuncs import BASIC, apply_ufunc, without_promotion
 from fad.primitives.checks import check_that
-from fad.primitives.elementwise import NO_PARAMS, UFUNCS
 
 Method = Callable[..., Any]
 
@@ -75,26 +73,13 @@ def _defers_to(other: Any) -> bool:
 
 
 def _binary(ufunc: np.ufunc, reflected: bool, mirror: str = "") -> Method:
-    primitive = UFUNCS[ufunc] if ufunc in (np.add, np.subtract, np.multiply, np.divide, np.power) else None
-    squares = ufunc is np.power and not reflected
+    is_basic = ufunc in BASIC
 
     def method(self: Tracer, other: Any) -> Any:
-        # Most of any program: floats of one dtype, with no promotion to work out.
-        if primitive is not None and self.dtype.kind == "f":
-            kind = type(other)
-            weak = kind is float or kind is int
-            if weak or ((kind is Tracer or kind is np.ndarray) and other.dtype is self.dtype):
-                y = self.dtype.type(other) if weak else other
-                if (y is self and ufunc is np.multiply) or (weak and squares and other == 2):
-                    result = squared(self)
-                else:
-                    result = bind(primitive, (y, self) if reflected else (self, y), NO_PARAMS)
-                if type(result) is Tracer:
-                    if len(result.shape) > 1:
-                        inherit_order(result, (self, other), elementwise=True)
-                    elif self.kind is WEAK and (weak or (kind is Tracer and other.kind is WEAK)):
-                        result.kind = WEAK
-                return result
+        if is_basic and (result := without_promotion(ufunc, self, other, reflected)) is not None:
+            if self.kind is WEAK and type(result) is Tracer and weak_type(other):
+                result.kind = WEAK
+            return result
         if _defers_to(other):
             theirs = getattr(type(other), mirror, None)  # a sparse matrix's own method would read the tracer's memory
             return call_twin(theirs, (other, self), {}) if theirs and has_twin(theirs) else NotImplemented

@@ -18,6 +18,7 @@ from fad.primitives import arithmetic, transcendental  # noqa: F401 (they fill U
 from fad.primitives import elementwise as primitives
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS
 
+BASIC: dict[Any, Any] = {u: UFUNCS[u] for u in (np.add, np.subtract, np.multiply, np.divide, np.power)}
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
@@ -65,6 +66,24 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting
         elif type(result) is Tracer and len(result.shape) > 2:
             inherit_stacking(result, args)
     return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def without_promotion(ufunc: np.ufunc, x: Tracer, y: Any, reflected: bool) -> Array | None:
+    """Most of any program is `BASIC` arithmetic on floats of one dtype. This is its short cut; `None` for the rest."""
+    dtype, kind = x.dtype, type(y)
+    if dtype.kind != "f":
+        return None
+    if kind is float or kind is int:
+        is_square = ufunc is np.power and y == 2 and not reflected
+        y = dtype.type(y)
+    elif (kind is Tracer or kind is np.ndarray or (kind is dtype.type and ufunc is not np.power)) and y.dtype is dtype:
+        is_square = y is x and ufunc is np.multiply
+    else:
+        return None
+    result = squared(x) if is_square else bind(BASIC[ufunc], (y, x) if reflected else (x, y), NO_PARAMS)
+    if type(result) is Tracer and len(result.shape) > 1:
+        inherit_order(result, (y, x) if reflected else (x, y), elementwise=True)
+    return result
 
 
 def squared_modulus(x: Array) -> Array:

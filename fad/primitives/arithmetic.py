@@ -10,9 +10,10 @@ import numpy as np
 from fad.core.program import Type
 from fad.core.tracing import Array, Tracer
 from fad.primitives.elementwise import Elementwise, chain, elementwise, stop_gradient
+from fad.primitives.rows import difference
 from fad.primitives.rules import Operation, Rule
 
-subtract = elementwise(np.subtract, 1, -1, impl=operator.sub)
+subtract = elementwise(np.subtract, 1, -1, impl=difference)
 negative = elementwise(np.negative, -1, impl=operator.neg)
 multiply = elementwise(np.multiply, lambda y: y, lambda x: x, impl=operator.mul)
 # -out / y, not -x / y**2, whose square overflows first.

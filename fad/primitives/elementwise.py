@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.nans import watching
 from fad.core.program import Type
-from fad.core.tracing import Array, bind, capturing
+from fad.core.tracing import Array, Tracer, bind, is_observed
+from fad.core.values import PYTHON_SCALARS
 from fad.primitives.movement import Shape, broadcast_to, padded_batch, unbroadcast
 from fad.primitives.rules import Cell, Flags, Linear, Operation, Params, Rule
 from fad.primitives.scaling import LARGE, negated, quick_product, scaled
@@ -37,8 +37,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def batch_broadcasting(primitive: Operation, mapped: Flags, args: Sequence[Array], params: Params) -> Array:
-    ndim = max(len(x.shape) - m for x, m in zip(args, mapped, strict=True))
-    return bind(primitive, [padded_batch(x, ndim) if m else x for x, m in zip(args, mapped, strict=True)], params)
+    ndims = [len(x.shape) - mapped[i] for i, x in enumerate(args)]
+    if (ndim := max(ndims)) > min(ndims):
+        args = [padded_batch(x, ndim) if mapped[i] and ndims[i] < ndim else x for i, x in enumerate(args)]
+    return bind(primitive, args, params)
 
 
 class Elementwise(Operation):
@@ -76,15 +78,14 @@ class Elementwise(Operation):
 
     def _chain(self, i: int, d: Array, values: Sequence[Array], shape: Shape | None = None) -> Array:
         """`d` times a partial. Given the `shape` that it will be summed to, it may be summed already."""
-        partial = self.partials[i]
+        partial, reads = self.partials[i], self._reads[i]
         if not callable(partial):
             if partial == -1:
                 return negated(d if shape is None else unbroadcast(d, shape))
             return None if partial is None else d
-        read = [values[k] for k in self._reads[i]]
         if type(d) is np.ndarray and d.size > LARGE:
-            return chain_with(d, lambda: partial(*read), shape)
-        return chain(d, partial(*read))
+            return chain_with(d, functools.partial(partial, *map(values.__getitem__, reads)), shape)
+        return chain(d, partial(values[reads[0]]) if len(reads) == 1 else partial(*map(values.__getitem__, reads)))
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         values, total = (*args, out), None
@@ -94,12 +95,14 @@ class Elementwise(Operation):
         return None if total is None else broadcast_to(as_dtype(total, out.dtype), out.shape)
 
     def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        values, cotangents = (*args, out), []
+        values, cotangents = [*args, out], [None] * len(args)
         for i, x in enumerate(args):
-            term = self._chain(i, g, values, x.shape) if wanted[i] else None
-            if term is not None and (term.shape != x.shape or term.dtype != x.dtype):
-                term = as_dtype(unbroadcast(term, x.shape), x.dtype)
-            cotangents.append(term)
+            if wanted[i]:
+                shape = x.shape
+                term = g if self.partials[i] == 1 else self._chain(i, g, values, shape)
+                if term is not None and (term.shape != shape or term.dtype is not x.dtype):
+                    term = as_dtype(unbroadcast(term, shape), x.dtype)
+                cotangents[i] = term
         return cotangents
 
 
@@ -111,18 +114,20 @@ def elementwise(ufunc: Any, *partials: Rule | int | None, impl: Rule | None = No
 
 def chain(d: Array, partial: Array) -> Array:
     """`scale` for operands of any dtypes: the product, in the precision of `d`, and 0 where either factor is."""
-    if type(partial) in (float, int, complex):
+    if type(partial) in PYTHON_SCALARS:
         partial = np.asarray(partial)[()]
-    if partial.dtype != d.dtype:
+    if partial.dtype is not d.dtype:
         dtype = np.promote_types(d.dtype, np.complex64) if partial.dtype.kind == "c" else d.dtype
         d, partial = as_dtype(d, dtype), as_dtype(partial, dtype)
-    return bind(scale, (d, partial), NO_PARAMS)
+    if type(d) is Tracer or type(partial) is Tracer or is_observed():
+        return bind(scale, (d, partial), NO_PARAMS)
+    return scaled(d, partial)
 
 
 def chain_with(d: Array, partial: Callable[[], Array], summed_to: Shape | None) -> Array:
     """`chain(d, partial())`, by a short cut if both are plain. It may then be summed already, to `summed_to`."""
     factor = Cell(partial())
-    is_plain = type(d) is np.ndarray and d.size > LARGE and capturing.get() is None and not watching.get()
+    is_plain = type(d) is np.ndarray and d.size > LARGE and not is_observed()
     if is_plain and (product := quick_product(d, factor, summed_to)) is not None:
         return product
     return chain(d, partial() if factor.value is None else factor.value)

@@ -88,6 +88,8 @@ def _add(buffer: Any, v: Any, *indices: Any, axes: Shape) -> None:
         # np.add.at has a fast loop for one flat index only.
         rows = _flat_positions(indices, target.shape[: len(axes)]).ravel()
         matrix, v = target.reshape(-1, v.size // rows.size), v.reshape(rows.size, -1)
+        if v.dtype.char in "fd" and v.shape[1] % 2 == 0 and v.flags.c_contiguous:  # two columns to each step
+            matrix, v = matrix.view(v.dtype.char.upper()), v.view(v.dtype.char.upper())
         if matrix.shape[1] <= 4:
             for column, terms in zip(matrix.T, v.T):
                 np.add.at(column, rows, terms)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fad.core.program import Type
 from fad.core.tracing import Array
+from fad.primitives.rows import summed
 from fad.primitives.rules import Flags, Linear, unary_linear
 
 Shape = tuple[int, ...]
@@ -105,21 +106,9 @@ broadcast: Linear = unary_linear(
     lambda g, x, shape: unbroadcast(g, x.shape),
 )
 
-_SHORT_AXIS = 16  # a sum this short is not pairwise in NumPy either
-
-
-def _sum(x: Any, *, axes: Shape) -> Any:
-    if x.size > 1000 and x.dtype.char in "fd" and (x.shape[-1] <= _SHORT_AXIS or axes[-1:] != (x.ndim - 1,)):
-        # NumPy's reduction pays for each row, which dominates when rows are short; einsum adds in the same order.
-        kept = [axis for axis in range(x.ndim) if axis not in axes]
-        if kept and x.flags.c_contiguous and x.shape[-1] > 1 and (len(axes) == 1 or x.ndim - 1 in kept):
-            return np.einsum(x, range(x.ndim), kept)
-    return np.add.reduce(x, axes, x.dtype)
-
-
 sum_: Linear = unary_linear(
     "sum",
-    _sum,
+    summed,
     reduced_type,
     lambda size, x, axes: sum_(x, axes=shifted(axes)),
     lambda g, x, axes: broadcast_to(reshaped(g, kept_shape(x.shape, axes)) if g.shape else g, x.shape),

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
-from fad.core.tracing import Array
+from fad.core.program import Type, type_of
+from fad.core.tracing import Array, Tracer, is_observed
 from fad.primitives.cumulative import accumulate, padded
 from fad.primitives.elementwise import chain, chain_with
+from fad.primitives.gather import gather
 from fad.primitives.movement import (
     Shape,
     broadcast_to,
@@ -25,6 +26,7 @@ from fad.primitives.movement import (
     sum_,
 )
 from fad.primitives.rules import Flags, Operation, Params, Rule
+from fad.primitives.scaling import LARGE
 
 _FEW_FACTORS = 4
 
@@ -60,6 +62,19 @@ def _shared_between_ties(x: Array, out: Array, axes: Shape) -> Array:
     return winners
 
 
+class _Extreme(Reduction):
+    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Any]:
+        """With one winner for each result, the cotangent of a large array is that of reading the winners."""
+        (x,), kept = args, kept_shape(args[0].shape, params["axes"])
+        if type(x) is np.ndarray and x.size > LARGE and type(g) is not Tracer and not is_observed():
+            winners = np.flatnonzero(x == out.reshape(kept))
+            if winners.size == out.size and not np.isnan(out).any():
+                places = np.unravel_index(winners, x.shape)
+                shares = np.broadcast_to(g.reshape(kept), x.shape)[places]
+                return gather.transpose(shares, wanted, type_of(x), *places, axes=tuple(range(x.ndim)))[:1]
+        return super().vjp(g, wanted, out, args, params)
+
+
 def merged_last(x: Array, axes: Shape) -> Array:
     """`x` with the given axes merged into one, which comes last."""
     others = [axis for axis in range(len(x.shape)) if axis not in axes]
@@ -83,8 +98,8 @@ def _product_of_others(x: Array, out: Array, axes: Shape) -> Array:
 
 
 prod = Reduction("prod", np.multiply, _product_of_others)
-max_ = Reduction("max", np.maximum, _shared_between_ties)
-min_ = Reduction("min", np.minimum, _shared_between_ties)
+max_ = _Extreme("max", np.maximum, _shared_between_ties)
+min_ = _Extreme("min", np.minimum, _shared_between_ties)
 any_ = Reduction("any", np.logical_or)
 all_ = Reduction("all", np.logical_and)
 

@@ -29,9 +29,9 @@ def _is_ordinary(x: Any) -> bool:
 def scaled(a: Any, b: Any) -> Any:
     """`a * b`, but 0 where either factor is."""
     product = a * b
-    if product.ndim == 0:
+    if type(product) is not np.ndarray:
         return product if product == product or (a != 0 and b != 0) else product.dtype.type(0)
-    if not (_is_ordinary(b) or _is_ordinary(a)) and _may_hold_nan(product):
+    if (product.size <= LARGE or not (_is_ordinary(b) or _is_ordinary(a))) and _may_hold_nan(product):
         product[(a == 0) | (b == 0)] = 0
     return product
 

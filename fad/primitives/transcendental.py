@@ -33,8 +33,11 @@ def _sech2(x: Any) -> Any:
     if x.dtype.kind == "c":  # the reciprocal of a complex infinity is NaN
         decay = np.exp(np.where(x.real < 0, x, -x))
         return np.square(2 * decay / (1 + decay * decay))
-    with np.errstate(over="ignore"):
-        return np.square(1 / np.cosh(x))
+    with np.errstate(over="ignore", under="ignore", divide="ignore"):
+        if x.dtype != np.float32:
+            return np.square(1 / np.cosh(x))
+        growth = np.exp(x)  # several times faster than cosh in this precision
+        return np.square(2 / (growth + 1 / growth))
 
 
 # 1 - tanh(x)**2 would be exactly 0 beyond |x| = 19.

@@ -28,9 +28,12 @@ class BatchTrace(Trace):
 
     def split(self, values: Sequence[Array]) -> tuple[list[Array], Flags]:
         """The value of each, and whether it is mapped."""
-        mine = [type(x) is Tracer and x.owner is self for x in values]
-        inner = [x.value if own else x for x, own in zip(values, mine, strict=True)]
-        return inner, tuple([own and x.tag is not None for x, own in zip(values, mine, strict=True)])
+        inner, mapped = [], []
+        for x in values:
+            mine = type(x) is Tracer and x.owner is self
+            inner.append(x.value if mine else x)
+            mapped.append(mine and x.tag is not None)
+        return inner, tuple(mapped)
 
     def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
         values, mapped = self.split(args)

@@ -29,12 +29,12 @@ from fad.transforms.wrapping import P, result_of
 
 
 class Recording:
-    """One run of a function on a tape, which can then be walked in either direction."""
+    """One run of a hooked function on a tape, which can then be walked in either direction."""
 
     def __init__(self, f: Callable[..., Any], inputs: Variables, tape: Tape, has_aux: bool = False) -> None:
         self.inputs, self.tape = inputs, tape
         with tape:
-            out, aux = split_aux(hooked(f)(*inputs.traced(map(tape.new_variable, inputs.values))), has_aux)
+            out, aux = split_aux(f(*inputs.traced(map(tape.new_variable, inputs.values))), has_aux)
             outputs = results(out, tape.name)
             values, self.slots = tape.split(outputs.values)
         self.outputs = outputs._replace(values=values)
@@ -118,7 +118,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     >>> pullback(np.array([1.0, 2.0]))
     (array([3., 6.]),)
     """
-    run = Recording(f, variables(primals, "vjp"), Tape("vjp"), has_aux)
+    run = Recording(hooked(f), variables(primals, "vjp"), Tape("vjp"), has_aux)
     return run.outputs.value(), run.pullback, *run.aux
 
 
@@ -129,7 +129,7 @@ def linearize(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., 
     >>> print(value, derivative(1.0), derivative(0.5))
     9.0 6.0 3.0
     """
-    run = Recording(f, variables(primals, "linearize"), Tape("linearize"))
+    run = Recording(hooked(f), variables(primals, "linearize"), Tape("linearize"))
     return run.outputs.value(), run.pushforward
 
 
@@ -141,7 +141,7 @@ def linear_transpose(f: Callable[..., Any], *primals: Any) -> Callable[[Any], tu
     """
     inputs = variables(primals, "linear_transpose")
     at_zero = inputs._replace(values=[zeros(x) for x in inputs.values])
-    return Recording(f, at_zero, LinearTape("linear_transpose")).pullback
+    return Recording(hooked(f), at_zero, LinearTape("linear_transpose")).pullback
 
 
 def hvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Any:

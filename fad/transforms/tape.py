@@ -26,8 +26,10 @@ Entry = tuple[Any, list[Any], Flags, list[Any], Any, Mapping[str, Any], Any, str
 
 
 @functools.lru_cache(maxsize=1024)
-def _needs(primitive: Operation, wanted: Flags) -> tuple[Flags, bool]:
-    return primitive.needs(wanted)
+def _needs(primitive: Operation, wanted: Flags) -> tuple[list[int], list[int], bool]:
+    """The positions of the operands that the derivative reads and of those that it does not; and if it reads `out`."""
+    reads, reads_out = primitive.needs(wanted)
+    return [i for i, read in enumerate(reads) if read], [i for i, read in enumerate(reads) if not read], reads_out
 
 
 class Tape(DerivativeTrace):
@@ -36,15 +38,15 @@ class Tape(DerivativeTrace):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.entries: list[Entry] = []
-        self.n_slots = 0
+        self.types: list[Any] = []  # of each slot
         self._snapshots = Snapshots()
 
     def new_variable(self, value: Array) -> Tracer:
-        self.n_slots += 1
-        return Tracer(self, value, self.n_slots - 1, value.shape, value.dtype)
+        self.types.append(type_of(value))
+        return Tracer(self, value, len(self.types) - 1, value.shape, value.dtype)
 
     def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
-        # Reverse mode spends its overhead here, hence one loop in place of `split` and comprehensions.
+        # Reverse mode spends its overhead here, so `split`, `type_of` and `new_variable` are written out.
         values, slots, flags = [], [], []
         for x in args:
             slot = None
@@ -55,35 +57,41 @@ class Tape(DerivativeTrace):
             flags.append(slot is not None)
         if not primitive.differentiable or True not in flags:
             return self.constant(primitive, values, params)
-        wanted = tuple(flags)
-        reads, reads_out = _needs(primitive, wanted)
-        kept = values.copy()
-        for i, x in enumerate(values):
-            if not reads[i]:
-                if x.shape:
-                    kept[i] = tuple.__new__(Type, (x.shape, x.dtype))
-            elif x is args[i]:  # this trace's own values never change, but any other may
-                kept[i] = self._snapshots.take(x)
+        wanted, types = tuple(flags), self.types
+        read, unread, reads_out = _needs(primitive, wanted)
+        for i in read:
+            if values[i] is args[i]:  # this trace's own values never change, but any other may
+                values[i] = self._snapshots.take(values[i])
         if primitive.multiple:
-            outs, out = primitive.record([k if r else x for k, x, r in zip(kept, values, reads)], wanted, params)
-            active = primitive.active(wanted, params) or [True] * len(outs)
-            result: Any = [self._result(x, a) for x, a in zip(outs, active, strict=True)]
-            made: Any = self.split(result)[1]
-            out = out if reads_out else [type_of(x) for x in outs]
+            result, made, out = self._several(primitive, values, wanted, params, reads_out)
         else:
             out = self._one(primitive, values, params)
-            shape, dtype, made = out.shape, out.dtype, self.n_slots
+            shape, dtype, made = out.shape, out.dtype, len(types)
             if dtype.kind not in "fc":
                 return out
-            self.n_slots += 1
             result = Tracer(self, out, made, shape, dtype)
-            out = out if reads_out or not shape else tuple.__new__(Type, (shape, dtype))
+            types.append(tuple.__new__(Type, (shape, dtype)))
+            out = out if reads_out else types[made]
+        for i in unread:
+            if (slot := slots[i]) is not None:
+                values[i] = types[slot]
+            elif values[i].shape:
+                values[i] = type_of(values[i])
         origin = nans.origin() if nans.watching.get() else None
-        self.entries.append((primitive.recorded_as, slots, wanted, kept, out, params, made, origin))
+        self.entries.append((primitive.recorded_as, slots, wanted, values, out, params, made, origin))
         return result
 
-    def _result(self, value: Array, active: bool) -> Array:
-        return self.new_variable(value) if active and is_inexact(value) else self.wrap(value, None)
+    def _several(
+        self, primitive: Any, values: list[Array], wanted: Flags, params: Mapping[str, Any], reads_out: bool
+    ) -> tuple[Any, Any, Any]:
+        """The results, their slots, and what the derivative gets as `out`."""
+        outs, out = primitive.record(values.copy(), wanted, params)
+        active = primitive.active(wanted, params) or [True] * len(outs)
+        results = [
+            self.new_variable(x) if is_active and is_inexact(x) else self.wrap(x, None)
+            for x, is_active in zip(outs, active, strict=True)
+        ]
+        return results, self.split(results)[1], out if reads_out else [type_of(x) for x in outs]
 
     _one = staticmethod(bind)
 
@@ -92,20 +100,21 @@ class Tape(DerivativeTrace):
         arrays = (x for entry in self.entries for x in (*entry[3], entry[4]))
         return max((math.prod(getattr(x, "shape", ())) for x in arrays), default=0)
 
+    @np.errstate(all="ignore")
     def backward(self, seeds: Sequence[tuple[int | None, Array]], n_inputs: int, *, once: bool) -> list[Array]:
         """The cotangents of the first slots, from those of others. Walking `once` frees the tape as it goes."""
-        totals: list[Array] = [None] * self.n_slots
+        totals: list[Array] = [None] * len(self.types)
         entries = self.entries if once else list(self.entries)
-        with np.errstate(all="ignore"):
-            for slot, g in seeds:
-                if slot is not None and g is not None:
-                    _accumulate(totals, slot, g)
-            while entries:
-                if entries[-1][-1] is None:
-                    _pull(entries.pop(), totals)
-                else:
-                    with nans.attributed_to(f"{entries[-1][-1]}\n  in the derivative of {entries[-1][0].name}"):
-                        _pull(entries.pop(), totals)
+        for slot, g in seeds:
+            if slot is not None and g is not None:
+                _accumulate(totals, slot, g)
+        while entries:
+            entry = entries.pop()
+            if entry[-1] is None:
+                _pull(entry, totals)
+            else:
+                with nans.attributed_to(f"{entry[-1]}\n  in the derivative of {entry[0].name}"):
+                    _pull(entry, totals)
         return totals[:n_inputs]
 
     def forward(self, tangents: Sequence[Array], wanted: Sequence[int | None]) -> list[Array]:
@@ -143,8 +152,8 @@ def _pull(entry: Entry, totals: list[Array]) -> None:
     else:
         cotangents = primitive.vjp(g, wanted, out, kept, params)
     del g  # a deferred cotangent may now be its only holder
-    for slot, cotangent in zip(slots, cotangents):
-        if slot is not None and cotangent is not None:
+    for i, slot in enumerate(slots):
+        if slot is not None and (cotangent := cotangents[i]) is not None:
             if totals[slot] is None and not isinstance(cotangent, Deferred):
                 totals[slot] = cotangent
             else:
@@ -152,16 +161,16 @@ def _pull(entry: Entry, totals: list[Array]) -> None:
 
 
 def _accumulate(totals: list[Array], slot: int, g: Any) -> None:
-    total = Cell(totals[slot])
-    totals[slot] = None
     if isinstance(g, Deferred):
+        total, totals[slot] = Cell(totals[slot]), None
         totals[slot] = g.added_to(total)
-    elif total.value is None:
+    elif totals[slot] is None:
         totals[slot] = g
-    elif type(g) is type(total.value) is np.ndarray and g.size > LARGE and is_sole_holder(total, "value"):
-        totals[slot] = np.add(total.value, g, out=total.value)
+    elif type(g) is type(totals[slot]) is np.ndarray and g.size > LARGE:
+        total, totals[slot] = Cell(totals[slot]), None
+        totals[slot] = np.add(total.value, g, out=total.value if is_sole_holder(total, "value") else None)
     else:
-        totals[slot] = bind(add, (total.value, g), NO_PARAMS)
+        totals[slot] = bind(add, (totals[slot], g), NO_PARAMS)
 
 
 class LinearTape(Tape):
@@ -170,8 +179,8 @@ class LinearTape(Tape):
     def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
         wanted = tuple([slot is not None for slot in self.split(args)[1]])
         if True in wanted and not primitive.multiple:
-            reads, reads_out = _needs(primitive, wanted) if primitive.differentiable else (wanted, True)
-            if reads_out or any(read and want for read, want in zip(reads, wanted, strict=True)):
+            read, _, reads_out = _needs(primitive, wanted) if primitive.differentiable else ([], [], True)
+            if reads_out or any(wanted[i] for i in read):
                 raise self.refuse(
                     ArgumentError(
                         f"{self.name} needs a linear function, but this one applies {primitive.name} to its input. "

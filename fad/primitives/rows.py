@@ -1,0 +1,40 @@
+"""Kernels for large arrays whose last axis is short, such as the coordinates of points. NumPy pays for each row."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+_MANY = 1000  # elements
+_SHORT = 16  # a sum this short is not pairwise in NumPy either
+_FEW_COLUMNS = 4
+
+
+def difference(a: Any, b: Any) -> Any:
+    """`a - b`. For all pairs of rows, as in `x[:, None] - y[None]`, the first is repeated, so that the rows merge."""
+    if a.ndim < 3 or a.shape[-2] != 1 or not 1 < b.ndim <= a.ndim or b.size != math.prod(b.shape[-2:]):
+        return a - b
+    if a.size * b.shape[-2] < _MANY or not a.shape[-1] == b.shape[-1] <= _SHORT:
+        return a - b
+    result = a.repeat(b.shape[-2], -2)
+    result -= b
+    return result
+
+
+def summed(x: Any, *, axes: tuple[int, ...]) -> Any:
+    """`np.sum`. The short cuts are only for sums that NumPy does not add pairwise, so they are no less accurate."""
+    if x.size < _MANY or x.dtype.char not in "fd" or len(axes) == x.ndim or not x.flags.c_contiguous:
+        return np.add.reduce(x, axes, x.dtype)
+    last, columns = x.ndim - 1, x.shape[-1]
+    if axes == (last,) and columns <= _FEW_COLUMNS:
+        total = x[..., 0] + 0  # a sum of negative zeros is 0
+        for column in range(1, columns):
+            total += x[..., column]
+        return total
+    if axes == (last - 1,) and 1 < columns <= _SHORT <= x.shape[-2]:
+        return np.ones(x.shape[-2], x.dtype) @ x
+    if (axes == (last,) and columns <= _SHORT) or (last not in axes and columns > 1):
+        return np.einsum(x, range(x.ndim), [axis for axis in range(x.ndim) if axis not in axes])
+    return np.add.reduce(x, axes, x.dtype)
