@@ -27,6 +27,7 @@ _one_at_a_time = threading.RLock()  # the warning filters belong to the whole pr
 # By id, since code objects compare by value, which is slow and ignores the file. An entry goes when its code does.
 _hooked: dict[int, tuple[CodeType | None, bool]] = {}
 _originals: dict[int, CodeType] = {}
+_statements: dict[int, ast.stmt] = {}
 
 
 class _Source(NamedTuple):
@@ -114,6 +115,7 @@ def _recompiled(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
                     for whole in (True, False):  # IPython compiles each statement of a cell on its own
                         found = _versions(text, number, code.co_filename, code.co_flags & _FLAGS, whole, asserts)
                         if code in found:
+                            _remember(_statements, code, statement)
                             return found[code]
         except (SyntaxError, ValueError, RecursionError):  # not this code's source, or too deep to rewrite
             continue
@@ -154,6 +156,12 @@ def copy_of(f: FunctionType, code: CodeType, namespace: dict[str, Any], closure:
 def with_hooks_if_any(f: Any) -> Any:
     """`f`, hooked if it is a Python function of the user's or of an installed package."""
     return with_hooks(f) if type(f) is FunctionType and author_of_namespace(f.__globals__) in (USER, INSTALLED) else f
+
+
+def statement_of(f: FunctionType) -> ast.stmt | None:
+    """The top-level statement of its file that defines `f`, if its source is known."""
+    with_hooks(f)
+    return _statements.get(id(f.__code__))
 
 
 def original_code(code: CodeType) -> CodeType:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,13 +12,25 @@ import numpy as np
 from fad.core.tracing import Array, Tracer, frozen
 
 _SMALL_BYTES = 1024  # below this, a copy is cheaper than looking for an earlier one
+_LARGE_BYTES = 1 << 17  # below this, a copy is cheaper than proving that none is needed
 
 
 class Snapshots:
     """Keeps operands as they are now, whatever the user's code writes later. Unchanged arrays share one copy."""
 
-    def __init__(self) -> None:
+    def __init__(self, nothing_changes: Callable[[], bool] = lambda: False) -> None:
+        """`nothing_changes()` is asked once, at the first large array."""
         self._copies: dict[tuple[Any, ...], np.ndarray] = {}
+        self._ask = nothing_changes
+        self._nothing_changes: bool | None = None
+
+    def can_spare(self, x: Any) -> bool:
+        """Whether `x` is a large array that is certain to stay as it is."""
+        if type(x) is not np.ndarray or x.nbytes < _LARGE_BYTES:
+            return False
+        if self._nothing_changes is None:
+            self._nothing_changes = self._ask()
+        return self._nothing_changes
 
     def take(self, x: Array) -> Array:
         if type(x) is Tracer:
@@ -26,6 +39,8 @@ class Snapshots:
             return x
         if x.nbytes < _SMALL_BYTES:
             return _read_only_copy(x)
+        if self.can_spare(x):
+            return x
         # By address, not identity: `A.T` in a loop is a new object each time.
         key = (x.__array_interface__["data"][0], x.shape, x.strides, x.dtype)
         copy = self._copies.get(key)

@@ -50,7 +50,7 @@ def quick_product(d: np.ndarray, factor: Cell, summed_to: Shape | None) -> Any:
     if not issubclass(type(factor.value), np.ndarray | np.generic) or factor.value.dtype != d.dtype:
         return None
     reusable, shape = is_sole_holder(factor, "value"), factor.value.shape
-    full = d.shape if shape == d.shape else np.broadcast_shapes(d.shape, shape)
+    full = d.shape if shape == d.shape or not shape else np.broadcast_shapes(d.shape, shape)
     if summed_to is not None and summed_to != full:
         return _summed_product(d, factor.value, full, summed_to)
     # The cotangent of a sum is a broadcast, and need not be written out.

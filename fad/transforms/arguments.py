@@ -11,7 +11,7 @@ from fad.capture import hooked
 from fad.capture.memos import warn_of_derived_attributes
 from fad.core import tree
 from fad.core.errors import ArgumentError
-from fad.core.ownership import is_sole_holder
+from fad.core.ownership import Snapshots, is_sole_holder
 from fad.core.program import Type, type_of
 from fad.core.tracing import WEAK, Array, Tracer, frozen, live
 from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_inexact, is_number, kind_of
@@ -107,7 +107,7 @@ class Variables(NamedTuple):
         return result
 
 
-def variables(args: tuple[Any, ...], transform: str) -> Variables:
+def variables(args: tuple[Any, ...], transform: str, snapshots: Snapshots | None = None) -> Variables:
     """The arguments to differentiate. Integers count as float64, but a Python int inside a container is static."""
     leaves, structure = tree.flatten(args)
     if len(leaves) > len(args):
@@ -124,7 +124,7 @@ def variables(args: tuple[Any, ...], transform: str) -> Variables:
                         "arrays or containers of them; choose another with argnums; or use fad.tree.register"
                     )
             elif whole or (weak_type(leaf) is not int and as_value(leaf).dtype.kind != "b"):
-                value = private_value(leaf)
+                value = as_value(leaf) if snapshots and snapshots.can_spare(leaf) else private_value(leaf)
                 positions.append(position)
                 values.append(value if is_inexact(value) else converted(value, np.float64))
         start = stop

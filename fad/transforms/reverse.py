@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fad.capture import hooked
+from fad.capture.purity import changes_no_array
 from fad.core import tree
 from fad.core.errors import ArgumentError
+from fad.core.ownership import Snapshots
 from fad.core.program import type_of
 from fad.core.tracing import Array, Tracer, as_tracer, bind
 from fad.core.values import handed_out, is_inexact
@@ -84,7 +86,8 @@ def value_and_grad(
     @result_of(value_and_grad, f, argnums=argnums, has_aux=has_aux)
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         partial, primals = chosen.bound(f, args, kwargs)
-        run = Recording(partial, variables(primals, "grad"), Tape("grad"), has_aux)
+        snapshots = Snapshots(lambda: changes_no_array(f, (args, kwargs)))  # only `f` runs before the walk back
+        run = Recording(partial, variables(primals, "grad", snapshots), Tape("grad", snapshots), has_aux)
         value = handed_out(scalar_result(run.outputs, "grad"))
         gradient = chosen.unpacked(run.inputs.derivative(run.pull([value.dtype.type(1)], once=True)))
         return ((value, *run.aux) if has_aux else value), gradient

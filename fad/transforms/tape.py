@@ -35,11 +35,11 @@ def _needs(primitive: Operation, wanted: Flags) -> tuple[list[int], list[int], b
 class Tape(DerivativeTrace):
     """A tracer's tag is its slot: the number under which the walks keep its tangent or cotangent."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, snapshots: Snapshots | None = None) -> None:
         super().__init__(name)
         self.entries: list[Entry] = []
         self.types: list[Any] = []  # of each slot
-        self._snapshots = Snapshots()
+        self._snapshots = snapshots or Snapshots()
 
     def new_variable(self, value: Array) -> Tracer:
         self.types.append(type_of(value))
