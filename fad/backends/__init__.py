@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fad.core.collector import collector_paused
@@ -61,13 +61,17 @@ def resolve_backend(name: str | None) -> str:
     return name
 
 
-def compile_program(program: Program, backend: str | None = None) -> Callable[..., list[Any]]:
+def compile_program(
+    program: Program, backend: str | None = None, examples: Sequence[Any] = ()
+) -> Callable[..., list[Any]]:
     """A function from the program's inputs to a list of its outputs.
 
     It takes arrays of exactly the inputs' types, with any strides, and never changes them. It returns fresh, writable
     arrays, and NumPy scalars for 0-d outputs. It is thread-safe and re-entrant, and gives no floating-point warnings.
+    It is quickest on arrays that have the strides of `examples`.
     """
-    from fad.backends.rolling import roll_up  # on first use, to keep `import fad` quick
+    from fad.backends.layouts import compiled_for  # on first use, to keep `import fad` quick
+    from fad.backends.rolling import roll_up
     from fad.backends.simplify import simplify
 
     name = resolve_backend(backend)
@@ -75,4 +79,4 @@ def compile_program(program: Program, backend: str | None = None) -> Callable[..
     with collector_paused():
         if name in _ROLLED_FROM:
             program = roll_up(program, _ROLLED_FROM[name])
-        return module.build(simplify(program))
+        return compiled_for(examples if name == "llvm" else (), program, lambda p: module.build(simplify(p)))

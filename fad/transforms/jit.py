@@ -202,7 +202,7 @@ class Jitted(Wrapper):
             return signature.returned(
                 list(map(handed_out, evaluate(program, [*signature.captured, *map(on_host, values)])))
             )
-        variant = _Variant(compile_program(program, self._backend), _rebuilder(signature), watch)
+        variant = _Variant(compile_program(program, self._backend, values), _rebuilder(signature), watch)
         self._variants[key] = (variant, *others)
         for oldest in list(self._variants)[:-_MAX_KEYS]:
             self._variants.pop(oldest, None)
