@@ -23,8 +23,8 @@ _LARGEST = {"f": 60, "i": 60, "b": 1, "c": 60}  # sums of _MOST_ELEMENTS such va
 class Writer:
     """Runs each equation as it is written, and keeps it only if its values stay small."""
 
-    def __init__(self, rng, sizes, depth=0):
-        self.rng, self.sizes, self.depth = rng, sizes, depth
+    def __init__(self, rng, sizes, compounds, depth=0):
+        self.rng, self.sizes, self.compounds, self.depth = rng, sizes, compounds, depth
         self.inputs, self.equations, self.values, self.pool = [], [], {}, []
 
     def choose(self, options):
@@ -97,9 +97,12 @@ class Writer:
             return self.emit("broadcast", self.scalar(self.choose([0, 0, 1, 2]), dtype), shape=shape)
         return self.given(self.random_value(shape, dtype))
 
+    def finite(self, x):
+        return self.emit("where", self.emit("isfinite", x), x, self.scalar(1, x.type.dtype))
+
     def converted(self, x, dtype):
         if x.type.dtype.kind == "f" and dtype.kind in "ic":
-            x = self.emit("where", self.emit("isfinite", x), x, self.scalar(1, x.type.dtype))
+            x = self.finite(x)
         return x if x.type.dtype == dtype else self.emit("cast", x, dtype=dtype)
 
     def span(self, n, length):
@@ -217,9 +220,37 @@ class Writer:
             if max(x.type.size // max(n, 1) * columns, math.prod(shape)) <= _MOST_ELEMENTS:
                 return self.emit("matmul", x, self.typed(shape, x.type.dtype))
 
+    def running(self, x):
+        if x.type.ndim and x.type.size and x.type.dtype.kind in "fi":
+            *batch, n = x.type.shape
+            name, reverse = self.choose(["cumsum", "cumsum", "accumulate", "recurrence"]), self.choose([False, True])
+            if name == "accumulate":
+                ufunc = self.choose([np.multiply, np.maximum, np.fmin])
+                return self.emit(name, self.emit("sign", x) if ufunc is np.multiply else x, ufunc=ufunc)
+            if name == "recurrence" and x.type.dtype.kind == "f":
+                links = self.emit("sign", self.finite(self.typed((*batch, n - 1), x.type.dtype)))
+                return self.emit(name, links, self.finite(x), reverse=reverse)
+            return self.emit("cumsum", x, reverse=reverse)
+
+    def convolve(self, x):
+        if x.type.ndim and x.type.size < 3000 and x.type.dtype.kind in "fi":
+            n = min(x.type.ndim, self.choose([1, 1, 2]))
+            taps = tuple(self.choose([1, 2, 3, 7]) for _ in range(n))
+            other = self.typed(x.type.shape[:-n][self.choose([0, 1, 9]) :] + taps, x.type.dtype)
+            window = tuple(
+                self.choose([range(m + k - 1), range(k - 1, m), range(-2, 3), range(k // 2, m + 9)])
+                for m, k in zip(x.type.shape[-n:], taps)
+            )
+            return self.emit("convolve", *[self.finite(x), self.finite(other)][:: self.choose([1, -1])], window=window)
+
+    def search(self, x):
+        if x.type.dtype.kind != "c":
+            table = self.given(np.sort(self.random_value((self.choose(self.sizes[:8]),), x.type.dtype)))
+            return self.emit("searchsorted", table, x, side=self.choose(["left", "right"]))
+
     def inner(self, values, types, extra=0):
         """A program of arguments like `values`, with results of `types` and `extra` more."""
-        writer = Writer(self.rng, self.sizes, self.depth + 1)
+        writer = Writer(self.rng, self.sizes, self.compounds, self.depth + 1)
         for value in values:
             writer.new_input(value)
         writer.grow(self.choose([0, 3, 8]))
@@ -256,6 +287,7 @@ class Writer:
         kinds = [self.elementwise] * 6 + [self.slice, self.write, self.reduce] * 2
         kinds += [self.cast, self.outer, self.transpose, self.reshape, self.roll, self.concatenate, self.embed]
         kinds += [self.indexed, self.matmul] + [self.scan, self.cond] * (self.depth < 2)
+        kinds += [self.running, self.running, self.convolve, self.search] * 2 * self.compounds
         for _ in range(count):
             made = self.choose(kinds)(self.pick())
             for x in made if isinstance(made, tuple) else [made] * (made is not None):
@@ -265,9 +297,9 @@ class Writer:
                     self.pool.append(self.bounded(x) if too_large else x)
 
 
-def random_program(seed, sizes):
+def random_program(seed, sizes, compounds=False):
     """A program, its arguments and its results."""
-    writer = Writer(np.random.default_rng(seed), SIZES[sizes])
+    writer = Writer(np.random.default_rng(seed), SIZES[sizes], compounds)
     for _ in range(2):
         writer.new_input(writer.random_value(writer.random_shape(), np.dtype(writer.choose(["f8", "f8", "f4"]))))
     writer.grow(writer.choose([5, 12, 25, 40]))

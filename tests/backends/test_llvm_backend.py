@@ -41,6 +41,17 @@ def test_random_fusions(seed, sizes):
     assert_runs(build(program) if seed % 3 else compile_program(program, "llvm"), args, want)
 
 
+@pytest.mark.parametrize("sizes", SIZES)
+@pytest.mark.parametrize("seed", range(10))
+def test_random_running_totals_convolutions_and_searches_of_permuted_arguments(seed, sizes):
+    program, args, want = random_program(seed, sizes, compounds=True)
+    orders = [np.random.default_rng(seed).permutation(x.ndim) for x in args]
+    permuted = [x.transpose(order).copy().transpose(np.argsort(order)) for x, order in zip(args, orders)]
+    run = compile_program(program, "llvm", permuted)
+    assert_runs(run, permuted, want)
+    assert_same(run(*args), want)
+
+
 @pytest.mark.parametrize("seed", [*range(1000, 1050), 3437])  # the last stores positions that could be overwritten
 def test_random_fusions_with_every_rewrite_applied_to_small_arrays(seed, monkeypatch):
     thresholds = {

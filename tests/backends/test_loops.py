@@ -1,7 +1,10 @@
 """What fusion and the memory plan promise, read from the plans that they make."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
+import scipy.sparse
 
 import fad
 from fad.backends.llvm import TARGET
@@ -86,6 +89,44 @@ def test_only_constant_indices_that_are_in_range_go_unchecked():
     assert count(plan_of(lambda x: x[index - 1], (N,)), "check") == 1
     with pytest.raises(IndexError):
         fad.jit(lambda x: fad.scan(lambda c, i: (c + x[i + 1], None), 0.0, index)[0])(np.ones(N))
+
+
+def test_an_index_is_checked_once():
+    assert count(plan_of(fad.grad(lambda x, i: np.sum(x[i] ** 2)), (N,), np.arange(50)), "check") == 1
+
+
+SPARSE = scipy.sparse.random(30, 40, 0.2, "csr", random_state=0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.cumsum(x, axis=0),
+        lambda x: np.cumprod(x, axis=1),
+        lambda x: np.logaddexp.accumulate(x[0]),
+        lambda x: np.convolve(x[0], x[1, :5], "same"),
+        lambda x: np.interp(x, np.linspace(0, 1, 7), x[0, :7]),
+        lambda x: SPARSE @ x,
+        lambda x: SPARSE.T @ x[0],
+    ],
+)
+def test_what_needs_no_host_call(f):
+    assert not steps(plan_of(fad.value_and_grad(lambda x: np.sum(f(x) ** 2)), (40, 30)), HostCall)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_an_infinite_tap_reaches_only_the_results_that_it_is_a_term_of(mode):
+    plan_of(lambda x, taps: np.convolve(x, taps, mode), (50,), np.array([np.inf, 1, 2, 3, np.inf]))
+
+
+def test_a_transposed_argument_is_not_copied():
+    f, x = fad.jit(lambda x: x @ np.arange(500.0)), np.random.default_rng(0).random((500, 400)).T
+    np.testing.assert_allclose(f(x), x @ np.arange(500.0))
+    tracemalloc.start()
+    f(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 10
 
 
 def test_the_zeros_of_a_jacobians_unit_vectors_are_folded():

@@ -12,7 +12,7 @@ from fad.backends.llvm.tuning import tune
 from fad.backends.loops import Target, make_plan
 from fad.core.program import Program
 
-TARGET = Target(DTYPES, computes, lambda kernel: tune(kernel, host().register_bytes))
+TARGET = Target(DTYPES, computes, lambda kernel: tune(kernel, host().register_bytes), sequential=True)
 
 
 def build(program: Program) -> Callable[..., list[Any]]:

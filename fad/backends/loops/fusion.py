@@ -271,7 +271,7 @@ class Fusion:
                 return group
         group = self._open(extents)
         group.ordered, group.closed = ordered, alone
-        group.unrolled = () if ordered else _short_axes(extents)
+        group.unrolled = () if alone else _short_axes(extents)
         return group
 
     def _join(self, node: Node, uses: Uses, group: Group, latest: int) -> bool:

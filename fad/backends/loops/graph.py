@@ -47,6 +47,7 @@ class Graph:
     def __init__(self, tiny: int) -> None:
         self.tiny = tiny
         self.nodes: list[Node] = []
+        self._in_range: set[tuple[Node, int]] = set()  # each index that has been checked, with its axis's length
 
     def add(self, node: N) -> N:
         for operand in taken_by(node):
@@ -202,11 +203,13 @@ class Graph:
         if least >= 0 and most < n:
             return index
         zero, size = self.zeros((), INT), self.constant(np.int64(n))
-        lowest, highest = self.reduce_all("minimum", index), self.reduce_all("maximum", index)
-        above = self.map("greater_equal", highest, size, dtype=BOOL)
-        below = self.map("less", lowest, self.constant(np.int64(-n)), dtype=BOOL)
-        holds = self.map("logical_not", self.map("logical_or", above, below))
-        self.check(holds, partial(_out_of_bounds, axis, n), self.map("where", above, highest, lowest))
+        if (index, n) not in self._in_range:
+            self._in_range.add((index, n))
+            lowest, highest = self.reduce_all("minimum", index), self.reduce_all("maximum", index)
+            above = self.map("greater_equal", highest, size, dtype=BOOL)
+            below = self.map("less", lowest, self.constant(np.int64(-n)), dtype=BOOL)
+            holds = self.map("logical_not", self.map("logical_or", above, below))
+            self.check(holds, partial(_out_of_bounds, axis, n), self.map("where", above, highest, lowest))
         wrapped = self.map("where", self.map("less", index, zero, dtype=BOOL), self.map("add", index, size), index)
         return self.map("clamp", wrapped, self.constant(np.int64(n - 1)))
 

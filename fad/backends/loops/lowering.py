@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fad.backends.loops.affine import Shape, contiguous, factor_of, identity
+from fad.backends.loops import compounds
+from fad.backends.loops.affine import Shape, contiguous, factor_of
 from fad.backends.loops.graph import SHORT, Graph
-from fad.backends.loops.nodes import BOOL, INT, Constant, Counter, Map, Node
+from fad.backends.loops.nodes import BOOL, Constant, Map, Node
 from fad.backends.loops.plan import Branch, Buffer, HostCall, Kernel, Step, Strided, While
+from fad.backends.loops.running import running
 from fad.backends.loops.schedule import schedule
 from fad.core.errors import GuardFailed
 from fad.core.program import Atom, Equation, Literal, Program, Type
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 _WRITES = ("set_slice", "add_slice", "scatter", "scatter_add")
+_ACCUMULATED = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logaddexp")
 _INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that does not repay a call to BLAS
 _TINY_SIZES = (16, 9)
 _SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loops
@@ -32,6 +34,7 @@ class Target:
     computes: Callable[[str, list[np.dtype[Any]]], bool]  # an elementwise op, by its name and its operands' dtypes
     tune: Callable[[Kernel], list[Step]] = lambda kernel: [kernel]  # its own rewrite, before memory is planned
     inline_product: int = _INLINE_PRODUCT
+    sequential: bool = False  # a turn of an ordered kernel may load what the turn before it stored
 
 
 class Block(Graph):
@@ -98,15 +101,31 @@ class Block(Graph):
                 return self.write_slice(self.zeros(*type), operands[0], params["index"])
             case "set_slice":
                 return self.write_slice(operands[0], operands[1], params["index"])
-            case "add_slice" if native:
-                return self.write_slice(operands[0], operands[1], params["index"], "add")
-            case "argmax" | "argmin" if native:
-                return self._first_extreme(_REDUCTIONS[name[3:]], operands[0], params["axis"])
-            case "matmul" if native:
-                return self._matmul(operands[0], operands[1], type.shape)
-            case _ if name in _REDUCTIONS and native:
-                return self.reduce(_REDUCTIONS[name], operands[0], params["axes"])
-        return None
+        return self._computed(name, operands, params, type.shape) if native and operands else None
+
+    def _computed(self, name: str, operands: list[Node], params: Mapping[str, Any], shape: Shape) -> Node | None:
+        """The result of a primitive that does arithmetic, on dtypes that the target has."""
+        x, target = operands[0], self.target
+        match name:
+            case "add_slice":
+                return self.write_slice(x, operands[1], params["index"], "add")
+            case "argmax" | "argmin":
+                return compounds.first_extreme(self, _REDUCTIONS[name[3:]], x, params["axis"])
+            case "matmul":
+                return compounds.matmul(self, x, operands[1], shape, target.inline_product)
+            case "sparse_matmul":
+                return compounds.sparse_matmul(self, x, operands[1:], shape, params["transposed"])
+            case "convolve":
+                return compounds.convolve(self, x, operands[1], params["window"], shape)
+            case "searchsorted" if len(x.shape) == 1:
+                return compounds.searchsorted(self, x, operands[1], params["side"])
+            case "cumsum" if target.sequential:
+                return running(self, "add", x, reverse=params["reverse"])
+            case "recurrence" if target.sequential:
+                return running(self, "add", operands[1], links=x, reverse=params["reverse"])
+            case "accumulate" if target.sequential and (op := params["ufunc"].__name__) in _ACCUMULATED:
+                return running(self, op, x) if target.computes(op, [x.dtype]) else None
+        return self.reduce(_REDUCTIONS[name], x, params["axes"]) if name in _REDUCTIONS else None
 
     def _on_host(self, equation: Equation, operands: list[Node]) -> list[Node]:
         if equation.primitive.name == "matmul":
@@ -127,26 +146,6 @@ class Block(Graph):
         offset = self.layout(x)[1]
         axes = sorted((factor_of(offset, axis), n) for axis, n in list(enumerate(x.shape))[-2:] if n > 1)
         return not axes or (axes[0][0] == 1 and (len(axes) == 1 or axes[1][0] >= axes[0][1]))
-
-    def _matmul(self, a: Node, b: Node, shape: Shape) -> Node | None:
-        a = self.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
-        b = self.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
-        (rows, inner), columns = a.shape[-2:], b.shape[-1]
-        sizes = rows, inner, columns
-        if a.dtype.kind == "f" and min(sizes) > SHORT and math.prod(sizes) > self.target.inline_product:
-            return None
-        left, right = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, inner, columns))
-        terms = self.map("multiply", left, right)
-        return self.reshape(self.reduce("add", terms, [len(terms.shape) - 2], alone=min(sizes) > SHORT), shape)
-
-    def _first_extreme(self, name: str, x: Node, axis: int) -> Node:
-        kept = identity(x.shape)[:axis] + identity(x.shape)[axis + 1 :]
-        extreme = self.view(self.reduce(name, x, [axis]), x.shape, kept)
-        found = self.map("logical_or", self.map("equal", x, extreme, dtype=BOOL), self.map("isnan", x, dtype=BOOL))
-        last = self.constant(np.int64(x.shape[axis] - 1))
-        return self.reduce(
-            "minimum", self.map("where", found, self.add(Counter(x.shape, INT, axis=axis)), last), [axis]
-        )
 
     def _indexed(self, name: str, operands: list[Node], axes: Sequence[int], shape: Shape) -> Node:
         x, indices = operands[0], operands[-len(axes) :]

@@ -1,0 +1,102 @@
+"""Primitives that are built from maps, reductions and gathers, and so fuse like any others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fad.backends.loops.affine import Shape, identity
+from fad.backends.loops.graph import SHORT, Graph
+from fad.backends.loops.nodes import BOOL, INT, Counter, Node, Source, broadcast_point
+
+# Beyond these, NumPy and SciPy are quicker, even with the cost of calling them.
+_MOST_TAPS = 64
+_MOST_SPARSE_TERMS = 10_000
+
+
+def matmul(graph: Graph, a: Node, b: Node, shape: Shape, most_products: int) -> Node | None:
+    a = graph.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
+    b = graph.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
+    (rows, inner), columns = a.shape[-2:], b.shape[-1]
+    sizes = rows, inner, columns
+    if a.dtype.kind == "f" and min(sizes) > SHORT and math.prod(sizes) > most_products:
+        return None
+    left, right = graph.reshape(a, (*a.shape, 1)), graph.reshape(b, (*b.shape[:-2], 1, inner, columns))
+    terms = graph.map("multiply", left, right)
+    return graph.reshape(graph.reduce("add", terms, [len(terms.shape) - 2], alone=min(sizes) > SHORT), shape)
+
+
+def sparse_matmul(graph: Graph, x: Node, csr: Sequence[Node], shape: Shape, transposed: bool) -> Node | None:
+    """Each entry of a constant matrix takes a row of `x`, and adds it to a row of the result."""
+    entries, *pattern = csr
+    columns, starts = (part.buffer.data if isinstance(part, Source) else None for part in pattern)
+    if columns is None or starts is None or entries.size * math.prod(shape[1:]) > _MOST_SPARSE_TERMS:
+        return None
+    rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    if len(rows) != len(columns):  # its arrays have room to spare
+        return None
+    read, written = (graph.literal(at.astype(INT)) for at in ((rows, columns) if transposed else (columns, rows)))
+    taken = graph.gather(x, [0], [read], (entries.size, *shape[1:]))
+    terms = graph.map("multiply", graph.reshape(entries, (entries.size, *[1] * len(shape[1:]))), taken)
+    return graph.scatter(graph.zeros(shape, x.dtype), terms, [0], [written], "add")
+
+
+def convolve(graph: Graph, a: Node, b: Node, window: Sequence[range], shape: Shape) -> Node | None:
+    """`out[k] = Σ a[k - j] * b[j]` over the last axes, with `b` the smaller operand."""
+    n = len(window)
+    if math.prod(a.shape[-n:]) < math.prod(b.shape[-n:]):
+        a, b = b, a
+    taps = b.shape[-n:]
+    if not (a.size and b.size) or (len(shape) == 1 and min(b.size, shape[0]) > _MOST_TAPS):
+        return None
+    space = (*shape, *taps)
+    counters = identity(space)
+    batch, k, j = counters[: -2 * n], counters[-2 * n : -n], counters[-n:]
+    before = [max(m - 1 - span.start, 0) for span, m in zip(window, taps)]
+    padded = tuple(first + max(span.stop, m) for first, span, m in zip(before, window, a.shape[-n:]))
+    point = [ki + ji * -1 + span.start + first for ki, ji, span, first in zip(k, j, window, before)]
+
+    def shifted(x: Node) -> Node:
+        if padded != x.shape[-n:]:
+            inside = [*map(range, x.shape[:-n]), *(range(first, first + m) for first, m in zip(before, x.shape[-n:]))]
+            x = graph.write_slice(graph.zeros((*x.shape[:-n], *padded), x.dtype), x, inside)
+        return graph.view(x, space, broadcast_point((*batch, *point), x.shape))
+
+    terms = graph.map("multiply", shifted(a), graph.view(b, space, broadcast_point((*batch, *j), b.shape)))
+    if padded != a.shape[-n:]:  # a zero of the padding must not meet an infinity of `b`
+        exists = graph.map(
+            "not_equal", shifted(graph.constant(a.dtype.type(1), a.shape[-n:])), graph.zeros((), a.dtype), dtype=BOOL
+        )
+        terms = graph.map("where", exists, terms, graph.zeros((), a.dtype))
+    return graph.reduce("add", terms, range(len(shape), len(space)))
+
+
+def first_extreme(graph: Graph, name: str, x: Node, axis: int) -> Node:
+    """`argmax` or `argmin`, by the op `name`: the least position that holds the extreme, or a NaN."""
+    kept = identity(x.shape)[:axis] + identity(x.shape)[axis + 1 :]
+    extreme = graph.view(graph.reduce(name, x, [axis]), x.shape, kept)
+    found = graph.map("logical_or", graph.map("equal", x, extreme, dtype=BOOL), graph.map("isnan", x, dtype=BOOL))
+    positions, last = graph.add(Counter(x.shape, INT, axis=axis)), graph.constant(np.int64(x.shape[axis] - 1))
+    return graph.reduce("minimum", graph.map("where", found, positions, last), [axis])
+
+
+def searchsorted(graph: Graph, table: Node, values: Node, side: str) -> Node:
+    """Bisection without branches, so that it vectorises. NaN sorts last."""
+    is_nan = graph.map("isnan", values, dtype=BOOL)
+
+    def advanced(position: Node, ahead: int, by: int) -> Node:
+        """`position`, moved on `by` so many where the entry `ahead` of it comes before the value."""
+        entry = graph.gather(graph.slice(table, [range(ahead, table.size)]), [0], [position], values.shape)
+        if side == "left":
+            is_less = graph.map("less", entry, values, dtype=BOOL)
+            passed = graph.map("where", is_nan, graph.map("equal", entry, entry, dtype=BOOL), is_less)
+        else:
+            passed = graph.map("logical_or", is_nan, graph.map("less_equal", entry, values, dtype=BOOL))
+        return graph.map("where", passed, graph.map("add", position, graph.constant(np.int64(by))), position)
+
+    position, remaining = graph.zeros(values.shape, INT), table.size
+    while half := remaining // 2:
+        position, remaining = advanced(position, half, half), remaining - half
+    return advanced(position, 0, 1) if remaining else position
