@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ for _name, _transform in fourier.IN_DIMENSIONS.items():
     twin(getattr(scipy.fft, _name))(_with_hints(_transform))
 twin(scipy.fft.fftshift)(fourier.fftshift)
 twin(scipy.fft.ifftshift)(fourier.ifftshift)
+twin(scipy.fft.fftfreq)(lambda n, d=1.0: np.fft.fftfreq(operator.index(n)) / d)
+twin(scipy.fft.rfftfreq)(lambda n, d=1.0: np.fft.rfftfreq(operator.index(n)) / d)
 
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 #: For a family and a type, the ends of the input and of the result that orthogonalizing weighs by √2 and by 1 / √2.

@@ -21,7 +21,7 @@ from fad.primitives.elementwise import batch_broadcasting, broadcast_shapes
 from fad.primitives.movement import broadcast_to, moved, reshaped, unbroadcast
 from fad.primitives.rules import Flags, Operation, Params, zeros
 from fad.primitives.windows import slice_, with_length
-from fad.scipy import drop_ins
+from fad.scipy import drop_ins, suggest
 
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
@@ -172,4 +172,5 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return moved(y, last, axis), moved(final, last, axis)
 
 
+suggest("Use lfilter, once for each section and direction", scipy.signal, "filtfilt sosfilt sosfiltfilt")
 drop_ins(__name__)

@@ -11,12 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.spatial
 from scipy.spatial import distance as originals
 
 from fad.core.tracing import Array, Tracer
 from fad.core.twins import twin
 from fad.numpy.operands import converted, inexact, operand, unsupported
-from fad.scipy import drop_ins
+from fad.scipy import drop_ins, suggest
 
 Metric = Callable[..., Array]
 
@@ -158,4 +159,5 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
     return np.pad(x, (1, 0))[originals.squareform(np.arange(1, x.size + 1))]
 
 
+suggest("Use scipy.spatial.distance.cdist", scipy.spatial, "KDTree cKDTree distance_matrix")
 drop_ins(__name__, "distance")

@@ -59,7 +59,7 @@ class _Descent:
     """One of SciPy's minimisers with its options. `function` is what it is given: `cost`, or the residuals of that."""
 
     def __init__(self, name: str, function: Program, cost: Program, options: Options) -> None:
-        self.name, self.function, self.options = name, function, options
+        self.name, self.function, self.cost, self.options = name, function, cost, options
         wanted = (*[False] * (len(cost.inputs) - 1), True)
         self.gradient = program_of(lambda *a: pulled(cost, a, wanted, [np.float64(1)])[-1:], cost.input_types)
 
@@ -111,7 +111,7 @@ class _Descent:
         x, _, info, _, status = scipy.optimize.curve_fit(lambda _, *x: f(x), zeros, zeros, start, **options)
         return {"x": x, "success": True, "status": status, "nfev": info["nfev"]}
 
-    def _refined(self, consts: Sequence[Any], x: Any, low: Any, high: Any) -> tuple[Any, Any, bool]:
+    def _refined(self, consts: Sequence[Any], x: Any, low: Any, high: Any) -> tuple[Any, Any, Any]:
         """`x` after Newton's steps, the side (-1, 0 or 1) on which a bound holds it, and whether the steps vanished."""
         gradient, hessian = on_host(self.gradient, consts), on_host(jacobian_program(self.gradient), consts)(x)
         with np.errstate(all="ignore"):
@@ -124,7 +124,9 @@ class _Descent:
                 if not largest(step) < previous / 2:
                     break
                 x[free], previous = np.clip(x[free] - step, low[free], high[free]), largest(step)
-        return x, side, largest(step) <= 1e-6 * largest(x[free]) + 1e-12
+            # At a kink they swing to and fro. Rounding stalls them too, but leaves the cost almost nothing to gain.
+            small = np.all(np.abs(step) <= 1e-6 * np.abs(x[free]) + 1e-12 * (1 + largest(x)))
+            return x, side, small or abs(step @ gradient(x)[free]) <= 1e-9 * abs(on_host(self.cost, consts)(x))
 
 
 def _vector(x: Any, name: str) -> Array:

@@ -1,10 +1,14 @@
-"""Constant sparse matrices against traced arrays."""
+"""Sparse matrices whose entries or whose operands are traced."""
+
+import functools
+import operator
+import pickle
 
 import numpy as np
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse.linalg import spsolve
+from scipy import sparse
+from scipy.sparse.linalg import factorized, splu, spsolve
 
 import fad
 
@@ -14,7 +18,7 @@ FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 
 @pytest.mark.parametrize("kind", [f"{name}_{flavour}" for name in FORMATS for flavour in ("array", "matrix")])
 def test_every_format_on_either_side(kind):
-    a = getattr(scipy.sparse, kind)(DENSE)
+    a = getattr(sparse, kind)(DENSE)
 
     def f(x):
         products = [a @ x, a.dot(x), x @ a.T, (a @ x[:, None])[:, 0], (x[None] @ a.T)[0]]
@@ -26,13 +30,13 @@ def test_every_format_on_either_side(kind):
 
 
 def test_a_huge_matrix_is_never_made_dense():
-    a, x = scipy.sparse.eye(300_000, format="csr") * 2, np.ones(300_000)
+    a, x = sparse.eye(300_000, format="csr") * 2, np.ones(300_000)
     assert_array_equal(fad.hvp(lambda x: x @ (a @ x), (x,), (x,)), 4 * x)
 
 
 def test_later_changes_to_the_matrix_do_not_reach_the_derivative():
     def f(x):
-        a = scipy.sparse.csr_array(DENSE[:, :2].astype(float))
+        a = sparse.csr_array(DENSE[:, :2].astype(float))
         total = np.sum(a @ x) + np.sum(spsolve(a, x))
         a.data *= 10
         return total + np.sum(x @ a)
@@ -42,14 +46,14 @@ def test_later_changes_to_the_matrix_do_not_reach_the_derivative():
 
 
 def test_jit_sees_a_matrix_that_changes_between_calls():
-    a = scipy.sparse.csr_array(DENSE.astype(float))
+    a = sparse.csr_array(DENSE.astype(float))
     f = fad.jit(lambda x: a @ x)
     assert_array_equal(f(np.ones(3)), [3, 3])
     a.data *= 2
     assert_array_equal(f(np.ones(3)), [6, 6])
 
 
-@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.dia_matrix])
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.dia_matrix])
 def test_a_traced_number_times_a_sparse_matrix(kind):
     a, fixed = kind(DENSE), np.arange(3.0)
 
@@ -62,10 +66,102 @@ def test_a_traced_number_times_a_sparse_matrix(kind):
     fad.testing.check_grads(f, (x,))
 
 
-def test_what_would_be_a_traced_sparse_matrix_is_refused():
-    array, matrix = scipy.sparse.csr_array(DENSE), scipy.sparse.csr_matrix(DENSE)
-    for f in (lambda x: array * x, lambda x: x * array, lambda x: matrix - x[0] * matrix, lambda x: matrix.multiply(x)):
-        with pytest.raises(fad.errors.UnsupportedError, match="sparse"):
-            fad.vjp(f, np.ones(3))
-    with pytest.raises(ValueError, match="dimension mismatch"):
-        fad.vjp(lambda x: x @ array, np.ones(3))
+SECOND_DIFFERENCE = sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], (4, 4))
+GRADIENT = sparse.diags_array([-1.0, 1.0], offsets=[-1, 0], shape=(4, 3))
+ROWS, COLUMNS, LOAD = np.array([0, 1, 2, 2]), [1, 0, 2, 2], np.array([1.0, -2, 3, 0.5])
+FACTORS = splu(sparse.csc_array(np.eye(4)[[2, 0, 3, 1]] * 3 + SECOND_DIFFERENCE.toarray()))
+
+
+def assembled(x):
+    rows, columns, entries = [], [], []
+    for i in range(3):
+        rows, columns = [*rows, i, i, i + 1, i + 1], [*columns, i, i + 1, i, i + 1]
+        entries += [x[i], -x[i], -x[i], x[i]]
+    return sparse.coo_matrix((entries, (rows, columns))).tocsr()
+
+
+def implicit_steps(x):
+    step, u = splu((sparse.identity(4) + x[0] * SECOND_DIFFERENCE).tocsc()), LOAD
+    for _ in range(2):
+        u = step.solve(u)
+    return u
+
+
+MATRICES = {
+    "diags": lambda x: sparse.diags([-x[1:], 2 * x, 1.0], [-1, 0, 2]),
+    "one diagonal": lambda x: sparse.diags_array(x, offsets=1, format="csr") / 3,
+    "numbers": lambda x: sparse.diags([x[0], 1.0], [0, -1], shape=(3, 4)).T,
+    "spdiags": lambda x: sparse.spdiags(np.stack([x, x * x]), [0, 1], 4, 4),
+    "dia": lambda x: sparse.dia_array((np.stack([x, x * x]), [0, 1]), shape=(4, 4)),
+    "repeated places": lambda x: sparse.csr_array((x, (ROWS, COLUMNS)), shape=(3, 4)),
+    "compressed": lambda x: sparse.csc_matrix((x, COLUMNS, [0, 2, 3, 4])),
+    "dense": lambda x: sparse.csr_array(np.outer(x, x)),
+    "sums": lambda x: SECOND_DIFFERENCE - sum([sparse.diags(x), x[0] * SECOND_DIFFERENCE]) + SECOND_DIFFERENCE,
+    "products": lambda x: GRADIENT.T @ sparse.diags(x) @ GRADIENT,
+    "the older *": lambda x: SECOND_DIFFERENCE * sparse.diags(x) * assembled(x),
+    "the newer *": lambda x: (sparse.csr_array(assembled(x)) * x).multiply(x[:, None]),
+    "slices": lambda x: assembled(x)[1:, ::-1][[0, 2]][:, LOAD > 0],
+    "np.ix_": lambda x: assembled(x)[np.ix_([3, 1, 1], [0, 2])],
+}
+SOLUTIONS = {
+    "spsolve": lambda x: spsolve(assembled(x)[1:, 1:], LOAD[1:]),
+    "both sides": lambda x: spsolve(sparse.csc_matrix(SECOND_DIFFERENCE + sparse.diags(x[1:], 1)), np.outer(x, LOAD)),
+    "splu": implicit_steps,
+    "factorized": lambda x: factorized(sparse.diags([x, x[1:]], [0, 1], format="csc"))(x * x),
+    "constant factors": lambda x: FACTORS.solve(x * FACTORS.solve(x, "T")),
+}
+
+
+def uses(name):
+    def f(x):
+        a = MATRICES[name](x)
+        return a.toarray(), a @ np.arange(a.shape[1]), x[0] * np.ones((2, a.shape[0])) @ -a, a.diagonal()
+
+    return SOLUTIONS.get(name, f)
+
+
+@pytest.mark.parametrize("name", MATRICES | SOLUTIONS)
+def test_traced_entries(name):
+    f, xs = uses(name), np.array([[0.7, 1.3, 0.9, 1.6], [1.1, 0.4, 2.0, 0.5]])
+    program = pickle.loads(pickle.dumps(fad.make_program(fad.vmap(f))(xs)))
+    for got in (fad.vjp(f, xs[1])[0], fad.jit(f)(xs[1]), fad.tree.map(lambda y: y[1], program(xs))):
+        fad.tree.map(functools.partial(assert_allclose, atol=1e-13, strict=True), got, f(xs[1]))
+    fad.testing.check_grads(f, (xs[0],), order=2)
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x: sparse.diags(x) + np.eye(4), "toarray"),
+        (lambda x: SECOND_DIFFERENCE + np.diag(x), "toarray"),
+        (lambda x: sparse.diags(x).tocsr()[0, 0], "single elements"),
+        (lambda x: sparse.diags(x).multiply(SECOND_DIFFERENCE), "elementwise"),
+        (lambda x: operator.imul(sparse.diags(x), 2), "A = A"),
+        (lambda x: sparse.kron(sparse.diags(x), SECOND_DIFFERENCE), "kron"),
+        (lambda x: sparse.linalg.cg(SECOND_DIFFERENCE, x), "Use spsolve"),
+    ],
+)
+def test_refusals(f, message):
+    with pytest.raises(fad.errors.UnsupportedError, match=message):
+        fad.vjp(f, LOAD)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: x @ GRADIENT.T, lambda x: GRADIENT @ sparse.diags(x), lambda x: FACTORS.solve(x[1:])]
+)
+def test_shapes_that_do_not_match(f):
+    with pytest.raises(ValueError, match="shape"):
+        fad.vjp(f, LOAD)
+
+
+def test_a_singular_system_gives_scipys_warning_and_nan():
+    with pytest.warns(sparse.linalg.MatrixRankWarning):
+        assert np.isnan(fad.vjp(lambda x: spsolve(sparse.diags(x * [1, 1, 0, 1], format="csc"), x), LOAD)[0]).all()
+
+
+def test_factors_inside_a_loop(run):
+    def f(c):
+        step = factorized((sparse.identity(4) + c * SECOND_DIFFERENCE).tocsc())
+        return fad.fori_loop(0, 2, lambda _, u: step(u), LOAD)
+
+    assert_allclose(run(fad.jacrev(f))(0.7), fad.jacfwd(implicit_steps)(np.array([0.7]))[:, 0])

@@ -64,6 +64,11 @@ CASES = {
     "log_expit": (special.log_expit, lambda x: -mp.log1p(mp.exp(-x)), [-60.0, 0.0, 600.0]),
     "exprel": (special.exprel, lambda x: mp.hyp1f1(1, 2, x), [-1e6, -1.5, 0.0, 1e-9, 600.0]),
     "boxcox": (special.boxcox, boxcox, [(3.0, 0.0), (0.2, 1e-10), (1e-8, 2.0), (50.0, -3.0)]),
+    "lambertw": (lambda x: special.lambertw(x).real, mp.lambertw, [-0.3, 0.0, 1e9]),
+    "ellipk": (special.ellipk, mp.ellipk, [-50.0, 0.0, 1e-9, 0.999]),
+    "ellipe": (special.ellipe, mp.ellipe, [-50.0, 0.0, 1e-9, 0.999]),
+    "eval_legendre": (of_order("eval_legendre", -6), lambda x: mp.legendre(5, x), [-1.0, 1e-7, 0.3, 4.0]),
+    "eval_chebyt": (of_order("eval_chebyt", 2.5), lambda x: mp.chebyt(2.5, x), [-0.5, 1.0]),
     "j1": (special.j1, lambda x: mp.besselj(1, x), [1e-9, -80.0]),
     "yv": (of_order("yv", 2.5), lambda x: mp.bessely(2.5, x), [1e-3, 300.0]),
     "i0e": (special.i0e, lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), [-2.0, 140.0, -160.0, 1e12]),
@@ -187,7 +192,7 @@ def test_logsumexp_with_a_zero_weight(run):
         (lambda x: special.ive(1, x + 1j).real, "complex"),
         (lambda x: special.comb(x, 1, exact=True), "comb with exact=True"),
         (lambda x: special.hyp2f1(1, 2, 3, x), "hyp2f1"),
-        (special.lambertw, "scipy.special.lambertw"),
+        (lambda x: special.diric(x, 3), "scipy.special.diric"),
     ],
 )
 def test_what_has_no_derivative_is_refused_by_name(f, message):

@@ -13,6 +13,7 @@ from fad.scipy import stats
 
 CONTINUOUS = {
     **dict.fromkeys(["norm", "expon", "uniform", "laplace", "cauchy", "logistic", "halfnorm"], ()),
+    **dict.fromkeys(["halfcauchy", "rayleigh", "gumbel_r"], ()),
     **dict.fromkeys(["t", "gamma", "chi2", "lognorm", "weibull_min", "invgamma"], (2.6,)),
     "beta": (2.6, 0.7),
 }
@@ -155,7 +156,7 @@ class Narrowed(type(scipy.stats.norm)):
     ("f", "message"),
     [
         (lambda x: stats.vonmises.logpdf(x, 1.0), "scipy.stats.vonmises.logpdf"),
-        (lambda x: stats.gumbel_r(x).cdf(1.0), "scipy.stats.gumbel_r.cdf"),
+        (lambda x: stats.gumbel_l(x).cdf(1.0), "scipy.stats.gumbel_l.cdf"),
         (lambda x: stats.norm(x).rvs(), "scipy.stats.norm.rvs"),
         (lambda x: stats.poisson.ppf(0.5, x), "scipy.stats.poisson.ppf"),
         (lambda x: stats.multivariate_normal.cdf([x, x], [0, 0]), "scipy.stats.multivariate_normal.cdf"),

@@ -45,7 +45,7 @@ def multivariate_inside(v):
 def constant_buffers(v):
     scale = np.zeros(3)
     scale += 2
-    return v[0] * scipy.stats.gumbel_r(scale=scale).pdf(DATA).sum() * scipy.stats.wald.cdf(scale).sum()
+    return v[0] * scipy.stats.gumbel_l(scale=scale).pdf(DATA).sum() * scipy.stats.wald.cdf(scale).sum()
 
 
 @pytest.mark.parametrize(
@@ -68,10 +68,10 @@ def test_scipys_function_is_the_one_transformed():
     ("f", "name"),
     [
         (lambda x: scipy.special.airy(x)[0], "airy"),
-        (lambda x: scipy.special.lambertw(x).real, "lambertw"),
+        (lambda x: scipy.special.spence(x), "spence"),
         (lambda x: scipy.stats.skew([x, 1, 2]), "skew"),
         (lambda x: scipy.stats.vonmises.logpdf(x, 1), "vonmises.logpdf"),
-        (lambda x: scipy.stats.gumbel_r(x).logpdf(1), "gumbel_r.logpdf"),
+        (lambda x: scipy.stats.gumbel_l(x).logpdf(1), "gumbel_l.logpdf"),
         (lambda x: scipy.stats.wishart.logpdf(x, 3, 1), "wishart"),
         (lambda x: norm.fit([x, 1])[0], "norm.fit"),
     ],

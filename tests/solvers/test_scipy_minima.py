@@ -117,6 +117,17 @@ def test_with_nothing_traced_curve_fit_counts_the_parameters():
     assert_allclose(fad.grad(lambda a: a @ optimize.curve_fit(decay, T, Y)[0])(np.ones(2)), [2, 0.7], rtol=0.1)
 
 
+def test_unknowns_of_very_different_sizes():
+    lengths = np.linspace(400e-9, 700e-9, 30)
+    line = lambda x, height, centre, width: height * np.exp(-(((x - centre) / width) ** 2))
+    counts = line(lengths, 3e5, 550e-9, 40e-9) + 1e3 * np.sin(np.arange(30))
+    centre = lambda shift: optimize.curve_fit(line, lengths + shift, counts, [2e5, 540e-9, 50e-9])[0][1]
+    assert_allclose(fad.grad(centre)(0.0), 1)
+    kinked = lambda x, a: (x[0] - 1e7) ** 2 + (x[1] - a) ** 2 + 0.03 * abs(x[1])
+    with pytest.raises(ConvergenceError, match="kink"):
+        fad.grad(lambda a: optimize.minimize(kinked, [1e7, 1], (a,), "Nelder-Mead").x[1])(0.01)
+
+
 @pytest.mark.filterwarnings("ignore:Method BFGS cannot handle bounds")
 @pytest.mark.parametrize(
     ("f", "error", "message"),

@@ -50,6 +50,7 @@ def each_metric(f, *points):
 ROWS = [
     named(fft, "fft", lambda f, x: (f(x, 5, 0, "ortho", True, 2), fft.ifft2(x=x, workers=1)), real(2, 3), complex=True),
     named(fft, "rfft", lambda f, x: (fft.irfft(f(x) ** 2, 3), fft.fftshift(fft.rfftn(x, (3, 4)))), real(2, 3)),
+    named(fft, "fftfreq", lambda f, d: (f(4, d), fft.rfftfreq(5, d=d)), positive()),
     named(fft, "hfftn", lambda f, x: (f(x), fft.ihfft2(x.real, norm="forward")), real(3, 3), complex=True),
     *[named(fft, name, each_type, real(2, 3), complex=True) for name in ("dct", "idst")],
     named(fft, "dctn", lambda f, x: (f(x), fft.idstn(x, 3, (4,), norm="ortho", orthogonalize=False)), real(2, 3)),

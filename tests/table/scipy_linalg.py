@@ -2,19 +2,26 @@
 
 import numpy as np
 import scipy.sparse
-from fad.scipy.sparse.linalg import spsolve
+from fad.scipy.sparse.linalg import splu, spsolve
 
 from fad.scipy import linalg as la
+from fad.scipy import sparse
 from tests.table import Sample, real, row
 from tests.table.linalg import SPIRAL, regular
 
 SPARSE = scipy.sparse.csr_array(np.array([[2, 0, 1], [0, 3, 0], [-1, 0, 4], [0, 5, 0]], np.float32))
+FACTORS = splu(SPARSE[[1, 2, 0]].tocsc() * np.complex128(1 + 2j))
 BANDS = Sample((4, 4), -0.6, 0.6, lambda x: x + np.array([[0], [3], [0], [0]]))
 PIVOTED = Sample((3, 3), -0.6, 0.6, lambda x: x + 3 * np.eye(3)[[1, 2, 0]])
 
 
 def by_lu(a, b):
     return [la.lu_solve(la.lu_factor(a), b, trans) for trans in range(3)]
+
+
+def by_diagonals(d, b):
+    a = sparse.diags([d, b[1:] / 2], [0, 1], format="csr")
+    return a @ b, spsolve(a, b)
 
 
 def case(name, *args, **options):
@@ -65,4 +72,11 @@ ROWS = [
     ),
     row("scipy.sparse.matmul", lambda x: (x @ SPARSE, x[0] @ SPARSE, x[:, :3] @ SPARSE.T), real(2, 4), complex=True),
     row("scipy.sparse.linalg.spsolve", lambda b: (spsolve(SPARSE[:3], b), spsolve(SPARSE[:3].T, b[:, :1])), real(3, 2)),
+    row("scipy.sparse.diags", by_diagonals, Sample((3,), 2, 3), real(3), complex=True),
+    row(
+        "scipy.sparse.linalg.splu",
+        lambda b: (FACTORS.solve(b + 0j), FACTORS.solve(b[:, 0] + 0j, "H")),
+        real(3, 2),
+        complex=True,
+    ),
 ]

@@ -31,5 +31,12 @@ ROWS = [
     row("scipy.stats.gamma", stats.gamma.pdf, real(4), positive(2, 1)),
     row("scipy.stats.poisson", lambda k, mu: (stats.poisson.pmf(k, mu), stats.poisson.sf(k, mu)), COUNTS, positive()),
     row("scipy.stats.multivariate_normal", multivariate_normal, real(3, 2), real(2), real(2, 2)),
+    row(
+        "scipy.stats.entropy",
+        lambda p, q: (stats.entropy(p, base=2), stats.entropy(p, q, axis=1)),
+        positive(2, 3),
+        positive(3),
+    ),
+    row("scipy.stats.zscore", lambda x: (stats.zscore(x), stats.zscore(x, None, 1)), real(3, 2)),
     row("scipy.stats.dirichlet", dirichlet, Sample((2, 2), 0.1, 0.4), positive(3)),
 ]

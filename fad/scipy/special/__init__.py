@@ -4,7 +4,7 @@ from scipy import special
 
 from fad.core.twins import twin
 from fad.scipy import drop_in, drop_ins
-from fad.scipy.special import bessel, error_functions, gammas, incomplete, logarithms  # noqa: F401
+from fad.scipy.special import bessel, error_functions, gammas, hypergeometric, incomplete, logarithms  # noqa: F401
 from fad.scipy.special.common import sc
 
 # With SCIPY_ARRAY_API set, the public names are wrappers that would turn a tracer into an array.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fad.core.tracing import Array
+from fad.core.twins import twin
 from fad.primitives.elementwise import Elementwise, elementwise
 from fad.scipy.special.common import sc
 
@@ -80,3 +81,11 @@ elementwise(sc.ndtr, _normal_density)
 elementwise(sc.log_ndtr, _log_ndtr_slope)
 elementwise(sc.ndtri, lambda out: _ROOT_2_PI * np.exp(0.5 * out * out))
 elementwise(sc.ndtri_exp, lambda out: 1 / hazard(-out))
+
+
+@twin(sc.voigt_profile)
+def voigt_profile(x: Array, sigma: Array, gamma: Array) -> Array:
+    """At sigma = 0 it is Cauchy's density."""
+    width = _ROOT_2 * np.where(sigma == 0, 1, sigma)
+    profile = sc.wofz((x + 1j * gamma) / width).real / (_ROOT_PI * width)
+    return np.where(sigma == 0, gamma / (np.pi * np.where(sigma == 0, x * x + gamma * gamma, 1)), profile)[()]

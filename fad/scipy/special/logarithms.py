@@ -1,4 +1,4 @@
-"""Careful forms of exponentials and logarithms: sigmoids, entropies, Box-Cox, logsumexp and softmax."""
+"""Exponentials and logarithms: sigmoids, entropies, Box-Cox, Lambert's W, logsumexp and softmax."""
 
 from __future__ import annotations
 
@@ -70,6 +70,14 @@ elementwise(
     lambda y, out: (1 + out) ** (1 - y),
     lambda y, out: -((1 + out) ** (1 - y)) * _first_moment(np.log1p(out), y),
 )
+
+
+_lambertw = Elementwise("lambertw", sc.lambertw, lambda out: np.exp(-out) / (1 + out), None)
+
+
+@twin(sc.lambertw)
+def lambertw(z: Any, k: Any = 0) -> Array:
+    return _lambertw(converted(z, np.complex128), converted(k, np.int64))
 
 
 def _shift(x: Array, axis: Any) -> Array:

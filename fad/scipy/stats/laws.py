@@ -230,6 +230,41 @@ class _HalfNormal(_Positive, name="halfnorm"):
     entropy = lambda self: (math.log(math.pi / 2) + 1) / 2
 
 
+class _HalfCauchy(_Positive, name="halfcauchy"):
+    log_density = lambda self, z: math.log(2 / math.pi) - 2 * np.log(np.hypot(1, z))
+    cdf = lambda self, z: 2 / np.pi * np.arctan(z)
+    sf = lambda self, z: 2 / np.pi * np.arctan2(1, z)
+    ppf = lambda self, q: np.tan(np.pi / 2 * q)
+    isf = lambda self, q: 1 / np.tan(np.pi / 2 * q)
+    mean = var = lambda self: np.inf
+    entropy = lambda self: _LOG_2_PI
+
+
+class _Rayleigh(_Positive, name="rayleigh"):
+    open = True
+    log_density = lambda self, z: np.log(z) - z * z / 2
+    cdf = lambda self, z: -np.expm1(-z * z / 2)
+    sf = lambda self, z: np.exp(-z * z / 2)
+    logsf = lambda self, z: -z * z / 2
+    ppf = lambda self, q: np.sqrt(-2 * np.log1p(-q))
+    isf = lambda self, q: np.sqrt(-2 * np.log(q))
+    mean = lambda self: math.sqrt(math.pi / 2)
+    var = lambda self: 2 - math.pi / 2
+    entropy = lambda self: 1 + (np.euler_gamma - _LOG_2) / 2
+
+
+class _Gumbel(Law, name="gumbel_r"):
+    log_density = lambda self, z: -z - np.exp(-z)
+    cdf = lambda self, z: np.exp(-np.exp(-z))
+    sf = lambda self, z: -np.expm1(-np.exp(-z))
+    logcdf = lambda self, z: -np.exp(-z)
+    ppf = lambda self, q: -np.log(-np.log(q))
+    isf = lambda self, q: -np.log(-np.log1p(-q))
+    mean = lambda self: np.euler_gamma
+    var = lambda self: math.pi**2 / 6
+    entropy = lambda self: np.euler_gamma + 1
+
+
 class _Poisson(_Positive, name="poisson"):
     conditions = lambda self: [self.a >= 0]
     log_density = lambda self, k: Gamma.log_density(k + 1, self.a)
