@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fad.core.program import Program
 from fad.core.tracing import Array
 from fad.primitives.rules import Flags
 from fad.primitives.solves import inverse_or_nan
-from fad.solvers.solving import at, constants, jacobian_of, largest, require, solver, tangent_of
+from fad.solvers.solving import at, constants, jacobian_of, largest, program_of, require, solver, tangent_of
 from fad.transforms.control.bodies import pulled
 from fad.transforms.control.custom_rules import Pullback
 
@@ -72,3 +72,10 @@ class Root:
             message=f"the solution of {self.__name__} has no derivative, since the Jacobian there is singular or not "
             "finite (the residual is {:.3g}). Remove redundant equations, or stay away from multiple roots",
         )
+
+
+def known_root(residual: Callable[..., Array], consts: Sequence[Array], x: Array, name: str) -> Array:
+    """`x`, which has already been found, with the derivatives of a root of `residual(*consts, x)`."""
+    operands = [*consts, x]
+    equations, solve = (program_of(f, operands) for f in (lambda *args: [residual(*args)], lambda *args: [args[-1]]))
+    return Root(equations, solve, name)(operands)[0]

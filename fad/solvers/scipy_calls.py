@@ -44,7 +44,18 @@ class _Lookout(Trace):
             raise _Traced
         return primitive.recorded_as.impl(*map(released, args), **params)
 
-    def call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def watching(self, f: Any) -> Any:
+        """A function, or a list of them, with the signature and the attributes that SciPy may read."""
+        if isinstance(f, list | tuple):
+            return list(map(self.watching, f))
+        if not callable(f):
+            return f
+        watched = functools.partial(self._call, f)
+        vars(watched).update({key: getattr(f, key) for key in ("terminal", "direction") if hasattr(f, key)})
+        vars(watched)["__wrapped__"] = f
+        return watched
+
+    def _call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         token = capturing.set(self)
         try:
             out = hooked(f)(*args, **kwargs)
@@ -71,10 +82,9 @@ def solver_twin(*originals: Any) -> Callable[[Solve], Solve]:
                 bound = signature.bind(*args, **kwargs)
             except TypeError:
                 return original(*args, **kwargs)  # for its own message
-            f, lookout = bound.arguments[first], _Lookout(original.__name__)
-            if running.get() is not None and callable(f):
-                bound.arguments[first] = watched = functools.partial(lookout.call, f)
-                vars(watched)["__wrapped__"] = f  # curve_fit reads the signature
+            lookout = _Lookout(original.__name__)
+            for name in bound.arguments.keys() & {first, "events"} if running.get() is not None else ():
+                bound.arguments[name] = lookout.watching(bound.arguments[name])
             try:
                 return library_call(original, _give_up)(*bound.args, **bound.kwargs)
             except _Traced:

@@ -16,13 +16,15 @@ from fad.core.errors import ConvergenceError
 from fad.core.program import Program, Type, type_of
 from fad.core.tracing import Array
 from fad.core.values import handed_out
+from fad.numpy.indexing import taken
 from fad.numpy.operands import converted, operand
-from fad.scipy.arguments import doubles
+from fad.scipy.arguments import doubles, real_doubles
 from fad.solvers.flow import Flow, Method
 from fad.solvers.ode import checked_times
 from fad.solvers.recording import NUMBER, record
-from fad.solvers.scipy_calls import COUNT, Host, Options, counts, extra_arguments, on_host, refuse, settled, solver_twin
-from fad.solvers.solving import constants, jacobian_program
+from fad.solvers.scipy_calls import COUNT, Host, Options, counts, extra_arguments, on_host, settled, solver_twin
+from fad.solvers.scipy_events import Outline, record_events
+from fad.solvers.solving import jacobian_program
 from fad.solvers.states import as_vector
 
 _STRUCTURE = ("ml", "mu", "lband", "uband", "jac_sparsity")  # of the Jacobian, which the tangents change
@@ -102,9 +104,9 @@ class _Ivp(_SciPyMethod):
     def statistics(self, n_times: int) -> dict[str, Type]:
         return dict.fromkeys(("nfev", "njev", "nlu"), COUNT)
 
-    def _solve_ivp(self, f: Any, jacobian: Any, y0: Any, span: Any, t_eval: Any) -> Any:
+    def report(self, f: Any, jacobian: Any, y0: Any, span: Any, t_eval: Any, events: Any = None) -> Any:
         options = self.options if jacobian is None else self.options | {"jac": lambda t, y: jacobian(y, t)}
-        found = scipy.integrate.solve_ivp(lambda t, y: f(y, t), span, y0, t_eval=t_eval, **options)
+        found = scipy.integrate.solve_ivp(lambda t, y: f(y, t), span, y0, t_eval=t_eval, events=events, **options)
         if not found.success:
             raise self.failure(found.message + (f" It got beyond t = {found.t[-1]:.9g}." if len(found.t) else ""))
         return found
@@ -113,19 +115,8 @@ class _Ivp(_SciPyMethod):
         if not (sign := np.sign(times[-1] - times[0])):
             return np.tile(y0, (len(times), 1)), {}
         distinct, places = np.unique(sign * times, return_inverse=True)
-        found = self._solve_ivp(f, jacobian, y0, times[[0, -1]], sign * distinct)
+        found = self.report(f, jacobian, y0, times[[0, -1]], sign * distinct)
         return found.y.T[places], found
-
-    def _steps(self, field: Program, count: bool, *args: Any) -> list[Any]:
-        inner = self._solve_ivp(*self.functions(field, args[:-2]), np.array(args[-2]), args[-1], None).t[1:-1]
-        return [len(inner) if count else inner]
-
-    def steps(self, field: Program, args: Sequence[Array]) -> Array:
-        """The times between the ends at which the solver's steps fall. Under `jit` their number is guarded."""
-        args = constants(args)
-        (count,) = Host(functools.partial(self._steps, field, True), [COUNT], self.name).bind(*args)
-        times = Type((int(count),), NUMBER.dtype)
-        return Host(functools.partial(self._steps, field, False), [times], self.name).bind(*args)[0]
 
 
 def _field(original: Any, f: Callable[[Array, Array], Any], y0: Array, roots: Any) -> tuple[Program, list[Array]]:
@@ -151,8 +142,6 @@ def _odeint(original: Any, f: Callable[..., Any], options: Options) -> Any:
 
 @solver_twin(scipy.integrate.solve_ivp)
 def _solve_ivp(original: Any, f: Callable[..., Any], options: Options) -> Any:
-    if (events := options.pop("events")) is not None and (callable(events) or len(events)):
-        raise refuse(original, "events", "Find the event's time with a root finder around the solve")
     args = () if (given := options.pop("args")) is None else tuple(given)
     y0, span, t_eval = operand(options.pop("y0")), operand(options.pop("t_span")), options.pop("t_eval")
     if span.shape != (2,):
@@ -160,25 +149,26 @@ def _solve_ivp(original: Any, f: Callable[..., Any], options: Options) -> Any:
     y0, span = doubles(y0), checked_times(span, "solve_ivp")
     vectorized, dense, jacobian = options.pop("vectorized"), options.pop("dense_output"), options.pop("jac", None)
     field, consts = _field(original, lambda y, t: hooked(f)(t, y[:, None] if vectorized else y, *args), y0, [f, args])
+    events, settings, event_consts = record_events(options.pop("events"), args, type_of(y0))
     method = _Ivp("solve_ivp", settled(original, options), jacobian is not None)
 
-    def solve(inner: Any) -> tuple[Array, ...]:
-        times = checked_times(np.concatenate([span[:1], inner, span[1:]]), "solve_ivp, with the ends of t_span,")
-        return times, *Flow(field, method)([*consts, y0, times])
+    def through(inner: Array, end: Array) -> list[Array]:
+        times = checked_times(np.concatenate([span[:1], inner, end]), "solve_ivp, with the ends of t_span,")
+        return Flow(field, method)([*consts, y0, times])
+
+    report = OptimizeResult(status=0, message=_REACHED, success=True, t_events=None, y_events=None)
+    t_eval, end = None if t_eval is None else handed_out(real_doubles(t_eval)), span[1:]
+    if t_eval is None or events is not None:
+        found, end = Outline(field, method, events, settings).report([*consts, *event_consts], y0, span, t_eval)
+        report.update(found)
+    else:
+        ys, *statistics = through(t_eval, end)
+        report.update(zip(method.statistics(0), statistics, strict=True), t=t_eval, y=handed_out(ys[1:-1].T))
 
     def interpolant(t: Any) -> Array:
         t = operand(t)
         order = np.argsort(t.ravel() * np.sign(span[1] - span[0]))
-        ys = solve(np.take(t, order))[1][1:-1]
-        return handed_out(np.take(ys, np.argsort(order), axis=0).T.reshape(len(y0), *t.shape))
+        ys = through(taken(t.ravel(), order, 0), end)[0][1:-1]
+        return handed_out(taken(ys, np.argsort(order), 0).T.reshape(len(y0), *t.shape))
 
-    times, ys, *statistics = solve(method.steps(field, [*consts, y0, span]) if t_eval is None else operand(t_eval))
-    shown = slice(None) if t_eval is None else slice(1, -1)
-    return OptimizeResult(
-        dict(zip(method.statistics(0), statistics, strict=True), status=0, message=_REACHED, success=True),
-        t=handed_out(times[shown]),
-        y=handed_out(ys[shown].T),
-        sol=interpolant if dense else None,
-        t_events=None,
-        y_events=None,
-    )
+    return OptimizeResult(report, sol=interpolant if dense else None)

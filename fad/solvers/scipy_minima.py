@@ -21,10 +21,9 @@ from fad.core.tracing import Array
 from fad.core.values import handed_out
 from fad.numpy.operands import operand
 from fad.primitives.checks import check_that
-from fad.primitives.elementwise import stop_gradient
 from fad.primitives.solves import inverse_or_nan
 from fad.scipy.arguments import real_doubles
-from fad.solvers.implicit import Root
+from fad.solvers.implicit import known_root
 from fad.solvers.recording import NUMBER, record
 from fad.solvers.scipy_calls import (
     CONVERGED,
@@ -39,7 +38,7 @@ from fad.solvers.scipy_calls import (
     settled,
     solver_twin,
 )
-from fad.solvers.solving import at, constants, jacobian_of, jacobian_program, largest, program_of
+from fad.solvers.solving import at, constants, jacobian_of, jacobian_program, largest, program_of, with_derivatives_of
 from fad.solvers.states import as_vector
 from fad.transforms.control.bodies import pulled
 
@@ -69,15 +68,14 @@ class _Descent:
         host = Host(self._run, [vector, vector, Type(vector.shape, COUNT.dtype), COUNT, COUNT, COUNT], self.name)
         found, refined, side, *tally = host.bind(*constants([*consts, start, low, high]))
 
-        def residual(*args: Array) -> list[Array]:
+        def residual(*args: Array) -> Array:
             *consts, side, bound, x = args
-            return [np.where(side == 0, at(self.gradient, *consts, x), x - bound)]
+            return np.where(side == 0, at(self.gradient, *consts, x), x - bound)
 
-        operands = [*consts, side, np.where(side < 0, low, np.where(side > 0, high, 0)), refined]
-        solve = program_of(lambda *args: [args[-1]], operands)
-        (x,) = Root(program_of(residual, operands), solve, self.name)(operands)
+        bound = np.where(side < 0, low, np.where(side > 0, high, 0))
+        x = known_root(residual, [*consts, side, bound], refined, self.name)
         report = dict(zip(("status", "nit", "nfev"), tally, strict=True), success=True, message=CONVERGED)
-        return found + (x - stop_gradient(x)), report
+        return with_derivatives_of(x, found), report
 
     def _run(self, *args: Any) -> list[Any]:
         *consts, start, low, high = map(np.array, args)

@@ -134,5 +134,10 @@ def constants(args: Sequence[Array]) -> list[Array]:
     return [stop_gradient(x) if is_inexact(x) else x for x in args]
 
 
+def with_derivatives_of(x: Array, value: Array) -> Array:
+    """`value`, a constant that is as close to `x` as a solver's tolerance, with the derivatives of `x`."""
+    return value + (x - stop_gradient(x))
+
+
 def or_zeros(d: Array, like: Array | Type) -> Array:
     return zeros(like) if d is None else d

@@ -98,6 +98,50 @@ def test_times_and_second_order(run):
     assert_allclose(run(fad.hessian(f))(p), fad.hessian(lambda p: np.exp(p[0] * (p[2] ** 2 - p[1] ** 2) / 2))(p), 1e-6)
 
 
+def flight(speed, floor=0.0, **options):
+    """A ball thrown at 45 degrees where g is 2. It has a summit and a landing, and never meets the wall."""
+
+    def landing(t, y):
+        return y[1] - floor
+
+    landing.terminal, landing.direction = True, -1
+    events = [lambda t, y: y[2], landing, lambda t, y: y[0] - 99]
+    return integrate.solve_ivp(lambda t, y: [speed, y[2], -2], (0, 50), [0, 0, speed], events=events, **options)
+
+
+@pytest.mark.parametrize("t_eval", [None, np.array([0.5, 1, 40])])
+def test_events_are_reported_as_by_scipy(t_eval):
+    def f(speed):
+        found = flight(speed, t_eval=t_eval)
+        return found.t, found.y, found.t_events, found.y_events, found.status, found.nfev
+
+    program = pickle.loads(pickle.dumps(fad.make_program(f)(3.0)))
+    for got in (fad.jit(f)(3.0), program(3.0)):
+        fad.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-12, strict=True), got, f(3.0))
+
+
+def test_the_time_of_an_event_has_derivatives(run):
+    def f(speed):
+        found = flight(speed, dense_output=True)
+        at_end = [found.t[-1], found.y[0, -1], found.y_events[1][0, 0], found.sol(found.t[-1] / 2)[1]]
+        return np.array([*at_end, found.y_events[0][0, 1]])
+
+    assert_allclose(run(fad.jacrev(f))(3.0), [1, 6, 6, 1.5, 1.5])
+    assert_allclose(fad.jacfwd(fad.jacfwd(f))(3.0), [0, 2, 2, 0.5, 0.5], atol=1e-9)
+    assert_allclose(run(fad.grad(lambda floor: flight(3.0, floor).t[-1]))(0.0), -1 / 3)
+
+
+def test_an_event_that_recurs_until_a_count():
+    def f(w):
+        def crossing(t, y, w):
+            return y[0]
+
+        crossing.terminal = 3
+        return integrate.solve_ivp(spring, (0, -99), [1, 0], "DOP853", events=crossing, args=(w,), **TIGHT).t_events[0]
+
+    assert_allclose(fad.jacrev(f)(2.0), np.pi * np.array([0.5, 1.5, 2.5]) / 4, rtol=1e-7)
+
+
 def test_stiff_equation_at_an_equilibrium():
     def f(c):
         return integrate.solve_ivp(lambda t, y: -1e6 * (y - c * np.cos(t)), (0, 1), [0], "BDF", [1], rtol=1e-7).y[0, 0]
@@ -141,7 +185,6 @@ def test_with_nothing_traced_scipy_has_the_call(run):
         (lambda a: optimize.brentq(lambda x: x * x + a, 0, 5), ValueError, "different signs"),
         (lambda a: integrate.odeint(lambda y, t: a * y * y, 1, [0, 2])[1, 0], ConvergenceError, "odeint.* failed"),
         (lambda a: integrate.solve_ivp(lambda t, y: a * y * y, (0, 2), [1]).y[0, -1], ConvergenceError, "step size"),
-        (lambda a: ivp([a, 1], events=lambda t, y, w: y[0]).y[0, -1], UnsupportedError, "events"),
         (lambda a: integrate.quad(lambda x: a, 0, 1, weight="sin", wvar=1)[0], UnsupportedError, "weight"),
     ],
 )
