@@ -14,8 +14,8 @@ from fad.capture import operators
 from fad.capture.authors import INSTALLED, USER, author_of_class
 from fad.capture.buffers import TRACED, claim_result, claim_variable, is_element, store, survey, unwrapped
 from fad.capture.callees import resolve
-from fad.capture.inspection import retyping, singleton, unboxing
-from fad.capture.libraries import array_method
+from fad.capture.inspection import lacks, retyping, singleton, unboxing
+from fad.capture.libraries import STAND_INS, array_method
 from fad.capture.memos import cache_test
 from fad.capture.operators import CONTAINERS, NUMBERS, special
 from fad.capture.sourceless import Attributes
@@ -116,7 +116,7 @@ def _properties(kind: type) -> dict[str, Any]:
     if author_of_class(kind) not in (USER, INSTALLED):
         return {}
     members = {name: member for base in kind.__mro__[::-1] for name, member in vars(base).items()}
-    if "__getattr__" in members or type(members["__getattribute__"]) is FunctionType:
+    if type(members["__getattribute__"]) is FunctionType:
         return {}
     return {
         n: m for n, m in members.items() if type(m) is functools.cached_property or (type(m) is property and m.fget)
@@ -132,11 +132,16 @@ def _property_of(x: Any, name: str) -> Any:
 def _get_property(x: Any, name: str) -> Any:
     if (member := _property_of(x, name)) is None:
         return getattr(x, name)
-    if type(member) is property:
-        return resolve(member.fget)(x)
-    if name not in vars(x):  # a cached_property
-        vars(x)[name] = resolve(member.func)(x)
-    return vars(x)[name]
+    try:
+        if type(member) is property:
+            return resolve(member.fget)(x)
+        if name not in vars(x):  # a cached_property
+            vars(x)[name] = resolve(member.func)(x)
+        return vars(x)[name]
+    except AttributeError:
+        if (fallback := special(x, "__getattr__")) is None:
+            raise
+    return fallback(name)
 
 
 def _set_property(x: Any, name: str, value: Any) -> None:
@@ -155,3 +160,10 @@ def owner(x: Any) -> Any:
     if kind in WRAPPERS:
         return Attributes(x, frames().attribute)
     return x if kind in _NO_PROPERTIES or not _properties(kind) else Attributes(x, _get_property, _set_property)
+
+
+def _getattr(x: Any, name: str, /, *default: Any) -> Any:
+    return default[0] if len(default) == 1 and lacks(x, name) else getattr(owner(x), name, *default)
+
+
+STAND_INS.update({getattr: _getattr, setattr: lambda x, name, value, /: setattr(owner(x), name, value)})

@@ -19,16 +19,12 @@ def _attributes(kind: type) -> frozenset[str]:
     return frozenset(dir(kind))
 
 
-def _lacks(x: Any, name: str) -> bool:
+def lacks(x: Any, name: str) -> bool:
     return type(x) is Tracer and name not in _attributes(x.__class__)
 
 
 def _hasattr(x: Any, name: str, /) -> bool:
-    return not _lacks(x, name) if type(x) is Tracer else hasattr(x, name)
-
-
-def _getattr(x: Any, name: str, /, *default: Any) -> Any:
-    return default[0] if len(default) == 1 and _lacks(x, name) else getattr(x, name, *default)
+    return not lacks(x, name) if type(x) is Tracer else hasattr(x, name)
 
 
 def _isinstance(x: Any, classes: Any, /) -> bool:
@@ -46,7 +42,7 @@ def _type(*args: Any, **options: Any) -> type:
     return args[0].__class__ if len(args) == 1 and type(args[0]) is Tracer else type(*args, **options)
 
 
-STAND_INS.update({type: _type, hasattr: _hasattr, getattr: _getattr, isinstance: _isinstance})
+STAND_INS.update({type: _type, hasattr: _hasattr, isinstance: _isinstance})
 
 
 def unboxing(x: Any) -> Any:

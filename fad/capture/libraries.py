@@ -21,6 +21,7 @@ from fad.numpy.loans import is_buffer, lend
 from fad.numpy.operands import frames, holds_tracer, is_pandas, operand
 
 _USUAL = frozenset({Tracer, np.ndarray, np.float64, float, int, str, type(None)})
+_BOUNDS = {"a_min": "lower", "min": "lower", "a_max": "upper", "max": "upper"}
 _LEFT_TO_PANDAS = frozenset(  # NumPy calls the method of this name, which skips NaN and keeps labels
     {np.sum, np.prod, np.mean, np.std, np.var, np.min, np.max, np.amin, np.amax, np.argmin, np.argmax, np.argsort}
     | {np.cumsum, np.cumprod, np.round, np.around, np.any, np.all, np.take, np.repeat, np.squeeze, np.transpose}
@@ -88,12 +89,14 @@ def directly(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def by_twin(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if _USUAL.issuperset(map(type, args)):
+    if args and _USUAL.issuperset(map(type, args)):
         return call_twin(f, args, kwargs)
-    if is_pandas(args[0]) and f in _LEFT_TO_PANDAS:
-        return f(*args, **kwargs)
-    if is_pandas(args[0]) and f is np.clip and len(args) == 3:
-        return by_pandas(type(args[0]).clip, args, kwargs)
+    first: Any = args[0] if args else kwargs.get("a")
+    if is_pandas(first) and hasattr(first, "iloc"):  # an Index has no labels
+        if f in _LEFT_TO_PANDAS:
+            return f(*args, **kwargs)
+        if f is np.clip and kwargs.keys() <= _BOUNDS.keys():
+            return by_pandas(first.clip.__func__, args, {_BOUNDS[name]: x for name, x in kwargs.items()})
     return call_twin(f, [_for_twin(x) for x in args], kwargs)
 
 

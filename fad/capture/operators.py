@@ -78,7 +78,7 @@ def _in_place(operation: Operation, name: str, a: Any, b: Any) -> Any:
         return _binary(getattr(operator, f"__{name}__"), name, a, b)
     if (method := special(a, f"__i{name}__")) and (result := method(b)) is not NotImplemented:
         return result
-    if is_buffer(a) and survey([b]) != TRACED:
+    if is_buffer(a) and survey([b]) != TRACED and not is_pandas(b):
         store(a, ..., operation(released(a).copy(), unwrapped(b, released)))
         return a
     return operation(a, b)

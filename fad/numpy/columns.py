@@ -151,7 +151,7 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
         return np.array(concrete(self.numbers != self.numbers))
 
     def equals(self, other: Any) -> bool:
-        return type(other) is Column and (other.numbers is self.numbers or np.array_equal(self, other, equal_nan=True))
+        return type(other) is Column and bool(np.array_equal(self.numbers, other.numbers, equal_nan=True))
 
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None) -> Column:
         indices, x = np.asarray(indices, np.intp), self.numbers
@@ -165,10 +165,17 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
         sources[(sources < 0) | (sources >= len(self))] = -1
         return self.take(sources, allow_fill=True, fill_value=fill_value)
 
-    def fillna(self, value: Any, limit: int | None = None, copy: bool = True, **options: Any) -> Column:
-        if limit is not None or not copy or any(options.values()):
-            return super().fillna(value, limit=limit, copy=copy, **options)
+    def fillna(self, value: Any, limit: int | None = None, copy: bool = True, **_: None) -> Column:
+        if limit is not None or not copy:
+            return super().fillna(value, limit=limit, copy=copy)
         return Column(np.where(self.numbers != self.numbers, _numbers(value), self.numbers))
+
+    def _pad_or_backfill(self, *, method: str, limit: Any = None, limit_area: Any = None, copy: bool = True) -> Column:
+        places = pd.Series(np.where(self.isna(), np.nan, np.arange(len(self))))
+        sources = (places.ffill if method in ("pad", "ffill") else places.bfill)(limit=limit, limit_area=limit_area)
+        filled = self if not copy else self.copy()
+        filled.numbers = self.take(sources.fillna(-1), allow_fill=True).numbers
+        return filled
 
     def map(self, mapper: Any, na_action: Any = None) -> Any:
         if na_action is not None or not callable(mapper):

@@ -147,6 +147,14 @@ class _Windows:
         return reduce
 
 
+def _make_room(table: Any, key: Any) -> None:
+    """Before a traced write to part of a series, or of one column of a frame, let it hold traced numbers."""
+    if isinstance(table, pd.Series) and isinstance(table.dtype, np.dtype) and table.dtype.kind in "fc":
+        table._update_inplace(_able_to_hold(table))  # nothing public changes the type of a series in place
+    elif isinstance(table, pd.DataFrame) and type(key) is tuple and type(key[-1]) is str and table.columns.nlevels == 1:
+        table[key[-1]] = _able_to_hold(table.get(key[-1], pd.Series(np.nan, table.index)))
+
+
 def attribute(x: Any, name: str) -> Any:
     """An attribute of a pandas object. For two of them, pandas would gather traced columns into an ndarray."""
     if name not in ("values", "T") or (values := _traced_values(x)) is x:
@@ -159,6 +167,8 @@ def call_pandas(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     name = getattr(f, "__name__", "").strip("_")
     if f is pd.Series or f is pd.DataFrame:
         return _construct(f, *args, **kwargs)
+    if name == "setitem" and holds_tracer(args[2]):
+        _make_room(args[0] if isinstance(args[0], _TABLES) else getattr(args[0], "obj", None), args[1])  # as for .loc
     if not args or not isinstance(table := args[0], _TABLES):
         return f(*map(_for_pandas, args), **_for_pandas(kwargs))
     if name in ("dot", "matmul", "rmatmul") and not kwargs:

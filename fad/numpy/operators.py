@@ -93,7 +93,12 @@ def _binary(ufunc: np.ufunc, reflected: bool, mirror: str = "") -> Method:
 def _in_place(plain: Method) -> Method:
     def method(self: Tracer, other: Any) -> Any:
         result = plain(self, other)
-        return store(self, operand(result)) if self.kind is ARRAY and result is not NotImplemented else result
+        if self.kind is not ARRAY or result is NotImplemented:
+            return result
+        if type(result) is not Tracer and is_pandas(result):  # `array += series` gives a series
+            store(self, operand(result))
+            return result
+        return store(self, result)
 
     return method
 

@@ -154,7 +154,7 @@ def split_aux(out: Any, has_aux: bool) -> tuple[Any, Any]:
         return out, None
     if not isinstance(out, tuple | list) or len(out) != 2:
         raise ArgumentError("with has_aux=True the function must return a pair, (result, aux)")
-    return out[0], out[1]
+    return out[0], tree.map(tree.unwrap, out[1]) if tree.WRAPPERS else out[1]  # while the trace is still running
 
 
 def primal_tuple(primals: Any, name: str) -> tuple[Any, ...]:

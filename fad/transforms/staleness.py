@@ -57,7 +57,9 @@ class Watch(Reach):
         }
         super().__init__(roots)
         condition = " and ".join(self._conditions.values()) or "True"
-        unbound = "(KeyError, ValueError)"  # a global was deleted, or a cell emptied
+        unbound = (
+            "(KeyError, ValueError, TypeError)"  # a global was deleted, a cell emptied, or a tracer left in a frame
+        )
         exec(f"def holds():\n try: return {condition}\n except {unbound}: return False", self._names)
         self.holds = self._names["holds"]
 

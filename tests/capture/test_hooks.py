@@ -66,6 +66,30 @@ class Wave:
         return math.exp(x)
 
 
+class Lazy:
+    def __getattr__(self, name):
+        return 2.0
+
+    @property
+    def angle(self):
+        return math.atan(self.slope)
+
+    @angle.setter
+    def angle(self, value):
+        self.slope = math.tan(value) ** 2
+
+    @property
+    def absent(self):
+        raise AttributeError
+
+
+def by_name(x):
+    lazy = Lazy()
+    for name in ["angle"]:
+        setattr(lazy, name, x)
+        return getattr(lazy, name) * lazy.absent
+
+
 @dataclasses.dataclass(frozen=True)
 class Frozen:
     x: float
@@ -102,6 +126,7 @@ def with_item(x):
         lambda x: Wave(x)[x] + Wave(x).cached + Wave.static(x),
         lambda x: next(y for y in Wave(x)),
         with_item,
+        by_name,
         dispatched,
         lambda x: x * (2 if type(np.ones(2) * x) is type(np.ones(2)) is np.ndarray else 3),
         lambda x: Frozen(x).x * len(vars(Frozen(x))),

@@ -43,6 +43,16 @@ def in_place(x):
     return total + before.to_numpy()
 
 
+def one_by_one(x):
+    table, r, total, model = df.copy(), pd.Series(0.0, list("abc")), np.zeros(5), np.ones(5) * x[0]
+    for label, name, value in zip("vwx", "abc", x):
+        table.loc[label, "a"] = table.loc[label, "new"] = r[name] = value**2
+    r.iloc[0] += x[1]
+    total += s
+    model -= s
+    return table.a.std() + table.new.mean() + r.std() + total.std() + model.std()
+
+
 REDUCTIONS = ["sum", "prod", "mean", "median", "min", "max", "std", "var"]
 CASES = [
     *[lambda x, n=n: getattr(curved(x, gaps), n)() for n in [*REDUCTIONS, "cumsum", "cumprod", "cummax", "cummin"]],
@@ -100,6 +110,8 @@ CASES = [
     lambda x: pd.DataFrame([{"k": k, "y": u * k} for k, u in enumerate(x)]).y.std(),
     with_new_columns,
     in_place,
+    one_by_one,
+    lambda x: np.std(a=curved(x, gaps)) + np.clip(curved(x, gaps), a_min=x[1], a_max=None).std(),
 ]
 
 
@@ -133,6 +145,11 @@ def test_an_argument_that_is_a_series_stays_one(run):
     np.testing.assert_allclose(gradient, (s - s.mean()) / 2 + (s.index == "w"))
 
 
+def test_a_series_is_returned_as_an_array(run):
+    aux = run(fad.grad(lambda x: (x, s * x), has_aux=True))(2.0)[1]
+    assert type(aux) is np.ndarray and aux.tolist() == list(2 * s)
+
+
 def test_fads_own_functions_see_the_traced_values(run):
     f = lambda x: np.sum(fad.stop_gradient(s * x) * x) + np.sum(fad.jit(np.square, backend="numpy")(s * x))
     assert run(fad.grad(f))(2.0) == pytest.approx(2 * s.sum() + 4 * (s**2).sum())
@@ -148,6 +165,18 @@ def test_a_column_that_is_left_in_the_callers_frame_acts_as_its_values():
     assert [fad.grad(loss)(x) for x in (2.0, 3.0)] == pytest.approx([s.sum()] * 2)
     np.testing.assert_array_equal(table.to_numpy(float)[:, -1], 3 * s)
     assert table.fit.rolling(5).mean().iloc[-1] == pytest.approx(3 * s.mean()) and "7.5" in repr(table)
+
+
+def test_jit_of_a_function_that_writes_a_column_of_the_callers_frame():
+    table = df.copy()
+
+    def loss(x):
+        table["fit"] = x * table.a
+        return table.fit.sum()
+
+    compiled = fad.jit(loss, backend="numpy")
+    with pytest.warns(fad.errors.FadWarning, match="on every call"):
+        assert [compiled(x) for x in (1.0, 2.0, 3.0)] == pytest.approx(s.sum() * np.arange(1, 4))
 
 
 @pytest.mark.parametrize("f", [lambda r: r.ewm(2).mean().sum(), lambda r: r.skew(), lambda r: r.interpolate().sum()])

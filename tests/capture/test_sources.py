@@ -69,13 +69,19 @@ def test_a_doctest():
 def test_ipython(tmp_path):
     pytest.importorskip("IPython")
     cells = [HEADER + "%precision 3\n" + PROGRAM, "g = lambda x: f(x)\nprint(fad.grad(g)(0.0))"]
+    cells += [
+        "class Decay:\n    def __call__(self, k):\n        return math.exp(-k * time)\ntime = 2",
+        "slope = fad.jit(fad.grad(lambda k: Decay()(k)), backend='numpy')\nprint(slope(0.0))",
+        "time = 3\nprint(slope(0.0))",
+        "class Decay:\n    def __call__(self, k):\n        return np.array([k, time]).prod()\nprint(slope(0.0))",
+    ]
     driver = f"""
 from IPython.core.interactiveshell import InteractiveShell
 shell = InteractiveShell(ipython_dir={str(tmp_path)!r})
 for cell in {cells!r}:
     shell.run_cell(cell).raise_error()
 """
-    assert python("-c", driver) == "1.0"
+    assert python("-c", driver).split() == ["1.0", "-2.0", "-3.0", "3.0"]
 
 
 def test_asserts_that_pytest_rewrote():
