@@ -52,12 +52,12 @@ _ENDS: dict[tuple[str, int], tuple[list[int], list[int]]] = {
 }
 
 # Its matrix is orthogonal, so its transpose is its inverse.
-orthogonal: Linear = unary_linear(
+_orthogonal: Linear = unary_linear(
     "trigonometric_transform",
     lambda x, family, type, axis: getattr(scipy.fft, family)(x, type, axis=axis, norm="ortho"),
     lambda x, **params: x,
-    lambda size, x, axis, **params: orthogonal(x, axis=axis + 1, **params),
-    lambda g, x, type, **params: orthogonal(g, type=_INVERSE_TYPE[type], **params),
+    lambda size, x, axis, **params: _orthogonal(x, axis=axis + 1, **params),
+    lambda g, x, type, **params: _orthogonal(g, type=_INVERSE_TYPE[type], **params),
 )
 
 
@@ -89,7 +89,7 @@ def _trigonometric(family: str, inverse: bool) -> tuple[Transform, Transform]:
             raise ValueError("a DCT of type 1 needs at least 2 points")
         orthogonalize = norm == "ortho" if orthogonalize is None else orthogonalize
         before, after = ([], []) if orthogonalize else _ENDS.get((family, type), ([], []))
-        x = orthogonal(_weighted(x, axis, before, math.sqrt(0.5)), family=family, type=type, axis=axis)
+        x = _orthogonal(_weighted(x, axis, before, math.sqrt(0.5)), family=family, type=type, axis=axis)
         x = _weighted(x, axis, after, math.sqrt(2))
         return x if norm == "ortho" else x * period ** (0.5 if norm == "backward" else -0.5)
 

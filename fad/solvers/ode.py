@@ -14,14 +14,14 @@ import numpy as np
 from fad.capture import hooked
 from fad.core.errors import ArgumentError
 from fad.core.program import Program
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Array, Tracer, capturing, released
 from fad.numpy.operands import converted, operand
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import as_dtype, stop_gradient
 from fad.primitives.rules import Flags
 from fad.solvers.flow import Flow, Method, with_tangents
 from fad.solvers.recording import NUMBER, record
-from fad.solvers.solving import at, constants, largest, program_of, require, rescaled, run_quickly
+from fad.solvers.solving import at, compiled, constants, largest, program_of, require, rescaled
 from fad.solvers.states import State
 from fad.transforms.control.bodies import kept, pulled
 from fad.transforms.control.loops import while_loop
@@ -42,7 +42,19 @@ _ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 /
 _MOST_STEPS = 100_000  # between two of the given times
 _FEW_INPUTS = 64  # up to here, reverse mode takes a batch of forward sensitivities
 
+_PLACE = "at t = {:.9g}, with a step of {:.3g} and a residual (the local error) of {:.3g} times the tolerance"
+_GAVE_UP = f"gave up after {_MOST_STEPS} steps {_PLACE}. If the equation is stiff, use SciPy's solvers"
+_COLLAPSED = f"collapsed {_PLACE}. The solution or its slope may not be finite there"
+
 Field = Callable[[Array, Array], Array]
+
+
+def _run_quickly(f: Callable[..., Sequence[Array]], args: Sequence[Array]) -> Sequence[Array]:
+    """`f(*args)`, compiled if nothing traces it."""
+    args = [released(x) for x in args]
+    if capturing.get() is not None or Tracer in map(type, args):
+        return f(*args)
+    return compiled(program_of(f, args))(*args)
 
 
 def _combined(weights: Sequence[float], slopes: Sequence[Array]) -> Array:
@@ -59,7 +71,7 @@ def _step(f: Field, y: Array, slope: Array, t: Array, h: Array) -> tuple[Array, 
 
 
 @dataclasses.dataclass(frozen=True)
-class DormandPrince(Method):
+class _DormandPrince(Method):
     rtol: float
     atol: float
     name: str = "odeint"
@@ -98,7 +110,7 @@ class DormandPrince(Method):
         def pull(g: Array, *args: Array) -> list[Array]:
             return kept(wanted, pulled(program_of(solve, args), args, (*wanted, False), [g])[:-1])
 
-        return spread(wanted, run_quickly(pull, [g, *args]))
+        return spread(wanted, _run_quickly(pull, [g, *args]))
 
     def _error_ratio(self, old: Array, new: Array, error: Array) -> Array:
         """The worst error as a multiple of its tolerance, or infinity. With a mean, many small ones could hide it."""
@@ -107,50 +119,40 @@ class DormandPrince(Method):
         ratio = as_dtype(largest(np.where(error == 0, 0, error / tolerance)), NUMBER.dtype)
         return np.where(np.isnan(ratio) | ~np.all(np.isfinite(new)), np.inf, ratio)
 
+    def _attempt(self, fields: Sequence[Field], end: Array, state: Any) -> Any:
+        """One step towards `end`, kept if its error allows. `points` has a state and its slope for each equation."""
+        (t, h, points), count, _ = state
+        lands = h >= np.abs(end - t)
+        length = np.where(lands, np.abs(end - t), h)
+        step = np.where(end < t, -length, length)
+        trials = [_step(f, y, slope, t, step) for f, (y, slope) in zip(fields, points, strict=True)]
+        pairs = list(zip(points, trials, strict=True))
+        ratio = functools.reduce(np.maximum, [self._error_ratio(y, new, error) for (y, _), (new, _, error) in pairs])
+        good, best = ratio <= 1, length * np.clip(0.9 * ratio**-0.2, 0.2, 10)
+        t = np.where(good, np.where(lands, end, t + step), t)
+        points = [[np.where(good, a, b) for a, b in zip(trial[:2], point, strict=True)] for point, trial in pairs]
+        return (t, np.where(good & lands, np.maximum(h, best), best), points), count + 1, ratio
+
+    def _advance(self, fields: Sequence[Field], carry: Any, end: Array) -> Any:
+        """Step until `end` is reached, or else say why it cannot be."""
+
+        def goes_on(state: Any) -> Array:
+            (t, h, _), count, _ = state
+            return (t != end) & (h > 2 * np.finfo(float).eps * np.abs(t) + np.finfo(float).tiny) & (count < _MOST_STEPS)
+
+        attempt = functools.partial(self._attempt, fields, end)
+        (t, h, points), count, ratio = while_loop(goes_on, attempt, (carry, 0, np.float64(0)))
+        require((t == end) | (count < _MOST_STEPS), t, h, ratio, message=f"{self.name} {_GAVE_UP}")
+        require(t == end, t, h, ratio, message=f"the step size of {self.name} {_COLLAPSED}")
+        return (t, h, points), [y for y, _ in points]
+
     def _march(self, fields: Sequence[Field], starts: Sequence[Array], times: Array) -> list[Array]:
         """Solve several equations with the same steps, which land on each of the times."""
         times = stop_gradient(times)
-        sign = np.where(times[-1] < times[0], -1.0, 1.0)
-
-        def too_short(t: Array, h: Array) -> Array:
-            return h <= 2 * np.finfo(float).eps * np.abs(t) + np.finfo(float).tiny
-
-        def advance(carry: Any, end: Array) -> Any:
-            def attempt(state: Any) -> Any:
-                (t, h, points), count, _ = state
-                lands = h >= np.abs(end - t)
-                length = np.where(lands, np.abs(end - t), h)
-                trials = [_step(f, y, slope, t, sign * length) for f, (y, slope) in zip(fields, points, strict=True)]
-                pairs = list(zip(points, trials, strict=True))
-                ratio = functools.reduce(np.maximum, [self._error_ratio(p[0], new, e) for p, (new, _, e) in pairs])
-                good, best = ratio <= 1, length * np.clip(0.9 * ratio**-0.2, 0.2, 10)
-                t = np.where(good, np.where(lands, end, t + sign * length), t)
-                points = [[np.where(good, a, b) for a, b in zip(trial, point, strict=False)] for point, trial in pairs]
-                return (t, np.where(good & lands, np.maximum(h, best), best), points), count + 1, ratio
-
-            def goes_on(state: Any) -> Array:
-                (t, h, _), count, _ = state
-                return (t != end) & ~too_short(t, h) & (count < _MOST_STEPS)
-
-            carry, count, ratio = while_loop(goes_on, attempt, (carry, 0, np.float64(0)))
-            t, h, points = carry
-            place = (
-                "at t = {:.9g}, with a step of {:.3g} and a residual (the local error) of {:.3g} times the tolerance"
-            )
-            stiff = (
-                f"{self.name} gave up after {_MOST_STEPS} steps {place}. If the equation is stiff, use SciPy's solvers"
-            )
-            require((t == end) | (count < _MOST_STEPS), t, h, ratio, message=stiff)
-            collapse = (
-                f"the step size of {self.name} collapsed {place}. The solution or its slope may not be finite there"
-            )
-            require(t == end, t, h, ratio, message=collapse)
-            return carry, [y for y, _ in points]
-
         # Steps grow tenfold, so a cautious first one costs little.
         first = np.maximum(1e-6 * np.abs(times[-1] - times[0]), 100 * np.finfo(float).eps * np.abs(times[0]))
         points = [[y, f(y, times[0])] for f, y in zip(fields, starts, strict=True)]
-        return scan(advance, (times[0], first, points), times)[1]
+        return scan(functools.partial(self._advance, fields), (times[0], first, points), times)[1]
 
 
 def checked_times(t: Any, name: str) -> Array:
@@ -180,4 +182,4 @@ def odeint(f: Callable[..., Any], y0: Any, t: Any, *params: Any, rtol: float = 1
     field, consts = record(
         lambda y, t: state.packed(hooked(f)(state.unpacked(y), t, *params)), [state.type, NUMBER], "odeint", [f, params]
     )
-    return state.unpacked(Flow(field, DormandPrince(float(rtol), float(atol)))([*consts, state.initial, times])[0])
+    return state.unpacked(Flow(field, _DormandPrince(float(rtol), float(atol)))([*consts, state.initial, times])[0])

@@ -35,6 +35,7 @@ from fad.solvers.solving import at, jacobian_program, largest, program_of, tange
 from fad.solvers.states import as_vector
 
 _GUESSES = ("x0", "x1", "a", "b", "bracket")
+_DERIVATIVES = ("jac", "fprime", "fprime2")
 _SCALAR = ("brentq", "brenth", "bisect", "ridder", "toms748", "newton")
 
 
@@ -65,7 +66,7 @@ class _Search:
 
         is_system = self.name in ("fsolve", "root")
         # The user's derivatives may close over tracers, and fad's own are the same.
-        for name in ("jac", "fprime", "fprime2"):
+        for name in _DERIVATIVES:
             if options.get(name):
                 options[name] = self._jacobian(consts) if is_system else elementwise(self.slopes[name])
         x, converged, message, *tally = self._search(elementwise(self.residual), options)
@@ -123,9 +124,9 @@ def _find(original: Any, f: Callable[..., Any], options: Options, shape: tuple[i
         raise ValueError(f"{name} needs a bracket or a first guess")
     if any(x.dtype.kind == "c" for x in guesses.values()):
         raise refuse(original, "complex unknowns", "Use fad.solvers.root")
-    given = [options[key] for key in ("jac", "fprime", "fprime2") if options.get(key)]
-    returns_derivatives = not all(map(callable, given))
-    options |= {key: True for key in ("jac", "fprime", "fprime2") if options.get(key)}
+    given = [key for key in _DERIVATIVES if options.get(key)]
+    returns_derivatives = not all(callable(options[key]) for key in given)
+    options |= dict.fromkeys(given, True)
     argument = Type(shape, NUMBER.dtype)
 
     def value(x: Array) -> Array:

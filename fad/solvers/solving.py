@@ -13,7 +13,7 @@ from fad.backends import compile_program
 from fad.core.errors import ConvergenceError
 from fad.core.program import Program, Type, type_of
 from fad.core.staging import evaluate, stage
-from fad.core.tracing import Array, Tracer, capturing, released
+from fad.core.tracing import Array
 from fad.core.values import is_inexact
 from fad.numpy.operands import converted
 from fad.primitives.checks import check
@@ -38,14 +38,6 @@ def compiled(program: Program) -> Callable[..., list[Any]]:
 def program_of(f: Callable[..., Sequence[Array]], likes: Sequence[Array | Type]) -> Program:
     """The program of a function that closes over no tracer."""
     return stage(f, [type_of(x) for x in likes], "a solver")[0]
-
-
-def run_quickly(f: Callable[..., Sequence[Array]], args: Sequence[Array]) -> Sequence[Array]:
-    """`f(*args)`, compiled if nothing traces it."""
-    args = [released(x) for x in args]
-    if capturing.get() is not None or Tracer in map(type, args):
-        return f(*args)
-    return compiled(program_of(f, args))(*args)
 
 
 class _Solver(Custom):

@@ -50,7 +50,7 @@ class _BandedSolve(Solve):
         return self(swapped(np.concatenate(columns[::-1], -1)), b, lower=params["upper"], upper=params["lower"])
 
 
-banded_solve = _BandedSolve("banded_solve", _solve)
+_banded_solve = _BandedSolve("banded_solve", _solve)
 
 
 @lapack_twin(scipy.linalg.solve_banded)
@@ -60,4 +60,4 @@ def solve_banded(
     (lower, upper), (ab, b) = map(int, l_and_u), checked(check_finite, ab, b)
     if ab.shape[-2:-1] != (lower + upper + 1,):
         raise ValueError(f"{lower} lower and {upper} upper diagonals do not fit an array of shape {ab.shape}")
-    return solved(banded_solve, ab, b, lower=lower, upper=upper)
+    return solved(_banded_solve, ab, b, lower=lower, upper=upper)

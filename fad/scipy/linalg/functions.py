@@ -74,7 +74,7 @@ class _Sylvester(MatrixEquation):
         return -(swapped(x) @ y if i else y @ swapped(x))
 
 
-sylvester = _Sylvester("sylvester", lambda a, b, c: each_matrix(_bartels_stewart, c, a, b, c))
+_sylvester = _Sylvester("sylvester", lambda a, b, c: each_matrix(_bartels_stewart, c, a, b, c))
 
 
 @lapack_twin(scipy.linalg.solve_sylvester)
@@ -84,7 +84,7 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
     if q.shape[-2:] != (a.shape[-1], b.shape[-1]):
         raise ValueError(f"a @ x + x @ b cannot have shape {q.shape} when a has {a.shape} and b has {b.shape}")
     stack = np.broadcast_shapes(*[x.shape[:-2] for x in (a, b, q)])
-    return sylvester(*[broadcast_to(x, stack + x.shape[-2:]) for x in (a, b, q)])
+    return _sylvester(*[broadcast_to(x, stack + x.shape[-2:]) for x in (a, b, q)])
 
 
 @lapack_twin(scipy.linalg.solve_continuous_lyapunov, getattr(scipy.linalg, "solve_lyapunov", None))
@@ -113,7 +113,7 @@ def _complex_type(a: Type) -> Type:
 
 
 _root_values = stacked("sqrtm_values", lambda a: each_matrix(scipy.linalg.sqrtm, _complex_type(a), a), _complex_type)
-_root = attaching("sqrtm", lambda da, out: sylvester(out, out, da))
+_root = attaching("sqrtm", lambda da, out: _sylvester(out, out, da))
 
 
 @lapack_twin(scipy.linalg.sqrtm)

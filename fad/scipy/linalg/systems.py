@@ -156,7 +156,7 @@ def _lu_values(a: Any) -> list[Any]:
     return [lu, pivots]
 
 
-def _row_order(pivots: Any, *, rows: int) -> Any:
+def _permutation(pivots: Any, *, rows: int) -> Any:
     """The permutation that LAPACK's sequence of row exchanges amounts to."""
     orders = np.empty((*pivots.shape[:-1], rows), np.int64)
     for index in np.ndindex(pivots.shape[:-1]):
@@ -167,23 +167,25 @@ def _row_order(pivots: Any, *, rows: int) -> Any:
     return orders
 
 
-lu_values = stacked(
+_packed_and_pivots = stacked(
     "lu_values", _lu_values, lambda a: [a, Type((*a.shape[:-2], min(a.shape[-2:])), np.dtype(np.int32))], multiple=True
 )
-row_order = stacked("row_order", _row_order, lambda pivots, rows: Type((*pivots.shape[:-1], rows), np.dtype(np.int64)))
+_row_order = stacked(
+    "row_order", _permutation, lambda pivots, rows: Type((*pivots.shape[:-1], rows), np.dtype(np.int64))
+)
 
 
 def _rows_in(order: Array, x: Array) -> Array:
     stack = np.broadcast_shapes(order.shape[:-1], x.shape[:-2])
-    order = broadcast_to(_columns(order) if order.ndim == 1 else order[..., None], (*stack, x.shape[-2], 1))
+    order = broadcast_to(order[..., None], (*stack, x.shape[-2], 1))
     return np.take_along_axis(broadcast_to(x, (*stack, *x.shape[-2:])), order, -2)
 
 
 @lapack_twin(scipy.linalg.lu_factor)
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
     a = matrices(*checked(check_finite, a))
-    lu, pivots = lu_values(stop_gradient(a))
-    return packed_lu(_rows_in(row_order(pivots, rows=a.shape[-2]), a), lu), pivots
+    lu, pivots = _packed_and_pivots(stop_gradient(a))
+    return packed_lu(_rows_in(_row_order(pivots, rows=a.shape[-2]), a), lu), pivots
 
 
 @lapack_twin(scipy.linalg.lu)
@@ -193,7 +195,7 @@ def lu(
     packed, pivots = lu_factor(a, check_finite=check_finite)
     m, k = packed.shape[-2], pivots.shape[-1]
     left = stacks.lower(packed[..., :k], -1) + np.eye(m, k, dtype=packed.dtype)
-    right, order = stacks.upper(packed[..., :k, :]), np.argsort(row_order(pivots, rows=m))
+    right, order = stacks.upper(packed[..., :k, :]), np.argsort(_row_order(pivots, rows=m))
     if permute_l:
         return _rows_in(order, left), right
     p = converted(order, np.int32) if p_indices else converted(order[..., None] == range(m), stacks.real_dtype(left))
@@ -207,7 +209,7 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False,
     packed, x = square(packed), _columns(b)
     if x.shape[-2:-1] != packed.shape[-1:]:
         raise ValueError(f"Shapes of lu {packed.shape} and b {b.shape} are incompatible")
-    order = row_order(operand(pivots), rows=packed.shape[-1])
+    order = _row_order(operand(pivots), rows=packed.shape[-1])
     if not trans:
         return _like(_triangular_solve(packed, _triangular_solve(packed, _rows_in(order, x), True, 0, True), False), b)
     x = _triangular_solve(packed, _triangular_solve(packed, x, False, trans), True, trans, True)

@@ -10,10 +10,10 @@ from scipy import stats
 
 from fad.core.errors import UnsupportedError
 from fad.core.tracing import Array
-from fad.numpy.operands import unsupported
+from fad.numpy.operands import inexact, unsupported
 from fad.primitives.checks import check_that
+from fad.scipy.arguments import real_doubles
 from fad.scipy.special.common import sc
-from fad.scipy.stats.univariate import real_operand
 
 
 class _Frozen:
@@ -35,8 +35,8 @@ class MultivariateNormal(_Frozen):
     name = "multivariate_normal"
 
     def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None) -> None:
-        cov = real_operand(cov.covariance if isinstance(cov, stats.Covariance) else 1 if cov is None else cov)
-        mean = np.zeros(cov.shape[0] if cov.ndim > 1 else 1) if mean is None else real_operand(mean)
+        cov = real_doubles(cov.covariance if isinstance(cov, stats.Covariance) else 1 if cov is None else cov)
+        mean = np.zeros(cov.shape[0] if cov.ndim > 1 else 1) if mean is None else real_doubles(mean)
         self.dim = dim = mean.size
         if dim == 1:
             mean, cov = mean.reshape(1), cov.reshape(1, 1)
@@ -54,7 +54,7 @@ class MultivariateNormal(_Frozen):
         self._constant = dim / 2 * math.log(2 * math.pi) + np.sum(np.log(np.diagonal(factor)))
 
     def logpdf(self, x: Any) -> Array:
-        x = real_operand(x)
+        x = real_doubles(x)
         deviation = (x[:, None] if x.ndim == 1 == self.dim else x) - self.mean
         return np.squeeze(-0.5 * np.sum(np.square(deviation @ self._whitening), axis=-1) - self._constant)[()]
 
@@ -66,7 +66,7 @@ class Dirichlet(_Frozen):
     name = "dirichlet"
 
     def __init__(self, alpha: Any, seed: Any = None) -> None:
-        self.alpha = alpha = real_operand(alpha, widen=False)
+        self.alpha = alpha = inexact(alpha)
         if alpha.ndim != 1:
             raise ValueError(f"Parameter vector 'a' must be one dimensional, but a.shape = {alpha.shape}.")
         check_that(~(alpha <= 0), "All parameters must be greater than 0")
@@ -76,7 +76,7 @@ class Dirichlet(_Frozen):
 
     def logpdf(self, x: Any) -> Array:
         """The components run along the first axis, and the last of them may be left out."""
-        x = real_operand(x, widen=False)
+        x = inexact(x)
         if x.ndim not in (1, 2) or len(self.alpha) - len(x) not in (0, 1):
             raise ValueError(f"'x' of shape {x.shape} must have as many rows as 'alpha' has entries, or one fewer")
         if len(x) < len(self.alpha):

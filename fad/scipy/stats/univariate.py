@@ -13,10 +13,11 @@ import numpy as np
 from scipy import stats
 
 from fad.core.tracing import Array, Tracer
-from fad.numpy.operands import converted, inexact, operand, unsupported
+from fad.numpy.operands import operand
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import broadcast_shapes
 from fad.primitives.movement import broadcast_to
+from fad.scipy.arguments import real_doubles
 from fad.scipy.stats.laws import LAWS, Law
 
 STOCK = {type(stock := getattr(stats, name)): (stock, law) for name, law in LAWS.items()}
@@ -27,14 +28,6 @@ METHODS = {
     **{name: name for name in ("cdf", "sf", "logcdf", "logsf", "ppf", "isf", "mean", "var", "entropy")},
     **{"std": "var", "median": "ppf", "interval": "ppf"},
 }
-
-
-def real_operand(x: Any, widen: bool = True) -> Array:
-    """Most of SciPy's distributions compute in float64."""
-    x = inexact(x)
-    if x.dtype.kind == "c":
-        raise unsupported("a complex argument of scipy.stats", "Pass its real part")
-    return converted(x, np.float64) if widen else x
 
 
 def _replaced(x: Any, mask: Any, value: float) -> Array:
@@ -61,7 +54,7 @@ def evaluate(distribution: Any, method: str, args: tuple[Any, ...], kwargs: dict
         points = [kwargs.pop(name)]
     with np.errstate(all="ignore"):
         member = _Member(STOCK[type(distribution)][1], discrete, *distribution._parse_args(*args, **kwargs))
-        points = [real_operand(x) for x in points]
+        points = [real_doubles(x) for x in points]
         if method == "interval":
             (confidence,) = points
             check_that(~((confidence < 0) | (confidence > 1)), "alpha must be between 0 and 1 inclusive")
@@ -73,8 +66,8 @@ class _Member:
     """One member of a location-scale family. Its methods are SciPy's, for valid parameters."""
 
     def __init__(self, law: Any, discrete: bool, shapes: tuple[Any, ...], loc: Any, scale: Any) -> None:
-        self.law, self.discrete = law(*map(real_operand, shapes)), discrete
-        self.loc, self.scale = real_operand(loc), real_operand(scale)
+        self.law, self.discrete = law(*map(real_doubles, shapes)), discrete
+        self.loc, self.scale = real_doubles(loc), real_doubles(scale)
         self.low, self.high = self.law.support
 
     def finished(self, result: Any, *points: Array) -> Array:
