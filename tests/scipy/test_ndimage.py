@@ -43,7 +43,7 @@ def test_dtypes_and_outputs():
         return [
             out,
             ndimage.convolve(single, w),
-            ndimage.convolve(np.arange(60).reshape(x.shape), w, float),
+            ndimage.convolve(np.arange(60).reshape(x.shape), w, np.dtype(float)),
             *[g(single, imaginary) for g in (ndimage.convolve, ndimage.correlate)],
             ndimage.correlate1d(x + 1j, imaginary[0, 0], mode="constant", cval=2j),
         ]

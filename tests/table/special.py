@@ -54,6 +54,8 @@ ROWS = [
     of_order("ive yn kn polygamma", ORDERS, positive(3)),
     of_order("spherical_jn spherical_yn spherical_in spherical_kn", ORDERS, positive(3)),
     of_order("eval_legendre eval_chebyt eval_hermite eval_hermitenorm eval_laguerre", ORDERS, real(3)),
+    row("scipy.special.eval_gegenbauer", lambda x: special.eval_gegenbauer(ORDERS, 0.7, x), real(3)),
+    row("scipy.special.eval_genlaguerre", lambda x: special.eval_genlaguerre(ORDERS, 0.7, x), real(3)),
     row("scipy.special.hyp1f1", lambda x: special.hyp1f1(0.5, 1.5, x), real(2)),
     row("scipy.special.lambertw", lambda x: (special.lambertw(x), special.lambertw(x, -1)), positive(2), complex=True),
     rows("ellipk ellipe", Sample((3,), -2, 0.8)),
