@@ -11,12 +11,13 @@ from fad.backends.loops.chunks import GRANULE
 from fad.backends.loops.plan import Kernel, Nest, Op, cost_of
 
 _SMALL_BODY = 100  # a body that costs less is given two registers a value, which hides the latency of sums
-_CACHE_BYTES, _LINE_BYTES = 1 << 15, 64
+_CACHE_BYTES, _PAGE_BYTES, _LINE_BYTES, _WAYS = 1 << 15, 4096, 64, 8
 
 # Costs, in additions.
 _ACCESS = {"load": 1, "store": 1.5, "accumulate": 3}
 _LANE = 2  # times as much, to move one lane of a vector alone
 _MISS, _NEAR_MISS = 24, 2  # a step to another line of a large array, and to one that an outer loop comes back to
+_PAGE_MISS = 72  # the first of those, by whole pages
 _TURN = 2
 _LATENCY = 7  # the least that a turn of a sum takes
 _ACROSS = 14  # adding up the lanes of a vector
@@ -38,6 +39,18 @@ class _Access(NamedTuple):
     scattered: int  # the axes along which it is not contiguous
     jumps: tuple[int, ...]  # in bytes along each axis, or nothing if the array stays in the cache
     itemsize: int
+
+
+class _Summary(NamedTuple):
+    """All that the choice depends on, so that equal nests share one search."""
+
+    extents: tuple[int, ...]
+    cut: int
+    chunks: int
+    ordered: bool
+    lanes: int  # of one register
+    arithmetic: tuple[tuple[int, int], ...]  # the cost of the ops that vary along each mask of axes
+    accesses: tuple[tuple[_Access, int], ...]  # with how many there are of each
 
 
 def dependencies(body: list[Op]) -> list[int]:
@@ -80,48 +93,16 @@ def choose_order(kernel: Kernel, nest: Nest, register_bytes: int) -> Order:
     varying = {op.dtype for op, mask in zip(body, masks) if mask}
     widest = max((dtype.kind == "f", dtype.itemsize) for dtype in varying)[1] if varying else 8
     lanes = min(register_bytes // widest, GRANULE // 2)
-    summary = tuple(arithmetic.items()), tuple(accesses.items())
-    return _search(extents, kernel.axis, kernel.chunks, kernel.ordered, lanes, *summary)
+    costs = tuple(arithmetic.items()), tuple(accesses.items())
+    return _search(_Summary(extents, kernel.axis, kernel.chunks, kernel.ordered, lanes, *costs))
 
 
 @lru_cache(maxsize=1024)
-def _search(
-    extents: tuple[int, ...],
-    cut: int,
-    chunks: int,
-    ordered: bool,
-    lanes: int,
-    arithmetic: tuple[tuple[int, int], ...],
-    accesses: tuple[tuple[_Access, int], ...],
-) -> Order:
+def _search(summary: _Summary) -> Order:
+    extents, cut, chunks, ordered, lanes, arithmetic, accesses = summary
     natural = tuple(range(len(extents)))
-    sizes = [n / chunks if axis == cut else n for axis, n in enumerate(extents)]
-
-    def timed(loops: tuple[int, ...], vector: int | None = None, width: int = 0) -> Order:
-        trips, depth = [1.0], depths(loops)
-        for axis in loops:
-            trips.append(trips[-1] * (-(-sizes[axis] // width) if axis == vector else sizes[axis]))
-        bit, registers = (0, 1) if vector is None else (1 << vector, -(-width // lanes))
-        total, floor, code = sum(trips) * _TURN, 0.0, _CODE / chunks
-        for mask, cost in arithmetic:
-            total += (trips[depth[mask]] + code) * cost * (registers if mask & bit else 1)
-        for (name, mask, scattered, jumps, itemsize), count in accesses:
-            runs = trips[depth[mask]]
-            cost = _LANE * width if scattered & bit else registers if mask & bit else 1
-            total += (runs + code) * cost * _ACCESS[name] * count
-            if name == "accumulate" and mask + 1 != 1 << len(loops):
-                total += (trips[-1] * registers + runs * _ACROSS * bool(bit & ~mask)) * count
-                floor = trips[-1] * _LATENCY
-            moves = [axis for axis in loops if mask >> axis & 1 and (axis != vector or sizes[axis] > width)]
-            if jumps and moves:
-                run = width * itemsize if mask & ~scattered & bit else 0
-                if jumps[moves[-1]] >= max(_LINE_BYTES, 2 * run):
-                    again = any(not mask >> axis & 1 for axis in loops[: depth[mask]])
-                    total += runs * (_NEAR_MISS if again else _MISS) * (width if vector == moves[-1] else 1)
-        return Order(loops, vector, width, max(total, floor))
-
     orders = [natural] if ordered else [(*natural[:axis], *natural[axis + 1 :], axis) for axis in natural[::-1]]
-    candidates = [timed(loops) for loops in orders]
+    candidates = [_timed(summary, loops) for loops in orders]
     small = sum(cost for mask, cost in arithmetic if mask) + sum(count for _, count in accesses) < _SMALL_BODY
     for axis in natural[-1:] if ordered else natural[::-1]:
         n = extents[axis]
@@ -129,5 +110,41 @@ def _search(
             # LLVM keeps only powers of two in vector registers from one block to the next.
             widest = min(lanes * (1 + small), 1 << n.bit_length() - 1)
             widths = [widest] + [widest // 2] * (widest > lanes or (widest > 2 and n % widest > 0))
-            candidates += [timed(loops, axis, width) for loops in orders for width in widths]
+            candidates += [_timed(summary, loops, axis, width) for loops in orders for width in widths]
     return min(candidates, key=lambda order: order.time)
+
+
+def _timed(summary: _Summary, loops: tuple[int, ...], vector: int | None = None, width: int = 0) -> Order:
+    """The order, with an estimate of the time that one chunk takes."""
+    sizes = [n / summary.chunks if axis == summary.cut else n for axis, n in enumerate(summary.extents)]
+    trips, depth = [1.0], depths(loops)
+    for axis in loops:
+        trips.append(trips[-1] * (-(-sizes[axis] // width) if axis == vector else sizes[axis]))
+    bit, registers = (0, 1) if vector is None else (1 << vector, -(-width // summary.lanes))
+    total, floor, code, rivals = sum(trips) * _TURN, 0.0, _CODE / summary.chunks, 0
+    for mask, cost in summary.arithmetic:
+        total += (trips[depth[mask]] + code) * cost * (registers if mask & bit else 1)
+    for (name, mask, scattered, jumps, itemsize), count in summary.accesses:
+        runs = trips[depth[mask]]
+        cost = _LANE * width if scattered & bit else registers if mask & bit else 1
+        total += (runs + code) * cost * _ACCESS[name] * count
+        if name == "accumulate" and mask + 1 != 1 << len(loops):
+            total += (trips[-1] * registers + runs * _ACROSS * bool(bit & ~mask)) * count
+            floor = trips[-1] * _LATENCY
+        moves = [axis for axis in loops if mask >> axis & 1 and (axis != vector or sizes[axis] > width)]
+        if jumps and moves:
+            run = width * itemsize if mask & ~scattered & bit else 0
+            if jumps[moves[-1]] >= max(_LINE_BYTES, 2 * run):
+                again = any(not mask >> axis & 1 for axis in loops[: depth[mask]])
+                miss = _NEAR_MISS if again else _PAGE_MISS if _is_whole_pages(jumps[moves[-1]]) else _MISS
+                total += runs * miss * (width if vector == moves[-1] else 1)
+        if jumps and vector is not None and depth[mask] == len(loops) and _is_whole_pages(jumps[vector]):
+            rivals += width * count
+    if rivals > _WAYS:
+        total += trips[-1] * rivals * _MISS
+    return Order(loops, vector, width, max(total, floor))
+
+
+def _is_whole_pages(jump: int) -> bool:
+    """Lines that are so far apart compete for one set of the cache, which holds only `_WAYS` of them."""
+    return jump > 0 and jump % _PAGE_BYTES == 0
