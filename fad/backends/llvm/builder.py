@@ -108,7 +108,7 @@ class Function:
 
     def intrinsic(self, name: str, x: Value, *others: Value | float) -> Value:
         return self.call(
-            f"@llvm.{name}.{suffix(x.element, x.width)}", x.element, x.width, x, *(_like(x, y) for y in others)
+            f"@llvm.{name}.{_suffix(x.element, x.width)}", x.element, x.width, x, *(_like(x, y) for y in others)
         )
 
     # Vectors
@@ -204,6 +204,6 @@ def _like(x: Value, other: Value | float) -> Value:
     return other if isinstance(other, Value) else constant(x.element, other, x.width)
 
 
-def suffix(element: str, width: int) -> str:
+def _suffix(element: str, width: int) -> str:
     """How a type is spelled in the name of an intrinsic."""
     return (f"v{width}" if width else "") + {"float": "f32", "double": "f64"}.get(element, element)

@@ -93,7 +93,8 @@ class Executable:
         for buffer, slot in assembly.slots.items():
             if buffer.data is not None:
                 self._bases[slot] = buffer.data.ctypes.data
-        self._slots, self._errors, self._end = assembly.slots, assembly.errors, assembly.end  # slots keep the constants
+        self._constants = [buffer.data for buffer in assembly.slots]  # kept alive for the pointers in `_bases`
+        self._errors, self._end = assembly.errors, assembly.end
         self._host_calls = {
             position: _Host(call, assembly.slots, assembly.words[position + NEXT])
             for position, call in assembly.host_calls.items()

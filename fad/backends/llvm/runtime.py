@@ -54,9 +54,8 @@ def _resume() -> Function:
     with f.forever():
         here = f.at(code, f.load(position))
         function, operands = f.load(f.at(here, FUNCTION), "ptr"), f.at(here, OPERANDS)
-        with f.when(
-            f.binary("or", f.compare("eq", function, Value("ptr", 0, "null")), f.compare("slt", f.load(fuel), 0))
-        ):
+        is_for_python = f.compare("eq", function, Value("ptr", 0, "null"))
+        with f.when(f.binary("or", is_for_python, f.compare("slt", f.load(fuel), 0))):
             f.leave(f.load(position))
         f.store(fuel, f.binary("sub", f.load(fuel), f.load(f.at(here, WORK))))
         f.store(position, f.load(f.at(here, NEXT)))
@@ -114,14 +113,8 @@ def _fill() -> Function:
         done = f.load(filled)
         with f.when(f.compare("sge", done, total)):
             f.leave(i64(0))
-        f.call(
-            "@memcpy",
-            "ptr",
-            0,
-            f.at(target, done, "i8"),
-            target,
-            f.intrinsic("smin", done, f.binary("sub", total, done)),
-        )
+        length = f.intrinsic("smin", done, f.binary("sub", total, done))
+        f.call("@memcpy", "ptr", 0, f.at(target, done, "i8"), target, length)
         f.store(filled, f.binary("add", done, done))
     f.finish(i64(0))
     return f

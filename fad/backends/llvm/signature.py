@@ -1,6 +1,6 @@
 """Splits a kernel into what its code depends on and what is handed to it, so that equal kernels are compiled once.
 
-This is how a long unrolled loop is rolled up again: its turns differ only in their buffers and numbers.
+The turns of a loop that stays unrolled, for one, differ only in their buffers and numbers.
 """
 
 from __future__ import annotations

@@ -38,9 +38,9 @@ def sparse_matmul(graph: Graph, x: Node, csr: Sequence[Node], shape: Shape, tran
     if len(rows) != len(columns):  # its arrays have room to spare
         return None
     read, written = (graph.literal(at.astype(INT)) for at in ((rows, columns) if transposed else (columns, rows)))
-    taken = graph.gather(x, [0], [read], (entries.size, *shape[1:]))
+    taken = graph.gather(x, [0], [graph.checked(read, 0, x.shape[0])], (entries.size, *shape[1:]))
     terms = graph.map("multiply", graph.reshape(entries, (entries.size, *[1] * len(shape[1:]))), taken)
-    return graph.scatter(graph.zeros(shape, x.dtype), terms, [0], [written], "add")
+    return graph.scatter(graph.zeros(shape, x.dtype), terms, [0], [graph.checked(written, 0, shape[0])], "add")
 
 
 def convolve(graph: Graph, a: Node, b: Node, window: Sequence[range], shape: Shape) -> Node | None:
@@ -66,10 +66,8 @@ def convolve(graph: Graph, a: Node, b: Node, window: Sequence[range], shape: Sha
 
     terms = graph.map("multiply", shifted(a), graph.view(b, space, broadcast_point((*batch, *j), b.shape)))
     if padded != a.shape[-n:]:  # a zero of the padding must not meet an infinity of `b`
-        exists = graph.map(
-            "not_equal", shifted(graph.constant(a.dtype.type(1), a.shape[-n:])), graph.zeros((), a.dtype), dtype=BOOL
-        )
-        terms = graph.map("where", exists, terms, graph.zeros((), a.dtype))
+        ones, zero = graph.constant(a.dtype.type(1), a.shape[-n:]), graph.zeros((), a.dtype)
+        terms = graph.map("where", graph.map("not_equal", shifted(ones), zero, dtype=BOOL), terms, zero)
     return graph.reduce("add", terms, range(len(shape), len(space)))
 
 

@@ -30,6 +30,7 @@ from fad.backends.loops.nodes import (
     taken_by,
 )
 from fad.backends.loops.plan import Buffer
+from fad.core.ownership import compact
 from fad.core.program import Type
 
 SHORT = 4  # an axis this short is unrolled
@@ -69,10 +70,9 @@ class Graph:
     def literal(self, value: Any) -> Node:
         if not value.size:
             return self.zeros(value.shape, value.dtype)
-        compact = value[tuple(slice(None if stride else 1) for stride in value.strides)] if value.ndim else value
-        if compact.size == 1:
-            return self.constant(compact.reshape(())[()], value.shape)
-        data = np.require(compact, requirements=["C", "A"])
+        data = np.require(compact(value), requirements=["C", "A"])
+        if data.size == 1:
+            return self.constant(data.flat[0], value.shape)
         return self.broadcast(self.source(Buffer(data.size, data.dtype, data), data.shape), value.shape)
 
     def map(self, name: str, *operands: Node, dtype: np.dtype[Any] | None = None) -> Node:
@@ -213,7 +213,7 @@ class Graph:
         wrapped = self.map("where", self.map("less", index, zero, dtype=BOOL), self.map("add", index, size), index)
         return self.map("clamp", wrapped, self.constant(np.int64(n - 1)))
 
-    def address(self, shape: Shape, offset: Index, axes: Sequence[int], indices: Sequence[Node]) -> tuple[Index, Node]:
+    def _address(self, shape: Shape, offset: Index, axes: Sequence[int], indices: Sequence[Node]) -> tuple[Index, Node]:
         """The fixed and the computed part of the offsets in a window, for an array of `shape` laid out by `offset`."""
         others = tuple(n for axis, n in enumerate(shape) if axis not in axes)
         leading = np.broadcast_shapes(*(index.shape for index in indices))
@@ -232,12 +232,12 @@ class Graph:
         if not x.size or 0 in shape:
             return self.zeros(shape, x.dtype)
         base, offset = self.layout(x)
-        return self.read(base, shape, *self.address(x.shape, offset, axes, indices))
+        return self.read(base, shape, *self._address(x.shape, offset, axes, indices))
 
     def scatter(self, x: Node, value: Node, axes: Sequence[int], indices: Sequence[Node], name: str | None) -> Node:
         if not x.size or not value.size:
             return x
-        offset, position = self.address(x.shape, contiguous(x.shape), axes, indices)
+        offset, position = self._address(x.shape, contiguous(x.shape), axes, indices)
         return self.update(x, value, offset, name, position)
 
 

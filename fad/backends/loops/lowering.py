@@ -17,9 +17,9 @@ from fad.backends.loops.running import running
 from fad.backends.loops.schedule import schedule
 from fad.core.errors import GuardFailed
 from fad.core.program import Atom, Equation, Literal, Program, Type
+from fad.primitives.writes import Write
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
-_WRITES = ("set_slice", "add_slice", "scatter", "scatter_add")
 _ACCUMULATED = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logaddexp")
 _INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that does not repay a call to BLAS
 _TINY_SIZES = (16, 9)
@@ -38,7 +38,7 @@ class Target:
 
 
 class Block(Graph):
-    """The nodes of a program, a loop's body or a branch. A method `_name` lowers the primitive of that name."""
+    """The nodes of a program, a loop's body or a branch."""
 
     def __init__(self, target: Target, program: Program) -> None:
         super().__init__(_tiny_size(program))
@@ -63,9 +63,8 @@ class Block(Graph):
         if "inline" in params:
             return self.run(params["inline"], operands)
         if name == "guard":
-            equal = self.map(
-                "equal", operands[0], self.literal(np.asarray(params["expected"], operands[0].dtype)), dtype=BOOL
-            )
+            expected = self.literal(np.asarray(params["expected"], operands[0].dtype))
+            equal = self.map("equal", operands[0], expected, dtype=BOOL)
             self.check(self.reduce_all("minimum", equal), lambda _: GuardFailed())
             return []
         if name == "check" and len(operands) == 1 and operands[0].dtype == BOOL:
@@ -242,7 +241,7 @@ def _written_inputs(program: Program) -> list[int | None]:
     """For each output, the input that it is, apart from writes."""
     origins: dict[Atom, int] = {v: number for number, v in enumerate(program.inputs)}
     for equation in program.equations:
-        if equation.primitive.name in _WRITES and equation.inputs[0] in origins:
+        if isinstance(equation.primitive, Write) and equation.inputs[0] in origins:
             origins[equation.outputs[0]] = origins[equation.inputs[0]]
     return [origins.get(atom) for atom in program.outputs]
 

@@ -79,6 +79,7 @@ class Nest(NamedTuple):
 class Kernel(NamedTuple):
     """Nests whose iterations may run in any order, unless they are `ordered`.
 
+    Only the innermost loop of an ordered nest may be vectorised, so along another it can load what it has stored.
     The counter of `axis` is cut into `chunks` parts, which never write to the same element. A kernel that works
     `in_place` stores where it has loaded, so each turn must run just once, with its loads before its stores.
     """

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from fad.backends.simplify.rules import INDEXED, Rule, rule_for
+from fad.core.ownership import compact
 from fad.core.primitive import PRIMITIVES, Primitive
 from fad.core.program import Atom, Equation, Literal, Program, Type, Var
+from fad.primitives.writes import Write
 
 #: Constants up to this size are compared by content, and may be made by folding smaller ones.
 _SMALL = 1024
 
 _COMMUTATIVE = frozenset({"add", "multiply", "scale", "equal", "not_equal"})
-_UPDATES = frozenset({"set_slice", "add_slice", "scatter", "scatter_add"})
 #: With the elementwise primitives, those that cannot fail and are worth running once ahead of a loop.
 _HOISTED = frozenset({"reshape", "transpose", "slice", "roll", "concatenate", "sum", "prod", "matmul"})
 
@@ -62,19 +63,19 @@ class Scope:
 
     def constant(self, value: Any) -> Atom:
         """The one atom for this value: a literal without repeats, broadcast if need be."""
-        compact = value
+        stored = value
         if value.ndim and value.size:
-            compact = value[tuple(slice(None) if stride else slice(1) for stride in value.strides)]
-            if compact.size <= _SMALL and compact.tobytes() == compact.flat[0].tobytes() * compact.size:
-                compact = compact.flat[0]
-        content = compact.tobytes() if compact.size <= _SMALL else (compact.ctypes.data, compact.strides)
-        key = (compact.dtype, compact.shape, content)
+            stored = compact(value).view()
+            if stored.size <= _SMALL and stored.tobytes() == stored.flat[0].tobytes() * stored.size:
+                stored = stored.flat[0]
+        content = stored.tobytes() if stored.size <= _SMALL else (stored.ctypes.data, stored.strides)
+        key = (stored.dtype, stored.shape, content)
         if key not in self._literals:
-            if compact.ndim:
-                compact.flags.writeable = False
-            self._literals[key] = Literal(compact)
+            if stored.ndim:
+                stored.flags.writeable = False
+            self._literals[key] = Literal(stored)
         literal = self._literals[key]
-        return literal if compact.shape == value.shape else self.emit("broadcast", literal, shape=value.shape)
+        return literal if stored.shape == value.shape else self.emit("broadcast", literal, shape=value.shape)
 
     def inline(self, program: Program, operands: Sequence[Atom]) -> list[Atom]:
         values: dict[Atom, Atom] = dict(zip(program.inputs, operands))
@@ -156,7 +157,7 @@ class Scope:
             values.append(source.value if source is atom else np.broadcast_to(source.value, atom.type.shape))
             stored += source.type.size
         # Folding each link of a chain of updates would copy the whole buffer each time.
-        limit = _SMALL if primitive.name in _UPDATES else max(_SMALL, stored)
+        limit = _SMALL if isinstance(primitive, Write) else max(_SMALL, stored)
         if primitive.name == "broadcast" or sum(t.size for t in types) > limit:
             return None
         try:
