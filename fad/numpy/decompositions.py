@@ -75,7 +75,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
 @twin(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     w, v = _hermitian_spectrum(a, UPLO)
-    return EighResult(*spectra.determined(w, v, spectra.repeated(w)))
+    return EighResult(*spectra.determined(w, v))
 
 
 def _is_real(a: Array, w: Array) -> bool:
@@ -97,7 +97,7 @@ def eigvals(a: Any) -> Array:
 def eig(a: Any) -> Any:
     a = square_matrices(a)
     w, v, _ = spectra.eig(a)
-    w, v = spectra.determined(w, v, spectra.repeated(w))
+    w, v = spectra.determined(w, v, orthogonal=False)
     return EigResult(np.real(w), np.real(v)) if _is_real(a, w) else EigResult(w, v)
 
 
@@ -117,9 +117,9 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     if not compute_uv:
         return s
     # A vanishing singular value also joins the null space of the longer side.
-    tied, null = spectra.repeated(s), s <= resolution(s)
-    s, u = spectra.determined(s, u, tied | null if m > n else tied)
-    s, v = spectra.determined(s, adjoint(vh), tied | null if m < n else tied)
+    null = as_row(s <= resolution(s)) & np.repeat([m > n, m < n], [m, n])[:, None]
+    s, both = spectra.determined(s, np.concatenate([u, adjoint(vh)], -2), null)
+    u, v = both[..., :m, :], both[..., m:, :]
     if full_matrices and m != n:
         full_u, _, full_vh = spectra.full_svd_values(stop_gradient(a))
         if m > n:

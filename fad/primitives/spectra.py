@@ -63,46 +63,86 @@ def _unaccounted(w: Any, g: Any, ambiguous: Any) -> Any:
     It is innocent if it is the same for equal values, as a symmetric function's is, and some other vector is simple.
     """
     if not ambiguous.any():
-        return np.zeros(w.shape, bool)
+        return np.zeros(ambiguous.shape, bool)
     differs = np.abs(g[..., None] - g[..., None, :]) > np.finfo(g.dtype).eps ** 0.5 * np.abs(g[..., None])
     uneven = np.any(differs & (w[..., None] == w[..., None, :]), -1)
     lone_zero = (w == 0) & ~_repeated(w)  # a singular value, whose vector is one of a larger null space
-    return ambiguous & (g != 0) & (uneven | lone_zero | ambiguous.all(-1, keepdims=True))
+    return ambiguous & ((g != 0) & (uneven | lone_zero | ambiguous.all(-1).any(-1, keepdims=True)))[..., None, :]
 
 
 unaccounted = stacked("unaccounted", _unaccounted, lambda w, g, ambiguous: ambiguous)
 
 
+def _undetermined(dv: Array, ambiguous: Array) -> Array:
+    return chain(dv, np.where(ambiguous, np.nan, 1.0))
+
+
+def _out_of_subspaces(g: Any, w: Any, v: Any, ambiguous: Any) -> Any:
+    """The cotangent of orthogonal vectors, less its part within each repeated value's subspace.
+
+    That part, c = vᵀ g, is Hermitian if turning the basis changes nothing, and then has no effect. Otherwise it is NaN.
+    """
+    if not ambiguous.any():
+        return g.copy()
+    tied, tolerance = _repeated(w)[..., None, :], np.finfo(g.dtype).eps ** 0.5
+    together = tied & (np.abs(w[..., None] - w[..., None, :]) <= resolution(w)[..., None])
+    duals = v.conj() / np.sum(np.abs(v) ** 2, -2, keepdims=True)
+    size, c = np.max(np.abs(g * tied), (-2, -1), keepdims=True), together * (v.mT @ g)
+    invariant = tied & np.all(np.abs(c - c.mT.conj()) <= tolerance * size, -2, keepdims=True)
+    rest = g - duals @ c
+    rest = np.where(np.abs(rest).max(-2, keepdims=True) <= rounding(g) * size, 0, rest)
+    rest = rest - duals @ (together * (v.mT @ rest))  # the first pass left rounding errors of the size of g
+    return np.where(invariant, rest, np.where(ambiguous & (g != 0), np.nan, g))
+
+
+out_of_subspaces = stacked(
+    "out_of_subspaces",
+    _out_of_subspaces,
+    lambda g, w, v, ambiguous: g,
+    lambda dg, ambiguous: None if dg is None else _undetermined(dg, ambiguous),
+    "g w v ambiguous",
+)
+
+
 class _Determined(Operation):
-    """`determined(w, v, ambiguous)` is the values and their vectors, of which the ambiguous ones have no derivative.
+    """Of `(w, v, ambiguous)`, it is the values and their vectors, whose ambiguous entries have no derivative.
 
     Such a vector is any of a subspace, and jumps when the matrix moves. So the product with an `f(w)` that is exactly 0
-    has a derivative that the chain rule misses, and that zero must not erase the NaN.
+    has a derivative that the chain rule misses, and that zero must not erase the NaN. But if the vectors are
+    `orthogonal` and the values go unused, reverse mode can tell that a result reads only the subspace.
     """
 
     differentiable = True
 
     def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        return (True, False, True), False
+        return (True, True, True), False
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         dw, dv, _ = tangents
-        return [dw, None if dv is None else chain(dv, as_row(np.where(args[2], np.nan, 1.0)))]
+        return [dw, None if dv is None else _undetermined(dv, args[2])]
 
     def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        (gw, gv), (w, _, ambiguous) = self.jvp([*g, None], out, args, params), args
-        if gw is not None and gv is not None:
-            gv = where(as_row(unaccounted(w, gw, ambiguous)), gv.dtype.type(np.nan), gv)
+        (gw, gv), (w, _, ambiguous) = g, args
+        if gv is None:
+            return gw, None, None
+        if gw is None:
+            return None, out_of_subspaces(gv, *args) if params["orthogonal"] else _undetermined(gv, ambiguous), None
+        gv = where(unaccounted(w, gw, ambiguous), gv.dtype.type(np.nan), _undetermined(gv, ambiguous))
         return gw, gv, None
 
 
-determined: Operation = _Determined(
+_determined: Operation = _Determined(
     "determined",
-    lambda w, v, ambiguous: [w.copy(), v.copy()],
-    lambda w, v, ambiguous: [w, v],
-    lambda size, mapped, *args: stack_batch(determined, size, mapped, args, {}),
+    lambda w, v, ambiguous, orthogonal: [w.copy(), v.copy()],
+    lambda w, v, ambiguous, orthogonal: [w, v],
+    lambda size, mapped, *args, **params: stack_batch(_determined, size, mapped, args, params),
     multiple=True,
 )
+
+
+def determined(w: Array, v: Array, null: Array = False, *, orthogonal: bool = True) -> list[Array]:
+    """The values and vectors, ambiguous where a value is repeated, and in the entries of `v` that are `null`."""
+    return _determined(w, v, as_row(repeated(w)) | null, orthogonal=orthogonal)
 
 
 def _one_hot(rows: Array, n: int) -> Array:

@@ -179,6 +179,20 @@ def test_a_symmetric_function_of_repeated_values(mode, spectrum):
         assert_allclose(mode(lambda a: np.sum(np.log(spectrum((a + a.T) / 2))))(a), la.inv(a), atol=1e-12)
 
 
+@both_fields
+@pytest.mark.parametrize("shape", [(3, 3), (5, 3), (3, 4)])
+@pytest.mark.parametrize("values", [[5, 5, 2], [5, 5, 0]])
+def test_the_subspace_of_a_repeated_value(values, shape, dtype):
+    def f(a):
+        (u, _, vh), v = la.svd(a), la.eigh(a @ a.conj().T)[1][:, -2:]
+        return np.abs(u[:, :2] @ vh[:2] + (v @ v.conj().T)[:, :1] + u[:, :2] @ u[0, :2, None].conj()) ** 2
+
+    line, (origin,) = along_a_line(f, with_singular_values(values, shape, dtype))
+    differences = [(line(origin + h) - line(origin - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
+    assert_allclose(fad.jacrev(line)(origin), np.stack(differences, -1), atol=1e-7)
+    assert np.isnan(fad.jacrev(fad.grad(lambda t: line(t)[1, 1]))(origin)).all()
+
+
 def test_curvature_at_repeated_values_is_right_or_nan():
     a, step = with_eigenvalues([0, 0, 3]), normal((3, 3))
     for shifted in second_derivatives(lambda t: np.sum(np.log(la.eigvalsh(a + t * np.eye(3)))), 1.0):

@@ -47,6 +47,7 @@ ROWS = [
         "linalg.qr", lambda a: (la.qr(a), la.qr(a.mT), la.qr(a, "complete"), la.qr(a, "r")), real(2, 4, 2), complex=True
     ),
     row("linalg.qr, raw", lambda a: (la.qr(a, "raw"), la.qr(a.T, "raw")), real(3, 2), complex=True),
+    row("linalg.eigh, vectors alone", lambda a: la.eigh(a)[1], regular(2, 3, 3), complex=True, tolerance=10),
     row("linalg.eigh", lambda a: (la.eigh(a), la.eigh(a, "U")), regular(2, 3, 3), complex=True, tolerance=10),
     row("linalg.eigvalsh", la.eigvalsh, regular(3, 3), complex=True),
     row("linalg.eig", la.eig, SPIRAL, complex=True),

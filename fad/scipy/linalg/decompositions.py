@@ -90,7 +90,7 @@ def eigh(
         return np.linalg.eigvalsh(a)[..., first : last + 1]
     subset = (first, last) if partial and first <= last else None
     w, v = driven_eigh(a, uplo="L" if lower else "U", driver=driver, subset=subset)
-    w, v = spectra.determined(w, v, spectra.repeated(w))
+    w, v = spectra.determined(w, v)
     v = v[..., first : last + 1]
     if metric:
         v = factor @ v if type == 3 else solve(adjoint(factor), v, form="upper")
