@@ -13,9 +13,10 @@ import numpy as np
 
 from fad.capture.buffers import TRACED, survey
 from fad.capture.libraries import STAND_INS
-from fad.core.tracing import WEAK, Array, Tracer, frozen, known_value, released
+from fad.core.tracing import WEAK, Array, Tracer, known_value, released
 from fad.core.values import handed_out
 from fad.numpy.operands import converted, operand, result_type, weak_type
+from fad.numpy.ufuncs import frozen_with_square
 
 # NumPy has these under the same names.
 _IN_CMATH_TOO = (
@@ -34,7 +35,7 @@ def _python_scalar(x: Any) -> Any:
     x = released(x)
     if type(x) is not Tracer:
         return x.item()
-    x = frozen(converted(x, np.int64) if x.dtype.kind == "i" else x)
+    x = frozen_with_square(converted(x, np.int64) if x.dtype.kind == "i" else x)
     x.kind = WEAK
     return x
 
@@ -90,10 +91,15 @@ def _is_close(a: Array, b: Array, *, rel_tol: float = 1e-9, abs_tol: float = 0.0
     return (a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= tolerance))
 
 
+def _length(legs: Any) -> Array:
+    """`hypot` is the quickest for two, but only a norm knows the square of more."""
+    return np.hypot(*legs) if len(legs) == 2 else np.linalg.norm(operand(legs))
+
+
 def _distance(p: Array, q: Array) -> Array:
     if p.shape != q.shape:
         raise ValueError("both points must have the same number of dimensions")
-    return functools.reduce(np.hypot, p - q, np.float64(0))
+    return _length(p - q)
 
 
 def _ldexp(x: Any, i: Any, /) -> Any:
@@ -113,7 +119,7 @@ for _name, _in_scipy in {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma
 for _module, _dtype in ((math, float), (cmath, complex)):
     _enter(_module.log, _logarithm, _dtype)
     _enter(_module.isclose, _is_close, _dtype)
-_enter(math.hypot, lambda first, *others: functools.reduce(np.hypot, others, first) if others else abs(first))
+_enter(math.hypot, lambda *legs: _length(legs))
 _enter(math.remainder, lambda x, y: x - np.rint(x / y) * y)
 _enter(cmath.phase, np.angle, complex)
 _enter(cmath.polar, lambda z: (abs(z), np.angle(z)), complex)

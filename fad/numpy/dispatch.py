@@ -18,7 +18,7 @@ from fad.numpy.indexing import fitted
 from fad.numpy.layout import REORDERING, inherit_order, set_order
 from fad.numpy.operands import check_cast, operand, unsupported
 from fad.numpy.products import along_core_axes
-from fad.numpy.ufuncs import BASIC, apply_ufunc, known_square, with_square, without_promotion
+from fad.numpy.ufuncs import BASIC, apply_ufunc, frozen_with_square, without_promotion
 from fad.numpy.views import assign
 from fad.primitives.elementwise import UFUNCS, broadcast_shapes
 
@@ -61,7 +61,7 @@ def _out_position(function: Callable[..., Any]) -> int | None:
 def cut_loose(result: Any, original: Any, args: Sequence[Any]) -> Any:
     """`result` as new arrays, so that nothing written to them reaches an argument, or the other way."""
     if type(result) is Tracer:
-        result = frozen(result) if (square := known_square(result)) is None else with_square(frozen(result), square)
+        result = frozen_with_square(result)
         if (
             result.kind is WEAK and result.dtype.kind != "b"
         ):  # np.sum(1.0) is a float64, though np.allclose gives a bool

@@ -19,6 +19,7 @@ from fad.primitives import elementwise as primitives
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS
 
 BASIC: dict[Any, Any] = {u: UFUNCS[u] for u in (np.add, np.subtract, np.multiply, np.divide, np.power)}
+_MODULI = frozenset({np.absolute, np.fabs, np.hypot})
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
@@ -55,7 +56,7 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting
     elif ufunc in UFUNCS:
         operands = loop_operands(ufunc, args, dtype, casting)
         results = [bind(UFUNCS[ufunc], operands, NO_PARAMS)]
-        if (ufunc is np.absolute or ufunc is np.hypot) and type(results[0]) is Tracer:
+        if ufunc in _MODULI and type(results[0]) is Tracer:
             legs = [frozen(x) if type(x) is Tracer else x.copy() for x in operands]
             with_square(results[0], lambda: functools.reduce(np.add, map(squared_modulus, legs)))
     else:
@@ -100,6 +101,10 @@ def known_square(x: Any) -> Callable[[], Array] | None:
     return None if getattr(x, "version", 0) else getattr(x, "known_square", None)
 
 
+def frozen_with_square(x: Tracer) -> Tracer:
+    return frozen(x) if (square := known_square(x)) is None else with_square(frozen(x), square)
+
+
 @twin(np.square)
 def squared(x: Array) -> Array:
     """A modulus or a norm knows its square, which is smooth at 0, where the chain rule would lose its curvature."""
@@ -135,11 +140,6 @@ def sign(x: Array) -> Array:
 @twin(np.divmod)
 def divmod_(x: Array, y: Array) -> tuple[Array, Array]:
     return x // y, x % y
-
-
-@twin(np.fabs)
-def fabs(x: Array) -> Array:
-    return arithmetic.absolute(x)
 
 
 @twin(np.deg2rad, np.radians)

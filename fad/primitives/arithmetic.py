@@ -9,7 +9,7 @@ import numpy as np
 
 from fad.core.program import Type
 from fad.core.tracing import Array, Tracer
-from fad.primitives.elementwise import Elementwise, chain, elementwise, stop_gradient
+from fad.primitives.elementwise import UFUNCS, Elementwise, chain, elementwise, stop_gradient
 from fad.primitives.rows import difference
 from fad.primitives.rules import Operation, Rule
 
@@ -64,7 +64,7 @@ def _direction(x: Array, out: Array) -> Array:
     return np.conjugate(x) / np.where(out == 0, np.inf, out) if x.dtype.kind == "c" else np.sign(x)
 
 
-absolute = elementwise(np.absolute, _direction)
+absolute = UFUNCS[np.fabs] = elementwise(np.absolute, _direction)
 sign = elementwise(np.sign)
 imaginary_part = Elementwise("imag", lambda x: x.imag.copy(), lambda: -1j)
 copysign = elementwise(np.copysign, lambda x, out: np.sign(x) * np.sign(out), None)
@@ -83,12 +83,13 @@ from_parts = Elementwise("complex", _from_parts, 1, lambda: 1j)
 def _rescaled(x: Array, y: Array) -> tuple[Array, Array, Array]:
     """`x / m`, `(x² + y²) / m²` and `m`, the larger magnitude, so that no square overflows or underflows.
 
-    At the origin the first is 0 and the others are 1.
+    The larger becomes its sign, a constant, so its curvature does not cancel. At the origin the results are 0, 1, 1.
     """
-    size = np.maximum(np.abs(stop_gradient(x)), np.abs(stop_gradient(y)))
+    larger = np.abs(stop_gradient(x)) >= np.abs(stop_gradient(y))
+    size = np.abs(np.where(larger, x, y))
     origin = size == 0
     size = size + origin
-    x, y = (np.where(np.isinf(z), np.sign(z), z / size) for z in (x, y))
+    x, y = np.where(larger, np.sign(x), x / size), np.where(larger & np.isfinite(y), y / size, np.sign(y))
     return x, x * x + y * y + origin, size
 
 
