@@ -30,7 +30,8 @@ from fad.capture.libraries import (
 )
 from fad.capture.memos import LRU_CACHE, through_cache
 from fad.capture.recompiling import with_hooks
-from fad.capture.sampling import FAMILIES, draw
+from fad.capture.sampling import DRAWS
+from fad.capture.series import INTEGRALS, integrating
 from fad.core.tracing import Tracer
 from fad.core.twins import TAKE_FUNCTIONS, TWINS, has_twin
 from fad.numpy.constructors import CONSTRUCTORS
@@ -39,6 +40,7 @@ from fad.numpy.operands import frames
 _KEEP_THEIR_ARGUMENTS = frozenset({"builtins", "_collections", "_functools", "_operator", "_warnings", "sys", "_heapq"})
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__  # every function that it decorates shares this
+_DISPATCHER: Any = type(np.sum)
 _MOST_REMEMBERED = 4096
 
 _remembered: dict[int, tuple[Any, Any]] = {}  # for libraries' callees, by id: (the callee, what to call)
@@ -77,8 +79,8 @@ def _method(f: MethodType) -> Any:
     owner, function = f.__self__, f.__func__
     if type(owner) is Tracer:  # a buffer's methods have been seen to by `owner`
         return f
-    if getattr(function, "__name__", "") in FAMILIES and isinstance(owner, _GENERATORS):
-        return library_call(f, draw)
+    if getattr(function, "__name__", "") in DRAWS and isinstance(owner, _GENERATORS):
+        return library_call(f, DRAWS[function.__name__])
     stand_in = resolve(function)
     return f if stand_in is function else MethodType(stand_in, owner)
 
@@ -94,8 +96,8 @@ def _builtin_method(f: Any) -> Any:
         return with_key(f)
     if name == "seed":
         return seeding(f)
-    if name in FAMILIES and isinstance(owner, _GENERATORS):
-        return library_call(f, draw)
+    if name in DRAWS and isinstance(owner, _GENERATORS):
+        return library_call(f, DRAWS[name])
     if name == "solve" and has_twin(method := getattr(kind, name, None)):  # of SciPy's sparse factors
         return MethodType(library_call(method, by_twin), owner)
     return f if kind.__module__ in ("builtins", "collections") else library_call(f, directly)
@@ -180,6 +182,10 @@ def _of_library(f: Any) -> Any:
         return through_cache(f, resolve)
     if module.partition(".")[0] == "pandas":
         return _applying(f) if name in ("apply", "map", "pipe") else library_call(f, by_pandas)
+    if module.startswith("numpy.polynomial") and name in INTEGRALS:
+        return integrating(_installed(f))
+    if author is INSTALLED and type(f) is _DISPATCHER:  # as `polyval2d` is
+        return _installed(f.__wrapped__)
     if author is INSTALLED and isinstance(f, FunctionType | type):
         return _installed(f)
     return library_call(f, by_twin_or_refuse if module.startswith("scipy.") and name != "issparse" else directly)

@@ -1,4 +1,4 @@
-"""Random draws with a traced location or scale: the generator gives a standard draw, to be shifted and scaled."""
+"""Random draws that depend on traced values: the generator gives a standard draw to shift and scale, or positions."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fad.core.tracing import known_value
-from fad.numpy.operands import converted
+from fad.numpy.operands import converted, holds_tracer, operand, unsupported
 
 # A distribution's parameters with their standard values, and a draw in terms of the standard one.
 _SHIFTED = ({"loc": 0, "scale": 1}, lambda z, loc, scale: loc + scale * z)
-FAMILIES: dict[str, tuple[dict[str, int], Callable[..., Any]]] = {
+_FAMILIES: dict[str, tuple[dict[str, int], Callable[..., Any]]] = {
     **dict.fromkeys(["normal", "laplace", "logistic", "gumbel"], _SHIFTED),
     "uniform": ({"low": 0, "high": 1}, lambda u, low, high: low + (high - low) * u),
     "exponential": ({"scale": 1}, lambda e, scale: scale * e),
@@ -20,9 +20,9 @@ FAMILIES: dict[str, tuple[dict[str, int], Callable[..., Any]]] = {
 }
 
 
-def draw(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call a method of a NumPy generator that is named in `FAMILIES`."""
-    standard, formula = FAMILIES[f.__name__]
+def _scaled_draw(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a method of a NumPy generator that is named in `_FAMILIES`."""
+    standard, formula = _FAMILIES[f.__name__]
     given = standard | dict(zip([*standard, "size"], args)) | kwargs
     size = given.pop("size", None)
     if len(args) > len(standard) + 1 or given.keys() != standard.keys():
@@ -36,3 +36,35 @@ def draw(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if np.broadcast_shapes(shape, np.shape(unit)) != np.shape(unit):
         raise ValueError(f"the size {size} does not fit parameters of shape {shape}")
     return formula(unit, **parameters)
+
+
+def _multivariate_normal(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = dict(zip(["mean", "cov", "size", "check_valid", "tol"], args)) | kwargs
+    if len(given) < len(args) + len(kwargs) or not given.keys() >= {"mean", "cov"}:
+        return f(*args, **kwargs)  # for NumPy's own error
+    mean, cov = given.pop("mean"), given.pop("cov")
+    mean = converted(mean, np.float64)
+    if not holds_tracer(cov):
+        return mean + f(np.zeros(mean.shape), cov, **given)
+    if given.get("method") != "cholesky":  # the other factors jump where two variances cross
+        raise unsupported("multivariate_normal with a traced cov", "Use a Generator, and pass method='cholesky'")
+    unit = f(np.zeros(mean.shape), np.eye(*np.shape(operand(cov))), **given)
+    return mean + unit @ np.linalg.cholesky(converted(cov, np.float64)).T
+
+
+def _selection(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`permutation` and `choice` draw the same positions from an array as from its length."""
+    first, *others = ["x", "axis"] if f.__name__ == "permutation" else ["a", "size", "replace", "p", "axis", "shuffle"]
+    given = dict(zip([first, *others], args)) | kwargs
+    if len(given) < len(args) + len(kwargs) or not holds_tracer(given.get(first)) or not operand(given[first]).shape:
+        return f(*args, **kwargs)
+    x, axis = operand(given.pop(first)), given.get("axis", 0)
+    return np.take(x, f(np.size(x, axis), **(given | {"axis": 0} if axis else given)), axis)
+
+
+DRAWS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(_FAMILIES, _scaled_draw),
+    **dict.fromkeys(["permutation", "choice"], _selection),
+    "multivariate_normal": _multivariate_normal,
+}
+"""For a generator's method of this name, the route by which it is called on traced arguments."""

@@ -4,6 +4,7 @@ import math
 import threading
 
 import numpy as np
+from numpy import polynomial
 
 import fad
 
@@ -238,3 +239,64 @@ def other_thread_finishes_mid_trace():
 def curvature_at_an_exact_fit():
     modes = fad.jacfwd, fad.jacrev
     return [outer(inner(lambda x: np.sin(x) ** 2))(0.0) for outer in modes for inner in modes]
+
+
+def curvatures(f, x):
+    """The second derivative in each pair of modes, and compiled."""
+    modes = fad.jacfwd, fad.jacrev
+    return [*[outer(inner(f))(x) for outer in modes for inner in modes], fad.jit(fad.hessian(f))(x)]
+
+
+@case([[1e-18] * 5, [1e-18] * 5], rtol=1e-11)
+def hypot_curvature_far_along_one_leg():
+    return [curvatures(lambda x: np.hypot(x, 1), 1e6), curvatures(lambda x: np.hypot(1, x), -1e6)]
+
+
+@case([np.eye(2)] * 5)
+def hypot_at_the_origin_adds_no_curvature():
+    return curvatures(lambda x: np.hypot(*x) + x @ x / 2, np.zeros(2))
+
+
+@case([np.diag([10, 8, 6])] * 5)
+def squares_of_every_kind_of_length_at_zero():
+    def total(x):
+        lengths = math.fabs(x[0]), math.hypot(*x[:2]), math.hypot(*x), math.dist(x, [0, 0, 0])
+        return sum(length**2 for length in lengths) + np.sum(np.fabs(x) ** 2)
+
+    return curvatures(total, np.zeros(3))
+
+
+@case([-6.0, -6.0])
+def eigh_projector_onto_repeated_pair():
+    """It is the identity less the projector onto the top vector."""
+    start, step = np.diag(arr([2, 2, 7])), arr([[1, 4, 1], [4, -2, 2], [1, 2, 3]])
+    slope = fad.grad(lambda t: np.sum((ramp(3) @ np.linalg.eigh(start + t * step)[1][:, :2]) ** 2))
+    return [slope(0.0), fad.jit(slope)(0.0)]
+
+
+@case([[[0, -1, -2], [1, 0, -1], [2, 1, 0]], np.zeros((3, 3))])
+def nearest_rotation_at_the_identity():
+    def overlap(m, weights):
+        u, _, vh = np.linalg.svd(m)
+        return np.sum(weights * (u @ vh))
+
+    return [fad.grad(overlap)(np.eye(3), weights) for weights in (ramp(3, 3), ramp(3, 3) + ramp(3, 3).T)]
+
+
+@case([2.0] * 6)
+def integrals_of_a_constant_series_that_is_zero():
+    kinds = ("Polynomial", "Chebyshev", "Legendre", "Laguerre", "Hermite", "HermiteE")
+    slope = fad.grad(lambda c, kind: getattr(polynomial, kind)(c).integ(2)(2.0))
+    return [slope(np.zeros(1), kind)[0] for kind in kinds]
+
+
+@case([[1, 3], [2, 6]])
+def polynomial_surface_by_its_coefficients():
+    return fad.grad(lambda c: polynomial.polynomial.polyval2d(2.0, 3.0, c))(np.zeros((2, 2)))
+
+
+@case([2.5, 8, 4.5, 5])
+def nan_reductions_of_a_scaled_record():
+    record = arr([1, np.nan, 4])
+    reductions = np.nanmedian, np.nanprod, np.nanvar, np.nansum
+    return [fad.grad(lambda s, f=f: f(s * record))(1.0) for f in reductions]
