@@ -22,6 +22,7 @@ from fad.capture.sourceless import Attributes
 from fad.core.tracing import CONSTANT, Tracer, released
 from fad.core.tree import WRAPPERS
 from fad.numpy.loans import is_buffer
+from fad.numpy.moving_slices import moving_length
 from fad.numpy.operands import frames, holds_tracer
 
 __all__ = ["cache_test", "claim_result", "claim_variable", "resolve", "retyping", "singleton", "unboxing"]
@@ -41,7 +42,8 @@ def getitem(x: Any, key: Any) -> Any:
     found = survey([key])
     if found != TRACED:
         return x[unwrapped(key, released) if found else key]
-    if x.dtype.kind not in "biufc" or not x.shape or not holds_tracer(key):  # the bounds of a slice are guarded
+    moves = any(map(moving_length, key if type(key) is tuple else [key]))  # any other slice's bounds are guarded
+    if x.dtype.kind not in "biufc" or not x.shape or not (moves or holds_tracer(key)):
         return x[key]
     table: Any = CONSTANT.lift(x)
     table.read_only = True  # a write through a view of it would not reach `x`

@@ -172,7 +172,8 @@ class StagingTrace(Trace):
 def no_single_value(where: str) -> NoValueError:
     return NoValueError(
         f"Python needs the value of a traced array (for an `if`, a `while`, a size or a mask), but {where} it has "
-        "no single value. Choose with np.where or fad.cond, and loop with fad.while_loop"
+        "no single value. Choose with np.where or fad.cond, loop with fad.while_loop, and index with an array of "
+        "fixed length, as in np.take(x, i + np.arange(2))"
     )
 
 

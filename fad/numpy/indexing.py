@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ import numpy as np
 from fad.core.tracing import ARRAY, Array, Tracer, as_tracer, concrete, frozen, released
 from fad.core.twins import twin
 from fad.numpy.layout import dense_strides, inherit_order
+from fad.numpy.moving_slices import moving_length, moving_positions
 from fad.numpy.operands import converted, holds_tracer, operand
 from fad.numpy.shapes import view_as
-from fad.numpy.views import WindowView, assign, read_window, view, write, write_window
+from fad.numpy.views import WindowView, assign, is_small_part, read_at, read_window, view, write_at, write_window
 from fad.primitives.elementwise import broadcast_shapes, where
-from fad.primitives.gather import INDEX, gather, index_shape, scatter, true_positions
+from fad.primitives.gather import INDEX, index_shape, scatter, true_positions
 from fad.primitives.movement import Shape, broadcast_to, flattened, permuted, reshaped
 from fad.primitives.windows import Window, slice_, window_shape
 from fad.primitives.writes import Write
@@ -68,6 +70,10 @@ def _is_mask(entry: Any) -> bool:
     return isinstance(entry, np.ndarray | Tracer) and entry.dtype.kind == "b"
 
 
+def _axes_used(entries: Sequence[Any]) -> int:
+    return sum(len(e.shape) if _is_mask(e) else e is not None and e is not Ellipsis for e in entries)
+
+
 def _position(i: int, axis: int, n: int) -> int:
     if not -n <= i < n:
         raise IndexError(f"index {i} is out of bounds for axis {axis} with size {n}")
@@ -76,7 +82,7 @@ def _position(i: int, axis: int, n: int) -> int:
 
 def select(shape: Shape, key: Any) -> Selection:
     entries = [_entry(entry) for entry in (key if type(key) is tuple else (key,))]
-    used = sum(len(e.shape) if _is_mask(e) else e is not None and e is not Ellipsis for e in entries)
+    used = _axes_used(entries)
     ellipses = sum(e is Ellipsis for e in entries)
     if used > len(shape):
         raise IndexError(f"too many indices for array: array is {len(shape)}-dimensional, but {used} were indexed")
@@ -142,12 +148,12 @@ def _gather_order(selection: Selection) -> list[int]:
 
 def _gathered(x: Tracer, selection: Selection) -> Array:
     x, arrays = reshaped(x, selection.source), selection.arrays
-    if not any(i.shape for i in arrays.values()):
+    if not any(i.shape for i in arrays.values()) or is_small_part(selection.shape, window_shape(selection.window)):
         arrays = _all_indices(selection, x.shape)
     elif selection.window != tuple(map(range, x.shape)):
         x = read_window(x, selection.window) if type(x) is Tracer else slice_(x, index=selection.window)
     shape, order = selection.shape, _gather_order(selection)
-    gathered = reshaped(gather(x, *arrays.values(), axes=tuple(arrays)), tuple([shape[axis] for axis in order]))
+    gathered = reshaped(read_at(x, list(arrays.values()), tuple(arrays)), tuple([shape[axis] for axis in order]))
     return permuted(gathered, sorted(range(len(order)), key=order.__getitem__))
 
 
@@ -157,7 +163,7 @@ def scatter_into(x: Tracer, selection: Selection, value: Array, primitive: Write
     indices = _all_indices(selection, x.shape)
     shape = index_shape(list(indices.values())) + tuple(n for axis, n in enumerate(x.shape) if axis not in indices)
     value = reshaped(permuted(value, _gather_order(selection)), shape)
-    write(x, primitive, (value, *indices.values()), {"axes": tuple(indices)})
+    write_at(x, primitive, value, list(indices.values()), tuple(indices))
 
 
 def _simple_window(shape: Shape, key: Any) -> Window | None:
@@ -169,7 +175,7 @@ def _simple_window(shape: Shape, key: Any) -> Window | None:
         return None
     window: list[int | range] = list(map(range, shape))
     for axis, entry in enumerate(key):
-        if type(entry) is slice:
+        if type(entry) is slice and type(entry.start) is not Tracer:
             window[axis] = range(shape[axis])[entry]
         elif type(entry) is int:
             window[axis] = _position(entry, axis, shape[axis])
@@ -184,9 +190,34 @@ def _window_view(x: Any, window: Window) -> Tracer:
     return WindowView(x, window).tracer()
 
 
+def _narrowed(x: Tracer, key: Any) -> tuple[Tracer, Any] | None:
+    """If the key has a moving slice: the view that it selects, and the key to apply to that."""
+    key = key if type(key) is tuple else (key,)
+    moving = [(number, n) for number, entry in enumerate(key) if type(entry) is slice and (n := moving_length(entry))]
+    if not moving:
+        return None
+    number, length = moving[0]
+    whole = (*key[:number], slice(None), *key[number + 1 :])
+    entries = list(map(_entry, whole))
+    after_ellipsis = any(e is Ellipsis for e in entries[:number])
+    axis = len(x.shape) - _axes_used(entries[number:]) if after_ellipsis else _axes_used(entries[:number])
+    if not 0 <= axis < len(x.shape):
+        return x, whole  # which raises NumPy's error for too many indices
+    positions, step = moving_positions(key[number], length, x.shape[axis]), key[number].step or 1
+    part = view(
+        x,
+        lambda x: taken(x, positions, axis),
+        lambda x, new: setitem(x, (*[slice(None)] * axis, positions), new),
+        lambda strides: (*strides[:axis], strides[axis] * step, *strides[axis + 1 :]),
+    )
+    return part, whole
+
+
 def getitem(x: Tracer, key: Any) -> Array:
     if (window := _simple_window(x.shape, key)) is not None:
         return _window_view(x, window) if range in map(type, window) else read_window(x, window)
+    if narrowed := _narrowed(x, key):
+        return getitem(*narrowed)
     selection = select(x.shape, key)
     if not selection.arrays:
         if not selection.is_view:
@@ -217,7 +248,7 @@ def taken(x: Array, positions: Any, axis: int) -> Array:
     """`np.take` of operands, either of which may be plain."""
     positions = converted(positions, INDEX)
     new = len(positions.shape)
-    result = gather(x, positions, axes=(axis,))
+    result = read_at(x, [positions], (axis,))
     return permuted(result, [*range(new, new + axis), *range(new), *range(new + axis, len(result.shape))])
 
 
@@ -245,6 +276,9 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
         # After `x[a:b] += y` has written through the view, Python stores that view where it already is.
         if not (type(source) is WindowView and source.parent is x and source.window == window):
             write_window(x, window, fitted(value, window_shape(window), x.dtype))
+        return
+    if narrowed := _narrowed(x, key):
+        setitem(*narrowed, value)
         return
     mask: Any = _entry(key) if type(key) is not tuple else None
     if _is_mask(mask) and (type(mask) is Tracer or not mask.shape) and mask.shape == x.shape[: len(mask.shape)]:

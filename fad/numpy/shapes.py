@@ -12,7 +12,7 @@ from fad.core.tracing import ARRAY, Array, Tracer, as_tracer
 from fad.core.twins import twin
 from fad.numpy.layout import UNKNOWN, is_contiguous, layout_of, memory_order, reshaped_strides, strides_of
 from fad.numpy.operands import as_shape, holds_tracer, one_axis, operand, sorted_axes, unsupported
-from fad.numpy.views import ReshapeView, TransposeView, as_array, maybe_view, view
+from fad.numpy.views import as_array, maybe_view, reshape_view, transpose_view, view
 from fad.primitives import movement
 from fad.primitives.elementwise import broadcast_shapes
 from fad.primitives.movement import Shape, flattened, reshaped
@@ -28,7 +28,7 @@ def viewable(a: Any) -> Any:
 
 def view_as(a: Any, shape: Shape) -> Any:
     """A view in a shape that is known to need no copy, as when only axes of length 1 come or go."""
-    return ReshapeView(viewable(a), shape).tracer()
+    return reshape_view(viewable(a), shape)
 
 
 def flat_view(x: Any) -> Any:
@@ -102,7 +102,7 @@ def transpose(a: Any, axes: Any = None) -> Array:
     if axes is not None and len(as_shape(axes)) != ndim:
         raise ValueError("axes don't match array")
     order = tuple(range(ndim))[::-1] if axes is None else normalize_axis_tuple(as_shape(axes), ndim)
-    return TransposeView(x, order).tracer()
+    return transpose_view(x, order)
 
 
 @twin(np.swapaxes, aliases=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,8 +12,9 @@ import numpy as np
 
 from fad.core.errors import MutationError
 from fad.core.ownership import owns_its_memory
-from fad.core.tracing import ARRAY, Array, Tracer, as_tracer, bind, frozen, sealing
+from fad.core.tracing import ARRAY, Array, Tracer, as_tracer, bind, capturing, frozen, sealing
 from fad.numpy.layout import UNKNOWN, Strides, reshaped_strides, strides_of
+from fad.primitives.gather import gather, index_shape, scatter
 from fad.primitives.movement import Shape, permuted, reshaped
 from fad.primitives.rules import Params
 from fad.primitives.windows import Window, as_slice, set_slice, slice_, window_shape
@@ -22,6 +24,9 @@ Read = Callable[[Any], Array]
 Store = Callable[[Any, Array], None]
 StridesRule = Callable[[Shape], Shape]  # a view's strides from its parent's
 
+_LARGE = 1 << 14  # elements, below which a pass over a whole array costs less than working out positions in it
+_SPARSE = 64  # how many times smaller than the array a part must be, for the same reason
+
 
 def root_of(x: Any) -> Any:
     """The array that owns the buffer of `x`."""
@@ -30,6 +35,8 @@ def root_of(x: Any) -> Any:
 
 class View:
     """The way from an array to a view of it. `read(parent)` gives the view's value; `write(parent, new)` stores one."""
+
+    was_indexed = False
 
     def __init__(self, parent: Any, read: Read, write: Store | None = None, strides: StridesRule | None = None) -> None:
         self.read, self._write, self._strides = read, write, strides
@@ -68,6 +75,10 @@ class View:
         """The window of the parent that holds the same elements in the same shape, if there is one."""
         return None
 
+    def place(self, points: list[Any]) -> list[Any] | None:
+        """Where some elements lie in the parent. Points are a plain array of positions for each axis."""
+        return None
+
     @functools.cached_property
     def strides(self) -> Strides:
         strides = strides_of(self.parent)
@@ -96,6 +107,10 @@ class WindowView(View):
         inner = iter(window)
         return tuple([_within(e, next(inner)) if isinstance(e, range) else e for e in self.window])
 
+    def place(self, points: list[Any]) -> list[Any]:
+        inner = iter(points)
+        return [e.start + e.step * next(inner) if isinstance(e, range) else np.int64(e) for e in self.window]
+
     def strides_from(self, parent: Shape) -> Strides:
         return tuple(s * e.step for s, e in zip(parent, self.window, strict=True) if isinstance(e, range))
 
@@ -113,6 +128,9 @@ class TransposeView(View):
     def locate(self, window: Window) -> Window | None:
         return tuple([window[axis] for axis in self.inverse]) if len(window_shape(window)) < 2 else None
 
+    def place(self, points: list[Any]) -> list[Any]:
+        return [points[axis] for axis in self.inverse]
+
     def strides_from(self, parent: Shape) -> Strides:
         return tuple(parent[axis] for axis in self.axes)
 
@@ -125,11 +143,25 @@ class ReshapeView(View):
     def locate(self, window: Window) -> Window | None:
         if window_shape(window) or not window or not self.parent.shape:
             return None
-        position = np.ravel_multi_index(window, self.shape)  # type: ignore[arg-type]
-        return tuple([int(i) for i in np.unravel_index(position, self.parent.shape)])
+        return tuple([i.item() for i in self.place(list(window))])
+
+    def place(self, points: list[Any]) -> list[Any]:
+        positions = np.ravel_multi_index(points, self.shape)
+        return [i.reshape(positions.shape) for i in np.unravel_index(positions.ravel(), self.parent.shape)]
 
     def strides_from(self, parent: Shape) -> Strides:
         return reshaped_strides(self.parent.shape, parent, self.shape)
+
+
+def reshape_view(x: Any, shape: Shape) -> Tracer:
+    """A reshape of a reshape is one of the original, or a loop that goes to and fro would build an endless chain."""
+    return ReshapeView(x.viewing.parent if type(x.viewing) is ReshapeView and not x.read_only else x, shape).tracer()
+
+
+def transpose_view(x: Any, axes: Shape) -> Tracer:
+    if type(x.viewing) is TransposeView and not x.read_only:
+        x, axes = x.viewing.parent, tuple([x.viewing.axes[axis] for axis in axes])
+    return reshape_view(x, x.shape) if list(axes) == sorted(axes) else TransposeView(x, axes).tracer()
 
 
 def view(x: Array, read: Read, write: Store | None = None, strides: StridesRule | None = None) -> Array:
@@ -202,8 +234,77 @@ def assign(target: Any, new: Array) -> None:
     target.version += 1
 
 
+def is_small_part(shape: Shape, whole: Shape) -> bool:
+    """Whether a part is best reached point by point. To a compiler, any view is just arithmetic on indices."""
+    size = math.prod(whole)
+    return size >= _LARGE and 0 < _SPARSE * math.prod(shape) < size and capturing.get() is None
+
+
+def _window_indices(window: Window) -> list[Any]:
+    arrays = iter(np.ix_(*[np.arange(e.start, e.stop, e.step) for e in window if isinstance(e, range)]))
+    return [next(arrays) if isinstance(e, range) else np.int64(e) for e in window]
+
+
+def _points(x: Any, indices: Sequence[Array], axes: Shape) -> list[Any] | None:
+    """The points of a gather from a view, if they are few, plain and in range."""
+    rest = {axis: n for axis, n in enumerate(x.shape) if axis not in axes}
+    if not is_small_part(index_shape(indices) + tuple(rest.values()), x.shape):
+        return None
+    points = dict(zip(rest, _window_indices(tuple(map(range, rest.values()))), strict=True))
+    for axis, index in zip(axes, indices, strict=True):
+        if type(index) is Tracer or not -x.shape[axis] <= index.min() <= index.max() < x.shape[axis]:
+            return None
+        points[axis] = (index % x.shape[axis]).reshape(index.shape + (1,) * len(rest))
+    return [points[axis] for axis in range(len(x.shape))]
+
+
+def _let_go(view: Any) -> None:
+    """Drop the value of a view, so that its buffer can be overwritten."""
+    view.value, view.tag, view.viewing.seen = None, None, -1
+
+
+def _read_points(x: Any, points: list[Any]) -> Array:
+    while x.viewing is not None and (placed := x.viewing.place(points)) is not None:
+        x, points = x.viewing.parent, placed
+    return gather(x, *points, axes=tuple(range(len(points))))
+
+
+def _write_points(target: Any, primitive: Write, new: Array, points: list[Any]) -> None:
+    new = frozen(new) if type(new) is Tracer else new
+    while target.viewing is not None and (placed := target.viewing.place(points)) is not None:
+        _let_go(target)
+        target, points = target.viewing.parent, placed
+    write(target, primitive, (new, *points), {"axes": tuple(range(len(points)))})
+
+
+def _is_fleeting(view: Any) -> bool:
+    """Whether the value of a view may serve just one read, whose cotangent would then be written out in full."""
+    first, view.was_indexed = not view.was_indexed, True
+    return first or view.root.version > 0
+
+
+def read_at(x: Any, indices: Sequence[Array], axes: Shape) -> Array:
+    """`gather`, which reads a few elements of a large view straight from its buffer."""
+    if type(x) is Tracer and x.viewing and _is_fleeting(x.viewing) and (points := _points(x, indices, axes)):
+        return _read_points(x, points)
+    return gather(x, *indices, axes=axes)
+
+
+def write_at(target: Any, primitive: Write, new: Array, indices: Sequence[Array], axes: Shape) -> None:
+    """`write` for a scatter, which takes a few elements of a large view straight to its buffer."""
+    _check_not_read_only(target)
+    if target.viewing and (points := _points(target, indices, axes)):
+        _write_points(target, primitive, new, points)
+    else:
+        write(target, primitive, (new, *indices), {"axes": axes})
+
+
 def read_window(x: Any, window: Window) -> Array:
-    while x.viewing is not None and (located := x.viewing.locate(window)) is not None:
+    while x.viewing is not None:
+        if (located := x.viewing.locate(window)) is None:
+            if _is_fleeting(x.viewing) and is_small_part(window_shape(window), x.shape):
+                return _read_points(x, _window_indices(window))
+            break
         x, window = x.viewing.parent, located
     return bind(slice_, (x,), {"index": window})
 
@@ -212,11 +313,12 @@ def write_window(target: Any, window: Window, new: Array) -> None:
     _check_not_read_only(target)
     new = frozen(new) if type(new) is Tracer else new
     while target.viewing is not None and (located := target.viewing.locate(window)) is not None:
-        # Let go of the old value, so that the buffer can be overwritten.
-        target.value, target.tag, target.viewing.seen = None, None, -1
+        _let_go(target)
         target, window = target.viewing.parent, located
     if window == tuple(map(range, target.shape)):
         assign(target, new)
+    elif target.viewing is not None and is_small_part(new.shape, target.shape):
+        _write_points(target, scatter, new, _window_indices(window))
     else:
         write(target, set_slice, (new,), {"index": window})
 
