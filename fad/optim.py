@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fad.capture import hooked
 from fad.core.errors import ArgumentError, BackendError, warn
 from fad.core.tracing import running
 from fad.numpy.operands import converted, weak_type
+from fad.primitives.checks import check_that
 from fad.transforms.arguments import variables
 from fad.transforms.jacobians import hessian
 from fad.transforms.jit import jit
@@ -21,11 +23,6 @@ from fad.tree import flatten, leaves, ravel
 __all__ = ["adam", "minimize", "sgd"]
 
 _Rate = float | Callable[[Any], Any]
-
-
-class _Optimiser(NamedTuple):
-    init: Callable[[Any], Any]
-    update: Callable[[Any, Any, Any], tuple[Any, Any]]
 
 
 def _warn_of_ints(params: Any, name: str) -> None:
@@ -45,31 +42,53 @@ def _rate_at(learning_rate: _Rate, step: Any) -> Any:
     return (learning_rate if running.get() is None else hooked(learning_rate))(step)
 
 
-def _optimiser(learning_rate: _Rate, n_moments: int, direction: Callable[..., Any]) -> _Optimiser:
-    """`direction(step, g, *moments)` gives the way downhill for one array, and its new moments."""
+def _widened(x: Any) -> Any:
+    """In float16, small gradients would square to 0, and so would Adam's `eps`."""
+    return converted(x, np.promote_types(x.dtype, np.float32))
 
-    def init(params: Any) -> Any:
+
+class _Optimiser:
+    def __init__(self, learning_rate: _Rate, n_moments: int, direction: Callable[..., Any]) -> None:
+        """`direction(step, g, *moments)` gives the way downhill for one array, and its new moments."""
+        self.learning_rate, self.n_moments, self.direction = learning_rate, n_moments, direction
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.init, self.update))
+
+    def init(self, params: Any) -> Any:
         _warn_of_ints(params, "the optimiser")
-        values = variables((params,), "an optimiser").values
-        return np.int64(0), [tuple(np.zeros_like(x)[()] for _ in range(n_moments)) for x in values]
+        values = map(_widened, variables((params,), "an optimiser").values)
+        return np.int64(0), [tuple(np.zeros_like(x)[()] for _ in range(self.n_moments)) for x in values]
 
-    def update(grads: Any, state: Any, params: Any) -> tuple[Any, Any]:
+    def update(self, grads: Any, state: Any, params: Any) -> tuple[Any, Any]:
         found = variables((params,), "an optimiser")
-        if list(map(np.shape, leaves(state))) != [(), *(x.shape for x in found.values for _ in range(n_moments))]:
+        if list(map(np.shape, leaves(state))) != [(), *(x.shape for x in found.values for _ in range(self.n_moments))]:
             raise ArgumentError(
                 "the state does not belong to these parameters. Make it with this optimiser's init(params), and call "
                 "update(grads, state, params)"
             )
         step, moments = state
-        rate = _rate_at(learning_rate, step)
+        rate = _rate_at(self.learning_rate, step)
         values, new_moments = [], []
         for x, g, old in zip(found.values, found.matching((grads,), "grads"), moments, strict=True):
-            change, *new = direction(step + 1, np.conjugate(g), *old)
-            values.append(x - converted(rate, x.real.dtype) * change)
+            change, *new = self.direction(step + 1, np.conjugate(_widened(g)), *old)
+            values.append(x - converted(converted(rate, change.real.dtype) * change, x.dtype))
             new_moments.append(tuple(new))
         return found.replaced(values)[0], (step + 1, new_moments)
 
-    return _Optimiser(init, update)
+
+def _with_momentum(momentum: float, step: Any, g: Any, velocity: Any) -> Any:
+    velocity = converted(momentum, g.dtype) * velocity + g
+    return velocity, velocity
+
+
+def _adam_direction(b1: float, b2: float, eps: float, step: Any, g: Any, mean: Any, square: Any) -> Any:
+    def like(x: Any) -> Any:
+        return converted(x, g.real.dtype)
+
+    mean = like(b1) * mean + like(1 - b1) * g
+    square = like(b2) * square + like(1 - b2) * (g * np.conjugate(g))
+    return mean / like(1 - b1**step) / (np.sqrt(square.real / like(1 - b2**step)) + like(eps)), mean, square
 
 
 def sgd(learning_rate: _Rate, momentum: float = 0.0) -> _Optimiser:
@@ -82,12 +101,7 @@ def sgd(learning_rate: _Rate, momentum: float = 0.0) -> _Optimiser:
     >>> optimiser.update({"w": 4.0}, optimiser.init(params), params)[0]
     {'w': np.float64(1.0)}
     """
-
-    def direction(step: Any, g: Any, velocity: Any) -> Any:
-        velocity = converted(momentum, g.dtype) * velocity + g
-        return velocity, velocity
-
-    return _optimiser(learning_rate, 1, direction)
+    return _Optimiser(learning_rate, 1, functools.partial(_with_momentum, momentum))
 
 
 def adam(learning_rate: _Rate = 1e-3, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> _Optimiser:
@@ -97,16 +111,9 @@ def adam(learning_rate: _Rate = 1e-3, b1: float = 0.9, b2: float = 0.999, eps: f
     >>> optimiser.update(np.array([5.0, -0.01]), optimiser.init(np.zeros(2)), np.zeros(2))[0].round(4)
     array([-0.1,  0.1])
     """
-
-    def direction(step: Any, g: Any, mean: Any, square: Any) -> Any:
-        def like(x: Any) -> Any:
-            return converted(x, g.real.dtype)
-
-        mean = like(b1) * mean + like(1 - b1) * g
-        square = like(b2) * square + like(1 - b2) * (g * np.conjugate(g))
-        return mean / like(1 - b1**step) / (np.sqrt(square.real / like(1 - b2**step)) + like(eps)), mean, square
-
-    return _optimiser(learning_rate, 2, direction)
+    for rate in (b1, b2):
+        check_that((rate >= 0) & (rate < 1), "b1 and b2 must be at least 0 and less than 1", ArgumentError)
+    return _Optimiser(learning_rate, 2, functools.partial(_adam_direction, b1, b2, eps))
 
 
 _TAKES_PRODUCTS = ("newton-cg", "trust-ncg", "trust-krylov", "trust-constr")

@@ -1,8 +1,10 @@
 """Arguments as users really hold them, and mistakes that they really make."""
 
+import array
 import collections
 import concurrent.futures
 import dataclasses
+import pickle
 
 import numpy as np
 import pytest
@@ -118,3 +120,76 @@ def test_scipy_minimize(run):
 
     found = scipy.optimize.minimize(run(fad.value_and_grad(rosenbrock)), np.zeros(20), jac=True, method="L-BFGS-B")
     np.testing.assert_allclose(found.x, 1, atol=1e-3)
+
+
+class Metres(float):
+    pass
+
+
+ARRAY_LIKES = {
+    "range": lambda: range(1, 4),
+    "array.array": lambda: array.array("d", [1, 2, 3]),
+    "Series": lambda: pytest.importorskip("pandas").Series([1.0, 2.0, 3.0], index=[7, 8, 9]),
+}
+ON_A_VECTOR = {
+    "grad": fad.grad(lambda x: np.sum(np.sin(x))),
+    "vmap": fad.vmap(np.sin),
+    "scan": lambda x: fad.scan(lambda total, a: (total + a, total), 0.0, x)[1],
+    "cotangent": lambda x: fad.vjp(np.sin, np.ones(3))[1](x),
+    "root": lambda x: fad.solvers.root(lambda y: y**2 - 2, x),
+    "odeint": lambda x: fad.solvers.odeint(lambda y, t: -y, x, [0.0, 1.0]),
+}
+
+
+@pytest.mark.parametrize("use", ON_A_VECTOR)
+@pytest.mark.parametrize("form", ARRAY_LIKES)
+def test_what_stands_for_an_array(form, use):
+    np.testing.assert_allclose(ON_A_VECTOR[use](ARRAY_LIKES[form]()), ON_A_VECTOR[use](np.arange(1.0, 4)))
+
+
+def test_a_subclass_of_float_has_a_gradient(run):
+    assert run(fad.grad(lambda p: p["length"] ** 2))({"length": Metres(3)}) == {"length": 6.0}
+
+
+def test_a_tangent_may_be_a_list():
+    np.testing.assert_allclose(fad.jvp(np.sin, (X,), (W.tolist(),))[1], W * np.cos(X))
+    np.testing.assert_allclose(fad.grad(lambda t: fad.jvp(np.sum, (np.ones(2),), ([t, 2 * t],))[1])(1.0), 3)
+
+
+def test_a_tangent_for_a_static_int_warns():
+    with pytest.warns(fad.errors.FadWarning, match=r"tangents\[0\]\[0\] has no effect.*Write 2\.0"):
+        fad.jvp(lambda p: p[0] * p[1], ([2, 3.0],), ([1.0, 0.0],))
+
+
+def test_options_in_other_forms():
+    assert fad.jit(lambda x, n: x * n, static_argnums=np.int64(1), static_argnames=None)(2.0, 3) == 6
+    assert fad.vmap(lambda x: (x, x), out_axes=[0, 1])(X)[1].shape == (4, 3)
+
+
+def test_adam_in_float16_survives_pickling_and_a_zero_gradient():
+    optimiser, x = pickle.loads(pickle.dumps(fad.optim.adam(0.25))), np.ones(2, np.float16)
+    new, _ = optimiser.update(np.array([0, 1e-4], np.float16), optimiser.init(x), x)
+    assert new.dtype == np.float16
+    np.testing.assert_allclose(new, [1, 0.75], rtol=1e-3)
+
+
+MISTAKES = {
+    "carry enters the body of fori_loop as f64": lambda: fad.fori_loop(0, 3, lambda i, x: x + X, 0.0),
+    r"carry\['a'\] enters the body of fori_loop": lambda: fad.fori_loop(0, 3, lambda i, p: {"a": X}, {"a": 0.0}),
+    "fori_loop returns is None; is a `return` missing": lambda: fad.fori_loop(0, 3, lambda i, x: None, 0.0),
+    "condition of while_loop is None": lambda: fad.while_loop(lambda x: None, lambda x: x, 0.0),
+    "scan expected a function, but got float": lambda: fad.scan(0.0, lambda c, x: (c, c), X),
+    "cond expected a function": lambda: fad.cond(True, 1.0, 2.0),
+    r"Pass np.array\(xs\)": lambda: fad.scan(lambda c, x: (c, c), 0.0, [1.0, 2.0]),
+    "dtype object; convert it to floats": lambda: fad.grad(f)(X.astype(object)),
+    "should be an array of shape": lambda: fad.jvp(np.sin, (X,), ([[1.0], [1.0, 2.0]],)),
+    "chunk_size must be a positive int": lambda: fad.vmap(f, chunk_size=1.5),
+    "b1 and b2 must be": lambda: fad.optim.adam(b1=1.0),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_named_with_its_line(message):
+    with pytest.raises(fad.errors.ArgumentError, match=message) as caught:
+        MISTAKES[message]()
+    assert "test_inputs.py" in caught.value.line

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import sys
 from typing import Any
 
@@ -20,6 +21,15 @@ def is_number(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
 
 
+def is_array_like(x: Any) -> bool:
+    """Whether `x` is a number or something that stands for an array, such as a pandas Series or a `range`."""
+    return is_number(x) or isinstance(x, float | range | array.array | memoryview) or hasattr(x, "__array__")
+
+
+def as_array_if_like(x: Any) -> Any:
+    return as_value(x) if not is_number(x) and is_array_like(x) else x
+
+
 def is_inexact(x: Any) -> bool:
     """Whether an array or a type is floating or complex, and so can have a derivative."""
     return x.dtype.kind in "fc"
@@ -28,7 +38,7 @@ def is_inexact(x: Any) -> bool:
 def kind_of(x: Any) -> Kind:
     if type(x) is Tracer:
         return x.kind
-    return WEAK if type(x) in PYTHON_SCALARS else SCALAR if isinstance(x, np.generic) else ARRAY
+    return WEAK if type(x) in PYTHON_SCALARS else SCALAR if isinstance(x, np.generic | float) else ARRAY
 
 
 def as_value(x: Any) -> Array:
@@ -38,14 +48,14 @@ def as_value(x: Any) -> Array:
         return x
     if kind is not np.ndarray and kind not in PYTHON_SCALARS:
         _refuse_special_arrays(x)
-    array = np.asarray(x)
-    if array.dtype.kind not in "biufc":
+    value = np.asarray(x)
+    if value.dtype.kind not in "biufc":
         if kind is int:
             return np.float64(x)  # too long for int64
-        raise ArgumentError(f"expected numbers, but got {kind.__name__} of dtype {array.dtype}; convert it to floats")
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder("="))
-    return array if array.ndim else array[()]
+        raise ArgumentError(f"expected numbers, but got {kind.__name__} of dtype {value.dtype}; convert it to floats")
+    if not value.dtype.isnative:
+        value = value.astype(value.dtype.newbyteorder("="))
+    return value if value.ndim else value[()]
 
 
 def is_instance_if_loaded(x: Any, module: str, name: str) -> bool:

@@ -13,7 +13,7 @@ from fad.core.errors import ArgumentError
 from fad.core.program import Type
 from fad.core.signature import split_numbers
 from fad.core.tracing import Array
-from fad.core.values import handed_out, is_number
+from fad.core.values import as_array_if_like, handed_out, is_number
 from fad.numpy.operands import converted, inexact, operand, result_type
 from fad.transforms.control.bodies import numbers_like, path_of
 
@@ -38,7 +38,7 @@ class State:
     """The layout of a pytree whose leaves are laid end to end, in their common floating dtype."""
 
     def __init__(self, initial: Any, name: str) -> None:
-        numbers, self._skeleton = split_numbers(initial)
+        numbers, self._skeleton = split_numbers(tree.map(as_array_if_like, initial))
         if self._skeleton.static or not numbers:
             raise ArgumentError(f"the initial value of {name} must be a number, an array or a container of them")
         self._name, self._shapes = name, [operand(x).shape for x in numbers]

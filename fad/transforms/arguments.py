@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,14 +11,16 @@ import numpy as np
 from fad.capture import hooked
 from fad.capture.memos import warn_of_derived_attributes
 from fad.core import tree
-from fad.core.errors import ArgumentError
+from fad.core.errors import ArgumentError, warn
 from fad.core.ownership import Snapshots, is_sole_holder
 from fad.core.program import Type, type_of
 from fad.core.tracing import WEAK, Array, Tracer, frozen, live
-from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_inexact, is_number, kind_of
+from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_array_like, is_inexact, is_number, kind_of
 from fad.numpy.layout import layout_of
-from fad.numpy.operands import converted, frames, is_pandas, weak_type
+from fad.numpy.operands import converted, frames, is_pandas, operand, weak_type
 from fad.primitives.rules import Cell, zeros
+
+_STATIC_INSIDE = (np.ndarray, np.generic, range)  # an array of names, say, beside the parameters
 
 
 def standing_for(tracer: Any, original: Any) -> Tracer:
@@ -93,10 +96,15 @@ class Variables(NamedTuple):
     def matching(self, given: Any, name: str) -> list[Array]:
         """The user's tangents or cotangents for these variables, checked and cast."""
         leaves = tree.flatten_like(self.structure, given, name)
+        if len(self.positions) < len(leaves):
+            self._warn_of_dropped(leaves, name)
         result = []
         for position, x in zip(self.positions, self.values, strict=True):
             leaf = leaves[position]
-            value = private_value(leaf) if is_number(leaf) or hasattr(leaf, "__array__") else None
+            if type(leaf) in (list, tuple) and leaf and all(map(is_number, tree.leaves(leaf))):
+                with contextlib.suppress(ValueError):  # a ragged one gets the error below
+                    leaf = operand(leaf)
+            value = private_value(leaf) if is_array_like(leaf) else None
             if value is None or value.shape != x.shape or (value.dtype.kind == "c" and x.dtype.kind != "c"):
                 found = type(leaf).__name__ if value is None else type_of(value)
                 raise ArgumentError(
@@ -105,6 +113,21 @@ class Variables(NamedTuple):
                 )
             result.append(converted(value, x.dtype))
         return result
+
+    def _warn_of_dropped(self, given: Sequence[Any], name: str) -> None:
+        variable = set(self.positions)
+        for i, (leaf, tangent) in enumerate(zip(self.leaves, given, strict=True)):
+            if (
+                type(leaf) is int
+                and i not in variable
+                and type(tangent) is not Tracer
+                and isinstance(tangent, float)
+                and tangent
+            ):
+                warn(
+                    f"{name}{self.structure.paths()[i]} has no effect, since a Python int inside a container is a "
+                    f"constant. Write {float(leaf)} to make it a variable"
+                )
 
 
 def variables(args: tuple[Any, ...], transform: str, snapshots: Snapshots | None = None) -> Variables:
@@ -117,7 +140,7 @@ def variables(args: tuple[Any, ...], transform: str, snapshots: Snapshots | None
         whole, stop = child.kind is None, start + child.n_leaves
         for position in range(start, stop):
             leaf = leaves[position]
-            if not is_number(leaf) and (isinstance(leaf, np.ndarray | np.generic) or not hasattr(leaf, "__array__")):
+            if not is_number(leaf) and (not is_array_like(leaf) or (not whole and isinstance(leaf, _STATIC_INSIDE))):
                 if whole:
                     raise ArgumentError(
                         f"{transform} cannot differentiate with respect to a {type(leaf).__name__}. Pass floats, "

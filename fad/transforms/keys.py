@@ -35,7 +35,7 @@ def key_of_static(x: Any) -> Any:
         return type(x), repr(x)
     try:
         return type(x), x, hash(x)
-    except TypeError:
+    except (TypeError, ValueError):
         return type(x), id(x)  # its variant's watch keeps it alive, and notices changes
 
 
@@ -72,9 +72,9 @@ def describe(x: Any, key: list[Any], values: list[Any]) -> bool:
 
 def static_parameters(f: Any, numbers: Any, names: Any) -> tuple[frozenset[int], frozenset[str]]:
     """A static parameter is static whether it is passed by position or by name."""
-    numbers = set(numbers if isinstance(numbers, Iterable) else [numbers])
-    names = set([names] if isinstance(names, str) else names)
-    if not all(type(n) is int for n in numbers) or not all(type(n) is str for n in names):
+    numbers = set(numbers if isinstance(numbers, Iterable) else [numbers]) - {None}
+    names = set(names if isinstance(names, Iterable) and not isinstance(names, str) else [names]) - {None}
+    if not all(type(n) is int or isinstance(n, np.integer) for n in numbers) or not all(type(n) is str for n in names):
         raise ArgumentError("static_argnums takes ints, and static_argnames takes strings")
     try:
         parameters = list(inspect.signature(f).parameters.values()) if numbers or names else []

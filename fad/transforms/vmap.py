@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from fad.capture.draws import NoRandomDraws
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.tracing import Array, Tracer, capturing, live
-from fad.core.values import as_value, handed_out, is_number
+from fad.core.values import as_value, handed_out, is_array_like, is_number
 from fad.numpy.layout import UNKNOWN, layout_of, strides_of
 from fad.primitives.movement import moved, with_batch_axis
 from fad.transforms.arguments import private_value, standing_for
@@ -32,6 +31,8 @@ def _axis_of_each_leaf(axes: Any, structure: tree.Structure, name: str) -> list[
         return [axes if axes is None else int(axes)] * structure.n_leaves
     if structure.kind is None or tree.is_leaf(axes):
         raise ArgumentError(f"{name} should be an int or None, or a container of them like the value, but is {axes!r}")
+    if type(axes) in (list, tuple) and structure.kind in (list, tuple):
+        axes = structure.kind(axes)
     parts = zip(tree.children_like(structure, axes, name), structure.children, structure.labels(), strict=True)
     return [axis for part, child, label in parts for axis in _axis_of_each_leaf(part, child, name + label)]
 
@@ -66,13 +67,14 @@ class _Call:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> None:
         self.leaves, self.structure = tree.flatten((args, kwargs))
         positional, named = self.structure.children
+        n_positional = positional.n_leaves
         axes = _axis_of_each_leaf(in_axes, positional, "in_axes") + [0] * named.n_leaves
         self.batches: dict[int, Array] = {}
         self._axes: dict[int, int] = {}
         for i, (leaf, axis) in enumerate(zip(self.leaves, axes, strict=True)):
             if axis is not None:
-                x = private_value(leaf) if is_number(leaf) or hasattr(leaf, "__array__") else np.False_
-                remedy = _FOR_POSITIONAL if i < positional.n_leaves else _FOR_KEYWORD
+                x = private_value(leaf) if is_array_like(leaf) else np.False_
+                remedy = _FOR_POSITIONAL if i < n_positional else _FOR_KEYWORD
                 self._axes[i] = _checked_axis(axis, x.ndim, functools.partial(self._name, i), remedy)
                 self.batches[i] = moved(x, self._axes[i], 0)
         if not self.batches:
@@ -163,9 +165,8 @@ def vmap(
     >>> fad.vmap(np.dot, in_axes=(0, None))(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 10.0]))
     array([21., 43.])
     """
-    if chunk_size is not None and operator.index(chunk_size) < 1:
+    if chunk_size is not None and not (isinstance(chunk_size, int | np.integer) and chunk_size > 0):
         raise ArgumentError(f"chunk_size must be a positive int or None, but is {chunk_size}")
-    in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
 
     @result_of(vmap, f, in_axes=in_axes, out_axes=out_axes, chunk_size=chunk_size)
     def mapped_function(*args: Any, **kwargs: Any) -> Any:

@@ -18,7 +18,7 @@ def traces(monkeypatch):
     from fad.transforms import jit
 
     programs, compile_program = [], jit.compile_program
-    monkeypatch.setattr(jit, "compile_program", lambda p, backend: programs.append(p) or compile_program(p, backend))
+    monkeypatch.setattr(jit, "compile_program", lambda p, *more: programs.append(p) or compile_program(p, *more))
     return programs
 
 
