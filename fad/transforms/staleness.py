@@ -61,7 +61,7 @@ class Watch(Reach):
             "(KeyError, ValueError, TypeError)"  # a global was deleted, a cell emptied, or a tracer left in a frame
         )
         exec(f"def holds():\n try: return {condition}\n except {unbound}: return False", self._names)
-        self.holds = self._names["holds"]
+        self.holds = self._names.pop("holds")  # or the function and its globals would be a cycle
 
     @contextlib.contextmanager
     def following_caches(self) -> Iterator[None]:

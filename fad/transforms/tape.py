@@ -18,6 +18,7 @@ from fad.core.values import as_value, is_inexact
 from fad.primitives.elementwise import NO_PARAMS, add
 from fad.primitives.rules import Cell, Deferred, Flags, Operation, zeros
 from fad.primitives.scaling import LARGE
+from fad.primitives.writes import Write
 from fad.transforms.forward import DerivativeTrace
 
 # (primitive, its operands' slots or None, which of those have one, kept operands, kept result, params, the results'
@@ -124,13 +125,19 @@ class Tape(DerivativeTrace):
         with np.errstate(all="ignore"):
             for number, (primitive, slots, _, kept, out, params, made, _) in enumerate(self.entries):
                 given = [known.get(slot) for slot in slots]
-                if any(t is not None for t in given):
-                    result = primitive.jvp(given, out, kept, params)
-                    known.update(zip(made, result, strict=True) if primitive.multiple else [(made, result)])
-                    known.pop(None, None)
                 for slot in slots:
                     if last_use[slot] == number:
                         known.pop(slot, None)
+                if all(t is None for t in given) or not (primitive.multiple or made in last_use):
+                    continue
+                if primitive.multiple:
+                    known.update(zip(made, primitive.jvp(given, out, kept, params), strict=True))
+                    known.pop(None, None)
+                elif isinstance(primitive, Write) and given[0] is not None:  # in place, if this was its last use
+                    new = zeros(kept[1]) if given[1] is None else given[1]
+                    known[made] = primitive.onto(Cell(given.pop(0)), (new, *kept[2:]), params)
+                else:
+                    known[made] = primitive.jvp(given, out, kept, params)
         return [known.get(slot) for slot in wanted]
 
 
@@ -143,6 +150,8 @@ def _pull(entry: Entry, totals: list[Array]) -> None:
         for slot in made:
             if slot is not None:
                 totals[slot] = None
+        if hasattr(primitive, "adds_to"):
+            params = {**params, "totals": [_taken(totals, slot) for slot in slots[primitive.adds_to(params)]]}
     else:
         g, totals[made] = totals[made], None
         if g is None:
@@ -158,6 +167,14 @@ def _pull(entry: Entry, totals: list[Array]) -> None:
                 totals[slot] = cotangent
             else:
                 _accumulate(totals, slot, cotangent)
+
+
+def _taken(totals: list[Array], slot: int | None) -> Array:
+    """A running total, for a loop or a branch to add to. A sparse cotangent in there would otherwise come out dense."""
+    if slot is None:
+        return None
+    total, totals[slot] = totals[slot], None
+    return total
 
 
 def _accumulate(totals: list[Array], slot: int, g: Any) -> None:

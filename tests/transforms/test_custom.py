@@ -150,3 +150,36 @@ def test_a_bad_rule_is_named(rule, message, run):
         f.defvjp(*rule) if type(rule) is tuple else f.defjvp(rule)
     with pytest.raises(ArgumentError, match=message):
         run(fad.grad(lambda x: f(x).sum()))(X)
+
+
+def _scaling_by_vjp(a):
+    f = fad.custom_vjp(np.sin)
+    f.defvjp(lambda x: (np.sin(x), np.cos(x)), lambda slope, g: (a * slope * g,))
+    return f
+
+
+def _scaling_by_jvp(a):
+    f = fad.custom_jvp(lambda x: a * np.sin(x))
+    f.defjvp(lambda xs, ts: (f(*xs), a * np.cos(xs[0]) * ts[0]))
+    return f
+
+
+_OVER = {
+    "vmap": lambda f, a, x: fad.vmap(f)(a, x),
+    "scan": lambda f, a, x: fad.scan(lambda _, pair: (None, f(*pair)), None, (a, x))[1],
+    "vmap in scan": lambda f, a, x: fad.scan(lambda _, pair: (None, fad.vmap(f)(*pair)), None, (a[None], x[None]))[1],
+    "checkpoint in vmap": lambda f, a, x: fad.vmap(fad.checkpoint(f))(a, x),
+}
+
+
+@pytest.mark.parametrize("over", _OVER)
+@pytest.mark.parametrize("scaling", [_scaling_by_vjp, _scaling_by_jvp])
+def test_a_rule_may_close_over_a_mapped_or_scanned_value(scaling, over):
+    a, x = np.array([2.0, -3.0, 5.0]), np.array([0.3, 0.5, 0.9])
+
+    def f(x):
+        return np.sum(_OVER[over](lambda a, x: scaling(a)(x), a, x))
+
+    for gradient in fad.grad(f), fad.jacfwd(f), fad.jit(fad.grad(f), backend="numpy"):
+        np.testing.assert_allclose(gradient(x), a * np.cos(x))
+    np.testing.assert_allclose(fad.hessian(f)(x), np.diag(-a * np.sin(x)))

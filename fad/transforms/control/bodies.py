@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fad.backends import compile_program
 from fad.capture import hooked
-from fad.core import tree
+from fad.core import nans, tree
 from fad.core.errors import ArgumentError
-from fad.core.program import Atom, Program, Type, Var, type_of
+from fad.core.program import Atom, Equation, Program, Type, Var, type_of
 from fad.core.signature import Skeleton, split_numbers
 from fad.core.staging import StagingTrace, evaluate, stage
 from fad.core.tracing import WEAK, Array, Kind, Tracer, sealing
@@ -22,10 +23,16 @@ from fad.primitives.gather import gather
 from fad.primitives.movement import reshaped, with_batch_axis
 from fad.primitives.reductions import argmax
 from fad.primitives.rules import Flags, Operation, Params, Unmapped, zeros
+from fad.primitives.writes import Write
 from fad.transforms.arguments import private_value
 from fad.transforms.batching import run_batched
 from fad.transforms.forward import push_forward
 from fad.transforms.tape import Tape, pull_back, spread
+
+FEW_STEPS = 32
+"""So few steps of a loop that interpreting them costs less than compiling it, whatever they copy."""
+
+_LARGE_BUFFER = 2048  # elements
 
 
 class Operands(NamedTuple):
@@ -36,9 +43,10 @@ class Operands(NamedTuple):
     skeleton: Skeleton
 
     @classmethod
-    def of(cls, x: Any) -> Operands:
+    def of(cls, x: Any, *, copy: bool = True) -> Operands:
         numbers, skeleton = split_numbers(x)
-        return cls([private_value(n) for n in numbers], [kind_of(n) for n in numbers], skeleton)
+        values = [private_value(n) if copy or type(n) is Tracer else as_value(n) for n in numbers]
+        return cls(values, [kind_of(n) for n in numbers], skeleton)
 
 
 class Body(NamedTuple):
@@ -51,6 +59,14 @@ class Body(NamedTuple):
 
     def returned(self, values: Sequence[Array]) -> Any:
         return self.result.filled(map(handed_out, values))
+
+
+def check_callable(f: Any, name: str) -> None:
+    if not callable(f):
+        raise ArgumentError(
+            f"{name} expected a function, but got {type(f).__name__}. Check the order of its arguments, and pass a "
+            "function without calling it, or a lambda"
+        )
 
 
 def record_body(
@@ -71,6 +87,8 @@ def record_body(
 
 def numbers_like(skeleton: Skeleton, x: Any, name: str) -> list[Any]:
     """The numbers in `x`, which must be like `skeleton` in all else."""
+    if x is None and skeleton.structure.n_leaves:
+        raise ArgumentError(f"{name} is None; is a `return` missing?")
     leaves = tree.flatten_like(skeleton.structure, x, name)
     numbers, found = split_numbers(x)
     if not all(map(tree.is_leaf, leaves)) or found.static != skeleton.static:
@@ -90,7 +108,11 @@ def adopts(weak: Type, kind: Kind, other: Type) -> bool:
 
 
 class Holder(Operation):
-    """A primitive that holds programs. Subclasses define `run`, `types`, `batched`, `forward` and `vjp`."""
+    """A primitive that holds programs. Subclasses define `run`, `types`, `batched`, `forward` and `vjp`.
+
+    One that has `adds_to(params)`, a slice of its operands, finds their cotangents so far in `params["totals"]` of its
+    `vjp`, and returns them with its own added.
+    """
 
     differentiable = True
     run: Callable[..., list[Array]]
@@ -102,6 +124,32 @@ class Holder(Operation):
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         return self.forward(args, tangents, params)[1]
+
+    def run_compiled(self, args: Sequence[Any], params: Params) -> list[Any]:
+        inputs = tuple([Var(type_of(x)) for x in args])
+        outputs = tuple(map(Var, self.output_types([var.type for var in inputs], params)))
+        return compile_program(Program(inputs, [Equation(self, inputs, outputs, params)], outputs), "numpy")(*args)
+
+
+def gains_from_compiling(body: Program) -> bool:
+    """Whether the body of a loop writes to a large buffer, which the interpreter would copy at every step."""
+    return not nans.watching.get() and any(
+        (isinstance(e.primitive, Write) and e.outputs[0].type.size >= _LARGE_BUFFER)
+        or any(map(gains_from_compiling, e.subprograms()))
+        for e in body.equations
+    )
+
+
+def sharing_captured(*parts: Body) -> tuple[list[Tracer], list[Program]]:
+    """All that some bodies captured, once each, and their programs, which now take all of it."""
+    keys = [[(x.owner.serial, id(x.value), id(x.tag)) for x in body.captured] for body in parts]
+    captured = {key: x for own, body in zip(keys, parts, strict=True) for key, x in zip(own, body.captured)}
+    programs = []
+    for own, (program, *_) in zip(keys, parts, strict=True):
+        known = dict(zip(own, program.inputs, strict=False))
+        leading = [known.get(key) or Var(type_of(x)) for key, x in captured.items()]
+        programs.append(Program([*leading, *program.inputs[len(own) :]], program.equations, program.outputs))
+    return list(captured.values()), programs
 
 
 def runner(program: Program) -> Callable[..., list[Array]]:

@@ -14,11 +14,12 @@ from fad.core.signature import Skeleton, split_numbers
 from fad.core.tracing import SCALAR, WEAK, Array, Kind
 from fad.core.values import as_value, kind_of
 from fad.numpy.operands import converted
-from fad.transforms.control.bodies import Body, Operands, adopts, numbers_like, path_of, record_body
+from fad.transforms.control.bodies import Body, Operands, adopts, check_callable, numbers_like, path_of, record_body
 
 
 def without_draws(f: Callable[..., Any], name: str) -> Callable[..., Any]:
     """A function of the user's that is traced once and stands for every step, so that it may not draw numbers."""
+    check_callable(f, name)
 
     def checked(*args: Any) -> Any:
         with NoRandomDraws([f], name):
@@ -40,12 +41,16 @@ def record_loop(
 
     A step that `emits` returns `(carry, y)`, and then the body's `result` is the skeleton of `y`.
     """
+    # A `fori_loop` carries its counter beside the user's value, which is all that the errors should speak of.
+    counted = name == "fori_loop"
+    own = split_numbers(carry.skeleton.filled(carry.values)[1])[1] if counted else carry.skeleton
+    returned = f"the carry that the body of {name} returns"
 
     def flatten(out: Any) -> tuple[list[Array], Skeleton]:
         if emits and not (isinstance(out, tuple | list) and len(out) == 2):
             raise ArgumentError(f"the function of {name} must return a pair, (carry, y); y may be None")
         new, (ys, skeleton) = out[0] if emits else out, split_numbers(out[1] if emits else None)
-        numbers = numbers_like(carry.skeleton, new, f"the carry that the body of {name} returns")
+        numbers = [new[0], *numbers_like(own, new[1], returned)] if counted else numbers_like(own, new, returned)
         for i, (x, old) in enumerate(zip(numbers, carry.values, strict=True)):
             if adopts(type_of(as_value(x)), kind_of(x), type_of(old)):
                 numbers[i] = converted(x, old.dtype)
@@ -60,7 +65,7 @@ def record_loop(
                 kinds[i] = WEAK if body.kinds[i] is WEAK else SCALAR
             elif settled and type_of(x) != new:
                 raise ArgumentError(
-                    f"carry{path_of(carry.skeleton, i)} enters the body of {name} as {type_of(x)} and leaves it as "
+                    f"carry{path_of(own, i - counted)} enters the body of {name} as {type_of(x)} and leaves it as "
                     f"{new}. Give the initial value the shape and dtype that the body returns"
                 )
         if settled:

@@ -64,9 +64,13 @@ class _Checkpoint(Holder):
         active = self.active(present(tangents), params)
         return _apply(lambda xs, ts: pushed(params["inline"], xs, ts, active), args, tangents)
 
+    def adds_to(self, params: Params) -> slice:
+        return slice(None)
+
     def vjp(self, g: Any, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         held = _barrier(*args, *kept(present(g), g))  # with the cotangents, so that the second run waits for them
-        return pulled(params["inline"], held[: len(args)], wanted, spread(present(g), held[len(args) :]))
+        gs = spread(present(g), held[len(args) :])
+        return pulled(params["inline"], held[: len(args)], wanted, gs, params["totals"])
 
     def batched(self, size: int, mapped: Flags, *args: Array, inline: Program) -> Sequence[Any]:
         flags: list[bool] = []

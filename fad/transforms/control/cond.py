@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fad.core.errors import ArgumentError
-from fad.core.program import Program, Type, Var, type_of
+from fad.core.program import Program, Type, type_of
 from fad.core.staging import evaluate, stage
 from fad.core.tracing import Array, Tracer, released
 from fad.core.values import as_value
@@ -40,8 +40,14 @@ class _Cond(Holder):
         active = self.active(present(tangents), params)
         return _again(args[0], params, lambda branch, xs, ts: pushed(branch, xs, ts, active), args[1:], tangents[1:])
 
+    def adds_to(self, params: Params) -> slice:
+        return slice(1, None)
+
     def vjp(self, g: Any, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        return [None, *_again(args[0], params, lambda branch, xs, gs: pulled(branch, xs, wanted[1:], gs), args[1:], g)]
+        def pull(branch: Program, xs: Sequence[Array], gs: Sequence[Array], totals: Sequence[Array]) -> list[Array]:
+            return pulled(branch, xs, wanted[1:], gs, totals)
+
+        return [None, *_again(args[0], params, pull, args[1:], g, params["totals"])]
 
     def batched(self, size: int, flags: Flags, predicate: Array, *args: Array, **params: Any) -> Sequence[Any]:
         mapped, branches = flags[1:], params["branches"]
@@ -68,6 +74,8 @@ _cond = _Cond("cond")
 
 
 def as_predicate(x: Any, name: str) -> Array:
+    if x is None:
+        raise ArgumentError(f"{name} is None; is a `return` missing?")
     x = as_value(x)
     if x.shape:
         raise ArgumentError(f"{name} must be one boolean, but is {type_of(x)}. Use np.any, np.all or np.where")
@@ -87,13 +95,6 @@ def _common_types(a: Body, b: Body) -> list[Type]:
     return types
 
 
-def taking(body: Body, before: Sequence[Array], after: Sequence[Array]) -> Program:
-    """A body's program that also takes, and ignores, what another captured."""
-    program, n = body.program, len(body.captured)
-    first, last = ([Var(type_of(x)) for x in xs] for xs in (before, after))
-    return Program([*first, *program.inputs[:n], *last, *program.inputs[n:]], program.equations, program.outputs)
-
-
 def _returning(program: Program, types: list[Type]) -> Program:
     def cast(*args: Array) -> list[Array]:
         return [as_dtype(x, t.dtype) for x, t in zip(evaluate(program, args), types, strict=True)]
@@ -109,6 +110,8 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     >>> fad.vmap(lambda x: fad.cond(x > 0, np.log, np.negative, x))(np.array([1.0, -2.0]))
     array([0., 2.])
     """
+    for f in (true_fun, false_fun):
+        bodies.check_callable(f, "cond")
     predicate, given = as_predicate(pred, "the predicate of cond"), Operands.of(operands)
     if type(known := released(predicate)) is Tracer:
         yes, no = (bodies.record_body(f, given, "cond") for f in (true_fun, false_fun))
@@ -119,5 +122,6 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
             other = bodies.record_body(false_fun if known else true_fun, given, "cond")
             yes, no = (yes, other) if known else (other, no)
     types = _common_types(yes, no)
-    branches = _returning(taking(no, yes.captured, ()), types), _returning(taking(yes, (), no.captured), types)
-    return yes.returned(_cond(predicate, *yes.captured, *no.captured, *given.values, branches=branches))
+    captured, (if_true, if_false) = bodies.sharing_captured(yes, no)
+    branches = _returning(if_false, types), _returning(if_true, types)
+    return yes.returned(_cond(predicate, *captured, *given.values, branches=branches))

@@ -107,8 +107,8 @@ class _CustomFunction(Wrapper, Generic[P, R]):
                 raise closure_error(self._name)
         else:
             body = record_or_call_back(call.function, given, self._name)
-            call.expect(body)
-            out = _custom(*body.captured, *values, rule=rule, inline=body.program)
+            leading, program = call.expect(body)
+            out = _custom(*leading, *values, rule=rule, inline=program)
         return call.result.filled(map(handed_out, out))
 
 

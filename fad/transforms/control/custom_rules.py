@@ -10,9 +10,9 @@ from fad.capture.closures import as_it_is_now
 from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.primitive import Primitive
-from fad.core.program import Program, Type, type_of
+from fad.core.program import Program, Type, Var, type_of
 from fad.core.signature import Skeleton, split_numbers
-from fad.core.tracing import Array, live
+from fad.core.tracing import Array, Tracer, frozen, live
 from fad.core.values import as_value, is_inexact, is_number
 from fad.numpy.operands import converted
 from fad.primitives.movement import sum_, with_batch_axis
@@ -21,6 +21,7 @@ from fad.transforms.arguments import private_value
 from fad.transforms.batching import run_batched
 from fad.transforms.control.bodies import Body, Operands, filled, kept, numbers_like, path_of, present
 from fad.transforms.control.callback import call_rule, closure_error, is_traced, rebuilt
+from fad.transforms.control.closed_over import closed_over, standing_in
 from fad.transforms.tape import LinearTape, spread, transposed
 
 Pullback = Callable[[Sequence[Array]], Sequence[Array]]
@@ -44,7 +45,10 @@ def _plain(args: Sequence[Any]) -> list[Any]:
 
 
 class Call:
-    """One call of a custom function. The primitive's operands are what the function captured, then its arguments."""
+    """One call of a custom function.
+
+    The primitive's operands are what the function captured, what it or its rules closed over, then its arguments.
+    """
 
     result: Skeleton
 
@@ -57,7 +61,8 @@ class Call:
         args = tuple([x if free or is_traced(x) else _Fixed(x) for x, free in zip(args, self.free, strict=True)])
         self.operands = Operands.of(args)
         self._has_derivative = [free for x, free in zip(args, self.free, strict=True) for _ in split_numbers(x)[0]]
-        self._n_captured = 0
+        self._n_captured = self._n_leading = 0
+        self._closed_over: list[Tracer] = []
         self._types: list[Type] | None = None
 
     def take_operands(self) -> Operands:
@@ -65,8 +70,10 @@ class Call:
         operands, self.operands = self.operands, self.operands._replace(values=[])
         return operands
 
-    def apply_rule(self, rule: Any, args: tuple[Any, ...], name: str) -> Any:
-        return call_rule(lambda *args: hooked(rule)(*_plain(args)), args, name)
+    def apply_rule(self, rule: Any, leading: Sequence[Array], args: tuple[Any, ...], name: str) -> Any:
+        """`leading` are the primitive's operands ahead of the function's arguments."""
+        with standing_in(self._closed_over, leading[self._n_captured :]):
+            return call_rule(lambda *args: hooked(rule)(*_plain(args)), args, name)
 
     def fixed(self, args: Sequence[Any]) -> list[Any]:
         return kept([not free for free in self.free], args)
@@ -74,8 +81,16 @@ class Call:
     def function(self, *args: Any) -> Any:
         return (hooked(self.owner.__wrapped__) if is_traced(args) else self.owner.__wrapped__)(*_plain(args))
 
-    def expect(self, body: Body) -> None:
-        self._n_captured, self._types, self.result = len(body.captured), body.program.output_types, body.result
+    def expect(self, body: Body) -> tuple[list[Tracer], Program]:
+        """Note the recorded function. Gives the leading operands, and its program, which now takes them."""
+        program, n = body.program, len(body.captured)
+        self._types, self.result, self._closed_over = program.output_types, body.result, closed_over(self.owner)
+        self._n_captured, self._n_leading = n, n + len(self._closed_over)
+        inputs = [*program.inputs[:n], *(Var(type_of(x)) for x in self._closed_over), *program.inputs[n:]]
+        return [*body.captured, *map(frozen, self._closed_over)], Program(inputs, program.equations, program.outputs)
+
+    def leading(self, xs: Sequence[Any]) -> Sequence[Any]:
+        return xs[: self._n_leading]
 
     def plain(self, values: Sequence[Array]) -> list[Array]:
         return self.results(self.function(*self.arguments(values)), self.name)
@@ -84,15 +99,15 @@ class Call:
         """Those of the primitive's operands that are the function's arguments."""
         if any(differentiated[: self._n_captured]):
             raise closure_error(self.name)
-        if any(d and not allowed for d, allowed in zip(differentiated[self._n_captured :], self._has_derivative)):
+        if any(d and not allowed for d, allowed in zip(differentiated[self._n_leading :], self._has_derivative)):
             raise ArgumentError(
                 f"an argument of {self.name} is in nondiff_argnums, but is being differentiated. Take it out of "
                 "nondiff_argnums, or pass it through fad.stop_gradient"
             )
-        return xs[self._n_captured :]
+        return xs[self._n_leading :]
 
     def padded(self, cotangents: Sequence[Array]) -> list[Array]:
-        return [None] * self._n_captured + list(cotangents)
+        return [None] * self._n_leading + list(cotangents)
 
     def arguments(self, values: Sequence[Array]) -> tuple[Any, ...]:
         return rebuilt(self.operands, values)
@@ -153,7 +168,7 @@ class JvpRule:
         values, tangents = call.own(args, present(tangents)), call.own(tangents)
         primals, directions = call.arguments(values), _with_zeros(call.operands.skeleton, tangents, values)
         given = *call.fixed(primals), tuple(kept(call.free, primals)), tuple(kept(call.free, directions))
-        pair = call.apply_rule(call.owner._rules[0], given, name)
+        pair = call.apply_rule(call.owner._rules[0], call.leading(args), given, name)
         out, tangent = _pair(pair, name, "(result, tangent)")
         out = call.results(out, name)
         return out, call.derivatives(tangent, call.result, out, f"the tangent from {name}")
@@ -171,9 +186,9 @@ class VjpRule:
         self.call, self.__name__ = call, call.name
 
     def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
-        call, values = self.call, self.call.own(args, wanted)
+        call, leading, values = self.call, self.call.leading(args), self.call.own(args, wanted)
         fwd, bwd = (f"the {which} rule of {call.name}" for which in ("fwd", "bwd"))
-        pair = call.apply_rule(call.owner._rules[0], call.arguments(values), fwd)
+        pair = call.apply_rule(call.owner._rules[0], leading, call.arguments(values), fwd)
         out, residuals = _pair(pair, fwd, "(result, residuals)")
         out, saved = call.results(out, fwd), Operands.of((*call.fixed(call.arguments(values)), residuals))
         types, likes = [type_of(x) for x in out], [type_of(x) for x in values]
@@ -181,7 +196,7 @@ class VjpRule:
 
         def pullback(g: Sequence[Array]) -> list[Array]:
             given = *rebuilt(saved, saved.values), _with_zeros(call.result, g, types)
-            result = call.apply_rule(backward(), given, bwd)
+            result = call.apply_rule(backward(), leading, given, bwd)
             if not isinstance(result, tuple | list) or len(result) != sum(call.free):
                 raise ArgumentError(
                     f"{bwd} must return a tuple with a cotangent for each of {sum(call.free)} arguments; for one, (g,)"

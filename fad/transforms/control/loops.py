@@ -7,6 +7,7 @@ and so on of the steps that remain, and runs forward again from the nearest: log
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,10 +23,11 @@ from fad.core.values import as_value, handed_out
 from fad.numpy.operands import converted
 from fad.primitives.rules import Flags, Params, zeros
 from fad.transforms.control import bodies
-from fad.transforms.control.bodies import Holder, Operands, by_lane, filled, marked, present, pulled, pushed
+from fad.transforms.control.bodies import Holder, Operands, by_lane, filled, kept, marked, present, pulled, pushed
 from fad.transforms.control.carry import record_loop, without_draws
-from fad.transforms.control.cond import as_predicate, cond, taking
+from fad.transforms.control.cond import as_predicate, cond
 from fad.transforms.control.scan import plain_scan
+from fad.transforms.tape import Tape, pull_back, spread
 
 _CHECKPOINTS = 36  # enough for 2**35 steps; beyond that, IndexError
 
@@ -41,7 +43,10 @@ def _carry(params: Params) -> slice:
 class _While(Holder):
     def run(self, *args: Any, **params: Any) -> list[Any]:
         consts, carry = _parts(args, params)
+        steps = itertools.count()
         while evaluate(params["test"], consts + carry)[0]:
+            if next(steps) == bodies.FEW_STEPS and bodies.gains_from_compiling(params["body"]):
+                return self.run_compiled(consts + carry, params)
             carry = evaluate(params["body"], consts + carry)
         return carry
 
@@ -70,6 +75,13 @@ class _While(Holder):
 
     def vjp(self, g: Any, wanted: Flags, steps: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         body, (consts, init) = params["body"], _parts(args, params)
+        if type(known := released(steps)) is not Tracer:  # uncompiled, the length is known by now
+
+            def as_scan(*variables: Array) -> list[Array]:
+                consts, init = _parts(spread(wanted, variables, args), params)
+                return plain_scan(lambda carry, _: (evaluate(body, consts + carry), None), init, length=known)[0]
+
+            return spread(wanted, pull_back(as_scan, kept(wanted, args), g, Tape("grad")))
         active = bodies.active_in_loop(body, wanted, _carry(params))[0]
         totals = _parts(filled(active, [None] * len(consts) + g, args), params)
 
@@ -79,13 +91,7 @@ class _While(Holder):
         def retreat(totals: Any, carry: Any) -> Any:
             return _parts(pulled(body, consts + carry, active, totals[1], totals[0]), params)
 
-        if type(known := released(steps)) is Tracer:
-            totals = _retreat_by_bisection(advance, retreat, init, steps, totals)
-        else:  # uncompiled, the length is known by now
-            _, carries = plain_scan(lambda carry, _: (advance(carry), carry), init, length=known)
-            totals, _ = plain_scan(
-                lambda t, carry: (retreat(t, carry), None), totals, carries, length=known, reverse=True
-            )
+        totals = _retreat_by_bisection(advance, retreat, init, steps, totals)
         return totals[0] + totals[1]
 
     def batched(self, size: int, given: Flags, *args: Array, test: Program, body: Program, **params: Any) -> Any:
@@ -154,17 +160,19 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     return plain_while(without_draws(cond_fun, "while_loop"), without_draws(body_fun, "while_loop"), init_val)
 
 
-def plain_while(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+def plain_while(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, name: str = "while_loop"
+) -> Any:
     """`while_loop` for rules, as `plain_scan` is."""
-    body, carry = record_loop(body_fun, Operands.of(init_val), _as_only_argument, "while_loop", emits=False)
+    body, carry = record_loop(body_fun, Operands.of(init_val), _as_only_argument, name, emits=False)
     test = bodies.record_body(
         lambda value: as_predicate(cond_fun(value), "the condition of while_loop"),
         _as_only_argument(carry),
         "while_loop",
     )
-    consts = [*test.captured, *body.captured]
-    programs = {"test": taking(test, (), body.captured), "body": taking(body, test.captured, ())}
-    return carry.skeleton.filled(map(handed_out, _while(*consts, *carry.values, n_consts=len(consts), **programs)))
+    consts, programs = bodies.sharing_captured(test, body)
+    out = _while(*consts, *carry.values, n_consts=len(consts), test=programs[0], body=programs[1])
+    return carry.skeleton.filled(map(handed_out, out))
 
 
 def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
@@ -187,5 +195,6 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
         return following, without_draws(body_fun, "fori_loop")(i, value)
 
     if type(start) is Tracer or type(stop) is Tracer:
-        return plain_while(lambda carry: carry[0] < stop, step, (start, init_val))[1]
-    return plain_scan(lambda carry, _: (step(carry), None), (start, init_val), length=max(stop - start, 0))[0][1]
+        return plain_while(lambda carry: carry[0] < stop, step, (start, init_val), "fori_loop")[1]
+    length = max(stop - start, 0)
+    return plain_scan(lambda carry, _: (step(carry), None), (start, init_val), length=length, name="fori_loop")[0][1]

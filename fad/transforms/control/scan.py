@@ -12,19 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from fad.core import tree
 from fad.core.errors import ArgumentError
-from fad.core.program import Program, Type, Var
+from fad.core.program import Atom, Program, Type, Var
 from fad.core.staging import evaluate
 from fad.core.tracing import ARRAY, SCALAR, Array
-from fad.core.values import handed_out
+from fad.core.values import handed_out, is_array_like, is_inexact
 from fad.primitives.gather import gather
 from fad.primitives.movement import moved
-from fad.primitives.rules import Flags, Params
+from fad.primitives.rules import Flags, Params, zeros
 from fad.primitives.windows import slice_
 from fad.primitives.writes import Write
+from fad.transforms.arguments import private_value
 from fad.transforms.control import bodies
-from fad.transforms.control.bodies import Holder, Operands, filled, marked, path_of, present, pulled, pushed
+from fad.transforms.control.bodies import Holder, Operands, filled, kept, marked, present, pulled, pushed
 from fad.transforms.control.carry import record_loop, with_slices, without_draws
+from fad.transforms.tape import spread
 
 
 def _parts(xs: Sequence[Any], params: Params) -> tuple[list[Any], list[Any], list[Any]]:
@@ -41,20 +44,26 @@ def _again(step: Callable[..., Any], init: Any, xs: Any, params: Params, *, back
     return plain_scan(step, init, xs, length=params["length"], reverse=params["reverse"] != backwards)
 
 
-def _small_reads(params: Params) -> list[Var]:
-    """What the body reads from far larger arrays of its carry. If it needs no more, those need not be kept."""
-    body = params["body"]
-    buffers, reads = set(body.inputs[_carry(params)]), []
-    for primitive, inputs, outputs, *_ in body.equations:
-        if isinstance(primitive, Write) and inputs[0] in buffers:
-            buffers.update(outputs)
-        elif primitive in (gather, slice_) and inputs[0] in buffers and 8 * outputs[0].type.size < inputs[0].type.size:
-            reads += outputs
-    return reads
+def _history(params: Params) -> tuple[list[Var], Flags]:
+    """What a step keeps: its small reads from far larger arrays of the carry, and the arrays that it needs whole."""
+    carry = params["body"].inputs[_carry(params)]
+    origins: dict[Atom, Var] = {var: var for var in carry}
+    whole: set[Var | None] = set()
+    reads = []
+    for primitive, inputs, outputs, *_ in params["body"].equations:
+        if isinstance(primitive, Write) and inputs[0] in origins:
+            origins[outputs[0]], inputs = origins[inputs[0]], inputs[1:]
+        elif primitive in (gather, slice_) and inputs[0] in origins and 8 * outputs[0].type.size < inputs[0].type.size:
+            reads.append(outputs[0])
+            inputs = inputs[1:]
+        whole.update(origins.get(atom) for atom in inputs)
+    return reads, tuple([var in whole for var in carry])
 
 
 class _Scan(Holder):
     def run(self, *args: Any, **params: Any) -> list[Any]:
+        if params["length"] > bodies.FEW_STEPS and bodies.gains_from_compiling(params["body"]):
+            return self.run_compiled(args, params)
         consts, carry, xs = _parts(args, params)
         ys = [np.empty(t.shape, t.dtype) for t in self.types(**params)[len(carry) :]]
         for i in range(params["length"])[:: -1 if params["reverse"] else 1]:
@@ -86,26 +95,30 @@ class _Scan(Holder):
 
     def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
         consts, init, xs = _parts(args, params)
-
+        reads, whole = _history(params)
         body, n = params["body"], len(params["body"].outputs)
-        with_reads = Program(body.inputs, body.equations, [*body.outputs, *_small_reads(params)])
+        with_reads = Program(body.inputs, body.equations, [*body.outputs, *reads])
 
         def step(carry: Any, x: Any) -> Any:
             out = evaluate(with_reads, consts + carry + x)
-            return out[: len(init)], (out[len(init) : n], (carry, out[n:]))
+            return out[: len(init)], (out[len(init) : n], (kept(whole, carry), out[n:]))
 
         final, (ys, history) = _again(step, init, xs, params)
         return final + ys, history
 
+    def adds_to(self, params: Params) -> slice:
+        return slice(params["n_consts"])
+
     def vjp(self, g: Any, wanted: Flags, history: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         active = bodies.active_in_loop(params["body"], wanted, _carry(params))[0]
         consts, init, xs = _parts(args, params)
-        n = len(init)
-        start = _parts(filled(active, [None] * len(consts) + g[:n] + [None] * len(xs), args), params)[:2]
+        n, (read, whole) = len(init), _history(params)
+        start = _parts(filled(active, params["totals"] + g[:n] + [None] * len(xs), args), params)[:2]
 
         def step(totals: Any, x: Any) -> Any:
             (g_consts, g_carry), ((carry, reads), slices, g_ys) = totals, x
-            inputs, saved = consts + carry + slices, zip(_small_reads(params), reads, strict=True)
+            inputs = consts + spread(whole, carry, list(map(zeros, init))) + slices
+            saved = zip(read, reads, strict=True)
             result = _parts(pulled(params["body"], inputs, active, g_carry + g_ys, g_consts, saved), params)
             return result[:2], result[2]
 
@@ -134,14 +147,16 @@ _scan = _Scan("scan")
 
 def _length(xs: Operands, length: Any) -> int:
     if xs.skeleton.static or any(not x.shape for x in xs.values):
-        raise ArgumentError("scan runs along the first axis of each leaf of xs, so all of them must be arrays")
-    lengths = {f"xs{path_of(xs.skeleton, i)}": x.shape[0] for i, x in enumerate(xs.values)}
-    if length is not None:
-        lengths["length"] = operator.index(length)
-    if len(set(lengths.values())) != 1 or min(lengths.values()) < 0:
-        found = ", ".join(f"{name} gives {n}" for name, n in lengths.items()) or "neither xs nor length is given"
+        raise ArgumentError(
+            "scan runs along the first axis of each leaf of xs, so all of them must be arrays. Pass np.array(xs) in "
+            "place of a list of numbers, or a number of steps as length="
+        )
+    lengths = [x.shape[0] for x in xs.values] + ([] if length is None else [operator.index(length)])
+    if len(set(lengths)) != 1 or lengths[0] < 0:
+        names = [*(f"xs{path}" for path in xs.skeleton.structure.paths()), "length"]
+        found = ", ".join(f"{name} gives {n}" for name, n in zip(names, lengths)) or "neither xs nor length is given"
         raise ArgumentError(f"scan needs one number of steps, but {found}")
-    return min(lengths.values())
+    return lengths[0]
 
 
 def scan(
@@ -159,18 +174,19 @@ def scan(
     >>> fad.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
+    xs = tree.map(lambda x: private_value(x) if is_array_like(x) else x, xs)
     return plain_scan(without_draws(f, "scan"), init, xs, length=length, reverse=reverse)
 
 
-def plain_scan(f: Callable[..., Any], init: Any, xs: Any = None, *, length: Any = None, reverse: bool = False) -> Any:
+def plain_scan(
+    f: Callable[..., Any], init: Any, xs: Any = None, *, length: Any = None, reverse: bool = False, name: str = "scan"
+) -> Any:
     """`scan` for rules. The search for random generators would walk all the programs that their steps hold."""
-    scanned = Operands.of(xs)
+    scanned = Operands.of(xs, copy=False)  # a history is large, and no rule writes to it
     length = _length(scanned, length)
     slices = [Type(x.shape[1:], x.dtype) for x in scanned.values]
     kinds = [ARRAY if t.shape else SCALAR for t in slices]
-    body, carry = record_loop(
-        f, Operands.of(init), lambda c: with_slices(c, scanned, slices, kinds), "scan", emits=True
-    )
+    body, carry = record_loop(f, Operands.of(init), lambda c: with_slices(c, scanned, slices, kinds), name, emits=True)
     n = len(carry.values)
     out = _scan(
         *body.captured,
@@ -182,4 +198,5 @@ def plain_scan(f: Callable[..., Any], init: Any, xs: Any = None, *, length: Any 
         n_consts=len(body.captured),
         n_carry=n,
     )
-    return carry.skeleton.filled(map(handed_out, out[:n])), body.returned(out[n:])
+    ys = [y if type(y) is np.ndarray and is_inexact(y) else handed_out(y) for y in out[n:]]  # no trace has seen those
+    return carry.skeleton.filled(map(handed_out, out[:n])), body.result.filled(ys)

@@ -46,6 +46,12 @@ class Series:
             elif (request := next(series.source)) is not None:
                 pending.append(request)
 
+    def discard(self) -> None:
+        """A series and its source refer to each other, so their arrays would wait for the cycle collector."""
+        if "slope" in vars(self):
+            self.slope.discard()
+        vars(self).clear()
+
     @functools.cached_property
     def slope(self) -> Series:
         """The series of the first derivative, which must be known by now."""
@@ -152,9 +158,12 @@ class Expansion(DerivativeTrace):
         outputs = self._call(primitive, values, inputs, params).outputs
         with np.errstate(all="ignore"):
             outputs[0].extend_to(order)
-        self._calls.clear()
-        found = [series.terms[1:] for series in outputs]
-        return [s.terms[0] for s in outputs], [jet if any(d is not None for d in jet) else None for jet in found]
+        out, found = [series.terms[0] for series in outputs], [series.terms[1:] for series in outputs]
+        while self._calls:
+            call = self._calls.popitem()[1]
+            for series in filter(None, [*call.inputs, *call.outputs]):
+                series.discard()
+        return out, [jet if any(d is not None for d in jet) else None for jet in found]
 
     def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
         values, inputs = self.split(args)

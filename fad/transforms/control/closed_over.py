@@ -1,0 +1,38 @@
+"""The traced values that a custom rule closes over. It may run after their `vmap` or loop has ended."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fad.capture.reach import Reach
+from fad.core.tracing import Array, Tracer, as_tracer
+
+
+class _Search(Reach):
+    def __init__(self, f: Any) -> None:
+        self.tracers: list[Tracer] = []
+        super().__init__([f])
+
+    def found(self, x: Any) -> None:
+        if type(x) is Tracer and not (x.owner.ended or x.owner.carries_values):
+            self.tracers.append(x)
+
+
+def closed_over(f: Any) -> list[Tracer]:
+    """The tracers within reach of a function or its rules, that will have no value once their trace has ended."""
+    return _Search(f).tracers
+
+
+@contextlib.contextmanager
+def standing_in(tracers: Sequence[Tracer], values: Sequence[Array]) -> Iterator[None]:
+    """Make each tracer stand for another value, for a time."""
+    before = [(x.owner, x.value, x.tag, x.viewing) for x in tracers]
+    for x, new in zip(tracers, list(map(as_tracer, values)), strict=True):
+        x.owner, x.value, x.tag, x.viewing = new.owner, new.value, new.tag, None
+    try:
+        yield
+    finally:
+        for x, state in zip(tracers, before, strict=True):
+            x.owner, x.value, x.tag, x.viewing = state
