@@ -22,7 +22,7 @@ from fad.capture.sourceless import Attributes
 from fad.core.tracing import CONSTANT, Tracer, released
 from fad.core.tree import WRAPPERS
 from fad.numpy.loans import is_buffer
-from fad.numpy.moving_slices import moving_length
+from fad.numpy.moving_slices import may_move
 from fad.numpy.operands import frames, holds_tracer
 
 __all__ = ["cache_test", "claim_result", "claim_variable", "resolve", "retyping", "singleton", "unboxing"]
@@ -42,12 +42,13 @@ def getitem(x: Any, key: Any) -> Any:
     found = survey([key])
     if found != TRACED:
         return x[unwrapped(key, released) if found else key]
-    moves = any(map(moving_length, key if type(key) is tuple else [key]))  # any other slice's bounds are guarded
+    moves = any(map(may_move, key if type(key) is tuple else [key]))  # any other slice's bounds are guarded
     if x.dtype.kind not in "biufc" or not x.shape or not (moves or holds_tracer(key)):
         return x[key]
     table: Any = CONSTANT.lift(x)
     table.read_only = True  # a write through a view of it would not reach `x`
-    return table[key]
+    part = table[key]
+    return part if holds_tracer(key) or type(released(part)) is Tracer else x[key]
 
 
 class _Target:
@@ -73,7 +74,7 @@ def target(x: Any) -> Any:
 
 def updating(x: Any, key: Any, operation: operators.Operation) -> Callable[[Any], None]:
     """`x[key] += value` in two steps, since Python reads the item before it works out the value."""
-    old = getitem(x, key)
+    old = x[key] if type(x) is np.ndarray and not holds_tracer(key) else getitem(x, key)  # a view that takes writes
 
     def update(value: Any) -> None:
         target(x)[key] = operation(old, value)

@@ -13,7 +13,7 @@ import numpy as np
 from fad.core.tracing import ARRAY, Array, Tracer, as_tracer, concrete, frozen, released
 from fad.core.twins import twin
 from fad.numpy.layout import dense_strides, inherit_order
-from fad.numpy.moving_slices import moving_length, moving_positions
+from fad.numpy.moving_slices import may_move, moving_positions
 from fad.numpy.operands import converted, holds_tracer, operand
 from fad.numpy.shapes import view_as
 from fad.numpy.views import WindowView, assign, is_small_part, read_at, read_window, view, write_at, write_window
@@ -191,19 +191,21 @@ def _window_view(x: Any, window: Window) -> Tracer:
 
 
 def _narrowed(x: Tracer, key: Any) -> tuple[Tracer, Any] | None:
-    """If the key has a moving slice: the view that it selects, and the key to apply to that."""
+    """If the key has a moving slice: an array and a key without that slice, which select the same."""
     key = key if type(key) is tuple else (key,)
-    moving = [(number, n) for number, entry in enumerate(key) if type(entry) is slice and (n := moving_length(entry))]
-    if not moving:
+    number = next((number for number, entry in enumerate(key) if type(entry) is slice and may_move(entry)), None)
+    if number is None:
         return None
-    number, length = moving[0]
     whole = (*key[:number], slice(None), *key[number + 1 :])
     entries = list(map(_entry, whole))
     after_ellipsis = any(e is Ellipsis for e in entries[:number])
     axis = len(x.shape) - _axes_used(entries[number:]) if after_ellipsis else _axes_used(entries[:number])
     if not 0 <= axis < len(x.shape):
         return x, whole  # which raises NumPy's error for too many indices
-    positions, step = moving_positions(key[number], length, x.shape[axis]), key[number].step or 1
+    positions, step = moving_positions(key[number], x.shape[axis]), key[number].step or 1
+    if positions is None:
+        guarded = slice(operator.index(key[number].start), operator.index(key[number].stop), step)
+        return x, (*key[:number], guarded, *key[number + 1 :])
     part = view(
         x,
         lambda x: taken(x, positions, axis),

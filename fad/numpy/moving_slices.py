@@ -1,10 +1,12 @@
-"""Slices such as `i : i + 2` inside a loop or under `vmap`: their place has no single value, but their length has.
+"""Slices such as `i : i + 2` with a traced `i`: their place differs from run to run, but their length does not.
 
+In a loop or under `vmap` the place has no single value; under `jit` a guard on it would compile each place anew.
 The length is found by trying values in the arithmetic behind the bounds, and checked again whenever the program runs.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,41 +43,53 @@ def _varies(x: Array) -> bool:
     )
 
 
-def _specimen(x: Array, trial: int, steps: int = _STEPS) -> Any:
+def _specimen(x: Array, trial: int, is_unknown: Callable[[Array], bool], steps: int = _STEPS) -> Any:
     """The value of `x` in the first member of a batch, if all that is unknown were `trial`."""
-    if not _varies(x := released(x)):
+    if not is_unknown(x := released(x)):
         return example(x)
     if not isinstance(x.owner, StagingTrace):
-        return _specimen(x.value, trial, steps)[0]
+        return _specimen(x.value, trial, is_unknown, steps)[0]
     program, captured = x.owner.finish([x])
-    if x.tag in program.inputs[: len(captured)]:
-        return _specimen(captured[program.inputs.index(x.tag)], trial, steps)
-    for primitive, inputs, outputs, params, _ in program.equations:
-        if steps and primitive.name in _ARITHMETIC and outputs[0] is x.tag:
-            return primitive.impl(*[_specimen(_named(a, x.owner), trial, steps - 1) for a in inputs], **params)
+    if x.tag in program.inputs:
+        if (position := program.inputs.index(x.tag)) < len(captured):
+            return _specimen(captured[position], trial, is_unknown, steps)
+    else:
+        maker = next(e for e in reversed(program.equations) if x.tag in e.outputs)
+        if steps and maker.primitive.name in _ARITHMETIC:
+            operands = [_specimen(_named(atom, x.owner), trial, is_unknown, steps - 1) for atom in maker.inputs]
+            return maker.primitive.impl(*operands, **maker.params)
     return np.full(x.shape, trial, x.dtype)
 
 
-def moving_length(entry: Any) -> int | None:
-    """`stop - start`, if `entry` is a slice that moves and that seems to keep one length."""
-    if type(entry) is not slice or not (entry.step is None or (type(entry.step) is int and entry.step > 0)):
-        return None
-    bounds = entry.start, entry.stop
-    if not all(type(x) is Tracer and not x.shape and x.dtype.kind in "iu" for x in bounds):
-        return None
-    if can_branch_on(entry.start) or not any(map(_varies, bounds)):
-        return None
-    first, second = (int(_specimen(entry.stop, trial)) - int(_specimen(entry.start, trial)) for trial in (1, 2))
-    return first if first == second > 0 else None
+def _is_staged(x: Array) -> bool:
+    return type(x) is Tracer and isinstance(x.owner, StagingTrace) and not isinstance(x.tag, Literal)
 
 
-def moving_positions(entry: slice, length: int, n: int) -> Array:
-    """The positions that a moving slice selects along an axis of size `n`."""
-    start, stop = entry.start, entry.stop
-    check_that(
-        (stop - start == length) & ((start >= 0) | (stop < 0)) & (stop <= n),
-        f"a slice with traced bounds must keep its length of {length}, and so stay within the axis of size {n}. "
-        "Pad the array, or select with np.where",
-        IndexError,
+def may_move(entry: Any) -> bool:
+    """Whether an entry of a key is a forward slice between two traced integers."""
+    return (
+        type(entry) is slice
+        and all(
+            type(x) is Tracer and not x.shape and x.dtype.kind in "iu" for x in map(released, (entry.start, entry.stop))
+        )
+        and (entry.step is None or (type(entry.step) is int and entry.step > 0))
     )
+
+
+def moving_positions(entry: slice, n: int) -> Array:
+    """The positions that such a slice selects along an axis of size `n`; `None` if its bounds must be guarded."""
+    start, stop = entry.start, entry.stop
+    varies = not can_branch_on(start) and (_varies(start) or _varies(stop))
+    is_unknown = _varies if varies else _is_staged
+    length, other = (int(_specimen(stop, t, is_unknown)) - int(_specimen(start, t, is_unknown)) for t in (1, 2))
+    if not length == other > 0:
+        return None
+    fits = (stop - start == length) & ((start >= 0) | (stop < 0)) & (start >= -n) & (stop <= n)
+    if varies:
+        message = (
+            f"a slice with traced bounds must keep its length of {length}, and so stay within the axis of size {n}"
+        )
+        check_that(fits, f"{message}. Pad the array, or select with np.where", IndexError)
+    elif not fits:
+        return None
     return start + np.arange(0, length, entry.step)

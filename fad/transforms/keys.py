@@ -33,6 +33,8 @@ def key_of_static(x: Any) -> Any:
         return type(x), x.shape, x.dtype, x.tobytes()
     if type(x) in (float, complex):
         return type(x), repr(x)
+    if type(x) is slice:
+        return slice, *map(key_of_static, (x.start, x.stop, x.step))
     try:
         return type(x), x, hash(x)
     except (TypeError, ValueError):

@@ -3,7 +3,6 @@
 import cProfile
 import gc
 import pstats
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import pytest
 import fad
 from fad.core.primitive import PRIMITIVES
 from fad.numpy import views
+from tests.transforms.test_derivatives import peak_bytes
 
 STEPS = 60
 MODES = {
@@ -92,16 +92,6 @@ def test_views_of_views_do_not_pile_up(turn):
     np.testing.assert_allclose(fad.grad(f)(np.ones((2, 2))), [[1, 1], [1, 1001]])
 
 
-def peak_bytes(job):
-    job()
-    tracemalloc.start()
-    try:
-        job()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def fill_row(i, y):
     y[i] = np.sin(y[i - 1]) * y[i]
     return y
@@ -160,6 +150,7 @@ def chain(x):
 )
 def test_peak_memory_without_the_cycle_collector(job, arrays):
     x = np.ones(50_000)
+    job(x)  # which imports what it needs
     gc.disable()
     try:
         assert peak_bytes(lambda: job(x)) < arrays * x.nbytes

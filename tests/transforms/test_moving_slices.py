@@ -83,3 +83,33 @@ def test_a_slice_that_grows_raises():
         LOOPS["fori_loop"](lambda i: X[i : 2 * i].sum())
     with pytest.raises(IndexError, match="keep its length"):
         LOOPS["vmap"](lambda i: X[i : 2 * i + 1].sum())
+
+
+@pytest.mark.parametrize("backend", ["numpy", "llvm"])
+def test_jit_traces_one_minibatch_for_all_that_fit(backend):
+    data, weights, traced = np.arange(43.0), np.cos(np.arange(43.0)), []
+
+    def loss(w, data, i):
+        traced.append(None)
+        return np.sum(np.sin(w * data[i : i + 4]) * weights[i : i + 4])
+
+    gradient, starts = fad.jit(fad.grad(loss), backend=backend), [*range(0, 43, 4), -6, -4, -45]
+    found = [gradient(0.5, data, i) for i in starts]
+    assert len(traced) == 4
+    np.testing.assert_allclose(found, [fad.grad(loss)(0.5, data, i) for i in starts])
+
+
+def test_jit_guards_bounds_that_do_not_move_together():
+    f = fad.jit(lambda x, a, b: x[a : b + 1], backend="numpy")
+    for a, b in (1, 1), (2, 2), (1, 3), (3, 1):
+        np.testing.assert_array_equal(f(X, a, b), X[a : b + 1])
+
+
+def test_a_plain_array_can_still_be_written_between_traced_bounds():
+    def f(x, a, b):
+        weights = np.random.default_rng(0).normal(size=6)
+        weights[a : a + 2] += 1
+        weights[a:b].sort()
+        return weights @ x
+
+    np.testing.assert_allclose(fad.jit(f, backend="numpy")(X, 1, 5), f(X, 1, 5))
