@@ -131,7 +131,9 @@ def _set_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *indices: Arr
     written = gather(g, *indices, axes=axes) if wanted[1] else None
     shape = index_shape(indices)
     if written is not None and math.prod(shape) > 1:
-        last = last_writes(*indices, sizes=tuple([g.shape[axis] for axis in axes]))
+        # A single position, such as a loop's counter, has no say in what repeats. Without it the rest may be constant.
+        arrays = [zeros(i) if math.prod(i.shape) == 1 else i for i in indices]
+        last = last_writes(*arrays, sizes=tuple([g.shape[axis] for axis in axes]))
         written = where(reshaped(last, shape + (1,) * (len(v.shape) - len(shape))), written, g.dtype.type(0))
     erased = Erased(g, scatter, (zeros(v), *indices), {"axes": axes}) if wanted[0] else None
     return erased, written, *[None] * len(indices)

@@ -100,12 +100,13 @@ def fill_row(i, y):
 LOOPS = {
     "python": lambda y: [fill_row(i, y) for i in range(1, len(y))][-1],
     "fori_loop": lambda y: fad.fori_loop(1, len(y), fill_row, y),
+    "reshaped": lambda y: fad.fori_loop(1, len(y), lambda i, v: fill_row(i, v.reshape(y.shape)).ravel(), y.ravel()),
     "while_loop": lambda y: fad.while_loop(lambda s: s[0] < len(y), lambda s: (s[0] + 1, fill_row(*s)), (1, y))[1],
 }
 
 
 @pytest.mark.parametrize("mode", ["grad", "hvp"])
-@pytest.mark.parametrize("loop", ["fori_loop", "while_loop"])
+@pytest.mark.parametrize("loop", ["fori_loop", "reshaped", "while_loop"])
 def test_an_uncompiled_loop_keeps_no_copy_of_its_buffer_for_each_step(loop, mode):
     x = np.linspace(1, 2, 20_000).reshape(200, 100)
 

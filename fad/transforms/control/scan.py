@@ -19,7 +19,7 @@ from fad.core.staging import evaluate
 from fad.core.tracing import ARRAY, SCALAR, Array
 from fad.core.values import handed_out, is_array_like, is_inexact
 from fad.primitives.gather import gather
-from fad.primitives.movement import moved
+from fad.primitives.movement import moved, reshape, transpose
 from fad.primitives.rules import Flags, Params, zeros
 from fad.primitives.windows import slice_
 from fad.primitives.writes import Write
@@ -51,7 +51,7 @@ def _history(params: Params) -> tuple[list[Var], Flags]:
     whole: set[Var | None] = set()
     reads = []
     for primitive, inputs, outputs, *_ in params["body"].equations:
-        if isinstance(primitive, Write) and inputs[0] in origins:
+        if (isinstance(primitive, Write) or primitive in (reshape, transpose)) and inputs[0] in origins:
             origins[outputs[0]], inputs = origins[inputs[0]], inputs[1:]
         elif primitive in (gather, slice_) and inputs[0] in origins and 8 * outputs[0].type.size < inputs[0].type.size:
             reads.append(outputs[0])
