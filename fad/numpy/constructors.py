@@ -5,6 +5,7 @@ These twins also take plain arguments. While a transform is running, the arrays 
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 from collections.abc import Callable
@@ -38,6 +39,8 @@ def array(
     ndmin: int = 0,
     like: Any = None,
 ) -> Array:
+    if isinstance(copy, enum.Enum):  # NumPy's own spelling of the three choices, which SciPy passes
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     if not holds_tracer(object):
         plain = np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
         return writable(plain) if copy else plain
