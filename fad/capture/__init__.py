@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from fad.capture import higher_order, hooks  # noqa: F401 (the first enters its stand-ins)
+from fad.capture import borrowing, higher_order, hooks  # noqa: F401 (the first two enter twins and stand-ins)
 from fad.capture.recompiling import with_hooks_if_any
 
 

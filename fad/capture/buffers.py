@@ -27,6 +27,10 @@ _SCALARS = _INTEGERS | {float, np.float64, complex, np.complex128}
 _DEEPEST = 8  # lists may contain themselves
 
 
+def _may_hold_tracers(kind: type) -> bool:
+    return kind in _NESTING or kind in WRAPPERS or issubclass(kind, tuple)
+
+
 def survey(values: Iterable[Any], depth: int = 0) -> int:
     found = PLAIN
     for x in values:
@@ -37,8 +41,8 @@ def survey(values: Iterable[Any], depth: int = 0) -> int:
             found = BUFFERS
         elif kind in _NESTING or isinstance(x, tuple):
             parts = x.values() if kind is dict else (x.start, x.stop, x.step) if kind is slice else x
-            kinds = set(map(type, parts))
-            if depth < _DEEPEST and not (kinds.isdisjoint(_NESTING) and kinds.isdisjoint(WRAPPERS)):
+            kinds = set(map(type, parts)) - _SCALARS
+            if depth < _DEEPEST and kinds and any(map(_may_hold_tracers, kinds)):
                 found = max(found, survey(parts, depth + 1))
                 if found == TRACED:
                     return TRACED

@@ -7,9 +7,11 @@ import copy
 import dataclasses
 import functools
 import inspect
+import sys
 import weakref
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from contextvars import ContextVar
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,9 @@ _GENERATORS = (np.random.Generator, np.random.RandomState)
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__  # every function that it decorates shares this
 _DISPATCHER: Any = type(np.sum)
 _MOST_REMEMBERED = 4096
+
+BORROWING = ContextVar("borrowing", default=False)
+"""Whether the source of one of SciPy's functions is running hooked, and so that of its helpers should be too."""
 
 _remembered: dict[int, tuple[Any, Any]] = {}  # for libraries' callees, by id: (the callee, what to call)
 
@@ -168,6 +173,8 @@ def _of_library(f: Any) -> Any:
     module, author = str(namespace.get("__name__")), author_of_namespace(namespace)
     if (name := getattr(f, "__name__", "")) in SEEDING and module.startswith(("numpy.random", "random")):
         return seeding(f)
+    if author is PYTHON and module == "statistics" and isinstance(f, FunctionType | type):
+        return installed(f)
     if author is PYTHON and type(f) is FunctionType:
         return _unwrapping(f)
     if author is FAD or (author is PYTHON and (type(f) is not BuiltinFunctionType or module in _KEEP_THEIR_ARGUMENTS)):
@@ -183,15 +190,34 @@ def _of_library(f: Any) -> Any:
     if module.partition(".")[0] == "pandas":
         return _applying(f) if name in ("apply", "map", "pipe") else library_call(f, by_pandas)
     if module.startswith("numpy.polynomial") and name in INTEGRALS:
-        return integrating(_installed(f))
+        return integrating(installed(f))
     if author is INSTALLED and type(f) is _DISPATCHER:  # as `polyval2d` is
-        return _installed(f.__wrapped__)
+        return installed(f.__wrapped__)
     if author is INSTALLED and isinstance(f, FunctionType | type):
-        return _installed(f)
-    return library_call(f, by_twin_or_refuse if module.startswith("scipy.") and name != "issparse" else directly)
+        return installed(f)
+    return (
+        _of_scipy(f, module, name) if module.startswith("scipy.") and name != "issparse" else library_call(f, directly)
+    )
 
 
-def _installed(f: Any) -> Callable[..., Any]:
+def _of_scipy(f: Any, module: str, name: str) -> Callable[..., Any]:
+    """What stands for a callee of SciPy's that has no twin."""
+    public = getattr(sys.modules.get(".".join(module.split(".")[:2])), "__dict__", {}).get(name)
+    if getattr(public, "__wrapped__", None) is f and has_twin(public) and public not in TAKE_FUNCTIONS:
+        return resolve(public)  # with SCIPY_ARRAY_API set, the twin is that of a wrapper, which SciPy itself bypasses
+    hooked, plain = installed(f), library_call(f, by_twin_or_refuse)
+    if not isinstance(f, FunctionType | type):
+        return plain
+    return lambda *args, **kwargs: (hooked if BORROWING.get() else plain)(*args, **kwargs)
+
+
+def _attributes(x: Any) -> Any:
+    if type(x).__dictoffset__:
+        return vars(x)
+    return [getattr(x, name, None) for name in getattr(type(x), "__slots__", ())]
+
+
+def installed(f: Any) -> Callable[..., Any]:
     """Other people's code is hooked only if it is passed a tracer, perhaps as an attribute of `self`."""
 
     def traced(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -200,7 +226,7 @@ def _installed(f: Any) -> Callable[..., Any]:
     plain = library_call(f, traced)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        held = [vars(x) for x in args if type(x).__dictoffset__ and not isinstance(x, Tracer | type | ModuleType)]
+        held = [_attributes(x) for x in args if not isinstance(x, Tracer | type | ModuleType)]
         return traced(f, args, kwargs) if survey(held) == TRACED else plain(*args, **kwargs)
 
     return call
@@ -226,4 +252,9 @@ def with_key(f: Any) -> Callable[..., Any]:
     return call
 
 
+def _namespace(*args: Any, **fields: Any) -> SimpleNamespace:
+    return SimpleNamespace(*args, **{name: claim_variable(fields[name]) for name in fields})
+
+
+STAND_INS[SimpleNamespace] = _namespace
 STAND_INS.update({copy.deepcopy: deep_copy} | {f: library_call(f, directly) for f in (memoryview, bytes, bytearray)})

@@ -17,6 +17,7 @@ from fad.capture.scalars import largest, smallest
 from fad.core.tracing import Tracer
 from fad.numpy.constructors import array
 from fad.numpy.dispatch import call_twin
+from fad.numpy.loans import is_buffer
 from fad.numpy.operands import holds_tracer, operand, unsupported
 
 
@@ -42,6 +43,11 @@ def _apply_along_axis(func1d: Any, *args: Any, **kwargs: Any) -> Any:
     return call_twin(np.apply_along_axis, (resolve(func1d), *args), kwargs)
 
 
+def _piecewise(*args: Any, **kwargs: Any) -> Any:
+    present = _Tracers([args, kwargs]).present
+    return call_twin(np.piecewise, args, kwargs) if present else np.piecewise(*args, **kwargs)
+
+
 def _vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     if not _Tracers([self.pyfunc, args, kwargs]).present:
         return self(*args, **kwargs)
@@ -64,6 +70,12 @@ def _ndenumerate(arr: Any) -> Any:
     return zip(np.ndindex(x.shape), x.flat, strict=True)
 
 
+def _nditer(op: Any, *args: Any, **kwargs: Any) -> Any:
+    if type(op) is not Tracer or args or kwargs or is_buffer(op):
+        return np.nditer(op, *args, **kwargs)
+    return iter(operand(op).ravel("K"))
+
+
 def _replace(x: Any, /, **changes: Any) -> Any:
     fields = dataclasses.fields(x)
     return resolve(type(x))(**{field.name: getattr(x, field.name) for field in fields if field.init} | changes)
@@ -74,4 +86,5 @@ STAND_INS |= (
     | {f: _with_function(f, 0) for f in (map, filter, functools.reduce, itertools.starmap, np.fromfunction)}
     | {itertools.accumulate: _with_function(itertools.accumulate, 1), dataclasses.replace: _replace}
     | {np.apply_along_axis: _apply_along_axis, np.vectorize.__call__: _vectorized, np.ndenumerate: _ndenumerate}
+    | {np.piecewise: _piecewise, np.nditer: _nditer}
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fad.capture.buffers import TRACED, survey
 from fad.core.tracing import known_value
 from fad.numpy.operands import converted, holds_tracer, operand, unsupported
 
@@ -44,7 +45,7 @@ def _multivariate_normal(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return f(*args, **kwargs)  # for NumPy's own error
     mean, cov = given.pop("mean"), given.pop("cov")
     mean = converted(mean, np.float64)
-    if not holds_tracer(cov):
+    if survey([cov]) != TRACED:
         return mean + f(np.zeros(mean.shape), cov, **given)
     if given.get("method") != "cholesky":  # the other factors jump where two variances cross
         raise unsupported("multivariate_normal with a traced cov", "Use a Generator, and pass method='cholesky'")

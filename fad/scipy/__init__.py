@@ -33,6 +33,7 @@ from fad.numpy.operands import holds_tracer, operand
 
 _FAMILIES = (
     "fft",
+    "fftpack",
     "integrate",
     "interpolate",
     "linalg",

@@ -20,6 +20,7 @@ from fad.primitives import convolution
 from fad.primitives.checks import can_branch_on
 from fad.scipy import drop_ins, suggest, untraced
 from fad.scipy.arguments import by_name, doubles
+from fad.scipy.resampling import sample
 
 _PADDINGS = {"reflect": "symmetric", "constant": "constant", "nearest": "edge", "mirror": "reflect", "wrap": "wrap"}
 _PADDINGS |= {"grid-mirror": "symmetric", "grid-constant": "constant", "grid-wrap": "wrap"}
@@ -41,7 +42,7 @@ def _filter(function: F) -> F:
             name = f"scipy.ndimage.{function.__name__} with an integer result"
             return untraced(original, name, "Convert the input to floats")(*args, **kwargs)
         result = function(doubles(x), **options)
-        if is_array and output.shape != x.shape:
+        if is_array and output.shape != result.shape:
             raise RuntimeError("output shape not correct")
         dtype = np.result_type(dtype, np.complex64) if result.dtype.kind == "c" else dtype
         return store(output, result) if is_array else converted(result, dtype)
@@ -76,8 +77,8 @@ def _correlated(x: Array, weights: Any, mode: str, cval: Any, origin: Any, axes:
     if mode not in _PADDINGS:
         raise RuntimeError("boundary mode not supported")
     widths = [(0, 0)] * x.ndim
-    for (axis, shift), n in zip(origins.items(), weights.shape, strict=True):
-        if not 0 <= (before := n // 2 + int(shift)) < n:
+    for (axis, offset), n in zip(origins.items(), weights.shape, strict=True):
+        if not 0 <= (before := n // 2 + int(offset)) < n:
             raise ValueError("Invalid origin; it must lie between -(n // 2) and (n - 1) // 2, for n weights")
         widths[axis] = (n - 1 - before, before) if flip else (before, n - 1 - before)
     if not x.size or not origins:
@@ -118,8 +119,8 @@ def uniform_filter1d(x: Array, size: int, axis: int, mode: str, cval: Any, origi
 
 @_filter
 def uniform_filter(x: Array, size: Any, mode: Any, cval: Any, origin: Any, axes: Any) -> Array:
-    for axis, n, edges, shift in _per_axis(x, axes, size, mode, origin):
-        x = uniform_filter1d(x, int(n), axis, edges, cval, shift) if n > 1 else x
+    for axis, n, edges, offset in _per_axis(x, axes, size, mode, origin):
+        x = uniform_filter1d(x, int(n), axis, edges, cval, offset) if n > 1 else x
     return x
 
 
@@ -185,11 +186,27 @@ def prewitt(x: Array, axis: int, mode: Any, cval: Any) -> Array:
     return _edges(x, axis, mode, cval, [1, 1, 1])
 
 
-suggest(
-    "Sample the array with scipy.interpolate.RegularGridInterpolator",
-    scipy.ndimage,
-    "affine_transform map_coordinates rotate shift zoom",
-)
+@_filter
+def map_coordinates(x: Array, coordinates: Any, **options: Any) -> Array:
+    return sample(x, coordinates, **options)
+
+
+@_filter
+def shift(x: Array, shift: Any, **options: Any) -> Array:
+    return affine_transform(x, np.ones(x.ndim), -doubles(shift), None, **options)
+
+
+@_filter
+def affine_transform(x: Array, matrix: Any, offset: Any, output_shape: Any, **options: Any) -> Array:
+    matrix, n = doubles(matrix), x.ndim
+    if matrix.shape in ((n, n + 1), (n + 1, n + 1)):  # in homogeneous coordinates
+        matrix, offset = matrix[:n, :n], matrix[:n, n]
+    places = np.moveaxis(np.indices(x.shape if output_shape is None else output_shape), 0, -1)
+    points = (places * matrix if matrix.ndim == 1 else places @ matrix.T) + doubles(offset)
+    return sample(x, np.moveaxis(points, -1, 0), **options)
+
+
+suggest("Use affine_transform", scipy.ndimage, "rotate zoom")
 suggest(
     "Reduce the windows of np.lib.stride_tricks.sliding_window_view, after np.pad",
     scipy.ndimage,

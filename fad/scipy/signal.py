@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,19 +10,23 @@ import numpy as np
 import scipy.fft
 import scipy.signal
 
+from fad.core import tree
 from fad.core.program import Type
 from fad.core.tracing import Array
 from fad.core.twins import twin
 from fad.numpy import fourier
 from fad.numpy.convolution import mode_window
-from fad.numpy.operands import inexact, one_axis, operand, promoted_arrays, sorted_axes
+from fad.numpy.operands import inexact, one_axis, operand, promoted_arrays, sorted_axes, unsupported
 from fad.primitives import convolution
+from fad.primitives.checks import check_that
 from fad.primitives.convolution import Window, flipped
-from fad.primitives.elementwise import batch_broadcasting, broadcast_shapes
+from fad.primitives.elementwise import batch_broadcasting, broadcast_shapes, stop_gradient
 from fad.primitives.movement import broadcast_to, moved, reshaped, unbroadcast
 from fad.primitives.rules import Flags, Operation, Params, zeros
+from fad.primitives.stacks import stacked
 from fad.primitives.windows import slice_, with_length
-from fad.scipy import drop_ins, suggest
+from fad.scipy import drop_ins
+from fad.scipy.arguments import real_doubles
 
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
@@ -172,5 +177,63 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return moved(y, last, axis), moved(final, last, axis)
 
 
-suggest("Use lfilter, once for each section and direction", scipy.signal, "filtfilt sosfilt sosfiltfilt")
+@twin(scipy.signal.lfilter_zi)
+def lfilter_zi(b: Any, a: Any) -> Array:
+    """The state that a constant input of 1 leaves unchanged."""
+    b, a = map(np.atleast_1d, map(inexact, promoted_arrays(b, a)))
+    if a.ndim != 1 or b.ndim != 1:
+        raise ValueError("the coefficients b and a must be vectors")
+    b, a = (with_length(taps / a[0], max(a.size, b.size), 0) for taps in (b, a))
+    return np.cumsum((b - a * np.sum(b) / np.sum(a))[:0:-1])[::-1]
+
+
+@twin(scipy.signal.sosfilt)
+def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    sos, states = np.atleast_2d(operand(sos)), []
+    if sos.shape[1:] != (6,) or (zi is not None and len(zi) != len(sos)):
+        raise ValueError("sos must have shape (n_sections, 6), and zi must have a state for each section")
+    check_that(sos[:, 3] == 1, "sos[:, 3] should be all ones")
+    for i, section in enumerate(sos):
+        x = lfilter(section[:3], section[3:], x, axis, None if zi is None else zi[i])
+        if zi is not None:
+            x, state = x
+            states.append(state)
+    return x if zi is None else (x, np.stack(states))
+
+
+def _peak_mask(x: Any, **conditions: Any) -> Any:
+    mask = np.zeros(x.shape, bool)
+    for row in np.ndindex(x.shape[:-1]):
+        mask[row][scipy.signal.find_peaks(x[row], **conditions)[0]] = True
+    return mask
+
+
+_peaks = stacked("peaks", _peak_mask, lambda x, **conditions: Type(x.shape, np.dtype(bool)))
+
+
+class _PeakProperties(dict[str, Array]):
+    def __missing__(self, name: str) -> Any:
+        raise unsupported(f"the property {name!r} of peaks", "Work it out from the signal, at their positions")
+
+
+@twin(scipy.signal.find_peaks, aliases=True)
+def find_peaks(x: Any, height: Any = None, **conditions: Any) -> tuple[Array, dict[str, Array]]:
+    x, conditions = real_doubles(x), conditions | {"height": height}
+    if x.ndim != 1 or not all(isinstance(c, numbers.Real | None) for c in tree.leaves(conditions)):
+        raise unsupported("this call of find_peaks", "Pass a vector, and plain numbers for the conditions")
+    peaks = np.flatnonzero(_peaks(stop_gradient(x), **conditions))
+    return peaks, _PeakProperties({} if height is None else {"peak_heights": x[peaks]})
+
+
+@twin(scipy.signal.normalize)
+def normalize(b: Any, a: Any) -> tuple[Array, Array]:
+    """Unlike SciPy's, it keeps the leading zeros of a traced numerator, since they may have derivatives."""
+    b, a = np.atleast_1d(operand(b)), np.trim_zeros(np.atleast_1d(operand(a)), "f")
+    if type(b) is np.ndarray:
+        b = scipy.signal.normalize(b, 1)[0]
+    if a.ndim != 1 or not a.size or b.ndim > 2:
+        raise ValueError("the denominator must be a vector that is not 0, and the numerator a vector or a matrix")
+    return (b[0] if b.shape[:-1] == (1,) else b) / a[0], a / a[0]
+
+
 drop_ins(__name__)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,15 @@ import numpy as np
 import scipy.spatial
 from scipy.spatial import distance as originals
 
+from fad.core.program import Type
 from fad.core.tracing import Array, Tracer
 from fad.core.twins import twin
+from fad.numpy.indexing import taken
 from fad.numpy.operands import converted, inexact, operand, unsupported
-from fad.scipy import drop_ins, suggest
+from fad.primitives.elementwise import stop_gradient
+from fad.primitives.rules import Operation
+from fad.scipy import drop_ins, rotations, suggest  # noqa: F401 (it enters its twins)
+from fad.scipy.arguments import real_doubles
 
 Metric = Callable[..., Array]
 
@@ -159,5 +165,27 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
     return np.pad(x, (1, 0))[originals.squareform(np.arange(1, x.size + 1))]
 
 
-suggest("Use scipy.spatial.distance.cdist", scipy.spatial, "KDTree cKDTree distance_matrix")
+def _neighbours_type(x: Type, data: Type, k: int, p: float) -> Type:
+    return Type((*x.shape[:-1], k), np.dtype(np.intp))
+
+
+_neighbours: Operation = Operation(
+    "neighbours",
+    lambda x, data, k, p: scipy.spatial.KDTree(data).query(x, range(1, k + 1), p=p)[1],
+    _neighbours_type,
+    lambda size, mapped, x, data, **params: _neighbours(x, data, **params),
+)
+
+
+@twin(scipy.spatial.KDTree.query, scipy.spatial.cKDTree.query)
+def _query(self: Any, x: Any, k: int = 1, *, p: float = 2, workers: int = 1) -> tuple[Array, Array]:
+    if self.boxsize is not None or not 1 <= operator.index(k) <= self.n:
+        raise unsupported("a periodic tree, or more neighbours than points,", "Use scipy.spatial.distance.cdist")
+    x = real_doubles(x)
+    found = _neighbours(stop_gradient(x), self.data, k=k, p=p)
+    distances = np.linalg.norm(x[..., None, :] - taken(self.data, found, 0), p, -1)
+    return (distances[..., 0][()], found[..., 0][()]) if k == 1 else (distances, found)
+
+
+suggest("Use scipy.spatial.distance.cdist", scipy.spatial, "KDTree cKDTree")
 drop_ins(__name__, "distance")

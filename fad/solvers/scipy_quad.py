@@ -13,6 +13,7 @@ from fad.capture import hooked
 from fad.core.errors import ConvergenceError
 from fad.core.program import Program
 from fad.core.tracing import Array
+from fad.core.twins import TWINS
 from fad.core.values import handed_out
 from fad.numpy.operands import converted
 from fad.primitives.elementwise import chain
@@ -102,6 +103,18 @@ def _quad(original: Any, f: Callable[..., Any], options: Options) -> Any:
     return tuple(map(handed_out, _Integral(integrand, settled(original, options))([*consts, *ends])))
 
 
-refuse_solvers(scipy.integrate, "dblquad tplquad nquad", "Call quad inside the integrand of quad")
+@solver_twin(scipy.integrate.dblquad)
+def _dblquad(original: Any, f: Callable[..., Any], options: Options) -> Any:
+    """The error that it reports is that of the outer integral alone."""
+    quad, args = TWINS[scipy.integrate.quad].function, tuple(options.pop("args"))
+    a, b, *bounds = (options.pop(name) for name in ("a", "b", "gfun", "hfun"))
+
+    def inner(x: Any) -> Any:
+        return quad(f, *[hooked(end)(x) if callable(end) else end for end in bounds], (x, *args), **options)[0]
+
+    return quad(inner, a, b, **options)
+
+
+refuse_solvers(scipy.integrate, "tplquad nquad", "Call quad inside the integrand of quad")
 refuse_solvers(scipy.integrate, "quad_vec", "Use fad.vmap on quad")
 refuse_solvers(scipy.integrate, "solve_bvp", "Find the missing initial values with fsolve around solve_ivp")

@@ -306,7 +306,7 @@ def test_a_closure_made_under_a_transform_is_ordinary_afterwards():
         (lambda x: scipy.special.ellipj(x, 0.5)[0], "ellipj"),
         (lambda x: scipy.interpolate.BPoly([[x], [1]], [0, 1])(0.5), "scipy.interpolate.BPoly"),
         (lambda x: scipy.interpolate.BPoly([[0], [1]], [0, 1])(x), "scipy.interpolate.*__call__"),
-        (lambda x: scipy.interpolate.pchip_interpolate([0, 1], [0, 1], x), "scipy.interpolate.pchip_interpolate"),
+        (lambda x: scipy.interpolate.krogh_interpolate([0, 1], [0, 1], x), "scipy.interpolate.krogh_interpolate"),
     ],
 )
 def test_other_scipy_functions_are_named(f, name):

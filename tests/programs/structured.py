@@ -12,6 +12,7 @@ import itertools
 import logging
 import math
 import operator
+import statistics
 import types
 import warnings
 
@@ -432,3 +433,33 @@ class Polynomial:
 def calibration_chain(x):
     sensor = Polynomial(*x)
     return ((+sensor // 1) >> math.atan)(0.3) + float(sensor)
+
+
+@at(0.12, 0.04, 0.4)
+def cambered_airfoil(x):
+    """The pieces close over traced values, though the points are plain."""
+    thickness, camber, crest = x
+    s = np.linspace(0.03, 1, 9)
+    fore, aft = lambda s: 2 * crest * s - s**2, lambda s: (1 - s) * (1 + s - 2 * crest) * (crest / (1 - crest)) ** 2
+    line = camber / crest**2 * np.piecewise(s, [s < crest], [fore, aft])
+    return sum(float(y) ** 2 for y in np.nditer(line + thickness * np.sqrt(s)))
+
+
+@at(0.1, 0.3, 0.05)
+def default_probability(x):
+    drift, volatility, shock = x
+    book = types.SimpleNamespace(assets=np.linspace(1.1, 1.5, 2))
+    book.assets[1:] -= shock
+    scenarios = np.random.default_rng(0).multivariate_normal(book.assets, 0.01 * np.eye(2), 3)
+    returns = statistics.NormalDist(drift, volatility)
+    return statistics.geometric_mean([returns.cdf(-math.log(a)) for a in scenarios.flat])
+
+
+Station = collections.namedtuple("Station", "east north")
+
+
+@at(0.3, 1.2, 2.0)
+def survey_baselines(x):
+    """NumPy reads a list of named tuples as rows."""
+    stations = [Station(x[0], 0.0), Station(x[1], x[2]), Station(1.0, 3.0)]
+    return np.linalg.norm(np.diff(np.array(stations), axis=0), axis=1).sum() + np.mean(stations)

@@ -137,7 +137,7 @@ def test_traced_entries(name):
         (lambda x: sparse.diags(x).tocsr()[0, 0], "single elements"),
         (lambda x: sparse.diags(x).multiply(SECOND_DIFFERENCE), "elementwise"),
         (lambda x: operator.imul(sparse.diags(x), 2), "A = A"),
-        (lambda x: sparse.kron(sparse.diags(x), SECOND_DIFFERENCE), "kron"),
+        (lambda x: sparse.kronsum(sparse.diags(x), SECOND_DIFFERENCE), "kronsum"),
         (lambda x: sparse.linalg.cg(SECOND_DIFFERENCE, x), "Use spsolve"),
     ],
 )

@@ -155,14 +155,14 @@ class Narrowed(type(scipy.stats.norm)):
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda x: stats.vonmises.logpdf(x, 1.0), "scipy.stats.vonmises.logpdf"),
+        (lambda x: stats.vonmises.cdf(x, 1.0), "scipy.stats.vonmises.cdf"),
         (lambda x: stats.gumbel_l(x).cdf(1.0), "scipy.stats.gumbel_l.cdf"),
         (lambda x: stats.norm(x).rvs(), "scipy.stats.norm.rvs"),
         (lambda x: stats.poisson.ppf(0.5, x), "scipy.stats.poisson.ppf"),
         (lambda x: stats.multivariate_normal.cdf([x, x], [0, 0]), "scipy.stats.multivariate_normal.cdf"),
         (lambda x: stats.multivariate_normal([x, x]).cdf([0, 0]), "scipy.stats.multivariate_normal.cdf"),
-        (lambda x: stats.wishart.logpdf(x, 3, 1.0), "scipy.stats.wishart.logpdf"),
-        (lambda x: stats.skew([x, x]), "scipy.stats.skew"),
+        (lambda x: stats.invwishart.logpdf(x, 3, 1.0), "scipy.stats.invwishart.logpdf"),
+        (lambda x: stats.mode([x, x]), "scipy.stats.mode"),
         (lambda x: stats.DropIn(Narrowed(name="narrowed")).logpdf(x), "narrowed.logpdf"),
     ],
 )

@@ -1,8 +1,9 @@
 """SciPy's functions of signals and of points: fft, signal, integrate and spatial."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from fad.scipy import fft, integrate, signal
+from fad.scipy import drop_in, fft, integrate, optimize, signal
 from fad.scipy.spatial import distance
 from tests.table import Sample, positive, real, row
 from tests.table.fourier import MODES
@@ -70,6 +71,9 @@ ROWS = [
         named(integrate, name, each_spacing, grid(5, 4), grid(5), tolerance=10)
         for name in ("trapezoid", "cumulative_trapezoid", "simpson")
     ],
+    row("scipy.signal.find_peaks", lambda x: x[signal.find_peaks(x)[0]], real(12), dynamic=True),
+    row("scipy.optimize.linear_sum_assignment", lambda c: c[optimize.linear_sum_assignment(c)], real(3, 4)),
+    row("scipy.spatial.KDTree.query", lambda x: drop_in(KDTree.query, "query")(KDTree(np.eye(3, 2)), x), real(4, 2)),
     named(distance, "cdist", each_metric, real(2, 3), real(4, 3)),
     named(distance, "pdist", lambda f, x, w: [f(x, m, w=w) for m in WEIGHTED[::3]], real(4, 3), positive(3)),
     named(distance, "squareform", lambda f, x: (f(x), f(2 * f(x), checks=False)), real(6)),

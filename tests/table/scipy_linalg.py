@@ -70,6 +70,20 @@ ROWS = [
     case(
         "toeplitz", lambda c, r: (la.toeplitz(c), la.toeplitz(c, r), la.hankel(c, r), la.circulant(c)), real(3), real(2)
     ),
+    case(
+        "solve_continuous_are",
+        lambda a, b: la.solve_continuous_are(a, b, *[np.eye(2, dtype=a.dtype)] * 2),
+        real(2, 2),
+        regular(2, 2),
+        tolerance=30,
+    ),
+    row(
+        "scipy.linalg.eigvals, generalised",
+        lambda a, b: np.prod(la.eigvals(a, b)),
+        regular(2, 2),
+        regular(2, 2),
+        tolerance=10,
+    ),
     row("scipy.sparse.matmul", lambda x: (x @ SPARSE, x[0] @ SPARSE, x[:, :3] @ SPARSE.T), real(2, 4), complex=True),
     row("scipy.sparse.linalg.spsolve", lambda b: (spsolve(SPARSE[:3], b), spsolve(SPARSE[:3].T, b[:, :1])), real(3, 2)),
     row("scipy.sparse.diags", by_diagonals, Sample((3,), 2, 3), real(3), complex=True),

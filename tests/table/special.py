@@ -42,7 +42,7 @@ ROWS = [
     rows("ndtri_exp zeta", Sample((3,), -3, -0.1)),
     rows("expit log_expit softplus exprel expm1 exp2 exp10", real(3)),
     rows("beta betaln poch binom comb", Sample((2, 1), 3, 5), positive(2)),
-    rows("xlogy xlog1py rel_entr kl_div boxcox boxcox1p", positive(2, 1), positive(2)),
+    rows("xlogy xlog1py rel_entr kl_div huber pseudo_huber boxcox boxcox1p", positive(2, 1), positive(2)),
     rows("inv_boxcox inv_boxcox1p", unit(2), Sample((2,), -0.5, 1)),
     rows("kv kve", real(2, 1), positive(2)),
     rows("gammainc gammaincc stdtr", positive(2, 1), positive(2)),

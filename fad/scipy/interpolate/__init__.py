@@ -59,13 +59,7 @@ def _drop_in(original: Any, name: str) -> Any:
 suggest(
     _IN_ONE_DIMENSION,
     interpolate,
-    "Akima1DInterpolator BarycentricInterpolator InterpolatedUnivariateSpline KroghInterpolator UnivariateSpline "
-    "lagrange make_splrep pchip_interpolate splrep",
+    "Akima1DInterpolator BarycentricInterpolator KroghInterpolator lagrange make_splrep",
 )
-suggest(
-    _ON_A_GRID,
-    interpolate,
-    "LinearNDInterpolator RBFInterpolator RectBivariateSpline RectBivariateSpline.__call__ "
-    "RectBivariateSpline.ev griddata",
-)
+suggest(_ON_A_GRID, interpolate, "LinearNDInterpolator RBFInterpolator RectBivariateSpline griddata")
 drop_ins(__name__, wrap=_drop_in)

@@ -150,3 +150,35 @@ def make_interp_spline(
     return Spline(
         t, solve_banded((k, k), bands, c.reshape(len(c), -1), check_finite=False).reshape(c.shape), k, axis=axis
     )
+
+
+@twin(interpolate.splrep)
+def splrep(x: Any, y: Any, *, k: int = 3, s: Any = None) -> tuple[Array, Array, int]:
+    if s:
+        raise unsupported("a smoothing spline", "Pass s=0, or fit the coefficients of a BSpline by least squares")
+    t, c, k = make_interp_spline(x, y, k).tck
+    return t, np.pad(c, (0, k + 1)), k
+
+
+@twin(interpolate.InterpolatedUnivariateSpline)
+def _interpolated_spline(x: Any, y: Any, *, k: int = 3, s: Any = 0) -> Spline:
+    return Spline(*splrep(x, y, k=k, s=s))
+
+
+twin(interpolate.UnivariateSpline)(lambda x, y, *, k=3, s=1: _interpolated_spline(x, y, k=k, s=s))
+
+
+@twin(interpolate.RectBivariateSpline.__call__)
+def _surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
+    """Beyond the knots, SciPy takes the value on the boundary."""
+    (*knots, c), x, y = self.tck, real_doubles(x), real_doubles(y)
+    points = np.meshgrid(x, y, indexing="ij") if grid else np.broadcast_arrays(x, y)
+    (i, u), (j, v) = (
+        _basis(t, k, np.clip(p.ravel(), t[0], t[-1]), nu)
+        for t, k, p, nu in zip(knots, self.degrees, points, (dx, dy), strict=True)
+    )
+    terms = taken(c, i[:, None] * (len(knots[1]) - self.degrees[1] - 1) + j, 0)
+    return np.sum(u[:, None] * v * terms, (0, 1)).reshape(points[0].shape)
+
+
+twin(interpolate.RectBivariateSpline.ev)(lambda self, xi, yi, dx=0, dy=0: _surface(self, xi, yi, dx, dy, False))

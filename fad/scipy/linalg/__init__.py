@@ -9,7 +9,6 @@ from fad.scipy import drop_ins, suggest
 from fad.scipy.linalg import banded, decompositions, functions, structured, systems  # noqa: F401
 
 suggest("Use solve_banded", scipy.linalg, "cho_solve_banded cholesky_banded solveh_banded")
-suggest("Use solve on the matrix from toeplitz or circulant", scipy.linalg, "solve_circulant solve_toeplitz")
-suggest("Use eigh on the dense matrix", scipy.linalg, "eig_banded eigh_tridiagonal eigvalsh_tridiagonal")
-suggest("Solve the equation with fad.solvers.root", scipy.linalg, "solve_continuous_are solve_discrete_are")
+suggest("Use solve on the matrix from toeplitz", scipy.linalg, "solve_toeplitz")
+suggest("Use eigh on the dense matrix", scipy.linalg, "eig_banded")
 drop_ins(__name__)

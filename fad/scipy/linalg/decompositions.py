@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+import scipy.optimize
 
+from fad.core.errors import UnsupportedError
 from fad.core.tracing import Array
-from fad.numpy.operands import unsupported
+from fad.numpy.operands import operand, unsupported
 from fad.numpy.systems import matrices
 from fad.primitives import spectra
+from fad.primitives.checks import check_that
+from fad.primitives.elementwise import stop_gradient
 from fad.primitives.solves import solve
 from fad.primitives.stacks import adjoint, hermitian, stacked
-from fad.scipy.linalg.common import checked, lapack_twin, square
+from fad.scipy.linalg.common import checked, each_matrix, lapack_twin, square
 
 _STANDARD_DRIVERS = {None: "evr", "ev": "ev", "evd": "evd", "evr": "evr", "evx": "evx"}
 _GENERAL_DRIVERS = {"gv": "ev", "gvd": "evd", "gvx": "evx"}
@@ -102,21 +106,54 @@ def eigvalsh(a: Any, b: Any = None, **options: Any) -> Array:
     return eigh(a, b, eigvals_only=True, **options)
 
 
-def _standard_problem(a: Any, b: Any, check_finite: bool) -> Array:
-    if b is not None:
-        raise unsupported("a generalised eigenproblem that is not Hermitian", "Pass np.linalg.solve(b, a), or use eigh")
-    return square(*checked(check_finite, a))
+def _as_in_scipy(a: Any, b: Any, v: Any) -> Any:
+    """The signed permutation that gives the unit eigenvectors `v` of `solve(b, a)` the order and signs of SciPy's."""
+    overlaps = np.linalg.solve(v, scipy.linalg.eig(a, b)[1])
+    places, matrix = scipy.optimize.linear_sum_assignment(-np.abs(overlaps)), np.zeros(a.shape)
+    matrix[places] = np.copysign(1, overlaps[places].real)
+    return matrix
+
+
+_arrangement = stacked(
+    "eigenvector_arrangement", lambda a, b, v: each_matrix(_as_in_scipy, v, a, b, v), lambda a, b, v: v
+)
+
+
+def _generalised(a: Any, b: Any, check_finite: bool) -> tuple[Array, Array]:
+    a, b = map(square, checked(check_finite, a, b))
+    w, v, _ = spectra.eig(np.linalg.solve(b, a))
+    signs = _arrangement(*map(stop_gradient, (a, b, v)))
+    return (w[..., None, :] @ (signs * signs))[..., 0, :], v @ signs
 
 
 @lapack_twin(scipy.linalg.eigvals)
 def eigvals(a: Any, b: Any = None, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return spectra.eig(_standard_problem(a, b, check_finite))[0]
+    return (spectra.eig(square(*checked(check_finite, a))) if b is None else _generalised(a, b, check_finite))[0]
 
 
 @lapack_twin(scipy.linalg.eig)
 def eig(a: Any, b: Any = None, *, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
-    w, v = np.linalg.eig(_standard_problem(a, b, check_finite))
-    return w.astype(np.result_type(w.dtype, np.complex64)), v
+    if b is None:
+        w, v = np.linalg.eig(square(*checked(check_finite, a)))
+        return w.astype(np.result_type(w.dtype, np.complex64)), v
+    w, v = spectra.determined(*_generalised(a, b, check_finite), orthogonal=False)
+    is_real = not (np.iscomplexobj(operand(a)) or np.iscomplexobj(operand(b)))
+    message = "the complex eigenvectors of a generalised problem have arbitrary phases. Pass np.linalg.solve(b, a)"
+    check_that((w.imag == 0) & is_real, message, UnsupportedError)
+    return w, v.real
+
+
+@lapack_twin(scipy.linalg.eigh_tridiagonal)
+def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, select: str = "a", select_range: Any = None) -> Any:
+    """By the dense matrix, with the drivers that end in the same routines and so pick the same signs."""
+    kind = {"a": None, "all": None, "i": "index", "index": "index", "v": "value", "value": "value"}[select]
+    options = {"driver": "evx", f"subset_by_{kind}": select_range} if kind else {"driver": "evd"}
+    return eigh(np.diag(operand(d)) + np.diag(operand(e), -1), eigvals_only=eigvals_only, **options)
+
+
+@lapack_twin(scipy.linalg.eigvalsh_tridiagonal)
+def eigvalsh_tridiagonal(d: Any, e: Any, *args: Any, **options: Any) -> Array:
+    return eigh_tridiagonal(d, e, True, *args, **options)
 
 
 @lapack_twin(scipy.linalg.svd)

@@ -1,4 +1,4 @@
-"""Functions of a matrix, and Sylvester's equation, of which the derivative of the square root is one."""
+"""Functions of a matrix, and matrix equations: the derivative of the square root is one of Sylvester's."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import scipy.linalg
 
 from fad.core.program import Type
 from fad.core.tracing import Array
-from fad.numpy.operands import converted
+from fad.numpy.operands import converted, holds_tracer, operand
 from fad.numpy.systems import square_matrices
 from fad.primitives.checks import can_branch_on, check_that
 from fad.primitives.determinants import Gradient
@@ -21,6 +21,7 @@ from fad.primitives.movement import broadcast_to
 from fad.primitives.products import swapped
 from fad.primitives.solves import MatrixEquation
 from fad.primitives.stacks import adjoint, attaching, stacked, total
+from fad.scipy.arguments import doubles
 from fad.scipy.linalg.common import checked, each_matrix, lapack_twin, square
 
 _NOT_REAL = "this function of a real matrix is complex, which cannot be known in advance here. Pass a.astype(complex)"
@@ -53,6 +54,13 @@ def _matrix_function(function: Callable[[Any], Any]) -> Callable[[Any], Array]:
 
 expm = lapack_twin(scipy.linalg.expm)(_matrix_function(scipy.linalg.expm))
 logm = lapack_twin(scipy.linalg.logm)(_matrix_function(scipy.linalg.logm))
+
+
+@lapack_twin(scipy.linalg.fractional_matrix_power)
+def fractional_matrix_power(A: Any, t: Any) -> Array:
+    if not holds_tracer(t) and t == int(t):
+        return np.linalg.matrix_power(operand(A), int(t))
+    return expm(t * logm(A))
 
 
 def _bartels_stewart(a: Any, b: Any, c: Any) -> Any:
@@ -96,7 +104,7 @@ def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
 @lapack_twin(scipy.linalg.solve_discrete_lyapunov)
 def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
     a, q = map(square, checked(True, a, q))
-    n, eye = a.shape[-1], np.eye(a.shape[-1], dtype=a.dtype)
+    n = a.shape[-1]
     method = ("direct" if n < 10 else "bilinear") if method is None else method.lower()
     if method == "direct":
         kron = np.einsum("...ik,...jl->...ijkl", a, np.conjugate(a)).reshape(*a.shape[:-2], n * n, n * n)
@@ -104,8 +112,46 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
         return x.reshape(*x.shape[:-2], n, n)
     if method != "bilinear":
         raise ValueError(f"Unknown solver {method}")
-    inverse = np.linalg.inv(a + eye)  # Cayley's transform turns the unit disc into the left half-plane
-    return solve_continuous_lyapunov(inverse @ (a - eye), -2 * inverse @ q @ adjoint(inverse))
+    return solve_continuous_lyapunov(*_cayley(a, q))
+
+
+def _cayley(a: Array, q: Array) -> tuple[Array, Array]:
+    """The continuous Lyapunov equation with the same solution: the unit disc becomes the left half-plane."""
+    eye = np.eye(a.shape[-1], dtype=a.dtype)
+    inverse = np.linalg.inv(a + eye)
+    return inverse @ (a - eye), -2 * inverse @ q @ adjoint(inverse)
+
+
+def _riccati_jvp(
+    da: Array, db: Array, dq: Array, dr: Array, a: Array, b: Array, r: Array, out: Array, discrete: bool
+) -> Array:
+    """The gain is optimal, so it may be held fixed, which leaves the Lyapunov equation of the closed loop."""
+    seen = adjoint(b) @ out
+    gain = np.linalg.solve(r + seen @ b, seen @ a) if discrete else np.linalg.solve(r, seen)
+    loop, d_loop = adjoint(a - b @ gain), total(da, None if db is None else -(db @ gain))
+    motion = None if d_loop is None else 2 * (loop @ out if discrete else out) @ d_loop
+    change = total(motion, dq, None if dr is None else adjoint(gain) @ dr @ gain)
+    change = (change + adjoint(change)) / 2
+    loop, change = _cayley(loop, change) if discrete else (loop, -change)
+    return _sylvester(loop, adjoint(loop), change)
+
+
+_RICCATI = {False: scipy.linalg.solve_continuous_are, True: scipy.linalg.solve_discrete_are}
+_riccati = stacked(
+    "riccati",
+    lambda a, *others, discrete: each_matrix(_RICCATI[discrete], a, a, *others),
+    lambda a, *others, discrete: a,
+    _riccati_jvp,
+    "a b q r",
+)
+
+
+def _solve_riccati(discrete: bool, a: Any, b: Any, q: Any, r: Any) -> Array:
+    return _riccati(*[np.atleast_2d(doubles(x)) for x in checked(True, a, b, q, r)], discrete=discrete)
+
+
+for _discrete, _original in _RICCATI.items():
+    lapack_twin(_original)(functools.partial(_solve_riccati, _discrete))
 
 
 def _complex_type(a: Type) -> Type:

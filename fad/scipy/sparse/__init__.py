@@ -6,4 +6,10 @@ from fad.scipy import drop_ins, suggest
 from fad.scipy.sparse import constructors, matrices, systems  # noqa: F401
 
 suggest("Use spsolve", scipy.sparse.linalg, "bicg bicgstab cg gmres lgmres minres qmr spsolve_triangular")
+suggest("Use scipy.linalg on .toarray()", scipy.sparse.linalg, "eigs eigsh expm expm_multiply inv lsqr svds")
+suggest(
+    "Collect the entries in lists for coo_array((entries, (rows, columns)))",
+    scipy.sparse,
+    "dok_array.__setitem__ lil_array.__setitem__ csr_array.__setitem__",
+)
 drop_ins(__name__, "linalg")

@@ -13,7 +13,7 @@ from fad.core.tracing import Array, concrete
 from fad.core.twins import twin
 from fad.numpy.indexing import taken
 from fad.numpy.operands import operand, promoted_arrays
-from fad.scipy.sparse.matrices import Sparse, as_sparse
+from fad.scipy.sparse.matrices import Sparse, as_sparse, is_sparse, merged
 
 
 def _numbered(values: Any, found: list[Array]) -> Any:
@@ -61,8 +61,35 @@ def _from_parts(kind: type, arg1: Any, shape: Any = None, dtype: Any = None, cop
     return a._replace(is_spmatrix=issubclass(kind, scipy.sparse.spmatrix))
 
 
+def _numbered_blocks(blocks: Any, found: list[Array]) -> Any:
+    if not is_sparse(blocks):
+        if isinstance(blocks, list | tuple):
+            return [_numbered_blocks(block, found) for block in blocks]
+        return None if blocks is None else _numbered(blocks, found)
+    a = merged(as_sparse(blocks))
+    kind = scipy.sparse.coo_matrix if a.is_spmatrix else scipy.sparse.coo_array
+    return kind((_numbered(a.entries, found), (a.rows, a.columns)), a.shape)
+
+
+def _from_blocks(original: Any, blocks: Any, format: str | None = None, dtype: Any = None) -> Sparse:
+    found: list[Array] = []
+    return _filled(original(_numbered_blocks(blocks, found)), found, dtype)
+
+
+@twin(scipy.sparse.kron)
+def kron(A: Any, B: Any, format: str | None = None) -> Sparse:
+    factors = [x if is_sparse(x) else _from_parts(scipy.sparse.coo_matrix, operand(x)) for x in (A, B)]
+    a, b = map(as_sparse, factors)
+    rows, columns = np.add.outer(a.rows * b.shape[0], b.rows), np.add.outer(a.columns * b.shape[1], b.columns)
+    shape = a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]
+    entries = np.outer(a.entries, b.entries)
+    return Sparse(entries.ravel(), rows.ravel(), columns.ravel(), shape, a.is_spmatrix and b.is_spmatrix)
+
+
 for _original in (scipy.sparse.diags, scipy.sparse.diags_array, scipy.sparse.spdiags):
     twin(_original)(functools.partial(_from_diagonals, _original))
+for _name in ("block_array", "block_diag", "bmat", "hstack", "vstack"):
+    twin(getattr(scipy.sparse, _name))(functools.partial(_from_blocks, getattr(scipy.sparse, _name)))
 for _format in ("coo", "csc", "csr", "dia"):
     for _kind in (getattr(scipy.sparse, f"{_format}_{flavour}") for flavour in ("array", "matrix")):
         twin(_kind)(functools.partial(_from_parts, _kind))

@@ -54,7 +54,7 @@ def _sparse_product(a: Sparse, b: Sparse) -> Sparse:
         raise ValueError(f"dimension mismatch: sparse matrices of shapes {a.shape} and {b.shape}")
     pairs = (_selection(a.columns, a.shape[1]) @ _selection(b.rows, b.shape[0]).T).tocoo()
     entries = taken(a.entries, pairs.row, 0) * taken(b.entries, pairs.col, 0)
-    return _merged(Sparse(entries, a.rows[pairs.row], b.columns[pairs.col], (a.shape[0], b.shape[1]), a.is_spmatrix))
+    return merged(Sparse(entries, a.rows[pairs.row], b.columns[pairs.col], (a.shape[0], b.shape[1]), a.is_spmatrix))
 
 
 def _selection(positions: Any, n: int) -> Any:
@@ -62,7 +62,7 @@ def _selection(positions: Any, n: int) -> Any:
     return scipy.sparse.eye_array(n, format="csr")[positions]
 
 
-def _merged(a: Sparse) -> Sparse:
+def merged(a: Sparse) -> Sparse:
     """With one entry for each place."""
     places, numbers = np.unique(a.rows * a.shape[1] + a.columns, return_inverse=True)
     entries = scatter_add(np.zeros(len(places), a.dtype), a.entries, numbers, axes=(0,))
@@ -161,9 +161,21 @@ class Sparse(_Parts):
     def toarray(self) -> Array:
         return scatter_add(np.zeros(self.shape, self.dtype), self.entries, self.rows, self.columns, axes=(0, 1))
 
+    def todense(self) -> Array:
+        if self.is_spmatrix:
+            raise unsupported(".todense(), which gives an np.matrix,", "Use .toarray()")
+        return self.toarray()
+
     def diagonal(self) -> Array:
         (on,) = np.nonzero(self.rows == self.columns)
         return scatter_add(np.zeros(min(self.shape), self.dtype), taken(self.entries, on, 0), self.rows[on], axes=(0,))
+
+    def sum(self, axis: int | None = None) -> Array:
+        if axis is None:
+            return np.sum(self.entries)
+        if self.is_spmatrix:
+            raise unsupported("a sum of a sparse matrix that gives an np.matrix", "Write A @ np.ones(n)")
+        return _product(self if axis % 2 else self.T, np.ones(self.shape[axis], self.dtype), 0)
 
     def __neg__(self) -> Sparse:
         return self._replace(entries=-self.entries)

@@ -32,6 +32,8 @@ elementwise(sc.xlogy, lambda y: np.log(y), lambda x, y: chain(x, 1 / y))
 elementwise(sc.xlog1py, lambda y: np.log1p(y), lambda x, y: chain(x, 1 / (1 + y)))
 elementwise(sc.rel_entr, lambda x, y: np.log(x) - np.log(y) + 1, lambda x, y: -chain(x, 1 / y))
 elementwise(sc.kl_div, lambda x, y: np.log(x) - np.log(y), lambda x, y: 1 - chain(x, 1 / y))
+elementwise(sc.huber, lambda x, y: np.maximum(np.abs(y) - x, 0), lambda x, y: np.clip(y, -x, x))
+elementwise(sc.pseudo_huber, lambda x, y, out: out**2 / (x * (out + x * x)), lambda x, y: y / np.hypot(1, y / x))
 elementwise(sc.entr, lambda x: -1 - np.log(x))
 
 

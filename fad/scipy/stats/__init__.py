@@ -3,7 +3,7 @@
 from typing import Any
 
 from fad.scipy import drop_in, drop_ins
-from fad.scipy.stats import samples  # noqa: F401
+from fad.scipy.stats import densities, samples  # noqa: F401
 from fad.scipy.stats.methods import DISTRIBUTIONS, DropIn
 
 

@@ -14,12 +14,16 @@ from fad.core.twins import twin
 from fad.numpy.dispatch import call_untraced
 from fad.scipy import is_traced
 from fad.scipy.stats import univariate
-from fad.scipy.stats.multivariate import Dirichlet, MultivariateNormal
+from fad.scipy.stats.multivariate import Dirichlet, MultivariateNormal, MultivariateStudent
 
 _NORMAL, _FROZEN_NORMAL = type(stats.multivariate_normal), type(stats.multivariate_normal())
 _DIRICHLET, _FROZEN_DIRICHLET = type(stats.dirichlet), type(stats.dirichlet([1.0]))
 _UNIVARIATE, _FROZEN_UNIVARIATE = (stats.rv_continuous, stats.rv_discrete), (type(stats.norm()), type(stats.poisson(1)))
-_MULTIVARIATE: dict[type, Any] = {_NORMAL: MultivariateNormal, _DIRICHLET: Dirichlet}
+_MULTIVARIATE: dict[type, Any] = {
+    _NORMAL: MultivariateNormal,
+    _DIRICHLET: Dirichlet,
+    type(stats.multivariate_t): MultivariateStudent,
+}
 _REFROZEN: dict[type, Callable[[Any], Any]] = {
     _FROZEN_NORMAL: lambda frozen: MultivariateNormal(frozen.mean, frozen.cov, frozen.allow_singular),
     _FROZEN_DIRICHLET: lambda frozen: Dirichlet(frozen.alpha),

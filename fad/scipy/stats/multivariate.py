@@ -1,4 +1,4 @@
-"""The multivariate normal and Dirichlet distributions, frozen at parameters that may be traced."""
+"""The multivariate normal, Student and Dirichlet distributions, frozen at parameters that may be traced."""
 
 from __future__ import annotations
 
@@ -53,13 +53,31 @@ class MultivariateNormal(_Frozen):
         self._whitening = np.linalg.inv(factor).T
         self._constant = dim / 2 * math.log(2 * math.pi) + np.sum(np.log(np.diagonal(factor)))
 
-    def logpdf(self, x: Any) -> Array:
+    def _squared_distance(self, x: Any) -> Array:
         x = real_doubles(x)
         deviation = (x[:, None] if x.ndim == 1 == self.dim else x) - self.mean
-        return np.squeeze(-0.5 * np.sum(np.square(deviation @ self._whitening), axis=-1) - self._constant)[()]
+        return np.squeeze(np.sum(np.square(deviation @ self._whitening), axis=-1))[()]
+
+    def logpdf(self, x: Any) -> Array:
+        return -0.5 * self._squared_distance(x) - self._constant
 
     def entropy(self) -> Array:
         return self._constant + self.dim / 2
+
+
+class MultivariateStudent(_Frozen):
+    name = "multivariate_t"
+
+    def __init__(
+        self, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False, seed: Any = None
+    ) -> None:
+        self._normal, self.df = MultivariateNormal(loc, shape, allow_singular), real_doubles(df)
+        check_that((self.df > 0) & (self.df < np.inf), "'df' must be positive and finite")
+
+    def logpdf(self, x: Any) -> Array:
+        half, extra = self.df / 2, self._normal.dim / 2
+        constant = sc.gammaln(extra) - sc.betaln(half, extra) - extra * np.log(half) - self._normal._constant
+        return constant - (half + extra) * np.log1p(self._normal._squared_distance(x) / self.df)
 
 
 class Dirichlet(_Frozen):

@@ -10,7 +10,6 @@ from scipy import stats
 from fad.core.tracing import Array
 from fad.core.twins import twin
 from fad.numpy.operands import inexact
-from fad.scipy import suggest
 from fad.scipy.special.common import sc
 
 
@@ -28,7 +27,3 @@ def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Array:
 def zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Array:
     a = inexact(a)
     return (a - np.mean(a, axis, keepdims=True)) / np.std(a, axis, ddof=ddof, keepdims=True)
-
-
-suggest("Use np.corrcoef", stats, "pearsonr")
-suggest("Use np.polyfit", stats, "linregress")
