@@ -128,3 +128,10 @@ def by_pandas(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def by_ufunc_at(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return by_ufunc(functools.partial(f, *args[:2]), args[2:], kwargs)
+
+
+def _refuse_matrix(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return call_untraced(f, args, kwargs, "np.matrix", "Use np.array or np.block, and @ for products")
+
+
+STAND_INS.update({f: library_call(f, _refuse_matrix) for f in (np.matrix, np.asmatrix, np.bmat)})

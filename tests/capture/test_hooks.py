@@ -357,3 +357,8 @@ def test_a_swallowed_refusal_still_fails(step, run):
 
     with pytest.raises(UnsupportedError):
         run(fad.grad(objective))(np.ones(2))
+
+
+def test_a_matrix_of_traced_values_is_refused_with_a_remedy():
+    with pytest.raises(UnsupportedError, match=r"np\.matrix .* @ for products"):
+        fad.grad(lambda x: np.matrix([[x, 1.0]]).sum())(1.0)

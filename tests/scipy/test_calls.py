@@ -183,6 +183,8 @@ CALLS = {
         stats.wasserstein_distance(x, Y),
         stats.energy_distance(x, Y),
     ),
+    "tests": lambda x: (tuple(stats.ttest_1samp(x, 1)), tuple(stats.ttest_rel(x, Y)), stats.describe(x).variance),
+    "sections": lambda x: signal.sosfilt(sos := signal.butter(3, x[0] / 3, output="sos"), x, zi=signal.sosfilt_zi(sos)),
     "boxcox at 0": lambda x: stats.boxcox(x, x[0] - X[0]),
     "multivariate": lambda x: (
         stats.multinomial.logpmf([1, 2, 3], 6, x[:3] / x[:3].sum()),
@@ -222,7 +224,7 @@ def test_extremes_on_both_sides_of_a_shape_of_zero(law):
 MODES = ["constant", "nearest", "mirror", "reflect", "grid-wrap", "grid-constant"]
 
 
-@pytest.mark.parametrize(("order", "mode"), list(itertools.product([0, 1, 2, 3], MODES)))
+@pytest.mark.parametrize(("order", "mode"), list(itertools.product(range(6), MODES)))
 def test_map_coordinates(order, mode):
     f = lambda x: ndimage.map_coordinates(square(x)[1:], [3 * x * Y, 4 * x - 2], order=order, mode=mode, cval=0.5)
     if order == 3:
