@@ -31,7 +31,7 @@ BORROWED = {
         lti periodogram resample savgol_filter sosfilt_zi sosfiltfilt step tf2ss welch windows.gaussian
         windows.kaiser""",
     "sparse.csgraph": "laplacian",
-    "spatial": "distance.jensenshannon distance_matrix minkowski_distance procrustes",
+    "spatial": "distance.jensenshannon procrustes",
     "special": "ivp jvp kvp perm yvp",
     "stats": """boxcox circmean circstd circvar describe energy_distance gmean hmean iqr kurtosis linregress
         median_abs_deviation moment pearsonr rankdata sem skew trim_mean ttest_1samp ttest_ind ttest_rel variation
@@ -56,10 +56,25 @@ def _lsim(hooked: Any, /, system: Any, U: Any, *args: Any, **kwargs: Any) -> Any
     return hooked(system, operand(U) + np.float64(1e-300) if holds_tracer(U) else U, *args, **kwargs)
 
 
+def _freqresp(hooked: Any, /, system: Any, w: Any = None, n: int = 10_000) -> Any:
+    """`C (iw - A)⁻¹ B + D`. SciPy would go through the zeros of a state-space system, whose number can jump."""
+    is_continuous = getattr(system, "dt", 0) is None and hasattr(system, "A")
+    parts = (system.A, system.B, system.C, system.D) if is_continuous else system
+    if w is None or type(parts) not in (tuple, list) or len(parts) != 4 or not holds_tracer(parts):
+        return hooked(system, w, n)
+    (a, b, c, d), w = [np.atleast_2d(operand(part)) for part in parts], np.atleast_1d(operand(w))
+    if b.shape[1] != 1 or c.shape[0] != 1:
+        raise ValueError("freqresp() requires a SISO (single input, single output) system.")
+    return w, (c @ np.linalg.solve(1j * w[..., None, None] * np.eye(len(a)) - a, b) + d)[..., 0, 0]
+
+
+_MENDED: dict[str, Any] = {"lsim": _lsim, "freqresp": _freqresp}
+
+
 def _borrow(family: str, name: str) -> None:
     original = operator.attrgetter(name)(sys.modules[family])
     original = getattr(original, "__func__", original)
-    hooked = functools.partial(_lsim, installed(original)) if name == "lsim" else installed(original)
+    hooked = functools.partial(_MENDED[name], installed(original)) if name in _MENDED else installed(original)
     twin(original, aliases=True)(functools.partial(_call, f"{family}.{name}", hooked))
     TAKE_FUNCTIONS.add(original)  # an argument may be an object, such as a linear system, that holds tracers
 

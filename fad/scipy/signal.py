@@ -228,9 +228,13 @@ def find_peaks(x: Any, height: Any = None, **conditions: Any) -> tuple[Array, di
 @twin(scipy.signal.normalize)
 def normalize(b: Any, a: Any) -> tuple[Array, Array]:
     """Unlike SciPy's, it keeps the leading zeros of a traced numerator, since they may have derivatives."""
-    b, a = np.atleast_1d(operand(b)), np.trim_zeros(np.atleast_1d(operand(a)), "f")
+    b, a = np.atleast_1d(operand(b)), np.atleast_1d(operand(a))
     if type(b) is np.ndarray:
         b = scipy.signal.normalize(b, 1)[0]
+    if type(a) is np.ndarray:
+        a = np.trim_zeros(a, "f")
+    else:
+        check_that(a[:1] != 0, "a traced denominator starts with 0, where its order changes. Leave that term out")
     if a.ndim != 1 or not a.size or b.ndim > 2:
         raise ValueError("the denominator must be a vector that is not 0, and the numerator a vector or a matrix")
     return (b[0] if b.shape[:-1] == (1,) else b) / a[0], a / a[0]

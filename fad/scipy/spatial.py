@@ -165,6 +165,19 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
     return np.pad(x, (1, 0))[originals.squareform(np.arange(1, x.size + 1))]
 
 
+@twin(scipy.spatial.minkowski_distance)
+def minkowski_distance(x: Any, y: Any, p: Any = 2) -> Array:
+    return minkowski(real_doubles(x), real_doubles(y), p)
+
+
+@twin(scipy.spatial.distance_matrix)
+def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: int = 1_000_000) -> Array:
+    x, y = operand(x), operand(y)
+    if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[1]:
+        raise ValueError(f"x and y must hold points of one dimension in their rows, but are {x.shape} and {y.shape}")
+    return minkowski_distance(x[:, None], y, p)
+
+
 def _neighbours_type(x: Type, data: Type, k: int, p: float) -> Type:
     return Type((*x.shape[:-1], k), np.dtype(np.intp))
 

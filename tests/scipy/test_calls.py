@@ -245,3 +245,23 @@ def test_a_leading_coefficient_of_zero_keeps_its_derivative():
 def test_only_listed_functions_are_borrowed():
     with pytest.raises(fad.errors.UnsupportedError, match=r"scipy\.stats\.yeojohnson"):
         fad.grad(lambda power: stats.yeojohnson(Y, power).sum())(0.0)
+
+
+def test_a_denominator_that_starts_with_zero_is_refused(run):
+    gain = lambda d: signal.freqresp(signal.TransferFunction([1.0], [d, 1.0, 1.0]), [2.0])[1][0].real
+    with pytest.raises(ValueError, match="starts with 0"):
+        run(fad.grad(gain))(0.0)
+
+
+def test_a_distance_keeps_its_derivative_in_p_at_one():
+    slope = fad.grad(lambda p: spatial.distance_matrix([[0.0, 0.0]], [[1.0, 1.0]], p)[0, 0])  # 2 ** (1 / p)
+    assert slope(1.0) == pytest.approx(-2 * np.log(2))
+
+
+@pytest.mark.filterwarnings("ignore:Badly conditioned filter")
+def test_the_frequency_response_of_a_state_space_system():
+    def bode(x):
+        system = signal.StateSpace([[0, 1], [-x[0], -x[1]]], [[0], [1.0]], [[1.0, x[2]]], [[0.0]])
+        return signal.bode(system, [0.5, 2.0])[1:]
+
+    check(bode)
