@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 _MANY = 1000  # elements
-_SHORT = 16  # a sum this short is not pairwise in NumPy either
+_SHORT = 16
+UNSPLIT = 128  # NumPy's pairwise summation does not split a sum this short
 _FEW_COLUMNS = 4
 
 
@@ -35,6 +36,6 @@ def summed(x: Any, *, axes: tuple[int, ...]) -> Any:
         return total
     if axes == (last - 1,) and 1 < columns <= _SHORT <= x.shape[-2]:
         return np.ones(x.shape[-2], x.dtype) @ x
-    if (axes == (last,) and columns <= _SHORT) or (last not in axes and columns > 1):
+    if (axes == (last,) and columns <= UNSPLIT) or (last not in axes and columns > 1):
         return np.einsum(x, range(x.ndim), [axis for axis in range(x.ndim) if axis not in axes])
     return np.add.reduce(x, axes, x.dtype)

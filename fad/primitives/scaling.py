@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from fad.core.ownership import compact, is_sole_holder
 from fad.primitives.movement import Shape
+from fad.primitives.rows import UNSPLIT
 from fad.primitives.rules import Cell
 
 LARGE = 4096
@@ -66,11 +68,11 @@ def quick_product(d: np.ndarray, factor: Cell, summed_to: Shape | None) -> Any:
 
 
 def _summed_product(d: np.ndarray, factor: Any, full: Shape, shape: Shape) -> Any:
-    """Only where einsum is as accurate as `sum`: in float64, or along a leading axis, where neither adds pairwise."""
+    """Only where einsum is about as accurate as `sum`, which adds pairwise along the trailing axes alone."""
     ndim = len(full)
     padded = (1,) * (ndim - len(shape)) + shape
     kept = [axis for axis in range(ndim) if padded[axis] == full[axis]]
-    if not kept or d.dtype.kind != "f" or (ndim - 1 not in kept and (d.itemsize < 8 or full[-1] > 1024)):
+    if not kept or d.dtype.kind != "f" or math.prod(full[kept[-1] + 1 :]) > (UNSPLIT if d.itemsize < 8 else 1024):
         return None
     total = np.einsum(np.broadcast_to(d, full), range(ndim), np.broadcast_to(factor, full), range(ndim), kept)
     return None if _may_hold_nan(total) else total.reshape(shape)

@@ -8,7 +8,7 @@ import pytest
 import fad
 from fad.primitives.rows import difference, summed
 
-SHAPES = [(700, 1), (700, 2), (40, 30, 3), (9, 40, 4), (30, 15, 10), (5, 20, 17), (3, 4, 20, 5)]
+SHAPES = [(700, 1), (700, 2), (40, 30, 3), (9, 40, 4), (30, 15, 10), (5, 20, 17), (9, 128), (9, 129), (3, 4, 20, 5)]
 
 
 @pytest.mark.parametrize("dtype", "fd")
@@ -64,3 +64,9 @@ def test_the_gradient_of_repeated_rows(columns, dtype):
     np.add.at(expected, rows, weights)
     gradient = fad.grad(lambda table: np.sum(table[rows] * weights))(np.ones((20, columns), dtype))
     np.testing.assert_array_equal(gradient, expected, strict=True)
+
+
+def test_a_float32_gradient_over_many_short_rows_keeps_its_digits():
+    x, weights = np.random.default_rng(0).uniform(1, 2, (2, 4, 20_000, 16)).astype("f")
+    gradient = fad.grad(lambda w: np.sum(weights * (x * w)))(np.ones((4, 1, 1), "f"))
+    np.testing.assert_allclose(gradient, np.sum(x.astype("d") * weights, (1, 2), keepdims=True), rtol=3e-7)
