@@ -237,3 +237,16 @@ def test_code_generates_for_other_processors(processor):
         objects = Assembly(make_plan(random_program(seed, "large")[0], TARGET), processor).compile()
         machine = {"aarch64": 183, "x86_64": 62}[processor.triple.partition("-")[0]]
         assert all(data[:4] == b"\x7fELF" and data[18] == machine for data in objects)
+
+
+@pytest.mark.parametrize("shape", [(17,), (18,), (3, 33), (2, 2, 47)])
+@pytest.mark.parametrize("total", [np.cumsum, np.cumprod, np.maximum.accumulate])
+def test_running_totals_of_any_length(total, shape):
+    rng = np.random.default_rng(0)
+    x, weights = rng.uniform(0.5, 1.5, shape), rng.normal(size=shape)
+    x.flat[11] = 0
+
+    def f(x):
+        return *fad.jvp(lambda x: total(x, -1), (x,), (weights,)), fad.grad(lambda x: np.sum(weights * total(x, -1)))(x)
+
+    np.testing.assert_allclose(fad.jit(f, backend="llvm")(x), f(x), rtol=1e-10, atol=1e-12)

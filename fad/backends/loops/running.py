@@ -8,6 +8,8 @@ from fad.backends.loops.nodes import Node
 from fad.backends.loops.plan import Buffer, Kernel, Nest, Op
 from fad.core.program import Type
 
+_STEPS = 8  # between loads of the total, each of which waits for its store
+
 
 def running(graph: Graph, name: str, terms: Node, links: Node | None = None, reverse: bool = False) -> Node:
     """`out[i] = name(out[i - 1], terms[i])`, where `out[i - 1]` is first scaled by `links[i - 1]` if they are given."""
@@ -37,11 +39,22 @@ def running(graph: Graph, name: str, terms: Node, links: Node | None = None, rev
         def result(access: str, point: Point, *args: int) -> Op:
             return Op(access, dtype, args, results[0], flatten([point[axis] for axis in order], stored))
 
-        body = [load(0, at(turn + 1)), result("load", at(turn))]
-        if links is not None:
-            body += [load(1, at(turn, n - 1)), Op("scale", dtype, (1, 2))]
-        body += [Op(name, dtype, (len(body) - 1, 0)), result("store", at(turn + 1), len(body))]
-        return Kernel([nest(1, [load(0, at(0)), result("store", at(0), 0)]), nest(n - 1, body)], ordered=True)
+        def steps(start: int, turns: int, count: int) -> Nest:
+            """Turns of `count` steps each, which hand the total on in a register."""
+            first = turn * count + start
+            body, total = [result("load", at(first))], 0
+            for k in range(count):
+                if links is not None:
+                    body += [load(1, at(first + k, n - 1)), Op("scale", dtype, (total, len(body)))]
+                    total = len(body) - 1
+                body += [load(0, at(first + k + 1)), Op(name, dtype, (total, len(body)))]
+                total = len(body) - 1
+                body.append(result("store", at(first + k + 1), total))
+            return nest(turns, body)
+
+        turns, rest = divmod(n - 1, _STEPS) if order[-1] == last and n > 2 * _STEPS else (0, n - 1)
+        nests = [steps(0, turns, _STEPS)] * (turns > 0) + [steps(turns * _STEPS, rest, 1)] * (rest > 0)
+        return Kernel([nest(1, [load(0, at(0)), result("store", at(0), 0)]), *nests], ordered=True)
 
     (total,) = graph.call(make, bases, [Type(stored, dtype)])
     return graph.transpose(total, [order.index(axis) for axis in range(len(shape))])
