@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import fad
 from fad.backends import compile_program
 from fad.backends.llvm import TARGET, build, runtime
 from fad.backends.llvm.assemble import Assembly
