@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.capture.callees import BORROWING, installed
+from fad.capture.callees import BORROWING, installed, resolve
 from fad.core.errors import EscapeError, UnsupportedError
 from fad.core.twins import LOADERS, TAKE_FUNCTIONS, twin
 from fad.numpy.operands import holds_tracer, operand
@@ -68,6 +68,16 @@ def _freqresp(hooked: Any, /, system: Any, w: Any = None, n: int = 10_000) -> An
     return w, (c @ np.linalg.solve(1j * w[..., None, None] * np.eye(len(a)) - a, b) + d)[..., 0, 0]
 
 
+def _apply_where(
+    condition: Any, args: Any, f: Any, otherwise: Any = None, /, *, fill_value: Any = None, xp: Any = None
+) -> Any:
+    """SciPy's helper of this name writes into an array that it has no reason to make traced."""
+    args = args if type(args) is tuple else (args,)
+    with np.errstate(all="ignore"):
+        other = fill_value if otherwise is None else resolve(otherwise)(*args)
+        return np.where(condition, resolve(f)(*args), other)
+
+
 _MENDED: dict[str, Any] = {"lsim": _lsim, "freqresp": _freqresp}
 
 
@@ -85,6 +95,8 @@ def _load(everything: bool) -> None:
         if library is not None and not getattr(library.__spec__, "_initializing", False):
             for name in BORROWED[family].split():
                 _borrow(library.__name__, name)
+            helpers = getattr(sys.modules.get("scipy.stats._stats_py"), "xpx", None)
+            twin(getattr(helpers, "apply_where", None))(_apply_where)
             _pending.discard(family)
 
 
