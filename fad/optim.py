@@ -118,6 +118,7 @@ def adam(learning_rate: _Rate = 1e-3, b1: float = 0.9, b2: float = 0.999, eps: f
 
 _TAKES_PRODUCTS = ("newton-cg", "trust-ncg", "trust-krylov", "trust-constr")
 _TAKES_HESSIAN = ("dogleg", "trust-exact")
+_TAKES_CONSTRAINTS = ("slsqp", "trust-constr", "cobyla", "cobyqa")
 
 
 def _start(x0: Any) -> Any:
@@ -154,6 +155,9 @@ def minimize(
     if start.dtype.kind == "c" or not start.size:
         raise ArgumentError("minimize needs real numbers to vary; hold complex ones as real and imaginary parts")
     args = args if type(args) is tuple else (args,)  # as SciPy does
+    if options.get("constraints") and isinstance(method, str) and method.lower() not in _TAKES_CONSTRAINTS:
+        # SciPy would only warn, and report success at a point that breaks them.
+        raise ArgumentError(f'{method} would ignore the constraints. Pass method="SLSQP" or method="trust-constr"')
 
     def flat(vector: Any, *args: Any) -> Any:
         return hooked(f)(unravel(vector), *args)

@@ -70,6 +70,14 @@ def test_minimize_passes_bounds_and_shows_progress(capsys):
     assert "best value 9" in capsys.readouterr().out
 
 
+def test_minimize_keeps_to_constraints():
+    constraint = {"type": "eq", "fun": lambda x: x[0] + x[1] - 2}
+    found = fad.optim.minimize(lambda x: x @ x, np.zeros(2), method="SLSQP", constraints=constraint).x
+    np.testing.assert_allclose(found, [1, 1], atol=1e-6)
+    with pytest.raises(fad.errors.ArgumentError, match="would ignore the constraints"):
+        fad.optim.minimize(lambda x: x @ x, np.zeros(2), constraints=[constraint])
+
+
 def test_minimize_varies_a_list_of_ints():
     found = fad.optim.minimize(lambda p: (p[0] - 3) ** 2 + (p[1] - 1) ** 2, [0, 0.5], method=None).x
     np.testing.assert_allclose(found, [3, 1], atol=1e-5)
