@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fad.core import tree
+from fad.core.errors import warn
 from fad.core.tracing import Array, Tracer
 from fad.numpy.columns import REMEDY, Column, TracedType, column, reduced
 from fad.numpy.operands import holds_tracer, inexact, is_pandas, operand, unsupported
@@ -69,6 +70,7 @@ def apply_labelled(ufunc: np.ufunc, args: Sequence[Any]) -> Any:
     """A ufunc of operands among which are pandas objects. Those are aligned, and the result has their labels."""
     if ufunc is np.matmul:
         return _product(*args)
+    args = list(map(_not_nullable, args))
     tables = [x for x in args if isinstance(x, _TABLES)]
     if len({x.ndim for x in tables}) > 1:
         return ufunc(*map(_able_to_hold, args))
@@ -84,10 +86,30 @@ def _each_column(f: Callable[[Any], Any], frame: Any) -> Any:
     return pd.concat([f(part) for _, part in frame.items()], axis=1).set_axis(frame.columns, axis=1)
 
 
+def _is_nullable(dtype: Any) -> bool:
+    return getattr(dtype, "na_value", None) is pd.NA and dtype.kind in "iuf"
+
+
+def _not_nullable(x: Any) -> Any:
+    """A pandas object with NumPy's dtypes for `Float64` and its kin, whose masks a traced column cannot keep."""
+    if isinstance(x, pd.DataFrame) and any(map(_is_nullable, x.dtypes)):
+        return _each_column(_not_nullable, x)
+    if not isinstance(x, pd.Series) or not _is_nullable(x.dtype):
+        return x
+    if not x.hasnans:
+        return x.astype(x.dtype.numpy_dtype)
+    warn(
+        "pd.NA counts as NaN beside a traced value, so comparing it gives True or False, not NA. Drop it first, or "
+        "convert the column with .astype(float)"
+    )
+    return x.astype(x.dtype.numpy_dtype if x.dtype.kind == "f" else np.float64)
+
+
 def _able_to_hold(x: Any) -> Any:
     """A pandas object whose columns of numbers can take traced ones."""
     if isinstance(x, pd.DataFrame):
         return _each_column(_able_to_hold, x)
+    x = _not_nullable(x)
     is_plain = isinstance(x, pd.Series) and isinstance(x.dtype, np.dtype) and x.dtype.kind in "iufc"
     return x.astype(TracedType(x.dtype)) if is_plain else x
 
@@ -184,6 +206,7 @@ def call_pandas(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     convert: Callable[[Any], Any] = _for_pandas
     if name in _ELEMENTWISE or name[1:] in _ELEMENTWISE:  # as in __radd__ and __iadd__
         convert = functools.partial(_spread, table=table)
+        args = (table, *map(_not_nullable, args[1:]))
         if not kwargs.get("inplace") and not f.__name__.startswith("__i"):
             table = _able_to_hold(table)
     elif table.ndim == 2 and (name == "assign" or (name == "setitem" and type(args[1]) is str)):

@@ -158,6 +158,7 @@ def results(out: Any, transform: str) -> Variables:
     """What a differentiated function returned. Only floating leaves have a derivative."""
     leaves, structure = tree.flatten(out)
     positions, values = [], []
+    leaves = [as_value(leaf) if is_pandas(leaf) else leaf for leaf in leaves]  # a traced one is an array already
     for position, leaf in enumerate(leaves):
         if not is_number(leaf) and not isinstance(leaf, str):
             raise ArgumentError(

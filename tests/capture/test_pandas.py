@@ -183,3 +183,28 @@ def test_jit_of_a_function_that_writes_a_column_of_the_callers_frame():
 def test_the_rest_is_refused(f):
     with pytest.raises((EscapeError, UnsupportedError), match="to_numpy"):
         fad.grad(lambda x: f(curved(x)))(X)
+
+
+NULLABLE_CASES = [
+    lambda x, n: n * x[0],
+    lambda x, n: x[0] / n,
+    lambda x, n: n - np.arange(5) * x[1],
+    lambda x, n: n + curved(x),
+    lambda x, n: curved(x) * n,
+    lambda x, n: df.assign(n=n).mul(x[0]).n,
+]
+
+
+@pytest.mark.parametrize("dtype", ["Float64", "Int64"])
+@pytest.mark.parametrize("case", NULLABLE_CASES)
+def test_nullable_columns(case, dtype):
+    whole = df.c.astype(dtype) + 1
+    fad.testing.check_grads(lambda x: case(x, whole).std(), (X,), order=1)
+    f = lambda x: case(x, whole.mask(s > 3.5)).std()
+    with pytest.warns(fad.errors.FadWarning, match="pd.NA counts as NaN"):
+        fad.testing.check_grads(f, (X,), order=1)
+
+
+def test_a_result_that_is_a_plain_series():
+    fad.testing.check_grads(curved, (X,))  # its finite differences get one
+    np.testing.assert_array_equal(fad.jacobian(lambda x: s)(X), np.zeros((5, 3)))
