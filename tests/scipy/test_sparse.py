@@ -146,6 +146,19 @@ def test_refusals(f, message):
         fad.vjp(f, LOAD)
 
 
+def test_a_matrix_that_is_summed_in_parts(run):
+    def f(x, kind=sparse.csr_array):
+        total, other = kind(np.eye(4)), kind(np.eye(4))
+        total += sparse.diags_array(x)
+        other -= sparse.diags_array(x**2)
+        total -= other
+        return total @ LOAD
+
+    assert_allclose(run(fad.jacrev(f))(LOAD), np.diag((1 + 2 * LOAD) * LOAD))
+    with pytest.raises(fad.errors.UnsupportedError, match="Collect the entries"):
+        fad.jacrev(f)(LOAD, sparse.lil_array)
+
+
 @pytest.mark.parametrize(
     "f", [lambda x: x @ GRADIENT.T, lambda x: GRADIENT @ sparse.diags(x), lambda x: FACTORS.solve(x[1:])]
 )

@@ -10,6 +10,6 @@ suggest("Use scipy.linalg on .toarray()", scipy.sparse.linalg, "eigs eigsh expm 
 suggest(
     "Collect the entries in lists for coo_array((entries, (rows, columns)))",
     scipy.sparse,
-    "dok_array.__setitem__ lil_array.__setitem__ csr_array.__setitem__",
+    "dok_array.__setitem__ lil_array.__setitem__ csr_array.__setitem__ lil_array.__iadd__ lil_array.__isub__",
 )
 drop_ins(__name__, "linalg")

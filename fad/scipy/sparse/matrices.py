@@ -211,3 +211,7 @@ _SHARED = "__matmul__ __rmatmul__ dot multiply __truediv__ __mul__ __rmul__ __ad
 for _format, _kind in itertools.product(("bsr", "coo", "csc", "csr", "dia", "dok", "lil"), ("array", "matrix")):
     for _name in _SHARED.split():
         twin(getattr(getattr(scipy.sparse, f"{_format}_{_kind}"), _name))(getattr(Sparse, _name))
+
+# Every format but LIL inherits these, which change nothing in place: `A += B` means `A = A + B`.
+twin(scipy.sparse.csr_array.__iadd__)(Sparse.__add__)
+twin(scipy.sparse.csr_array.__isub__)(Sparse.__sub__)
