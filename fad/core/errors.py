@@ -107,4 +107,4 @@ class GuardFailed(FadError):
 
 
 class FadWarning(UserWarning):
-    """The result is right, but fad did less than may have been meant, such as running a function uncompiled."""
+    """fad did less than may have been meant, such as running a function uncompiled, or something slightly different."""

@@ -179,6 +179,12 @@ def leaves(tree: Any) -> list[Any]:
     return flatten(tree)[0]
 
 
+def holds_wrapper(tree: Any) -> bool:
+    """Whether `flatten` would take a traced array out of one of the `WRAPPERS`."""
+    container = _containers[type(tree)]
+    return unwrap(tree) is not tree if container is None else any(holds_wrapper(x) for x in container.open(tree)[0])
+
+
 def is_leaf(x: Any) -> bool:
     return _containers[type(x)] is None and (not WRAPPERS or unwrap(x) is x)
 

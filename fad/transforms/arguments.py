@@ -41,6 +41,15 @@ def private_value(x: Any) -> Array:
     return frozen(x) if type(x) is Tracer else x.copy("K") if x.shape else x
 
 
+def warn_of_labels(arguments: Any) -> None:
+    """For arguments that a function of the user's will get once they have been flattened."""
+    if tree.WRAPPERS and tree.holds_wrapper(arguments):
+        warn(
+            "a traced series or frame arrives in this function as its array, whose methods differ from pandas': "
+            ".std() has ddof=0, and NaN is not skipped. Pass its .to_numpy()"
+        )
+
+
 def to_user(x: Any) -> Any:
     """A leaf of a result, with the traces that have ended taken off."""
     if type(x) is not Tracer:

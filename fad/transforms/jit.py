@@ -21,7 +21,7 @@ from fad.core.signature import Signature, split_numbers
 from fad.core.staging import StagingTrace, evaluate
 from fad.core.tracing import WEAK, Tracer, capturing, live, running
 from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_number, kind_of
-from fad.transforms.arguments import private_value, standing_for
+from fad.transforms.arguments import private_value, standing_for, warn_of_labels
 from fad.transforms.control import scan  # noqa: F401  (the back ends roll long loops up into its primitive)
 from fad.transforms.keys import Static, describe, key_of_static, static_parameters
 from fad.transforms.staleness import Watch
@@ -156,6 +156,7 @@ class Jitted(Wrapper):
 
     def _uncompiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the function itself, on copies, so that it behaves as it would compiled."""
+        warn_of_labels((args, kwargs))
         args, kwargs = tree.map(_writable_copy, (args, kwargs))
         return tree.map(_as_result, self._call_plain(*args, **kwargs))
 

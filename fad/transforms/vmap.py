@@ -16,7 +16,7 @@ from fad.core.tracing import Array, Tracer, capturing, live
 from fad.core.values import as_value, handed_out, is_array_like, is_number
 from fad.numpy.layout import UNKNOWN, layout_of, strides_of
 from fad.primitives.movement import moved, with_batch_axis
-from fad.transforms.arguments import private_value, standing_for
+from fad.transforms.arguments import private_value, standing_for, warn_of_labels
 from fad.transforms.batching import BatchTrace
 from fad.transforms.control.scan import plain_scan
 from fad.transforms.wrapping import P, result_of
@@ -65,6 +65,7 @@ class _Call:
     """The arguments of one call, with the batch axis first on those that are mapped."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> None:
+        warn_of_labels((args, kwargs))
         self.leaves, self.structure = tree.flatten((args, kwargs))
         positional, named = self.structure.children
         n_positional = positional.n_leaves

@@ -152,7 +152,21 @@ def test_a_series_is_returned_as_an_array(run):
 
 def test_fads_own_functions_see_the_traced_values(run):
     f = lambda x: np.sum(fad.stop_gradient(s * x) * x) + np.sum(fad.jit(np.square, backend="numpy")(s * x))
-    assert run(fad.grad(f))(2.0) == pytest.approx(2 * s.sum() + 4 * (s**2).sum())
+    with pytest.warns(fad.errors.FadWarning, match="as its array"):
+        assert run(fad.grad(f))(2.0) == pytest.approx(2 * s.sum() + 4 * (s**2).sum())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda f, column: fad.checkpoint(f)(column),
+        lambda f, column: fad.cond(True, f, f, column),
+        lambda f, column: fad.vmap(lambda _, column: f(column), (0, None))(np.ones(1), column)[0],
+    ],
+)
+def test_a_column_that_loses_its_labels_is_reported(call):
+    with pytest.warns(fad.errors.FadWarning, match="to_numpy"):
+        assert fad.grad(lambda x: call(np.sum, s * x))(2.0) == pytest.approx(s.sum())
 
 
 def test_a_column_that_is_left_in_the_callers_frame_acts_as_its_values():

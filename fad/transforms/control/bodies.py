@@ -24,7 +24,7 @@ from fad.primitives.movement import reshaped, with_batch_axis
 from fad.primitives.reductions import argmax
 from fad.primitives.rules import Flags, Operation, Params, Unmapped, zeros
 from fad.primitives.writes import Write
-from fad.transforms.arguments import private_value
+from fad.transforms.arguments import private_value, warn_of_labels
 from fad.transforms.batching import run_batched
 from fad.transforms.forward import push_forward
 from fad.transforms.tape import Tape, pull_back, spread
@@ -44,6 +44,7 @@ class Operands(NamedTuple):
 
     @classmethod
     def of(cls, x: Any, *, copy: bool = True) -> Operands:
+        warn_of_labels(x)
         numbers, skeleton = split_numbers(x)
         values = [private_value(n) if copy or type(n) is Tracer else as_value(n) for n in numbers]
         return cls(values, [kind_of(n) for n in numbers], skeleton)
