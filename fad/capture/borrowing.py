@@ -95,8 +95,9 @@ def _load(everything: bool) -> None:
         if library is not None and not getattr(library.__spec__, "_initializing", False):
             for name in BORROWED[family].split():
                 _borrow(library.__name__, name)
-            helpers = getattr(sys.modules.get("scipy.stats._stats_py"), "xpx", None)
-            twin(getattr(helpers, "apply_where", None))(_apply_where)
+            if family == "stats":
+                helpers = getattr(sys.modules.get("scipy.stats._stats_py"), "xpx", None)
+                twin(getattr(helpers, "apply_where", None))(_apply_where)
             _pending.discard(family)
 
 

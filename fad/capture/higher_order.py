@@ -1,4 +1,7 @@
-"""Library functions that call a function of the user's, which would otherwise run without hooks."""
+"""Library functions that call a function of the user's, which would otherwise run without hooks.
+
+Such a function may close over a tracer, so plain arguments do not show that its results will be plain.
+"""
 
 from __future__ import annotations
 
@@ -12,22 +15,13 @@ import numpy as np
 
 from fad.capture.callees import resolve, with_key
 from fad.capture.libraries import STAND_INS
-from fad.capture.reach import Reach
+from fad.capture.reach import tracers_in_reach
 from fad.capture.scalars import largest, smallest
 from fad.core.tracing import Tracer
 from fad.numpy.constructors import array
 from fad.numpy.dispatch import call_twin
 from fad.numpy.loans import is_buffer
 from fad.numpy.operands import holds_tracer, operand, unsupported
-
-
-class _Tracers(Reach):
-    """A function may close over a tracer, so plain arguments do not show that its results will be plain."""
-
-    present = False
-
-    def found(self, x: Any) -> None:
-        self.present |= type(x) is Tracer
 
 
 def _with_function(f: Any, position: int) -> Callable[..., Any]:
@@ -38,18 +32,19 @@ def _with_function(f: Any, position: int) -> Callable[..., Any]:
 
 
 def _apply_along_axis(func1d: Any, *args: Any, **kwargs: Any) -> Any:
-    if not _Tracers([func1d, args, kwargs]).present:
+    if not tracers_in_reach([func1d, args, kwargs]):
         return np.apply_along_axis(func1d, *args, **kwargs)
     return call_twin(np.apply_along_axis, (resolve(func1d), *args), kwargs)
 
 
 def _piecewise(*args: Any, **kwargs: Any) -> Any:
-    present = _Tracers([args, kwargs]).present
-    return call_twin(np.piecewise, args, kwargs) if present else np.piecewise(*args, **kwargs)
+    if not tracers_in_reach([args, kwargs]):
+        return np.piecewise(*args, **kwargs)
+    return call_twin(np.piecewise, args, kwargs)
 
 
 def _vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
-    if not _Tracers([self.pyfunc, args, kwargs]).present:
+    if not tracers_in_reach([self.pyfunc, args, kwargs]):
         return self(*args, **kwargs)
     if self.signature or self.excluded:
         raise unsupported("np.vectorize with signature= or excluded=", "Use fad.vmap")

@@ -19,7 +19,7 @@ import numpy as np
 from fad.capture.authors import USER, author_of_namespace
 from fad.capture.reach import contents
 from fad.capture.reads import reads_of
-from fad.capture.recompiling import statement_of
+from fad.capture.recompiling import first_line, statement_of
 from fad.core.tracing import Tracer
 
 _STATEMENTS = (ast.FunctionDef, ast.Return, ast.Assign, ast.For, ast.While, ast.If, ast.Expr, ast.Break, ast.Continue)
@@ -63,7 +63,7 @@ def _conditions(code: CodeType, statement: ast.stmt) -> set[str] | None:
         for node in ast.walk(statement)
         if isinstance(node, ast.FunctionDef | ast.Lambda)
         and getattr(node, "name", "<lambda>") == code.co_name
-        and min(part.lineno for part in [node, *getattr(node, "decorator_list", [])]) == code.co_firstlineno
+        and first_line(node) == code.co_firstlineno
     ]
     bodies = [f.body if isinstance(f, ast.FunctionDef) else [f.body] for f in functions]
     nodes = [node for body in bodies for part in body for node in ast.walk(part)]

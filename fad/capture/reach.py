@@ -217,6 +217,20 @@ class Reach:
         return self._reflects or author is not USER or not tree.is_leaf(holder)  # libraries read what they like
 
 
+class _Tracers(Reach):
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.tracers: list[Tracer] = []
+        super().__init__(roots)
+
+    def found(self, x: Any) -> None:
+        if type(x) is Tracer:
+            self.tracers.append(x)
+
+
+def tracers_in_reach(roots: Iterable[Any]) -> list[Tracer]:
+    return _Tracers(roots).tracers
+
+
 def contents(cell: Any) -> Any:
     try:
         return cell.cell_contents

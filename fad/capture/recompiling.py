@@ -102,8 +102,8 @@ def _identity(code: CodeType) -> tuple[Any, ...]:
     return code.co_qualname, code.co_firstlineno, code.co_freevars, code.co_varnames[: code.co_argcount]
 
 
-def _first_line(statement: ast.stmt) -> int:
-    return min([node.lineno for node in [statement, *getattr(statement, "decorator_list", [])]])
+def first_line(node: ast.stmt | ast.Lambda) -> int:
+    return min([part.lineno for part in [node, *getattr(node, "decorator_list", [])]])
 
 
 def _recompiled(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
@@ -111,7 +111,7 @@ def _recompiled(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
     for text in _texts(code.co_filename, namespace):
         try:
             for number, statement in enumerate(_parse(text).statements):
-                if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
+                if first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
                     for whole in (True, False):  # IPython compiles each statement of a cell on its own
                         found = _versions(text, number, code.co_filename, code.co_flags & _FLAGS, whole, asserts)
                         if code in found:

@@ -166,3 +166,11 @@ class Program:
         from fad.core.printer import render
 
         return render(self)
+
+
+def all_equations(program: Program) -> Iterator[Equation]:
+    """Its own equations and those of the programs that they hold, at any depth."""
+    for equation in program.equations:
+        yield equation
+        for inner in equation.subprograms():
+            yield from all_equations(inner)

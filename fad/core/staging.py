@@ -40,6 +40,11 @@ def _output_types(primitive: Primitive, *types: Type) -> list[Type]:
     return primitive.output_types(types, {})
 
 
+def capture_key(x: Tracer) -> tuple[int, int, int]:
+    """Equal for tracers that name the same value, as long as one of them is kept."""
+    return x.owner.serial, id(x.value), id(x.tag)
+
+
 class StagingTrace(Trace):
     """A tracer's tag is its atom. Tracers of older traces that the function uses become extra, leading inputs."""
 
@@ -90,7 +95,7 @@ class StagingTrace(Trace):
             return Literal(self._snapshots.take(x))
         if x.owner is self:
             return x.tag
-        key = (x.owner.serial, id(x.value), id(x.tag))
+        key = capture_key(x)
         if key not in self._captured:
             var, kept = self._captured[key] = Var(type_of(x)), frozen(x)
             self._examples[var] = kept

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fad.core import tree
 from fad.core.errors import ArgumentError, UnsupportedError
 from fad.core.tracing import ARRAY, SCALAR, WEAK, Array, Kind, Tracer, live
 
@@ -28,6 +29,11 @@ def is_array_like(x: Any) -> bool:
 
 def as_array_if_like(x: Any) -> Any:
     return as_value(x) if not is_number(x) and is_array_like(x) else x
+
+
+def is_traced(*pytrees: Any) -> bool:
+    """Whether any leaf is a tracer."""
+    return any(type(leaf) is Tracer for leaf in tree.leaves(pytrees))
 
 
 def is_inexact(x: Any) -> bool:

@@ -32,7 +32,8 @@ def _is_exactly(p: Any, order: int) -> bool:
     return type(released(p)) is not Tracer and p == order
 
 
-def _root(total: Array, p: Any) -> Array:
+def root_of_sum(total: Array, p: Any = 2) -> Array:
+    """`total ** (1 / p)`, with derivative 0 at 0."""
     zero = total == 0
     total = where(zero, total.dtype.type(1), total)
     return masked(~zero, np.sqrt(total) if _is_exactly(p, 2) else total ** (1 / p))
@@ -55,7 +56,7 @@ def _root_in_range(total: Array, x: Array, axes: Shape) -> Array:
     for small, large, eighths in ((low, high, 3), (limits.tiny, limits.max, 5)):
         up = np.ldexp(limits.dtype.type(1), limits.maxexp * eighths // 8)
         factor = where(total < small, up, where(total > large, 1 / up, factor))
-    return _root(_sum_of_squares(x * reshaped(factor, kept_shape(x.shape, axes)), axes), 2) / factor
+    return root_of_sum(_sum_of_squares(x * reshaped(factor, kept_shape(x.shape, axes)), axes), 2) / factor
 
 
 def _of_vectors(x: Array, p: Any, axes: Shape) -> Array:
@@ -74,7 +75,7 @@ def _of_vectors(x: Array, p: Any, axes: Shape) -> Array:
     units = reshaped(unit, kept_shape(x.shape, axes))
     # A traced order may be 2, and the square of `abs` would have no curvature at 0.
     powers = squared_modulus(x / units) ** (p / 2) if holds_tracer(p) else (sizes / units) ** p
-    return unit * _root(np.sum(powers, axes), p)
+    return unit * root_of_sum(np.sum(powers, axes), p)
 
 
 def _singular_values(x: Array) -> Array:

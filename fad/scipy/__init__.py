@@ -25,9 +25,8 @@ from typing import Any
 
 import numpy as np
 
-from fad.core import tree
-from fad.core.tracing import Tracer
 from fad.core.twins import LOADERS, TAKE_FUNCTIONS, has_twin, twin
+from fad.core.values import is_traced
 from fad.numpy.dispatch import call_twin, call_untraced
 from fad.numpy.operands import holds_tracer, operand
 
@@ -57,10 +56,6 @@ def load_twins(everything: bool = False) -> None:
 
 
 LOADERS.append(load_twins)
-
-
-def is_traced(*values: Any) -> bool:
-    return any(type(leaf) is Tracer for leaf in tree.leaves(values))
 
 
 def untraced(original: Any, name: str, remedy: str) -> Callable[..., Any]:

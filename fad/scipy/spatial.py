@@ -19,6 +19,7 @@ from fad.core.program import Type
 from fad.core.tracing import Array, Tracer
 from fad.core.twins import twin
 from fad.numpy.indexing import taken
+from fad.numpy.norms import root_of_sum
 from fad.numpy.operands import converted, inexact, operand, unsupported
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.rules import Operation
@@ -37,17 +38,12 @@ def _total(terms: Array, w: Any) -> Array:
     return (terms * w).sum(-1)
 
 
-def _root(total: Array, p: Any = 2) -> Array:
-    apart = total != 0
-    return np.where(apart, total, 1) ** (1 / p) * apart
-
-
 def sqeuclidean(u: Array, v: Array, w: Any = None) -> Array:
     return _total(np.square(u - v), w)
 
 
 def euclidean(u: Array, v: Array, w: Any = None) -> Array:
-    return _root(sqeuclidean(u, v, w))
+    return root_of_sum(sqeuclidean(u, v, w))
 
 
 def seuclidean(u: Array, v: Array, V: Any) -> Array:
@@ -56,7 +52,7 @@ def seuclidean(u: Array, v: Array, V: Any) -> Array:
 
 def mahalanobis(u: Array, v: Array, VI: Any) -> Array:
     gap = u - v
-    return _root((gap @ operand(VI) * gap).sum(-1))
+    return root_of_sum((gap @ operand(VI) * gap).sum(-1))
 
 
 def cityblock(u: Array, v: Array, w: Any = None) -> Array:
@@ -73,7 +69,7 @@ def minkowski(u: Array, v: Array, p: Any = 2, w: Any = None) -> Array:
             raise ValueError("p must be greater than 0")
         if p in (2, math.inf):
             return (euclidean if p == 2 else chebyshev)(u, v, w)
-    return _root(_total(np.abs(u - v) ** p, w), p)
+    return root_of_sum(_total(np.abs(u - v) ** p, w), p)
 
 
 def cosine(u: Array, v: Array, w: Any = None) -> Array:

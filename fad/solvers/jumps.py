@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fad.core.errors import UnsupportedError
-from fad.core.program import Atom, Program
+from fad.core.program import Atom, Program, all_equations
 from fad.core.tracing import Array
 from fad.core.values import is_inexact
 from fad.numpy.operands import converted
@@ -53,10 +53,8 @@ def _may_jump(program: Program, varying: Sequence[bool]) -> bool:
 def _may_fail(program: Program) -> bool:
     """Whether it is unsafe to run at points that the solver did not ask for."""
     return any(
-        (e.primitive.effect and e.params.get("message") != _MESSAGE)
-        or e.primitive.name == "callback"
-        or any(map(_may_fail, e.subprograms()))
-        for e in program.equations
+        (e.primitive.effect and e.params.get("message") != _MESSAGE) or e.primitive.name == "callback"
+        for e in all_equations(program)
     )
 
 

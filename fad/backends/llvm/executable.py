@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from fad.backends.llvm.assemble import Assembly
 from fad.backends.llvm.machine import Library, host
 from fad.backends.llvm.runtime import ARRAYS, CODE, FIRST_ERROR, NEXT, POOL, UNSUITABLE, runtime
 from fad.backends.llvm.signature import ARENA, CULPRIT
-from fad.backends.loops.affine import constant_of, factor_of
 from fad.backends.loops.memory import ALIGNMENT
 from fad.backends.loops.plan import Buffer, HostCall, Plan, Strided
 from fad.core.program import Program
@@ -38,7 +37,7 @@ class _Host:
         self._arrays, self._count, self._following = call.operands + call.results, len(call.operands), following
         self._scalars = [number for number, array in enumerate(call.operands) if not array.shape]
         self._outside = [
-            (number, slots[array.buffer.borrows or array.buffer] - ARRAYS, _viewer(array))
+            (number, slots[array.buffer.borrows or array.buffer] - ARRAYS, array.viewer())
             for number, array in enumerate(self._arrays)
             if array.buffer.offset is None and array.buffer.data is None and array.buffer.size
         ]
@@ -64,19 +63,12 @@ class _Host:
         return self._following
 
 
-def _viewer(array: Strided) -> Callable[[np.ndarray], np.ndarray]:
-    buffer, shape, offset = array
-    size = buffer.dtype.itemsize
-    start, strides = constant_of(offset) * size, tuple(factor_of(offset, axis) * size for axis in range(len(shape)))
-    return lambda memory: np.ndarray(shape, buffer.dtype, memory, start, strides)
-
-
 def _lasting_view(array: Strided, frame: _Frame) -> np.ndarray | None:
     buffer = array.buffer
     if 0 in array.shape:
         return np.empty(array.shape, buffer.dtype)
     memory = buffer.data if buffer.offset is None else frame.arena[buffer.offset :]
-    return None if memory is None else _viewer(array)(memory)
+    return None if memory is None else array.viewer()(memory)
 
 
 class Executable:

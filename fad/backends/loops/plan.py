@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fad.backends.loops.affine import Index, Shape, counter_name
+from fad.backends.loops.affine import Index, Shape, constant_of, counter_name, factor_of
 from fad.core.program import Equation, Type
 
 
@@ -114,6 +114,13 @@ class Strided(NamedTuple):
     buffer: Buffer
     shape: Shape
     offset: Index
+
+    def viewer(self) -> Callable[[np.ndarray], np.ndarray]:
+        """What gives the array, as a view of the memory of its buffer."""
+        shape, dtype = self.shape, self.buffer.dtype
+        start = constant_of(self.offset) * dtype.itemsize
+        strides = tuple(factor_of(self.offset, axis) * dtype.itemsize for axis in range(len(shape)))
+        return lambda memory: np.ndarray(shape, dtype, memory, start, strides)
 
 
 class HostCall(NamedTuple):

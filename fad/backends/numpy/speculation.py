@@ -6,14 +6,14 @@ could vanish: before a comparison, say, and in the results. If one turns up, the
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fad.backends.numpy.private import PrivatePrimitive
 from fad.core.primitive import PRIMITIVES
-from fad.core.program import Atom, Equation, Program
+from fad.core.program import Atom, Equation, Program, all_equations
 
 #: Each element of the result is NaN if any that it depends on is.
 _PASS_NAN_ON = frozenset(
@@ -43,18 +43,11 @@ reject_nan = PrivatePrimitive("reject_nan", _reject_nan, lambda x: [], is_check=
 
 def speculate(program: Program) -> Program | None:
     """The quicker program, or None if there is no `scale`, or an effect that must not happen twice."""
-    primitives = {equation.primitive for equation in _all_equations(program)}
+    primitives = {equation.primitive for equation in all_equations(program)}
     if PRIMITIVES["scale"] not in primitives or any(p.effect and p.name not in _ONLY_RAISE for p in primitives):
         return None
     quick, doubtful = _with_products(program, [False] * len(program.inputs))
     return Program(quick.inputs, [*quick.equations, *_checks(quick.outputs, doubtful)], quick.outputs)
-
-
-def _all_equations(program: Program) -> Iterator[Equation]:
-    for equation in program.equations:
-        yield equation
-        for inner in equation.subprograms():
-            yield from _all_equations(inner)
 
 
 def _checks(atoms: Sequence[Atom], doubtful: set[Atom]) -> list[Equation]:
@@ -71,9 +64,7 @@ def _with_products(program: Program, doubtful_inputs: Sequence[bool]) -> tuple[P
         name = equation.primitive.name
         flags = [atom in doubtful for atom in equation.inputs]
         if name in ("scan", "while", "cond"):
-            if any(flags) or any(
-                e.primitive.name == "scale" for p in equation.subprograms() for e in _all_equations(p)
-            ):
+            if any(flags) or any(e.primitive.name == "scale" for p in equation.subprograms() for e in all_equations(p)):
                 equation = _nested(equation, flags)
                 doubtful.update(filter(_is_real, equation.outputs))
         elif name in _PASS_NAN_ON and _is_real(equation.outputs[0]):

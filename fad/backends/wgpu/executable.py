@@ -9,7 +9,6 @@ import numpy as np
 
 from fad.backends import numpy as numpy_backend
 from fad.backends.loops import Target, lower
-from fad.backends.loops.affine import constant_of, factor_of
 from fad.backends.loops.nodes import INT
 from fad.backends.loops.plan import Branch, Buffer, HostCall, Kernel, Step, Strided, While, walk
 from fad.backends.wgpu.arrays import DeviceArray, from_words, is_double, memory_of, on_host, refuse_double, to_words
@@ -189,8 +188,7 @@ class _Run:
 def _view(array: Strided, contents: np.ndarray) -> Any:
     if 0 in array.shape:
         return np.empty(array.shape, contents.dtype)
-    strides = [factor_of(array.offset, axis) * contents.itemsize for axis in range(len(array.shape))]
-    return np.ndarray(array.shape, contents.dtype, contents, constant_of(array.offset) * contents.itemsize, strides)[()]
+    return array.viewer()(contents)[()]
 
 
 def _warn_of(calls: list[HostCall]) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 from scipy import interpolate
 
 from fad.core.twins import TWINS, twin
-from fad.scipy import drop_in, drop_ins, is_traced, suggest, untraced
+from fad.core.values import is_traced
+from fad.scipy import drop_in, drop_ins, suggest, untraced
 from fad.scipy.interpolate import bsplines, piecewise, tables
 
 _COPIES: dict[type, Callable[[Any], Any]] = {

@@ -11,8 +11,8 @@ from typing import Any
 from scipy import stats
 
 from fad.core.twins import twin
+from fad.core.values import is_traced
 from fad.numpy.dispatch import call_untraced
-from fad.scipy import is_traced
 from fad.scipy.stats import univariate
 from fad.scipy.stats.multivariate import Dirichlet, MultivariateNormal, MultivariateStudent
 

@@ -13,9 +13,9 @@ from fad.backends import compile_program
 from fad.capture import hooked
 from fad.core import nans, tree
 from fad.core.errors import ArgumentError
-from fad.core.program import Atom, Equation, Program, Type, Var, type_of
+from fad.core.program import Atom, Equation, Program, Type, Var, all_equations, type_of
 from fad.core.signature import Skeleton, split_numbers
-from fad.core.staging import StagingTrace, evaluate, stage
+from fad.core.staging import StagingTrace, capture_key, evaluate, stage
 from fad.core.tracing import WEAK, Array, Kind, Tracer, sealing
 from fad.core.values import as_value, handed_out, is_inexact, kind_of
 from fad.primitives.elementwise import where
@@ -135,15 +135,13 @@ class Holder(Operation):
 def gains_from_compiling(body: Program) -> bool:
     """Whether the body of a loop writes to a large buffer, which the interpreter would copy at every step."""
     return not nans.watching.get() and any(
-        (isinstance(e.primitive, Write) and e.outputs[0].type.size >= _LARGE_BUFFER)
-        or any(map(gains_from_compiling, e.subprograms()))
-        for e in body.equations
+        isinstance(e.primitive, Write) and e.outputs[0].type.size >= _LARGE_BUFFER for e in all_equations(body)
     )
 
 
 def sharing_captured(*parts: Body) -> tuple[list[Tracer], list[Program]]:
     """All that some bodies captured, once each, and their programs, which now take all of it."""
-    keys = [[(x.owner.serial, id(x.value), id(x.tag)) for x in body.captured] for body in parts]
+    keys = [list(map(capture_key, body.captured)) for body in parts]
     captured = {key: x for own, body in zip(keys, parts, strict=True) for key, x in zip(own, body.captured)}
     programs = []
     for own, (program, *_) in zip(keys, parts, strict=True):

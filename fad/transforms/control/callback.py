@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from fad.capture.draws import NoRandomDraws
-from fad.core import tree
 from fad.core.errors import ArgumentError, UnsupportedError
 from fad.core.program import Type, type_of
 from fad.core.signature import Skeleton, split_numbers
 from fad.core.staging import evaluate
 from fad.core.tracing import ARRAY, WEAK, Array, Kind, Tracer, capturing, example, running, sealing
-from fad.core.values import as_value, handed_out
+from fad.core.values import as_value, handed_out, is_traced
 from fad.primitives.rules import Flags, Params
 from fad.transforms.control.bodies import Body, Holder, Operands, kept, record_body
 from fad.transforms.control.scan import plain_scan
@@ -33,10 +32,6 @@ def as_kind(x: Array, kind: Kind) -> Any:
 
 def rebuilt(arguments: Operands, values: Sequence[Array]) -> Any:
     return arguments.skeleton.filled(map(as_kind, values, arguments.kinds))
-
-
-def is_traced(x: Any) -> bool:
-    return any(type(leaf) is Tracer for leaf in tree.leaves(x))
 
 
 class _Routine:

@@ -11,11 +11,11 @@ from fad.core import tree
 from fad.core.program import Program, Type
 from fad.core.staging import evaluate
 from fad.core.tracing import Array, Tracer, running
+from fad.core.values import is_traced
 from fad.primitives.rules import Flags, Params
 from fad.transforms.batching import run_batched
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Holder, Operands, kept, marked, present, pulled, pushed
-from fad.transforms.control.callback import is_traced
 from fad.transforms.tape import spread
 from fad.transforms.wrapping import P, R, result_of
 

@@ -6,23 +6,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fad.capture.reach import Reach
+from fad.capture.reach import tracers_in_reach
 from fad.core.tracing import Array, Tracer, as_tracer
-
-
-class _Search(Reach):
-    def __init__(self, f: Any) -> None:
-        self.tracers: list[Tracer] = []
-        super().__init__([f])
-
-    def found(self, x: Any) -> None:
-        if type(x) is Tracer and not (x.owner.ended or x.owner.carries_values):
-            self.tracers.append(x)
 
 
 def closed_over(f: Any) -> list[Tracer]:
     """The tracers within reach of a function or its rules, that will have no value once their trace has ended."""
-    return _Search(f).tracers
+    return [x for x in tracers_in_reach([f]) if not (x.owner.ended or x.owner.carries_values)]
 
 
 @contextlib.contextmanager

@@ -11,11 +11,11 @@ from fad.core.errors import ArgumentError
 from fad.core.program import Program, Type, type_of
 from fad.core.staging import evaluate, stage
 from fad.core.tracing import Array, Tracer, capturing, known_value, live, running, sealing
-from fad.core.values import handed_out
+from fad.core.values import handed_out, is_traced
 from fad.primitives.rules import Flags, Params
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Holder
-from fad.transforms.control.callback import closure_error, is_traced, record_or_call_back
+from fad.transforms.control.callback import closure_error, record_or_call_back
 from fad.transforms.control.custom_rules import BatchedRule, Call, JvpRule, Rule, VjpRule
 from fad.transforms.wrapping import P, R, Wrapper
 

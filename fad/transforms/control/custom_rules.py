@@ -13,14 +13,14 @@ from fad.core.primitive import Primitive
 from fad.core.program import Program, Type, Var, type_of
 from fad.core.signature import Skeleton, split_numbers
 from fad.core.tracing import Array, Tracer, frozen, live
-from fad.core.values import as_value, is_inexact, is_number
+from fad.core.values import as_value, is_inexact, is_number, is_traced
 from fad.numpy.operands import converted
 from fad.primitives.movement import sum_, with_batch_axis
 from fad.primitives.rules import Flags, zeros
 from fad.transforms.arguments import private_value
 from fad.transforms.batching import run_batched
 from fad.transforms.control.bodies import Body, Operands, filled, kept, numbers_like, path_of, present
-from fad.transforms.control.callback import call_rule, closure_error, is_traced, rebuilt
+from fad.transforms.control.callback import call_rule, closure_error, rebuilt
 from fad.transforms.control.closed_over import closed_over, standing_in
 from fad.transforms.tape import LinearTape, spread, transposed
 

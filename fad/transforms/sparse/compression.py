@@ -5,14 +5,14 @@ This runs while `jit` traces, so the analysis is done once, and the products are
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from fad.backends.simplify import simplify
-from fad.core.program import Equation, Program, Type, Var, type_of
+from fad.core.program import Program, Type, Var, all_equations, type_of
 from fad.core.signature import split_numbers
 from fad.core.staging import StagingTrace, evaluate
 from fad.core.tracing import Array, concrete
@@ -29,13 +29,6 @@ from fad.transforms.sparse.colouring import colour
 from fad.transforms.sparse.dependence import find_pattern, index_sources
 
 _Product = Callable[[list[Array]], Sequence[Array]]
-
-
-def all_equations(program: Program) -> Iterator[Equation]:
-    for equation in program.equations:
-        yield equation
-        for inner in equation.subprograms():
-            yield from all_equations(inner)
 
 
 class LinearMap:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fad.core.errors import ArgumentError, UnsupportedError
+from fad.core.program import all_equations
 from fad.core.staging import StagingTrace
 from fad.core.tracing import Array, Tracer, released
 from fad.transforms.arguments import Chosen, Variables, results, variables
@@ -70,8 +71,6 @@ def _linearized(f: Callable[..., Any], chosen: Chosen, arguments: Any, name: str
 
 def _has_custom_rule(f: Callable[..., Any], args: Any, kwargs: Any) -> bool:
     """Such a rule need not be the derivative of anything, and then the Hessian need not be symmetric."""
-    from fad.transforms.sparse.compression import all_equations
-
     return any(e.primitive.name == "custom" for e in all_equations(make_program(f)(*args, **kwargs)))
 
 
