@@ -4,6 +4,9 @@ import threading
 import pytest
 
 import fad
+from fad.core.tracing import running
+from fad.core.values import is_traced
+from fad.transforms.jit import Jitted
 
 # Names load on first use, and the tests that go through the table of primitives must find it full.
 for name in fad.__all__:
@@ -21,3 +24,24 @@ def _ctrl_c_raises():
     """A process that was started in the background inherits an ignored SIGINT, which would leave loops endless."""
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _jit_runs_compiled_code(request, monkeypatch):
+    """A test of `jit` proves nothing about a back end if the function ran uncompiled, so that fails the test.
+
+    It is allowed inside another transform, to raise an error at the user's line, and with the mark `uncompiled`.
+    """
+    if request.node.get_closest_marker("uncompiled"):
+        return
+    uncompiled, rerun = Jitted._uncompiled, []
+
+    def checked(self, args, kwargs):
+        is_nested = running.get() is not None or is_traced(args, kwargs)
+        result = uncompiled(self, args, kwargs)
+        if not is_nested:
+            rerun.append(self)
+        return result
+
+    monkeypatch.setattr(Jitted, "_uncompiled", checked)
+    request.addfinalizer(lambda: rerun and pytest.fail(f"{rerun[0]} ran uncompiled"))

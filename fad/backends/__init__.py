@@ -10,6 +10,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fad.backends.faults import reporting_faults
 from fad.core.collector import collector_paused
 from fad.core.errors import BackendError, warn
 from fad.core.program import Program
@@ -76,7 +77,7 @@ def compile_program(
 
     name = resolve_backend(backend)
     module = importlib.import_module(f"{__name__}.{name}")
-    with collector_paused():
+    with collector_paused(), reporting_faults(name):
         if name in _ROLLED_FROM:
             program = roll_up(program, _ROLLED_FROM[name])
         return compiled_for(examples if name == "llvm" else (), program, lambda p: module.build(simplify(p)))

@@ -86,6 +86,7 @@ class _Variant(NamedTuple):
     run: Callable[..., list[Any]]
     rebuild: Callable[[list[Any]], Any]
     watch: Watch
+    unconfirmed: list[Program]  # the program, until the interpreter has confirmed an error from `run`
 
 
 def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
@@ -123,7 +124,8 @@ class Jitted(Wrapper):
                 results = variant.run(*values)
             except GuardFailed:
                 continue
-            except FAILURES:
+            except FAILURES as error:
+                self._confirm_failure(variant, values, error)
                 break
             if variant is not variants[0]:
                 self._variants[tuple(key)] = (variant, *[v for v in variants if v is not variant])
@@ -203,11 +205,29 @@ class Jitted(Wrapper):
             return signature.returned(
                 list(map(handed_out, evaluate(program, [*signature.captured, *map(on_host, values)])))
             )
-        variant = _Variant(compile_program(program, self._backend, values), _rebuilder(signature), watch)
+        variant = _Variant(compile_program(program, self._backend, values), _rebuilder(signature), watch, [program])
         self._variants[key] = (variant, *others)
         for oldest in list(self._variants)[:-_MAX_KEYS]:
             self._variants.pop(oldest, None)
-        return variant.rebuild(variant.run(*values))
+        try:
+            return variant.rebuild(variant.run(*values))
+        except FAILURES as error:
+            self._confirm_failure(variant, values, error)
+            raise
+
+    def _confirm_failure(self, variant: _Variant, values: list[Any], error: Exception) -> None:
+        """Warn if the interpreter does not raise where compiled code did. Rounding can cause that, and so can a bug."""
+        for program in variant.unconfirmed[:]:
+            try:
+                with np.errstate(all="ignore"):
+                    evaluate(program, list(map(on_host, values)))
+            except (GuardFailed, *FAILURES):
+                variant.unconfirmed.clear()
+            else:
+                warn(
+                    f"the {self._backend!r} back end raised {error!r} where fad's interpreter does not, so this call "
+                    "runs uncompiled. Unless rounding decides whether the operation fails, this is a bug in fad"
+                )
 
 
 def _of_method(transform: Callable[..., Any], f: Any) -> Any:

@@ -1,5 +1,6 @@
 """Reductions, sorting and their kin give NumPy's values, shapes and dtypes, whatever the keywords and the data."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -33,14 +34,17 @@ METHODS = [
 ]
 
 
-def agrees(f, *args, **options):
-    """With every argument traced, `f` gives what it gives on arrays, or raises the same kind of error."""
+def agrees(f, *args, reference=None, **options):
+    """With every argument traced, `f` gives what it gives on arrays, or raises the same kind of error.
+
+    A `reference` takes the place of `f` on arrays.
+    """
 
     def call(*args):
         return f(*args, **options)
 
     try:
-        want = call(*args)
+        want = (reference or f)(*args, **options)
     except (TypeError, ValueError, IndexError, ZeroDivisionError, RuntimeError) as error:
         kind = next(k for k in type(error).__mro__ if k.__module__ == "builtins")
         with pytest.raises(kind):
@@ -52,6 +56,15 @@ def agrees(f, *args, **options):
         tolerance = 1e-5 if any(np.asarray(x).dtype == "f4" for x in (b, *args)) else 1e-11
         note = f"{f} {options} {[np.asarray(x).dtype for x in args]}"
         np.testing.assert_allclose(a, b, tolerance, tolerance, strict=True, err_msg=note)
+
+
+def arctan2_reduceat(x, starts, axis=0):
+    """By its definition, since NumPy's own is wrong on processors with AVX-512."""
+    if starts.max() >= x.shape[axis]:
+        raise IndexError(starts.max())
+    rows = np.moveaxis(x.astype(np.arctan2(x, x).dtype), axis, 0)
+    spans = zip(starts, [*starts[1:], len(rows)])
+    return np.stack([functools.reduce(np.arctan2, rows[a : max(b, a + 1)]) for a, b in spans], axis)
 
 
 @pytest.mark.parametrize(
@@ -133,6 +146,7 @@ def test_weights_and_covariances():
 )
 def test_ufunc_methods(name):
     ufunc = getattr(np, name)
+    reduceat = arctan2_reduceat if ufunc is np.arctan2 else None
     for x in (CUBE, GAPS, (2 * CUBE).astype("i4"), CUBE > 0) if name != "logaddexp" else (CUBE, GAPS):
         if name in ("hypot", "arctan2", "copysign") and x.dtype.kind != "f":
             continue
@@ -143,8 +157,8 @@ def test_ufunc_methods(name):
         agrees(ufunc.reduce, x, axis=1, initial=1)
         agrees(ufunc.reduce, x, axis=1, initial=1, where=MASK)
         agrees(ufunc.accumulate, x, axis=1)
-        agrees(ufunc.reduceat, x, np.array([0, 3, 1, 1]), axis=1)
-    agrees(ufunc.reduceat, REALS[3], np.array([0, 3]))
+        agrees(ufunc.reduceat, x, np.array([0, 3, 1, 1]), axis=1, reference=reduceat)
+    agrees(ufunc.reduceat, REALS[3], np.array([0, 3]), reference=reduceat)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -29,6 +29,7 @@ def test_one_trace_for_each_type_and_branch(traces):
     assert len(traces) == 4
 
 
+@pytest.mark.uncompiled
 def test_too_many_branches_warn_once_and_stay_right(traces):
     f = fad.jit(lambda x, n: sum(x for _ in range(n)))
     with warnings.catch_warnings(record=True) as caught:
@@ -142,6 +143,7 @@ def after_the_largest(a):
     "f", [is_definite, fad.grad(log_det_with_jitter), branches_on_what_may_fail, after_the_largest]
 )
 @pytest.mark.parametrize("first", [1, -1])
+@pytest.mark.uncompiled
 def test_an_error_reaches_the_functions_own_handler(f, first, run):
     compiled = run(f)
     for sign in (first, -first, first):
@@ -154,6 +156,7 @@ def test_the_text_of_an_integer_is_its_value(run):
     assert [f(1.0, i) for i in (1, 2, 3, 1)] == [4, 9, 0, 4]
 
 
+@pytest.mark.uncompiled
 def test_a_power_of_python_ints_does_not_wrap_around(run):
     f = run(lambda x, n: x * 2**n)
     assert [f(1.0, n) for n in (3, 63, 70, -1)] == [8, 2.0**63, 2.0**70, 0.5]

@@ -66,6 +66,7 @@ def test_same_as_a_python_loop(name, loop):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "llvm"])
+@pytest.mark.uncompiled
 def test_a_width_that_is_an_argument(backend):
     f = fad.jit(lambda x, w: fad.fori_loop(0, 2, lambda i, t: t + x[i * w : (i + 1) * w].sum(), 0.0), backend=backend)
     np.testing.assert_allclose([f(X, 2), f(X, 3)], [X[:4].sum(), X.sum()])

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from fad.backends.faults import reporting_faults
 from fad.backends.numpy.function import emit_function
 from fad.backends.numpy.lowering import lower
 from fad.backends.numpy.speculation import NaNSeen, speculate
@@ -17,7 +18,11 @@ from fad.core.program import Program
 
 
 def build(program: Program) -> Callable[..., list[Any]]:
-    exact = functools.cache(lambda: emit_function(lower(program)))
+    @functools.cache
+    def exact() -> Callable[..., list[Any]]:
+        with reporting_faults("numpy"):  # it may be compiled during a later call
+            return emit_function(lower(program))
+
     speculative = speculate(program)
     if speculative is None:
         return exact()

@@ -125,6 +125,7 @@ def test_a_change_of_branch_or_shape_finds_a_new_pattern(f, chunk, colours, monk
     assert len(colours) == 4
 
 
+@pytest.mark.uncompiled
 def test_the_pattern_is_still_general_when_too_many_branches_run_uncompiled():
     sparsity = fad.jacobian_sparsity(lambda x, k: x * np.roll(x, k))
     with pytest.warns(FadWarning, match="different paths"):
