@@ -7,24 +7,35 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
-from fad.core.twins import LOADERS as _LOADERS
+from fad.compatibility import MovedModuleFinder as _MovedModuleFinder
+from fad.core.overrides import set_loader as _set_loader
+from fad.overrides import load as _load_overrides
+from fad.process.locks import first_use as _first_use
 
 if _typing.TYPE_CHECKING:
     from fad import distributed, errors, nn, numpy, optim, scipy, solvers, testing, tree
     from fad.backends.wgpu.arrays import to_device
     from fad.core.nans import debug_nans
+    from fad.transforms.autodiff.forward import jvp
+    from fad.transforms.autodiff.jacobians import hessian, jacfwd, jacobian, jacrev, value_and_jacobian
+    from fad.transforms.autodiff.reverse import (
+        grad,
+        hvp,
+        linear_transpose,
+        linearize,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+    )
+    from fad.transforms.batching.vmap import vmap
     from fad.transforms.control.checkpoint import checkpoint
     from fad.transforms.control.cond import cond
-    from fad.transforms.control.custom import custom_jvp, custom_vjp
-    from fad.transforms.control.loops import fori_loop, while_loop
     from fad.transforms.control.scan import scan
-    from fad.transforms.forward import jvp
-    from fad.transforms.jacobians import hessian, jacfwd, jacobian, jacrev, value_and_jacobian
-    from fad.transforms.jit import jit, make_program
-    from fad.transforms.reverse import grad, hvp, linear_transpose, linearize, stop_gradient, value_and_grad, vjp
+    from fad.transforms.control.while_loop import fori_loop, while_loop
+    from fad.transforms.custom.functions import custom_jvp, custom_vjp
+    from fad.transforms.jit.wrapper import jit, make_program
     from fad.transforms.sparse.matrices import jacobian_sparsity, sparse_hessian, sparse_jacobian
     from fad.transforms.taylor import taylor
-    from fad.transforms.vmap import vmap
 
 __all__ = [
     "checkpoint",
@@ -72,16 +83,16 @@ _HOMES = {
     "core.nans": "debug_nans",
     "transforms.control.checkpoint": "checkpoint",
     "transforms.control.cond": "cond",
-    "transforms.control.custom": "custom_jvp custom_vjp",
-    "transforms.control.loops": "fori_loop while_loop",
+    "transforms.custom.functions": "custom_jvp custom_vjp",
+    "transforms.control.while_loop": "fori_loop while_loop",
     "transforms.control.scan": "scan",
-    "transforms.forward": "jvp",
-    "transforms.jacobians": "hessian jacfwd jacobian jacrev value_and_jacobian",
+    "transforms.autodiff.forward": "jvp",
+    "transforms.autodiff.jacobians": "hessian jacfwd jacobian jacrev value_and_jacobian",
     "transforms.jit": "jit make_program",
-    "transforms.reverse": "grad hvp linear_transpose linearize stop_gradient value_and_grad vjp",
+    "transforms.autodiff.reverse": "grad hvp linear_transpose linearize stop_gradient value_and_grad vjp",
     "transforms.sparse.matrices": "jacobian_sparsity sparse_hessian sparse_jacobian",
     "transforms.taylor": "taylor",
-    "transforms.vmap": "vmap",
+    "transforms.batching.vmap": "vmap",
 }
 
 
@@ -89,7 +100,10 @@ def _load(name: str) -> _typing.Any:
     if name not in __all__:
         raise AttributeError(f"module 'fad' has no attribute {name!r}")
     home = next((module for module, names in _HOMES.items() if name in names.split()), None)
-    module = _importlib.import_module(f"fad.{home or name}")
+    with _first_use:
+        module = _importlib.import_module(f"fad.{home or name}")
+    if "fad.transforms" in _sys.modules:  # a transform would load them on its first call
+        _load_overrides()
     return globals().setdefault(name, getattr(module, name) if home else module)
 
 
@@ -101,11 +115,12 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _load_twins(everything: bool) -> None:
-    """Load the parts that bring twins of SciPy once it is in use, and every primitive for a pickled program."""
-    for name in __all__ if everything else ("scipy", "solvers") if "scipy" in _sys.modules else ():
-        if name not in globals():
-            _load(name)
+def _load_tables(everything: bool) -> None:
+    """A pickled program may name any primitive, and some are defined beside a public function."""
+    for name in __all__ if everything else ():
+        _load(name)
+    _load_overrides(everything)
 
 
-_LOADERS.append(_load_twins)
+_set_loader(_load_tables)
+_sys.meta_path.append(_MovedModuleFinder())

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-import fad  # noqa: F401 (it fills the tables)
+from fad.array.methods import MISSING
+from fad.core.overrides import OVERRIDES, has_override, load_overrides
 from fad.core.tracing import Tracer
-from fad.core.twins import TWINS
-from fad.numpy.methods import MISSING
 from fad.primitives.elementwise import UFUNCS
 
 PAGE = pathlib.Path(__file__).parent.parent / "docs" / "coverage.md"
@@ -33,7 +32,7 @@ What a traced array can be passed to. Everything listed works in forward and rev
 
 
 def _is_covered(function: Any) -> bool:
-    return function in TWINS or function in UFUNCS
+    return has_override(function) or function in UFUNCS
 
 
 def _functions(module: Any) -> dict[str, Any]:
@@ -59,9 +58,10 @@ def _section(title: str, names: Iterable[str], note: str = "") -> str:
 
 
 def page() -> str:
+    load_overrides()
     names = _covered(np) | ADDED
     ufuncs = {name for name in names if isinstance(getattr(np, name, None), np.ufunc)} | {"matvec", "vecmat"}
-    methods = [name for name in vars(np.ufunc) if name[0] != "_" and getattr(np.ufunc, name) in TWINS]
+    methods = [name for name in vars(np.ufunc) if name[0] != "_" and getattr(np.ufunc, name) in OVERRIDES]
     attributes = {name for name in dir(np.ndarray) if name[0] != "_" and hasattr(Tracer, name)} - RETIRED_METHODS
     sections = [
         _section("Functions", names - ufuncs),
@@ -69,7 +69,7 @@ def page() -> str:
         _section("Methods of ufuncs", methods),
         _section("`numpy.linalg`", _covered(np.linalg)),
         _section("`numpy.fft`", _covered(np.fft)),
-        _section("`numpy.lib.stride_tricks`", {"as_strided", "sliding_window_view"} & set(map(_name, TWINS))),
+        _section("`numpy.lib.stride_tricks`", {"as_strided", "sliding_window_view"} & set(map(_name, OVERRIDES))),
         _section("`numpy.emath`", _covered(np.emath)),
         _section("Methods and attributes of arrays", attributes - MISSING),
         _section(

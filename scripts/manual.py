@@ -8,7 +8,7 @@ from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File, InclusionLevel
 
 import fad
-from fad.core.program import Program
+from fad.core.ir import Program
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 MODULES = (fad, fad.tree, fad.optim, fad.nn, fad.solvers, fad.distributed, fad.testing)

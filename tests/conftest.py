@@ -4,9 +4,9 @@ import threading
 import pytest
 
 import fad
-from fad.core.tracing import running
+from fad.core.context import current_trace
 from fad.core.values import is_traced
-from fad.transforms.jit import Jitted
+from fad.transforms.jit.wrapper import Jitted
 
 # Names load on first use, and the tests that go through the table of primitives must find it full.
 for name in fad.__all__:
@@ -37,7 +37,7 @@ def _jit_runs_compiled_code(request, monkeypatch):
     uncompiled, rerun = Jitted._uncompiled, []
 
     def checked(self, args, kwargs):
-        is_nested = running.get() is not None or is_traced(args, kwargs)
+        is_nested = current_trace.get() is not None or is_traced(args, kwargs)
         result = uncompiled(self, args, kwargs)
         if not is_nested:
             rerun.append(self)

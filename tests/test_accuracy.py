@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.accuracy import CASES, DTYPES, errors
+from tests.helpers.accuracy import CASES, DTYPES, errors
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

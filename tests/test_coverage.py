@@ -6,11 +6,11 @@ import pathlib
 import numpy as np
 
 import fad
+from fad.core.overrides import has_override
 from fad.core.primitive import PRIMITIVES
-from fad.core.twins import TWINS
 from fad.primitives.elementwise import UFUNCS
 from scripts import coverage_page
-from tests.test_table import ROWS, with_derivatives
+from tests.helpers.rows import ROWS, with_derivatives
 
 FUNCTIONS = pathlib.Path(__file__).with_name("numpy_functions.txt").read_text().split()
 INSTALLED = [name for name in FUNCTIONS if name not in coverage_page.ADDED or hasattr(np, name)]
@@ -19,7 +19,7 @@ PACKAGES_PRIMITIVES = frozenset(PRIMITIVES)  # before tests define their own
 
 def test_every_listed_function_has_a_twin():
     functions = {name: operator.attrgetter(name)(np) for name in INSTALLED}
-    assert [name for name, f in functions.items() if f not in TWINS and f not in UFUNCS] == []
+    assert [name for name, f in functions.items() if not has_override(f) and f not in UFUNCS] == []
 
 
 def test_every_listed_function_has_a_row():

@@ -1,1 +1,5 @@
-"""Programs, primitives, traces, pytrees and errors. Nothing here knows a particular primitive or a derivative."""
+"""The IR, primitives, tracers, pytrees and errors. Nothing here knows a particular operation or derivative.
+
+Each module imports only those before it: `context`, `errors`, `tree`, `overrides`, `nans`, `ir`, `tracing`,
+`primitive`, `values`, `ownership`, `interpreter`, `staging`, `signature`, `printer`, `drawing`, `program`.
+"""

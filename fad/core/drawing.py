@@ -6,8 +6,8 @@ import html
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fad.core.ir import Atom, Program, Var
 from fad.core.printer import Names, call_text
-from fad.core.program import Atom, Program, Var
 
 _HEAD, _TAIL = 40, 20  # how many equations, or inputs, of a long program are shown at either end
 _LABEL = 48  # characters

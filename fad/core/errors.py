@@ -8,12 +8,14 @@ import sys
 import warnings
 from types import FrameType
 
+from fad.core.context import current_trace
+
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "matplotlib", "contextlib", "functools", "logging", "copy"})
 
 
 def user_frame() -> FrameType | None:
-    """The innermost running frame that belongs neither to fad nor to a library that it stands in for."""
+    """The innermost running frame that belongs neither to fad nor to a library whose functions fad overrides."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
@@ -57,13 +59,11 @@ class ArgumentError(FadError, TypeError, ValueError):
 
 
 class _Refusal(FadError):
-    """Plain values would not have raised it, so code that catches it would go on down a path that is not its own."""
+    """An error that only tracing causes. If user code catches it, the trace raises it again on exit."""
 
     def __init__(self, message: str = "", line: str | None = None) -> None:
-        from fad.core.tracing import running  # which imports this module
-
         super().__init__(message, line)
-        if (trace := running.get()) is not None:
+        if (trace := current_trace.get()) is not None:
             trace.refuse(self)
 
 

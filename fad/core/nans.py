@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from fad.core.errors import NaNError, user_line
+from fad.core.context import debugging_nans
+from fad.core.errors import user_line
 
-watching: ContextVar[bool] = ContextVar("watching", default=False)
 _blamed: ContextVar[str | None] = ContextVar("blamed", default=None)
 
 
 def origin() -> str | None:
-    """The user's line that the running operation comes from, if NaNs are being watched for."""
-    return (_blamed.get() or user_line()) if watching.get() else None
+    """The user's line that the running operation comes from, under `debug_nans`; otherwise `None`."""
+    return (_blamed.get() or user_line()) if debugging_nans.get() else None
 
 
 @contextlib.contextmanager
 def attributed_to(line: str) -> Iterator[None]:
-    """Blame what runs inside on a line that was noted earlier."""
+    """Attribute the operations in this block to a line that was recorded earlier, as for an equation run later."""
     token = _blamed.set(line)
     try:
         yield
@@ -42,22 +42,12 @@ def debug_nans() -> Iterator[None]:
     fad.core.errors.NaNError: log made a NaN
       at ...np.log(x - 2)...
     """
-    token = watching.set(True)
+    token = debugging_nans.set(True)
     try:
         yield
     finally:
-        watching.reset(token)
+        debugging_nans.reset(token)
 
 
-def _has_nan(x: Any) -> bool:
+def has_nan(x: Any) -> bool:
     return x.dtype.kind in "fc" and bool(np.isnan(x).any())
-
-
-def check(name: str, args: Sequence[Any], results: Sequence[Any]) -> None:
-    """Raise if an operation made a NaN: its results have one where its operands do not explain it."""
-    if name == "scale":  # its zero hides what the plain product would show, and its factors come from plain NumPy
-        with np.errstate(all="ignore"):
-            if _has_nan(args[0] * args[1]):
-                raise NaNError("the chain rule met a NaN, or zero times infinity (otherwise taken as 0)", origin())
-    elif any(map(_has_nan, results)) and not any(map(_has_nan, args)):
-        raise NaNError(f"{name} made a NaN", origin())

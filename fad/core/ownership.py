@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array, Tracer, frozen
+from fad.core.tracing import Array, Tracer, snapshot
 
 _SMALL_BYTES = 1024  # below this, a copy is cheaper than looking for an earlier one
 _LARGE_BYTES = 1 << 17  # below this, a copy is cheaper than proving that none is needed
@@ -34,7 +34,7 @@ class Snapshots:
 
     def take(self, x: Array) -> Array:
         if type(x) is Tracer:
-            return frozen(x)
+            return snapshot(x)
         if type(x) is not np.ndarray or (x.base is None and not x.flags.writeable):
             return x
         if x.nbytes < _SMALL_BYTES:
@@ -93,4 +93,4 @@ def is_sole_holder(holder: Any, attribute: str) -> bool:
 
 def owns_its_memory(x: Tracer) -> bool:
     """Whether every array under a tracer is held by that tracer alone."""
-    return all(is_sole_holder(x, part) for part in x.owner.parts(x))
+    return all(is_sole_holder(x, part) for part in x._owner.parts(x))

@@ -1,4 +1,4 @@
-"""A `Primitive` is an operation that every trace, transform and back end knows by name."""
+"""A `Primitive` is one of the operations that programs are made of, together with its rules for each transform."""
 
 from __future__ import annotations
 
@@ -7,36 +7,102 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
-from fad.core.tracing import bind
-from fad.core.twins import load_optional
+from fad.core.ir import Type
+from fad.core.nans import has_nan
+from fad.core.overrides import load_overrides
+from fad.core.tracing import Array, bind
+
+Params = Mapping[str, Any]
+"""The static parameters of an equation, such as the axes of a sum."""
+
+Rule = Callable[..., Any]
+
+Flags = tuple[bool, ...]
+"""One boolean for each operand or result."""
 
 PRIMITIVES: dict[str, Primitive] = {}
+"""Every primitive by its name, which is how a pickle refers to it."""
 
 FAILURES = (np.linalg.LinAlgError, IndexError, FloatingPointError, OverflowError)
-"""What a primitive raises for some values and not for others, and the user's code may be waiting to catch."""
+"""The errors that a primitive raises for some values only. The user's code may be waiting to catch them."""
+
+
+@np.errstate(all="ignore")
+def _quietly(rule: Rule, *args: Any) -> Any:
+    """Call a rule with NumPy's warnings off: the user did not write the operations that cause them."""
+    return rule(*args)
 
 
 class Primitive:
-    """`impl` computes on NumPy values and `abstract` on their types. Calling it traces, if an operand is traced."""
+    """An operation. As it stands it has no derivative, like `argmax`; `fad.primitives.rules` has subclasses that do.
+
+    - `impl(*arrays, **params)` computes it with NumPy.
+    - `abstract(*types, **params)` gives the `Type` of the result.
+    - `batch(size, mapped, *args, **params)` is its rule for `vmap`. The batch axis comes first on each operand that
+      is `mapped`, and on the result.
+
+    A tangent or cotangent that is `None` is zero. In `jvp` and `vjp`, an operand or result that `needs` did not ask for
+    may be only its `Type`.
+    """
 
     elementwise = False
-    multiple = False  # it returns a list
-    effect = False  # it must run even if nothing reads its outputs
+    multiple = False
+    differentiable = False
+    effect = False
+    """It must run even if nothing reads its results."""
 
-    def __init__(self, name: str, impl: Callable[..., Any], abstract: Callable[..., Any]) -> None:
+    vjp: Rule | None = None
+    """`vjp(g, needs_grad, out, args, params)` gives a cotangent for each operand. Without it, `jvp` is transposed."""
+
+    def __init__(
+        self, name: str, impl: Rule, abstract: Rule, batch: Rule | None = None, *, multiple: bool = False
+    ) -> None:
+        """With `multiple` it returns a list of results."""
         if name in PRIMITIVES:
             raise ValueError(f"there is already a primitive named {name}")
-        self.name, self.impl, self.abstract = name, impl, abstract
-        self.recorded_as: Primitive = self  # differs for the variants that overwrite an operand
+        self.name, self.impl, self.abstract, self.batch, self.multiple = name, impl, abstract, batch, multiple
+        self.recorded_as: Primitive = self  # a variant that overwrites its operand is recorded as the pure one
         PRIMITIVES[name] = self
 
-    def __call__(self, *args: Any, **params: Any) -> Any:
+    def __call__(self, *args: Array, **params: Any) -> Any:
         return bind(self, args, params)
 
-    def output_types(self, types: Sequence[Type], params: Mapping[str, Any]) -> list[Type]:
+    def output_types(self, types: Sequence[Type], params: Params) -> list[Type]:
         result = self.abstract(*types, **params)
         return list(result) if self.multiple else [result]
+
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        """The residuals of reverse mode: which operands the derivative reads, and whether it reads the result."""
+        return (True,) * len(needs_grad), True
+
+    def active(self, needs_grad: Flags, params: Params) -> Sequence[bool] | None:
+        """Which of several results depend on the operands in `needs_grad`; `None` means all the floating ones."""
+        return None
+
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Any], params: Params) -> Any:
+        """The tangent of the result `out`."""
+        raise NotImplementedError
+
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
+        """The result and its tangent. Override it where computing them together is cheaper."""
+        out = bind(self, args, params)
+        return out, _quietly(self.jvp, tangents, out, args, params)
+
+    def record(self, args: Sequence[Array], needs_grad: Flags, params: Params) -> tuple[Any, Any]:
+        """The forward pass of a primitive with several results: those, and the residual that `vjp` gets as `out`."""
+        out = bind(self, args, params)
+        return out, out
+
+    def adds_to(self, params: Params) -> slice | None:
+        """The operands whose cotangents so far `vjp` takes as `totals=`, and returns with its own added.
+
+        A loop or a branch can then add a sparse cotangent in place, where it would otherwise return a dense one.
+        """
+        return None
+
+    def explain_nan(self, args: Sequence[Any], results: Sequence[Any]) -> str | None:
+        """For `debug_nans`: a message if this application made a NaN, as opposed to passing one on."""
+        return f"{self.name} made a NaN" if any(map(has_nan, results)) and not any(map(has_nan, args)) else None
 
     def __repr__(self) -> str:
         return self.name
@@ -46,6 +112,7 @@ class Primitive:
 
 
 def _named(name: str) -> Primitive:
-    if name not in PRIMITIVES:
-        load_optional(everything=True)
+    load_overrides()
+    if name not in PRIMITIVES:  # it belongs to a part of SciPy that has not been imported
+        load_overrides(everything=True)
     return PRIMITIVES[name]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Atom, Equation, Literal, Program, Var
+from fad.core.ir import Atom, Equation, Literal, Program, Var
 
 
 class Names(dict[Var, str]):

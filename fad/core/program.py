@@ -1,144 +1,54 @@
-"""The `Program`: a typed list of equations, which tracers write and every transform and back end reads."""
+"""The `Program` that users get, which can be called, printed and drawn."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
+from fad.core import ir, tree
+from fad.core.drawing import as_dot, as_svg
+from fad.core.errors import ArgumentError
+from fad.core.interpreter import evaluate
+from fad.core.ir import Equation, Literal, Type, Var, type_of
+from fad.core.printer import render
+from fad.core.signature import Signature, split_numbers
+from fad.core.values import PYTHON_SCALARS, as_result, as_value
 
-if TYPE_CHECKING:
-    from fad.core.primitive import Primitive
-
-
-class Type(NamedTuple):
-    """All that is known of an array without its values."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def __str__(self) -> str:
-        name = "bool" if self.dtype.kind == "b" else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
-        return f"{name}[{','.join(map(str, self.shape))}]"
-
-
-def type_of(x: Any) -> Type:
-    """The type of an array, a NumPy scalar or a tracer."""
-    return tuple.__new__(Type, (x.shape, x.dtype))  # twice as fast as Type(...)
-
-
-class Var:
-    """A value that is assigned once, by an input or an equation."""
-
-    __slots__ = ("type",)
-
-    def __init__(self, type: Type) -> None:
-        self.type = type
-
-
-class Literal:
-    """A constant: a NumPy scalar, or an array that nothing will change."""
-
-    __slots__ = ("type", "value")
-
-    def __init__(self, value: Any) -> None:
-        self.value = value[()] if value.ndim == 0 else value
-        self.type = type_of(value)
-
-
-Atom = Var | Literal
-
-
-class Equation(NamedTuple):
-    """`outputs = primitive[params](inputs)`. `origin` is the user's line, kept only under `debug_nans`."""
-
-    primitive: Primitive
-    inputs: tuple[Atom, ...]
-    outputs: tuple[Var, ...]
-    params: Mapping[str, Any]
-    origin: str | None = None
-
-    def subprograms(self) -> Iterator[Program]:
-        for param in self.params.values():
-            for item in param if type(param) is tuple else (param,):
-                if isinstance(item, Program):
-                    yield item
-
-    @property
-    def has_effect(self) -> bool:
-        """Whether it must run even if nothing reads its outputs."""
-        return self.primitive.effect or any(e.has_effect for p in self.subprograms() for e in p.equations)
+__all__ = ["Equation", "Literal", "Program", "TracedProgram", "Type", "Var"]  # released pickles look for them here
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Program:
-    """A function of flat lists of arrays. It is never changed once built.
+class TracedProgram(ir.Program):
+    """With a `signature`, a call takes and returns the traced function's own containers; otherwise flat lists."""
 
-    `signature`, which `make_program` sets, lets a call take and return the traced function's own containers.
-    """
-
-    inputs: Sequence[Var]
-    equations: Sequence[Equation]
-    outputs: Sequence[Atom]
-    signature: Any = field(default=None, kw_only=True)
-
-    @property
-    def input_types(self) -> list[Type]:
-        return [v.type for v in self.inputs]
-
-    @property
-    def output_types(self) -> list[Type]:
-        return [a.type for a in self.outputs]
-
-    @functools.cached_property
-    def last_uses(self) -> list[list[Var]]:
-        """For each equation, the variables that nothing needs after it."""
-        needed: set[Atom] = set(self.outputs)
-        dying: list[list[Var]] = []
-        for equation in reversed(self.equations):
-            dying.append([])
-            for atom in (*equation.outputs, *equation.inputs):
-                if isinstance(atom, Var) and atom not in needed:
-                    needed.add(atom)
-                    dying[-1].append(atom)
-        return dying[::-1]
-
-    def check(self) -> None:
-        """Raise `TypeError` unless each variable is assigned once, before its use, with its primitive's type."""
-        known = set(self.inputs)
-
-        def require_known(atoms: Sequence[Atom], place: str) -> None:
-            if any(isinstance(a, Var) and a not in known for a in atoms):
-                raise TypeError(f"{place} reads a variable that has not been assigned")
-
-        for number, equation in enumerate(self.equations):
-            place = f"equation {number} ({equation.primitive.name})"
-            require_known(equation.inputs, place)
-            types = equation.primitive.output_types([a.type for a in equation.inputs], equation.params)
-            if types != [v.type for v in equation.outputs]:
-                raise TypeError(f"{place} should give {', '.join(map(str, types))}")
-            if not known.isdisjoint(equation.outputs):
-                raise TypeError(f"{place} assigns a variable again")
-            known.update(equation.outputs)
-            for inner in equation.subprograms():
-                inner.check()
-        require_known(self.outputs, "the result")
+    signature: Signature | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        from fad.core.signature import call_program
-
-        return call_program(self, args, kwargs)
+        """Check the arguments against the inputs, and interpret the program."""
+        signature = self.signature
+        given: list[Any] = list(args)
+        if signature is not None:
+            numbers, skeleton = split_numbers((args, kwargs))
+            tree.flatten_like(signature.arguments.structure, (args, kwargs), "(args, kwargs)")
+            if skeleton.static != signature.arguments.static:
+                raise ArgumentError(
+                    "an argument that is not a number differs from the one traced; call make_program again"
+                )
+            given = [*signature.captured, *numbers]
+        if len(given) != len(self.inputs):
+            raise ArgumentError(f"the program takes {len(self.inputs)} arrays, but got {len(given)}")
+        values = []
+        for number, (x, var) in enumerate(zip(given, self.inputs, strict=True)):
+            value = as_value(x)
+            if type(x) in PYTHON_SCALARS and "biufc".index(value.dtype.kind) <= "biufc".index(var.type.dtype.kind):
+                value = var.type.dtype.type(x)
+            if type_of(value) != var.type:
+                raise ArgumentError(
+                    f"input {number} of the program is {var.type}, but got {type_of(value)}; call make_program again"
+                )
+            values.append(value)
+        results = [as_result(x) for x in evaluate(self, values)]
+        return results if signature is None else signature.returned(results)
 
     def to_dot(self) -> str:
         """The graph of the program as Graphviz text. A long program is abridged in the middle.
@@ -153,24 +63,14 @@ class Program:
           n1 -> n2;
         }
         """
-        from fad.core.drawing import as_dot
-
         return as_dot(self)
 
     def _repr_svg_(self) -> str:
-        from fad.core.drawing import as_svg
-
         return as_svg(self)
 
     def __repr__(self) -> str:
-        from fad.core.printer import render
-
         return render(self)
 
 
-def all_equations(program: Program) -> Iterator[Equation]:
-    """Its own equations and those of the programs that they hold, at any depth."""
-    for equation in program.equations:
-        yield equation
-        for inner in equation.subprograms():
-            yield from all_equations(inner)
+Program = TracedProgram
+"""Its name for users, in annotations and in released pickles."""

@@ -11,19 +11,16 @@ from typing import Any, Self
 import numpy as np
 
 from fad.core import nans
-from fad.core.collector import collector_paused
+from fad.core.context import staging_scope
 from fad.core.errors import GuardFailed, NoValueError
+from fad.core.interpreter import run_equation
+from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, type_of
 from fad.core.ownership import Snapshots
 from fad.core.primitive import FAILURES, Primitive
-from fad.core.program import Atom, Equation, Literal, Program, Type, Var, type_of
-from fad.core.tracing import Array, Trace, Tracer, bind, capturing, concrete, example, frozen, live
+from fad.core.tracing import Array, Trace, Tracer, concrete, example, snapshot, strip_ended
+from fad.process.collector import collector_paused
 
 _LONG = 20_000  # equations, from which the cycle collector takes a large part of the time
-
-
-class _Guard(Primitive):
-    multiple = effect = True
-    differentiable = False
 
 
 def _check_guard(x: Any, *, expected: Any) -> list[Any]:
@@ -32,7 +29,9 @@ def _check_guard(x: Any, *, expected: Any) -> list[Any]:
     return []
 
 
-guard = _Guard("guard", _check_guard, lambda x, expected: [])
+guard = Primitive("guard", _check_guard, lambda x, expected: [], multiple=True)
+"""Raises `GuardFailed` unless its operand has the value that Python branched on while the program was traced."""
+guard.effect = True
 
 
 @functools.lru_cache(maxsize=1024)
@@ -42,7 +41,7 @@ def _output_types(primitive: Primitive, *types: Type) -> list[Type]:
 
 def capture_key(x: Tracer) -> tuple[int, int, int]:
     """Equal for tracers that name the same value, as long as one of them is kept."""
-    return x.owner.serial, id(x.value), id(x.tag)
+    return x._owner.serial, id(x._inner), id(x._tag)
 
 
 class StagingTrace(Trace):
@@ -60,7 +59,7 @@ class StagingTrace(Trace):
         self._makers: dict[Var, int] = {}
         self._indexed = 0
         self._guarded: set[Var] = set()
-        self._outer = capturing.get()
+        self._outer = staging_scope.get()
         self._until_exit = contextlib.ExitStack()
 
     def new_input(self, type_: Type, example: Array = None) -> Tracer:
@@ -74,7 +73,7 @@ class StagingTrace(Trace):
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
         # `bind` has brought each tracer up to date.
-        inputs = tuple([x.tag if type(x) is Tracer and x.owner is self else self._atom(x) for x in args])
+        inputs = tuple([x._tag if type(x) is Tracer and x._owner is self else self._atom(x) for x in args])
         primitive = primitive.recorded_as
         types = [a.type for a in inputs]
         output_types = primitive.output_types(types, params) if params else _output_types(primitive, *types)
@@ -90,14 +89,14 @@ class StagingTrace(Trace):
         if type(x) is np.float64:  # a long loop writes down the same few numbers again and again
             bits = x.tobytes()
             return self._numbers.get(bits) or self._numbers.setdefault(bits, Literal(x))
-        x = live(x)
+        x = strip_ended(x)
         if type(x) is not Tracer:
             return Literal(self._snapshots.take(x))
-        if x.owner is self:
-            return x.tag
+        if x._owner is self:
+            return x._tag
         key = capture_key(x)
         if key not in self._captured:
-            var, kept = self._captured[key] = Var(type_of(x)), frozen(x)
+            var, kept = self._captured[key] = Var(type_of(x)), snapshot(x)
             self._examples[var] = kept
         return self._captured[key][0]
 
@@ -115,7 +114,7 @@ class StagingTrace(Trace):
         return ()
 
     def concrete(self, tracer: Tracer) -> Any:
-        var = tracer.tag
+        var = tracer._tag
         if isinstance(var, Literal):
             return var.value
         value = self._through_example(var, concrete)
@@ -127,17 +126,17 @@ class StagingTrace(Trace):
         return value
 
     def example(self, tracer: Tracer) -> Any:
-        return tracer.tag.value if isinstance(tracer.tag, Literal) else self._through_example(tracer.tag, example)
+        return tracer._tag.value if isinstance(tracer._tag, Literal) else self._through_example(tracer._tag, example)
 
     def _through_example(self, var: Var, ask: Callable[[Array], Any]) -> Any:
-        token = capturing.set(self._outer)
+        token = staging_scope.set(self._outer)
         try:
             return ask(self._examples[var]) if self._compute(var) else None
         except FAILURES as error:  # it belongs to an earlier line, and no guard would record that it was caught
             self.refuse(error)
             raise
         finally:
-            capturing.reset(token)
+            staging_scope.reset(token)
 
     def _compute(self, target: Var) -> bool:
         """Run on the examples the equations that `target` needs, if all the inputs that they read have one."""
@@ -158,18 +157,18 @@ class StagingTrace(Trace):
         with np.errstate(all="ignore"):
             for number in sorted(needed):
                 equation = self._equations[number]
-                _run(equation, self._examples)
+                run_equation(equation, self._examples)
                 if not self._varying.isdisjoint(equation.inputs):
                     self._varying.update(equation.outputs)
         return True
 
     def __enter__(self) -> Self:
-        self._token = capturing.set(self)
+        self._token = staging_scope.set(self)
         return super().__enter__()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._until_exit.close()
-        capturing.reset(self._token)
+        staging_scope.reset(self._token)
         self._examples.clear()
         super().__exit__(kind, error, traceback)
 
@@ -186,30 +185,3 @@ def stage(f: Callable[..., Sequence[Array]], types: Sequence[Type], name: str) -
     """Record `f`, a function from arrays to a list of arrays, as `StagingTrace.finish` returns it."""
     with StagingTrace(name) as trace:
         return trace.finish(f(*[trace.new_input(t) for t in types]))
-
-
-def _run(equation: Equation, values: dict[Var, Array]) -> None:
-    args = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
-    if equation.origin is None:
-        result = bind(equation.primitive, args, equation.params)
-    else:
-        with nans.attributed_to(equation.origin):
-            result = bind(equation.primitive, args, equation.params)
-    values.update(zip(equation.outputs, result if equation.primitive.multiple else [result], strict=True))
-
-
-def evaluate(
-    program: Program, args: Sequence[Array], edits: Mapping[Var, Callable[[Array], Array]] | None = None
-) -> list[Array]:
-    """The interpreter. It binds each primitive again, so a program can be transformed like any function.
-
-    `edits` replace the values of some variables as soon as they are computed.
-    """
-    values = dict(zip(program.inputs, args, strict=True))
-    for equation, dying in zip(program.equations, program.last_uses, strict=True):
-        _run(equation, values)
-        if edits:
-            values.update({var: edits[var](values[var]) for var in equation.outputs if var in edits})
-        for var in dying:
-            del values[var]
-    return [values[a] if isinstance(a, Var) else a.value for a in program.outputs]

@@ -5,15 +5,17 @@ from __future__ import annotations
 import enum
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from fad.core.errors import EscapeError
-from fad.core.nans import check, watching
+from fad.core.context import current_trace, debugging_nans, staging_scope
+from fad.core.errors import EscapeError, NaNError
+from fad.core.nans import origin
+from fad.core.overrides import load_overrides
 
 if TYPE_CHECKING:
     from fad.core.primitive import Primitive
@@ -35,54 +37,65 @@ WEAK, SCALAR, ARRAY = Kind.WEAK, Kind.SCALAR, Kind.ARRAY
 _serials = itertools.count(1)
 _latest = 0  # the serial of the trace that began last, in any thread
 
-running: ContextVar[Trace | None] = ContextVar("running", default=None)
-"""The innermost trace whose function is running."""
-
-capturing: ContextVar[Trace | None] = ContextVar("capturing", default=None)
-"""The trace that records every operation, even one with no operand of its own."""
-
-sealing: ContextVar[Trace | None] = ContextVar("sealing", default=None)
-"""The innermost trace whose function stands for many runs, or none, and so may not write to older arrays."""
-
-
-class View(Protocol):
-    def refresh(self, tracer: Tracer) -> None:
-        """Bring `tracer` up to date with the array that it is a view of."""
-
 
 class Tracer:
-    """A name for the current value of a traced array.
+    """Takes the place of an array or a scalar while a function is traced. `fad.array` adds an ndarray's behaviour.
 
-    `value` is what the enclosing level sees, if the trace has such a thing, and `tag` is the trace's own note: a
-    tangent, a place on the tape or a variable. A write replaces both, so whoever needs the present value later keeps
-    `frozen(tracer)`, just as they would keep a copy of an ndarray. `fad.numpy` adds the array behaviour.
+    A tracer is mutable, as an ndarray is: a write replaces `_inner` and `_tag`. Code that needs the present value
+    later keeps `snapshot(tracer)`. All the fields are private to fad, so that user code finds an ndarray's only.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_shape", "born", "dtype", "kind", "owner", "tag", "value", "viewing")
+    __slots__ = (
+        *("__weakref__", "_born", "_inner", "_kind", "_layout", "_may_alias", "_owner", "_read_only", "_shape"),
+        *("_square", "_tag", "_version", "_view", "dtype"),
+    )
+
+    _owner: Trace
+    _inner: Any
+    """The value that the enclosing trace sees: an array, an older tracer, or `None` under a staging trace."""
+    _tag: Any
+    """The owner's own data, such as a tangent or a `Var`. `None` means that to the owner this is a constant."""
+    _kind: Kind
+    _born: int
+    """The serial of the latest trace when the array was made, which tells an inner array from an outer one."""
+    _view: Any
+    """For a view, the `fad.array.views.View` that reads it from its parent; otherwise `None`."""
+    _version: int
+    """How many times it has been written to. A view reads itself again when this changes."""
+    _layout: Any
+    """The strides that NumPy would have used; see `fad.array.layout`."""
+    _may_alias: Sequence[weakref.ref[Tracer]]
+    """The arrays that NumPy might have made views of the same memory, where the layout is not known."""
+    _read_only: bool
+    _square: Callable[[], Array] | None
+    """For a modulus or a norm, computes its square without the root; see `fad.array.squares`."""
 
     shape: Any = property(operator.attrgetter("_shape"))  # not a slot, since setting it must reshape the array
 
-    def __init__(self, trace: Trace, value: Array, tag: Any, shape: tuple[int, ...], dtype: Any) -> None:
-        self.owner = trace  # not `trace`, which is a method of arrays
-        self.value = value
-        self.tag = tag
+    def __init__(self, trace: Trace, value: Any, tag: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._owner = trace
+        self._inner = value
+        self._tag = tag
         self._shape = shape
         self.dtype = dtype
-        self.kind = ARRAY if shape else SCALAR
-        self.viewing: View | None = None
-        self.born = _latest
+        self._kind = ARRAY if shape else SCALAR
+        self._born = _latest
+        self._view = self._layout = self._square = None
+        self._version = 0
+        self._may_alias = ()
+        self._read_only = False
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # type: ignore[override]
         """What `isinstance` is told, so that the user's checks take the branch that they take on plain values."""
-        if self.kind is WEAK:
+        if self._kind is WEAK:
             return type(self.dtype.type(0).item())
-        return np.ndarray if self.kind is ARRAY else self.dtype.type
+        return np.ndarray if self._kind is ARRAY else self.dtype.type
 
-    def become(self, new: Array) -> None:
+    def _become(self, new: Array) -> None:
         """Stand for `new`, which has the same type, from now on."""
-        new = as_tracer(new, self.owner)
-        self.owner, self.value, self.tag = new.owner, new.value, new.tag
+        new = as_tracer(new, self._owner)
+        self._owner, self._inner, self._tag = new._owner, new._inner, new._tag
 
 
 class Trace:
@@ -104,11 +117,11 @@ class Trace:
 
     def concrete(self, tracer: Tracer) -> Any:
         """The NumPy value of a boolean or integer tracer, for Python to branch on."""
-        return concrete(tracer.value)
+        return concrete(tracer._inner)
 
     def example(self, tracer: Tracer) -> Any:
         """A NumPy value that the tracer has in some run, with no guard; `None` if there is none at hand."""
-        return example(tracer.value)
+        return example(tracer._inner)
 
     def lift(self, x: Array) -> Tracer:
         """A tracer of this trace for `x`, which is plain or older, and will not change. Its tag is `None`."""
@@ -116,7 +129,7 @@ class Trace:
 
     def parts(self, tracer: Tracer) -> tuple[str, ...]:
         """The attributes of a tracer that hold arrays."""
-        return ("value",)
+        return ("_inner",)
 
     def refuse(self, error: Exception) -> Exception:
         """Note an error that must fail this trace even if the user's code catches it."""
@@ -124,11 +137,12 @@ class Trace:
         return error
 
     def __enter__(self) -> Self:
-        self._running = running.set(self)
+        load_overrides()
+        self._running = current_trace.set(self)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        running.reset(self._running)
+        current_trace.reset(self._running)
         self.ended = True
         escape, self.escape = self.escape, None
         if escape is None or escape is error or not isinstance(error, Exception | None):
@@ -147,60 +161,60 @@ def bind(primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any])
     top = None
     for arg in args:
         if type(arg) is Tracer:
-            if arg.viewing is not None:
-                arg.viewing.refresh(arg)
-            if top is None or arg.owner.serial > top.serial:
-                top = arg.owner
+            if arg._view is not None:
+                arg._view.refresh(arg)
+            if top is None or arg._owner.serial > top.serial:
+                top = arg._owner
     if top is not None and top.ended:
         if top is CONSTANT:  # to the user these are plain arrays, so nothing records the operation
-            return primitive.impl(*map(live, args), **params)
-        return bind(primitive, [live(arg) for arg in args], params)
-    scope = capturing.get()
+            return primitive.impl(*map(strip_ended, args), **params)
+        return bind(primitive, [strip_ended(arg) for arg in args], params)
+    scope = staging_scope.get()
     if scope is not None and not scope.ended and (top is None or scope.serial > top.serial):
         top = scope
     if top is not None:
         return top.process(primitive, args, params)
     result = primitive.impl(*args, **params) if params else primitive.impl(*args)
-    if watching.get():
-        check(primitive.name, args, result if primitive.multiple else [result])
+    if debugging_nans.get() and (message := primitive.explain_nan(args, result if primitive.multiple else [result])):
+        raise NaNError(message, origin())
     return result
 
 
 def is_observed() -> bool:
     """Whether an operation on plain values must still go through `bind`, to be recorded or checked."""
-    return capturing.get() is not None or watching.get()
+    return staging_scope.get() is not None or debugging_nans.get()
 
 
-def live(x: Array) -> Array:
+def strip_ended(x: Array) -> Array:
     """`x` brought up to date, and without the traces that have ended."""
     while type(x) is Tracer:
-        if x.viewing is not None:
-            x.viewing.refresh(x)
-        if not x.owner.ended:
+        if x._view is not None:
+            x._view.refresh(x)
+        if not x._owner.ended:
             break
-        if not x.owner.carries_values and x.tag is not None:
+        if not x._owner.carries_values and x._tag is not None:
             raise EscapeError(
-                f"a value that was traced by {x.owner.name} is used after {x.owner.name} has returned. "
+                f"a value that was traced by {x._owner.name} is used after {x._owner.name} has returned. "
                 "Return it from the function instead of storing it outside"
             )
-        x = x.value
+        x = x._inner
     return x
 
 
-def released(x: Array) -> Array:
+def strip_constant(x: Array) -> Array:
     """`x` without the traces that have ended or have nothing to say about it: plain, if it truly is a constant."""
-    x = live(x)
-    while type(x) is Tracer and x.tag is None:
-        x = live(x.value)
+    x = strip_ended(x)
+    while type(x) is Tracer and x._tag is None:
+        x = strip_ended(x._inner)
     return x
 
 
-def frozen(x: Tracer) -> Tracer:
+def snapshot(x: Tracer) -> Tracer:
     """Another name for the present value of `x`, which later writes leave alone."""
-    if x.viewing is not None:
-        x.viewing.refresh(x)
-    copy = Tracer(x.owner, x.value, x.tag, x.shape, x.dtype)
-    copy.kind = x.kind
+    if x._view is not None:
+        x._view.refresh(x)
+    copy = Tracer(x._owner, x._inner, x._tag, x.shape, x.dtype)
+    copy._kind = x._kind
     return copy
 
 
@@ -208,27 +222,27 @@ def as_tracer(x: Array, trace: Trace = CONSTANT) -> Tracer:
     """A tracer of its own for `x`, of `trace` or a newer one. A plain `x` must not change afterwards."""
     if type(x) is not Tracer:
         return (CONSTANT if trace.ended else trace).lift(x)
-    x = frozen(x)
-    return x if trace.ended or x.owner.serial >= trace.serial else trace.lift(x)
+    x = snapshot(x)
+    return x if trace.ended or x._owner.serial >= trace.serial else trace.lift(x)
 
 
 def concrete(x: Array) -> Any:
     """The NumPy value of `x`. Under `jit` this records a guard, so call it on booleans and integers only."""
-    x = released(x)
-    return x.owner.concrete(x) if type(x) is Tracer else x
+    x = strip_constant(x)
+    return x._owner.concrete(x) if type(x) is Tracer else x
 
 
 def example(x: Array) -> Any:
-    x = released(x)
-    return x.owner.example(x) if type(x) is Tracer else x
+    x = strip_constant(x)
+    return x._owner.example(x) if type(x) is Tracer else x
 
 
 def known_value(x: Array) -> Any:
     """The NumPy value under the derivative traces of `x`, for display; `None` if it has no single one."""
     while type(x) is Tracer:
-        if x.viewing is not None:
-            x.viewing.refresh(x)
-        if not x.owner.carries_values and x.tag is not None:
+        if x._view is not None:
+            x._view.refresh(x)
+        if not x._owner.carries_values and x._tag is not None:
             return None
-        x = x.value
+        x = x._inner
     return x

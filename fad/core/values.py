@@ -10,7 +10,7 @@ import numpy as np
 
 from fad.core import tree
 from fad.core.errors import ArgumentError, UnsupportedError
-from fad.core.tracing import ARRAY, SCALAR, WEAK, Array, Kind, Tracer, live
+from fad.core.tracing import ARRAY, SCALAR, WEAK, Array, Kind, Tracer, strip_ended
 
 PYTHON_SCALARS = frozenset({bool, int, float, complex})
 
@@ -43,7 +43,7 @@ def is_inexact(x: Any) -> bool:
 
 def kind_of(x: Any) -> Kind:
     if type(x) is Tracer:
-        return x.kind
+        return x._kind
     return WEAK if type(x) in PYTHON_SCALARS else SCALAR if isinstance(x, np.generic | float) else ARRAY
 
 
@@ -80,9 +80,9 @@ def _refuse_special_arrays(x: Any) -> None:
         raise UnsupportedError(f"a {type(x).__name__} would lose its own arithmetic. Use np.asarray(x) if that is fine")
 
 
-def handed_out(x: Array) -> Array:
+def as_result(x: Array) -> Array:
     """`x` as a result that belongs to the caller: a tracer of its own, a NumPy scalar or a fresh, writable array."""
-    x = live(x)
+    x = strip_ended(x)
     if type(x) is Tracer:
-        return Tracer(x.owner, x.value, x.tag, x.shape, x.dtype)
+        return Tracer(x._owner, x._inner, x._tag, x.shape, x.dtype)
     return np.array(x) if x.ndim else x[()]

@@ -1,84 +1,9 @@
 """A loss summed over shards of data that stay on the workers of a Dask cluster."""
 
-from __future__ import annotations
-
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
-
-from fad.core.errors import ArgumentError, BackendError
-from fad.core.program import Type
-from fad.core.tracing import Array
-from fad.core.values import handed_out
-from fad.distributed.worker import Recipe
-from fad.primitives.elementwise import chain
-from fad.primitives.rules import Flags, Params
-from fad.transforms.control.bodies import Holder, Operands, filled, kept, present
-from fad.transforms.tape import spread
+from fad.distributed.total import sum_over
 
 __all__ = ["sum_over"]
 
 
-class _SumOver(Holder):
-    """A derivative of a sum is the sum of the derivatives, so each rule only adds a step to the workers' recipe."""
-
-    def run(self, *args: Any, cluster: Any, recipe: Recipe) -> list[Any]:
-        return cluster.total(recipe, args)
-
-    def types(self, *types: Type, cluster: Any, recipe: Recipe) -> Sequence[Type]:
-        return cluster.types(recipe, types)
-
-    def _after(self, params: Params, step: tuple[Any, ...], *args: Array) -> list[Array]:
-        return self(*args, cluster=params["cluster"], recipe=params["recipe"].then(step))
-
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
-        given = present(tangents)
-        both = self._after(params, ("jvp", given), *args, *kept(given, tangents))
-        return both[: len(both) // 2], both[len(both) // 2 :]
-
-    def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
-        if params["recipe"].steps:
-            return super().record(args, wanted, params)
-        value, *gradient = self._after(params, ("value_and_grad", wanted), *args)  # one round trip for both
-        return [value], gradient
-
-    def vjp(self, g: Any, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        if not params["recipe"].steps:
-            return spread(wanted, [chain(part, g[0]) for part in out])
-        return spread(wanted, self._after(params, ("vjp", wanted), *args, *filled([True] * len(g), g, out)))
-
-    def batched(self, size: int, mapped: Flags, *args: Array, **params: Any) -> Sequence[Any]:
-        return self._after(params, ("vmap", size, mapped), *args)
-
-
-_sum_over = _SumOver("sum_over")
-
-
-def _total(cluster: Any, params: Any) -> Any:
-    given = Operands.of(params)
-    recipe = Recipe(given.skeleton, tuple(given.kinds), ())
-    return handed_out(_sum_over(*given.values, cluster=cluster, recipe=recipe)[0])
-
-
-def sum_over(f: Callable[[Any, Any], Any], shards: Any, client: Any) -> Callable[[Any], Any]:
-    """The function `params -> sum(f(params, shard) for shard in shards)`, computed by the workers of `client`.
-
-    `f` returns one real number. `shards` is a list of arrays, pytrees or futures; or a Dask array, or a tuple or dict
-    of them, whose blocks of rows are the shards. They are placed once, and the result works under every transform.
-
-    >>> from distributed import Client
-    >>> local = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0", worker_dashboard_address="127.0.0.1:0")
-    >>> with Client(n_workers=1, **local) as client:
-    ...     loss = fad.distributed.sum_over(lambda m, x: np.sum((x - m) ** 2), [np.ones(2), np.zeros(3)], client)
-    ...     print(*fad.value_and_grad(loss)(0.0))
-    2.0 -4.0
-    """
-    try:
-        from fad.distributed.cluster import Cluster
-    except ImportError as error:
-        raise BackendError(
-            'sum_over needs Dask. Install the "distributed" extra: pip install ".[distributed]" in a checkout of fad'
-        ) from error
-    if not callable(f):
-        raise ArgumentError(f"sum_over needs a function f(params, shard), but got {type(f).__name__}")
-    return functools.partial(_total, Cluster(f, shards, client))
+def __dir__() -> list[str]:
+    return __all__

@@ -14,7 +14,7 @@ import distributed
 
 from fad.core import tree
 from fad.core.errors import ArgumentError
-from fad.core.program import Type
+from fad.core.ir import Type
 from fad.distributed import worker
 from fad.distributed.worker import Recipe, Sealed
 

@@ -13,17 +13,18 @@ import numpy as np
 
 from fad.capture import hooked
 from fad.core import tree
-from fad.core.program import Type
+from fad.core.ir import Type
 from fad.core.signature import Skeleton
 from fad.core.tracing import Array, Kind
 from fad.transforms.arguments import results
-from fad.transforms.batching import run_batched
-from fad.transforms.control.bodies import all_mapped, filled, kept
+from fad.transforms.autodiff.forward import push_forward
+from fad.transforms.autodiff.reverse import scalar_result, value_and_grad
+from fad.transforms.autodiff.tape import Tape, pull_back
+from fad.transforms.batching.trace import run_batched
 from fad.transforms.control.callback import as_kind
-from fad.transforms.forward import push_forward
-from fad.transforms.jit import jit, make_program
-from fad.transforms.reverse import scalar_result, value_and_grad
-from fad.transforms.tape import Tape, pull_back, spread
+from fad.transforms.control.rules import all_mapped
+from fad.transforms.jit.wrapper import jit, make_program
+from fad.transforms.masks import instantiate_zeros, merge, select
 
 Flat = Callable[..., list[Array]]
 
@@ -51,22 +52,24 @@ class Recipe:
 
 
 def _jvp(f: Flat, given: Sequence[bool], *xs: Array) -> list[Array]:
-    out, tangents = push_forward(f, xs[: len(given)], spread(given, xs[len(given) :]))
-    return out + filled([True] * len(out), tangents, out)
+    out, tangents = push_forward(f, xs[: len(given)], merge(given, xs[len(given) :]))
+    return out + instantiate_zeros([True] * len(out), tangents, out)
 
 
-def _of_wanted(f: Flat, wanted: Sequence[bool], xs: Sequence[Array]) -> Flat:
-    return lambda *variables: f(*spread(wanted, variables, xs))
+def _of_selected(f: Flat, needs_grad: Sequence[bool], xs: Sequence[Array]) -> Flat:
+    return lambda *variables: f(*merge(needs_grad, variables, xs))
 
 
-def _vjp(f: Flat, wanted: Sequence[bool], *xs: Array) -> list[Array]:
-    variables = kept(wanted, xs[: len(wanted)])
-    cotangents = pull_back(_of_wanted(f, wanted, xs), variables, xs[len(wanted) :], Tape("grad"))
-    return filled([True] * len(variables), cotangents, variables)
+def _vjp(f: Flat, needs_grad: Sequence[bool], *xs: Array) -> list[Array]:
+    variables = select(needs_grad, xs[: len(needs_grad)])
+    cotangents = pull_back(_of_selected(f, needs_grad, xs), variables, xs[len(needs_grad) :], Tape("grad"))
+    return instantiate_zeros([True] * len(variables), cotangents, variables)
 
 
-def _value_and_grad(f: Flat, wanted: Sequence[bool], *xs: Array) -> list[Array]:
-    value, gradient = value_and_grad(lambda variables: _of_wanted(f, wanted, xs)(*variables)[0])(kept(wanted, xs))
+def _value_and_grad(f: Flat, needs_grad: Sequence[bool], *xs: Array) -> list[Array]:
+    value, gradient = value_and_grad(lambda variables: _of_selected(f, needs_grad, xs)(*variables)[0])(
+        select(needs_grad, xs)
+    )
     return [value, *gradient]
 
 
@@ -120,7 +123,7 @@ def result_types(f: Sealed, call: Sealed, shard: Sealed) -> list[Type]:
 def assembled(local: Sealed, *remote: Any) -> Sealed:
     """A shard from the leaves that the client sent, and those that were already on the cluster."""
     structure, leaves, is_remote = local.value
-    return Sealed(tree.unflatten(structure, spread(is_remote, remote, leaves)))
+    return Sealed(tree.unflatten(structure, merge(is_remote, remote, leaves)))
 
 
 def held(value: Sealed) -> Sealed:

@@ -1,9 +1,7 @@
-"""NumPy's functions, written in primitives, a family to a file. Importing a family enters its twins in the table.
+"""All of NumPy's names, with functions that take traced values even where no call-site hook reaches.
 
-`import fad.numpy as np` stands in for `import numpy as np` where the calls that NumPy's protocols miss cannot be
-hooked. It has all of NumPy's names.
+There, write `import fad.numpy as np` in place of `import numpy as np`.
 
->>> import fad
 >>> import fad.numpy as fnp
 >>> def area(x):
 ...     corners = fnp.zeros(2)
@@ -13,59 +11,8 @@ hooked. It has all of NumPy's names.
 13.0
 """
 
-import sys as _sys
-import typing as _typing
+import numpy as _library
 
-import numpy as _numpy
+from fad.overrides.numpy.namespace import drop_in_module as _drop_in_module
 
-from fad.numpy import (  # noqa: F401
-    applying,
-    calculus,
-    constructors,
-    contraction,
-    convolution,
-    creation,
-    cumulative,
-    diagonals,
-    fourier,
-    grids,
-    histograms,
-    in_place,
-    indexing,
-    joining,
-    methods,
-    namespace,
-    nan_reductions,
-    norms,
-    padding,
-    parts,
-    pointwise,
-    polynomials,
-    products,
-    quantiles,
-    reductions,
-    selection,
-    series,
-    sets,
-    shapes,
-    sorting,
-    statistics,
-    strided,
-    ufunc_reductions,
-    ufuncs,
-)
-
-
-def __getattr__(name: str) -> _typing.Any:
-    return namespace.forwarded(_numpy, name)
-
-
-def __dir__() -> list[str]:
-    return dir(_numpy)
-
-
-# Importing a file binds its name here, where it must not hide NumPy's function or module of that name.
-for _name in globals().keys() & set(_numpy.__all__):
-    del globals()[_name]
-for _name in ("fft", "linalg", "random"):
-    _sys.modules.setdefault(f"{__name__}.{_name}", __getattr__(_name))
+__getattr__, __dir__ = _drop_in_module(_library)

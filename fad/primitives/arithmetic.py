@@ -7,11 +7,11 @@ import operator
 
 import numpy as np
 
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.primitive import Primitive, Rule
 from fad.core.tracing import Array, Tracer
 from fad.primitives.elementwise import UFUNCS, Elementwise, chain, elementwise, stop_gradient
 from fad.primitives.rows import difference
-from fad.primitives.rules import Operation, Rule
 
 subtract = elementwise(np.subtract, 1, -1, impl=difference)
 negative = elementwise(np.negative, -1, impl=operator.neg)
@@ -134,7 +134,7 @@ ldexp = elementwise(np.ldexp, lambda y, out: np.ldexp(out.dtype.type(1), y), Non
 nextafter = elementwise(np.nextafter, 1, None)
 binary_exponent = Elementwise("frexp_exponent", lambda x: np.frexp(x)[1])
 
-round_: Operation = Operation(
+round_: Primitive = Primitive(
     "round",
     lambda x, decimals: np.array(np.round(x, decimals))[()],
     lambda x, decimals: Type(x.shape, np.round(np.empty(0, x.dtype), decimals).dtype),

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array, Tracer, released, sealing
+from fad.core.context import no_outer_writes_scope
+from fad.core.primitive import Primitive
+from fad.core.tracing import Array, Tracer, strip_constant
 from fad.primitives.elementwise import batch_broadcasting
-from fad.primitives.rules import Operation
 
 
 def _check(condition: Any, *figures: Any, error: type[Exception], message: str) -> list[Any]:
@@ -18,7 +19,7 @@ def _check(condition: Any, *figures: Any, error: type[Exception], message: str) 
     return []
 
 
-check: Operation = Operation(
+check: Primitive = Primitive(
     "check",
     _check,
     lambda *types, **params: [],
@@ -31,12 +32,12 @@ check.effect = True
 
 def check_that(condition: Array, message: str, error: type[Exception] = ValueError) -> None:
     """Raise the error, now or when the program runs, unless the condition holds everywhere."""
-    if type(released(condition)) is Tracer:
+    if type(strip_constant(condition)) is Tracer:
         check(np.all(condition), error=error, message=message)
     else:
-        _check(released(condition), error=error, message=message)
+        _check(strip_constant(condition), error=error, message=message)
 
 
 def can_branch_on(x: Array) -> bool:
     """Whether Python is sure to get the value of a boolean or integer `x`, if only at the price of a guard."""
-    return type(released(x)) is not Tracer or sealing.get() is None
+    return type(strip_constant(x)) is not Tracer or no_outer_writes_scope.get() is None

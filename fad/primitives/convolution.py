@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.primitive import Flags, Params, Primitive
 from fad.core.tracing import Array
 from fad.primitives.elementwise import batch_broadcasting, broadcast_shapes
+from fad.primitives.linalg.stacks import total
 from fad.primitives.movement import Shape, unbroadcast
-from fad.primitives.rules import Flags, Operation, Params
-from fad.primitives.stacks import total
 from fad.primitives.windows import slice_, window_shape
 
 Window = tuple[range, ...]
@@ -97,17 +97,17 @@ def cotangent(g: Array, shape: Shape, other: Array, window: Window) -> Array:
     return unbroadcast(convolve(g, flipped(other, n), window=back), shape)
 
 
-class _Convolve(Operation):
+class _Convolve(Primitive):
     differentiable = True
 
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        return wanted[::-1], False
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        return needs_grad[::-1], False
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         return total(*[self(d, b, **params) for d, b in zip(tangents, args[::-1], strict=True) if d is not None])
 
-    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        return [cotangent(g, args[i].shape, args[1 - i], **params) if wanted[i] else None for i in (0, 1)]
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        return [cotangent(g, args[i].shape, args[1 - i], **params) if needs_grad[i] else None for i in (0, 1)]
 
 
-convolve: Operation = _Convolve("convolve", _convolve, _abstract, _batch)
+convolve: Primitive = _Convolve("convolve", _convolve, _abstract, _batch)

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.primitive import Flags, Params, Primitive
 from fad.core.tracing import Array
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS, chain, scale, where
+from fad.primitives.linalg.stacks import stack_batch
 from fad.primitives.movement import broadcast_to, concatenate
-from fad.primitives.rules import Flags, Linear, Nonlinear, Operation, Params, unary_linear, zeros
-from fad.primitives.stacks import stack_batch
+from fad.primitives.rules import Linear, Nonlinear, unary_linear, zeros
 
 EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
@@ -77,13 +78,13 @@ def _recurrence(links: Any, terms: Any, *, reverse: bool) -> Any:
     return out
 
 
-class _Recurrence(Operation):
+class _Recurrence(Primitive):
     """`out[i] = links[i - 1] * out[i - 1] + terms[i]`, or in `reverse`, its transpose. The products are `scale`."""
 
     differentiable = True
 
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        return (True, False), wanted[0]
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        return (True, False), needs_grad[0]
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         (dlinks, dterms), reverse = tangents, params["reverse"]
@@ -92,10 +93,10 @@ class _Recurrence(Operation):
             dterms = carried if dterms is None else dterms + carried
         return self(args[0], dterms, **params)
 
-    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         reverse = params["reverse"]
         back = self(args[0], g, reverse=not reverse)
-        return chain(_sources(back, not reverse), _sources(out, reverse)) if wanted[0] else None, back
+        return chain(_sources(back, not reverse), _sources(out, reverse)) if needs_grad[0] else None, back
 
 
 def _sources(x: Array, reverse: bool) -> Array:
@@ -103,7 +104,7 @@ def _sources(x: Array, reverse: bool) -> Array:
     return x[..., 1:] if reverse else x[..., :-1]
 
 
-recurrence: Operation = _Recurrence(
+recurrence: Primitive = _Recurrence(
     "recurrence",
     _recurrence,
     lambda links, terms, reverse: terms,

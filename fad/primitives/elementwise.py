@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.nans import has_nan
+from fad.core.primitive import Flags, Params, Primitive, Rule
 from fad.core.tracing import Array, Tracer, bind, is_observed
 from fad.core.values import PYTHON_SCALARS
 from fad.primitives.movement import Shape, broadcast_to, padded_batch, unbroadcast
-from fad.primitives.rules import Cell, Flags, Linear, Operation, Params, Rule
+from fad.primitives.rules import Cell, Linear
 from fad.primitives.scaling import LARGE, negated, quick_product, scaled
 
 NO_PARAMS: Params = {}
@@ -36,14 +38,14 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
 
 
-def batch_broadcasting(primitive: Operation, mapped: Flags, args: Sequence[Array], params: Params) -> Array:
+def batch_broadcasting(primitive: Primitive, mapped: Flags, args: Sequence[Array], params: Params) -> Array:
     ndims = [len(x.shape) - mapped[i] for i, x in enumerate(args)]
     if (ndim := max(ndims)) > min(ndims):
         args = [padded_batch(x, ndim) if mapped[i] and ndims[i] < ndim else x for i, x in enumerate(args)]
     return bind(primitive, args, params)
 
 
-class Elementwise(Operation):
+class Elementwise(Primitive):
     """States one partial derivative for each operand, or none at all if its result is piecewise constant.
 
     A partial is 1, -1, `None` (zero), or a function whose parameters, among `x`, `y`, `z` and `out`, say what it reads.
@@ -72,9 +74,9 @@ class Elementwise(Operation):
             self._dtypes[dtypes] = self.impl(*[np.empty(0, dtype) for dtype in dtypes]).dtype
         return Type(broadcast_shapes(*[t.shape for t in types]), self._dtypes[dtypes])
 
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        read = {i for reads, want in zip(self._reads, wanted, strict=True) if want for i in reads}
-        return tuple(i in read for i in range(len(wanted))), -1 in read
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        read = {i for reads, want in zip(self._reads, needs_grad, strict=True) if want for i in reads}
+        return tuple(i in read for i in range(len(needs_grad))), -1 in read
 
     def _chain(self, i: int, d: Array, values: Sequence[Array], shape: Shape | None = None) -> Array:
         """`d` times a partial. Given the `shape` that it will be summed to, it may be summed already."""
@@ -94,10 +96,10 @@ class Elementwise(Operation):
                 total = term if total is None else total + term
         return None if total is None else broadcast_to(as_dtype(total, out.dtype), out.shape)
 
-    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         values, cotangents = [*args, out], [None] * len(args)
         for i, x in enumerate(args):
-            if wanted[i]:
+            if needs_grad[i]:
                 shape = x.shape
                 term = g if self.partials[i] == 1 else self._chain(i, g, values, shape)
                 if term is not None and (term.shape != shape or term.dtype is not x.dtype):
@@ -133,7 +135,15 @@ def chain_with(d: Array, partial: Callable[[], Array], summed_to: Shape | None) 
     return chain(d, partial() if factor.value is None else factor.value)
 
 
-scale = Elementwise("scale", scaled, lambda y: y, lambda x: x)
+class _Scale(Elementwise):
+    def explain_nan(self, args: Sequence[Any], results: Sequence[Any]) -> str | None:
+        """Its zero hides the NaN of the plain product, and its factors come from plain NumPy, which is not checked."""
+        with np.errstate(all="ignore"):
+            is_nan = has_nan(args[0] * args[1])
+        return "the chain rule met a NaN, or zero times infinity (otherwise taken as 0)" if is_nan else None
+
+
+scale = _Scale("scale", scaled, lambda y: y, lambda x: x)
 
 
 class _ElementwiseLinear(Linear):
@@ -159,7 +169,9 @@ class _Cast(_ElementwiseLinear):
         return super().jvp(tangents, out, args, params) if params["dtype"].kind in "fc" else None
 
 
-cast = _Cast("cast", _cast, lambda x, dtype: Type(x.shape, dtype), lambda g, wanted, x, dtype: (as_dtype(g, x.dtype),))
+cast = _Cast(
+    "cast", _cast, lambda x, dtype: Type(x.shape, dtype), lambda g, needs_grad, x, dtype: (as_dtype(g, x.dtype),)
+)
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
@@ -167,12 +179,12 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
     return chosen[()]
 
 
-def _where_transpose(g: Array, wanted: Flags, condition: Array, a: Type, b: Type) -> Sequence[Array]:
+def _where_transpose(g: Array, needs_grad: Flags, condition: Array, a: Type, b: Type) -> Sequence[Array]:
     zero = g.dtype.type(0)
     return (
         None,
-        unbroadcast(where(condition, g, zero), a.shape) if wanted[1] else None,
-        unbroadcast(where(condition, zero, g), b.shape) if wanted[2] else None,
+        unbroadcast(where(condition, g, zero), a.shape) if needs_grad[1] else None,
+        unbroadcast(where(condition, zero, g), b.shape) if needs_grad[2] else None,
     )
 
 
@@ -184,6 +196,6 @@ where: Linear = _ElementwiseLinear(
     linear=slice(1, None),
 )
 
-conjugate: Linear = _ElementwiseLinear("conjugate", np.conjugate, lambda x: x, lambda g, wanted, x: (conjugate(g),))
+conjugate: Linear = _ElementwiseLinear("conjugate", np.conjugate, lambda x: x, lambda g, needs_grad, x: (conjugate(g),))
 stop_gradient = Elementwise("stop_gradient", lambda x: x)
 add = elementwise(np.add, 1, 1, impl=operator.add)

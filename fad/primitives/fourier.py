@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.primitive import Rule
 from fad.core.tracing import Array
 from fad.primitives.elementwise import conjugate
-from fad.primitives.rules import Linear, Rule, unary_linear
+from fad.primitives.rules import Linear, unary_linear
 
 #: For each `norm`, the one under which the opposite transform is scaled by the same factor.
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.primitive import Flags, Primitive
 from fad.core.tracing import Array
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.movement import Shape, moved, padded_batch, reduced_type, reshaped, shifted, with_batch_axis
-from fad.primitives.rules import Flags, Linear, Operation, zeros
+from fad.primitives.rules import Linear, zeros
 from fad.primitives.writes import Erased, Sparse, Write
 
 INDEX = np.dtype(np.int64)
@@ -58,7 +59,7 @@ def _gather_batch(size: int, mapped: Flags, x: Array, *indices: Array, axes: Sha
     return gather(x, counter, *rest, axes=(0, *shifted(axes))) if mapped[0] else gather(x, *rest, axes=axes)
 
 
-def _gather_transpose(g: Array, wanted: Flags, x: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
+def _gather_transpose(g: Array, needs_grad: Flags, x: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
     sparse = Sparse(scatter_add, (g, *indices), {"axes": axes}, lambda: scatter_add(zeros(x), g, *indices, axes=axes))
     return sparse, *[None] * len(indices)
 
@@ -118,7 +119,7 @@ def _last_writes(*indices: Any, sizes: Shape) -> Any:
     return last[()]
 
 
-last_writes: Operation = Operation(
+last_writes: Primitive = Primitive(
     "last_writes",
     _last_writes,
     lambda *indices, sizes: Type(index_shape(indices), np.dtype(bool)),
@@ -127,20 +128,20 @@ last_writes: Operation = Operation(
 """Which of the positions are not written again later."""
 
 
-def _set_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
-    written = gather(g, *indices, axes=axes) if wanted[1] else None
+def _set_transpose(g: Array, needs_grad: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
+    written = gather(g, *indices, axes=axes) if needs_grad[1] else None
     shape = index_shape(indices)
     if written is not None and math.prod(shape) > 1:
         # A single position, such as a loop's counter, has no say in what repeats. Without it the rest may be constant.
         arrays = [zeros(i) if math.prod(i.shape) == 1 else i for i in indices]
         last = last_writes(*arrays, sizes=tuple([g.shape[axis] for axis in axes]))
         written = where(reshaped(last, shape + (1,) * (len(v.shape) - len(shape))), written, g.dtype.type(0))
-    erased = Erased(g, scatter, (zeros(v), *indices), {"axes": axes}) if wanted[0] else None
+    erased = Erased(g, scatter, (zeros(v), *indices), {"axes": axes}) if needs_grad[0] else None
     return erased, written, *[None] * len(indices)
 
 
-def _add_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
-    return g, gather(g, *indices, axes=axes) if wanted[1] else None, *[None] * len(indices)
+def _add_transpose(g: Array, needs_grad: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
+    return g, gather(g, *indices, axes=axes) if needs_grad[1] else None, *[None] * len(indices)
 
 
 scatter: Write = Write("scatter", _set, _write_batch, _set_transpose)
@@ -153,7 +154,7 @@ def _true_positions(mask: Any, *, count: int) -> Any:
     return positions[..., :count].astype(INDEX, copy=False)
 
 
-true_positions: Operation = Operation(
+true_positions: Primitive = Primitive(
     "true_positions",
     _true_positions,
     lambda mask, count: Type((*mask.shape[:-1], count), INDEX),

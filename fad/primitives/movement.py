@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.primitive import Flags
 from fad.core.tracing import Array
 from fad.primitives.rows import summed
-from fad.primitives.rules import Flags, Linear, unary_linear
+from fad.primitives.rules import Linear, unary_linear
 
 Shape = tuple[int, ...]
 
@@ -138,10 +139,10 @@ def _concatenate_batch(size: int, mapped: Flags, *xs: Array, axis: int) -> Array
     return concatenate(*[with_batch_axis(x, size, m) for x, m in zip(xs, mapped, strict=True)], axis=axis + 1)
 
 
-def _concatenate_transpose(g: Array, wanted: Flags, *xs: Type, axis: int) -> list[Array]:
+def _concatenate_transpose(g: Array, needs_grad: Flags, *xs: Type, axis: int) -> list[Array]:
     edges = itertools.pairwise(itertools.accumulate((x.shape[axis] for x in xs), initial=0))
     before = (slice(None),) * axis
-    return [g[*before, start:stop] if want else None for want, (start, stop) in zip(wanted, edges, strict=True)]
+    return [g[*before, start:stop] if want else None for want, (start, stop) in zip(needs_grad, edges, strict=True)]
 
 
 concatenate: Linear = Linear(

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.primitive import Flags, Params, Primitive
 from fad.core.tracing import Array
 from fad.primitives.elementwise import broadcast_shapes, scale
 from fad.primitives.movement import Shape, moved, padded_batch, reshaped, sum_, unbroadcast
-from fad.primitives.rules import Flags, Operation, Params
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:
@@ -83,11 +83,11 @@ def _right_cotangent(g: Array, a: Array, b: Shape) -> Array:
     return unbroadcast(_times(swapped(reshaped(a, a_shape)), g), b)
 
 
-class _Matmul(Operation):
+class _Matmul(Primitive):
     differentiable = True
 
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        return wanted[::-1], False
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        return needs_grad[::-1], False
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         (da, db), (a, b) = tangents, args
@@ -95,12 +95,12 @@ class _Matmul(Operation):
             return matmul(a, db) if da is None else matmul(da, b)
         return matmul(da, b) + matmul(a, db)
 
-    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         a, b = args
         return (
-            _left_cotangent(g, a.shape, b) if wanted[0] else None,
-            _right_cotangent(g, a, b.shape) if wanted[1] else None,
+            _left_cotangent(g, a.shape, b) if needs_grad[0] else None,
+            _right_cotangent(g, a, b.shape) if needs_grad[1] else None,
         )
 
 
-matmul: Operation = _Matmul("matmul", _matmul, lambda a, b: Type(product_shape(a.shape, b.shape), a.dtype), _batch)
+matmul: Primitive = _Matmul("matmul", _matmul, lambda a, b: Type(product_shape(a.shape, b.shape), a.dtype), _batch)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type, type_of
+from fad.core.ir import Type, type_of
+from fad.core.primitive import Flags, Params, Primitive, Rule
 from fad.core.tracing import Array, Tracer, is_observed
 from fad.primitives.cumulative import accumulate, padded
 from fad.primitives.elementwise import chain, chain_with
@@ -25,13 +26,12 @@ from fad.primitives.movement import (
     shifted,
     sum_,
 )
-from fad.primitives.rules import Flags, Operation, Params, Rule
 from fad.primitives.scaling import LARGE
 
 _FEW_FACTORS = 4
 
 
-class Reduction(Operation):
+class Reduction(Primitive):
     """`partial(x, out, axes)` is the derivative of each result by each of its elements; `out` has kept its axes."""
 
     def __init__(self, name: str, ufunc: np.ufunc, partial: Rule | None = None) -> None:
@@ -50,7 +50,7 @@ class Reduction(Operation):
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         return sum_(chain(tangents[0], self._partials(args[0], out, params["axes"])), **params)
 
-    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         (x,), axes = args, params["axes"]
         g = broadcast_to(reshaped(g, kept_shape(x.shape, axes)), x.shape)
         return (chain_with(g, lambda: self._partials(x, out, axes), x.shape),)
@@ -63,7 +63,7 @@ def _shared_between_ties(x: Array, out: Array, axes: Shape) -> Array:
 
 
 class _Extreme(Reduction):
-    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Any]:
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Any]:
         """With one winner for each result, the cotangent of a large array is that of reading the winners."""
         (x,), kept = args, kept_shape(args[0].shape, params["axes"])
         if type(x) is np.ndarray and x.size > LARGE and type(g) is not Tracer and not is_observed():
@@ -71,8 +71,8 @@ class _Extreme(Reduction):
             if winners.size == out.size and not np.isnan(out).any():
                 places = np.unravel_index(winners, x.shape)
                 shares = np.broadcast_to(g.reshape(kept), x.shape)[places]
-                return gather.transpose(shares, wanted, type_of(x), *places, axes=tuple(range(x.ndim)))[:1]
-        return super().vjp(g, wanted, out, args, params)
+                return gather.transpose(shares, needs_grad, type_of(x), *places, axes=tuple(range(x.ndim)))[:1]
+        return super().vjp(g, needs_grad, out, args, params)
 
 
 def merged_last(x: Array, axes: Shape) -> Array:
@@ -104,8 +104,8 @@ any_ = Reduction("any", np.logical_or)
 all_ = Reduction("all", np.logical_and)
 
 
-def _position_of(name: str) -> Operation:
-    primitive: Operation = Operation(
+def _position_of(name: str) -> Primitive:
+    primitive: Primitive = Primitive(
         name,
         lambda x, axis: getattr(x, name)(axis).astype(np.int64),
         lambda x, axis: Type(reduced_type(x, axes=(axis,)).shape, np.dtype(np.int64)),

@@ -6,9 +6,9 @@ import numpy as np
 
 from fad.core.tracing import Array
 from fad.primitives.elementwise import chain, stop_gradient
-from fad.primitives.resolvent import gaps, rounding
+from fad.primitives.linalg.resolvent import gaps, rounding
+from fad.primitives.linalg.stacks import stacked
 from fad.primitives.rules import zeros
-from fad.primitives.stacks import stacked
 
 
 def _evaluated(p: Array, x: Array) -> Array:

@@ -8,18 +8,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fad.core.primitive import Primitive
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.primitive import Flags, Params, Primitive, Rule
 from fad.core.tracing import Array, bind
-
-Params = Mapping[str, Any]
-Rule = Callable[..., Any]
-Flags = tuple[bool, ...]
 
 
 def zeros(like: Array | Type) -> Array:
@@ -30,12 +26,6 @@ def zeros(like: Array | Type) -> Array:
 @functools.lru_cache(maxsize=256)
 def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.broadcast_to(dtype.type(0), shape) if shape else dtype.type(0)
-
-
-@np.errstate(all="ignore")
-def _quietly(rule: Rule, *args: Any) -> Any:
-    """A rule's own overflows and zeros times infinity are not the user's to be warned of."""
-    return rule(*args)
 
 
 class Cell:
@@ -61,44 +51,7 @@ class Unmapped(NamedTuple):
     value: Array
 
 
-class Operation(Primitive):
-    """What the transforms ask of a primitive. On its own, it is one with no derivative, like `argmax`.
-
-    In `jvp` and `vjp`, an operand that `needs` did not ask for may be only its `Type`, and `out` may be `None`.
-    """
-
-    differentiable = False
-    vjp: Rule | None = None
-    """`vjp(g, wanted, out, args, params)` gives a cotangent for each operand. Without it, `jvp` is transposed."""
-
-    def __init__(self, name: str, impl: Rule, abstract: Rule, batch: Rule, *, multiple: bool = False) -> None:
-        """`batch(size, mapped, *args, **params)`."""
-        super().__init__(name, impl, abstract)
-        self.batch, self.multiple = batch, multiple
-
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        """Which operands, and whether the result, the derivative with respect to the `wanted` operands reads."""
-        return (True,) * len(wanted), True
-
-    def active(self, wanted: Flags, params: Params) -> Sequence[bool] | None:
-        """Which of several results depend on the `wanted` operands; `None` for all the floating ones."""
-        return None
-
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
-        raise NotImplementedError
-
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
-        """The result and its tangent. Override it where computing them together is cheaper."""
-        out = bind(self, args, params)
-        return out, _quietly(self.jvp, tangents, out, args, params)
-
-    def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
-        """For several results: they, and what `vjp` will get as `out`. Override it to keep more than the results."""
-        out = bind(self, args, params)
-        return out, out
-
-
-class Linear(Operation):
+class Linear(Primitive):
     """Linear in the operands that `linear` selects; the others, such as indices, have no derivative.
 
     `transpose(g, wanted, *args, **params)` gives a cotangent for each operand.
@@ -112,9 +65,9 @@ class Linear(Operation):
         super().__init__(name, impl, abstract, batch)
         self.transpose, self.linear = transpose, linear
 
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        linear = range(len(wanted))[self.linear]
-        return tuple(i not in linear for i in range(len(wanted))), False
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        linear = range(len(needs_grad))[self.linear]
+        return tuple(i not in linear for i in range(len(needs_grad))), False
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         operands = list(args)
@@ -125,8 +78,8 @@ class Linear(Operation):
     def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
         return bind(self, args, params), self.jvp(tangents, None, args, params)
 
-    def vjp(self, g: Array, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        return self.transpose(g, wanted, *args, **params)
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        return self.transpose(g, needs_grad, *args, **params)
 
 
 def unary_linear(name: str, impl: Rule, abstract: Rule, batch: Rule, transpose: Rule) -> Linear:
@@ -136,11 +89,11 @@ def unary_linear(name: str, impl: Rule, abstract: Rule, batch: Rule, transpose: 
         impl,
         abstract,
         lambda size, mapped, x, **params: batch(size, x, **params),
-        lambda g, wanted, x, **params: (transpose(g, x, **params),),
+        lambda g, needs_grad, x, **params: (transpose(g, x, **params),),
     )
 
 
-class Nonlinear(Operation):
+class Nonlinear(Primitive):
     """States its JVP, which reverse mode transposes, so the rule must be visibly linear in the tangents.
 
     The rule's parameter names declare what it reads, and so what reverse mode keeps: any of the `operands`,
@@ -156,7 +109,7 @@ class Nonlinear(Operation):
         self.operands, self.rule = operands.split(), jvp
         self.reads = tuple(inspect.signature(jvp).parameters)
 
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return tuple(name in self.reads for name in self.operands), "out" in self.reads
 
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.primitive import Flags, Primitive, Rule
 from fad.core.staging import no_single_value
 from fad.core.tracing import Array
 from fad.primitives.gather import INDEX
 from fad.primitives.movement import Shape, moved, with_batch_axis
-from fad.primitives.rules import Flags, Operation, Rule
 
 _LONG = 500  # elements, from which NumPy's vectorised sort is enough faster than its stable one to try it first
 
 
-def _permutation(name: str, impl: Rule) -> Operation:
-    primitive: Operation = Operation(
+def _permutation(name: str, impl: Rule) -> Primitive:
+    primitive: Primitive = Primitive(
         name,
         lambda x, **params: impl(x, **params).astype(INDEX, copy=False),
         lambda x, **params: Type(x.shape, INDEX),
@@ -67,7 +67,7 @@ def _searchsorted_batch(size: int, mapped: Flags, table: Array, values: Array, *
     return moved(searchsorted(table, moved(values, 0, stacked), side=side), stacked, 0)
 
 
-searchsorted: Operation = Operation(
+searchsorted: Primitive = Primitive(
     "searchsorted", _searchsorted, lambda table, values, side: Type(values.shape, INDEX), _searchsorted_batch
 )
 """Both have one dtype. The leading axes of a stack of tables are also the leading axes of the values."""
@@ -77,7 +77,7 @@ def _no_batch(*args: Any, **params: Any) -> Array:
     raise no_single_value("under vmap")
 
 
-estimated_bins = Operation(
+estimated_bins = Primitive(
     "estimated_bins",
     lambda x, low, high, estimator: INDEX.type(len(np.histogram_bin_edges(x, estimator, (low, high))) - 1),
     lambda x, low, high, estimator: Type((), INDEX),

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.primitive import Rule
 from fad.core.tracing import Array
 from fad.primitives.arithmetic import is_fixed
 from fad.primitives.elementwise import Elementwise, elementwise, stop_gradient
-from fad.primitives.rules import Rule
 
 _LN2 = math.log(2)
 

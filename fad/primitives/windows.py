@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
+from fad.core.ir import Type
+from fad.core.primitive import Flags
 from fad.core.tracing import Array
 from fad.primitives.movement import Shape, with_batch_axis
-from fad.primitives.rules import Flags, Linear, unary_linear, zeros
+from fad.primitives.rules import Linear, unary_linear, zeros
 from fad.primitives.writes import Erased, Sparse, Write
 
 Window = tuple[int | range, ...]
@@ -80,15 +81,15 @@ def _batch_write(size: int, mapped: Flags, *args: Array, index: Window) -> tuple
     return operands, {"index": (range(size), *index)}
 
 
-def _set_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *, index: Window) -> Sequence[Any]:
+def _set_transpose(g: Array, needs_grad: Flags, buffer: Type, v: Type, *, index: Window) -> Sequence[Any]:
     return (
-        Erased(g, set_slice, (zeros(v),), {"index": index}) if wanted[0] else None,
-        slice_(g, index=index) if wanted[1] else None,
+        Erased(g, set_slice, (zeros(v),), {"index": index}) if needs_grad[0] else None,
+        slice_(g, index=index) if needs_grad[1] else None,
     )
 
 
-def _add_transpose(g: Array, wanted: Flags, buffer: Type, v: Type, *, index: Window) -> Sequence[Any]:
-    return g, slice_(g, index=index) if wanted[1] else None
+def _add_transpose(g: Array, needs_grad: Flags, buffer: Type, v: Type, *, index: Window) -> Sequence[Any]:
+    return g, slice_(g, index=index) if needs_grad[1] else None
 
 
 set_slice: Write = Write("set_slice", _set, _batch_write, _set_transpose)

@@ -1,33 +1,5 @@
-"""`scipy.fftpack`, the older spelling of `scipy.fft`. Its `rfft` packs the result in another way, and is left out."""
+"""`scipy.fftpack`, for traced and plain values alike."""
 
-from __future__ import annotations
+from fad.overrides.scipy.namespace import drop_in_module as _drop_in_module
 
-import functools
-import inspect
-from typing import Any
-
-import scipy.fft
-import scipy.fftpack
-
-from fad.core.tracing import Array
-from fad.core.twins import twin
-from fad.numpy.dispatch import call_twin
-from fad.scipy import drop_ins, suggest
-from fad.scipy.arguments import by_name
-
-
-def _transform(name: str, /, *args: Any, **kwargs: Any) -> Array:
-    options = by_name(inspect.signature(getattr(scipy.fftpack, name)), args, kwargs)
-    if "shape" in options:
-        options["s"] = options.pop("shape")
-    if name.startswith(("idct", "idst")):  # unless told to, these do not normalise
-        options["norm"] = {None: "forward", "backward": "forward", "forward": "backward"}.get(options["norm"], "ortho")
-    return call_twin(getattr(scipy.fft, name), (options.pop("x"),), options)
-
-
-for _name in ("fft", "fft2", "fftn", "dct", "dctn", "dst", "dstn"):
-    for _direction in (_name, "i" + _name):
-        twin(getattr(scipy.fftpack, _direction))(functools.partial(_transform, _direction))
-
-suggest("Use scipy.fft", scipy.fftpack, "irfft rfft")
-drop_ins(__name__)
+__getattr__, __dir__, __all__ = _drop_in_module(__name__)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fad.core.program import Program
+from fad.core.ir import Program
+from fad.core.primitive import Flags
 from fad.core.tracing import Array
-from fad.primitives.rules import Flags
-from fad.primitives.solves import inverse_or_nan
+from fad.primitives.linalg.solves import inverse_or_nan
 from fad.solvers.solving import at, constants, jacobian_of, largest, program_of, require, solver, tangent_of
-from fad.transforms.control.bodies import pulled
-from fad.transforms.control.custom_rules import Pullback
+from fad.transforms.control.rules import vjp_program
+from fad.transforms.custom.rules import Pullback
 
 
 class Root:
@@ -37,14 +37,14 @@ class Root:
                 result[0] = -(self._inverse(point) @ tangent_of(self.residual, point, [*given, None]))
         return out, result
 
-    def record(self, args: Sequence[Array], wanted: Flags) -> tuple[list[Array], Pullback]:
-        out, wanted = self(args), wanted[: self.n_consts]
+    def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]:
+        out, needs_grad = self(args), needs_grad[: self.n_consts]
         point = [*args[: self.n_consts], out[0]]
 
         def pullback(g: Sequence[Array]) -> list[Array]:
-            if g[0] is None or True not in wanted:
+            if g[0] is None or True not in needs_grad:
                 return [None] * len(args)
-            found = pulled(self.residual, point, (*wanted, False), [-(g[0] @ self._inverse(point))])
+            found = vjp_program(self.residual, point, (*needs_grad, False), [-(g[0] @ self._inverse(point))])
             return found[:-1] + [None] * (len(args) - self.n_consts)
 
         return out, pullback

@@ -11,22 +11,23 @@ from typing import Any
 
 import numpy as np
 
+from fad.array.operands import converted, operand
 from fad.capture import hooked
+from fad.core.context import staging_scope
 from fad.core.errors import ArgumentError
-from fad.core.program import Program
-from fad.core.tracing import Array, Tracer, capturing, released
-from fad.numpy.operands import converted, operand
+from fad.core.ir import Program
+from fad.core.primitive import Flags
+from fad.core.tracing import Array, Tracer, strip_constant
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import as_dtype, stop_gradient
-from fad.primitives.rules import Flags
-from fad.solvers.flow import Flow, Method, with_tangents
+from fad.solvers.ode_sensitivity import Flow, Method, with_tangents
 from fad.solvers.recording import NUMBER, record
 from fad.solvers.solving import at, compiled, constants, largest, program_of, require, rescaled
 from fad.solvers.states import State
-from fad.transforms.control.bodies import kept, pulled
-from fad.transforms.control.loops import while_loop
+from fad.transforms.control.rules import vjp_program
 from fad.transforms.control.scan import scan
-from fad.transforms.tape import spread
+from fad.transforms.control.while_loop import while_loop
+from fad.transforms.masks import merge, select
 
 _NODES = (1 / 5, 3 / 10, 4 / 5, 8 / 9, 1.0, 1.0)
 _STAGES = (
@@ -51,8 +52,8 @@ Field = Callable[[Array, Array], Array]
 
 def _run_quickly(f: Callable[..., Sequence[Array]], args: Sequence[Array]) -> Sequence[Array]:
     """`f(*args)`, compiled if nothing traces it."""
-    args = [released(x) for x in args]
-    if capturing.get() is not None or Tracer in map(type, args):
+    args = [strip_constant(x) for x in args]
+    if staging_scope.get() is not None or Tracer in map(type, args):
         return f(*args)
     return compiled(program_of(f, args))(*args)
 
@@ -86,15 +87,15 @@ class _DormandPrince(Method):
     def tightened(self, tolerance: float) -> Method:
         return dataclasses.replace(self, rtol=min(self.rtol, tolerance), atol=min(self.atol, tolerance))
 
-    def adjoint(self, field: Program, args: Sequence[Array], wanted: Flags, g: Array) -> Sequence[Array] | None:
+    def adjoint(self, field: Program, args: Sequence[Array], needs_grad: Flags, g: Array) -> Sequence[Array] | None:
         """Reverse mode through the steps, which is stable where solving backwards in time is not.
 
         The steps must suit the sensitivities too, so two orders of them, in a random direction, are solved alongside.
         """
-        if sum(x.size for x in kept(wanted, args[:-1])) <= _FEW_INPUTS:
+        if sum(x.size for x in select(needs_grad, args[:-1])) <= _FEW_INPUTS:
             return None
-        (method, watch), rng = self.watching(field, wanted[:-1]), np.random.default_rng(0)
-        direction = spread(wanted, [rng.normal(size=x.shape).astype(x.dtype) for x in kept(wanted, args[:-1])])
+        (method, watch), rng = self.watching(field, needs_grad[:-1]), np.random.default_rng(0)
+        direction = merge(needs_grad, [rng.normal(size=x.shape).astype(x.dtype) for x in select(needs_grad, args[:-1])])
 
         def solve(*args: Array) -> list[Array]:
             *consts, y0, times = args
@@ -108,9 +109,9 @@ class _DormandPrince(Method):
             return method._march(fields, [y0, probe_start], times)[:1]
 
         def pull(g: Array, *args: Array) -> list[Array]:
-            return kept(wanted, pulled(program_of(solve, args), args, (*wanted, False), [g])[:-1])
+            return select(needs_grad, vjp_program(program_of(solve, args), args, (*needs_grad, False), [g])[:-1])
 
-        return spread(wanted, _run_quickly(pull, [g, *args]))
+        return merge(needs_grad, _run_quickly(pull, [g, *args]))
 
     def _error_ratio(self, old: Array, new: Array, error: Array) -> Array:
         """The worst error as a multiple of its tolerance, or infinity. With a mean, many small ones could hide it."""

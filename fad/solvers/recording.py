@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from fad.capture.draws import NoRandomDraws
+from fad.capture.runtime.random import NoRandomDraws
+from fad.core.context import no_outer_writes_scope
 from fad.core.errors import FadError, NoValueError
-from fad.core.program import Program, Type, Var
-from fad.core.staging import StagingTrace, evaluate, stage
-from fad.core.tracing import WEAK, Array, sealing
+from fad.core.interpreter import evaluate
+from fad.core.ir import Program, Type, Var
+from fad.core.staging import StagingTrace, stage
+from fad.core.tracing import WEAK, Array
 from fad.primitives.checks import check
 from fad.primitives.rules import zeros
 from fad.transforms.control.cond import cond
@@ -40,7 +42,7 @@ class _Path(StagingTrace):
         self._answers, self._guards = list(answers), guards
 
     def concrete(self, tracer: Array) -> Any:
-        is_question = isinstance(tracer.tag, Var) and tracer.dtype.kind == "b" and tracer.tag.type.size == 1
+        is_question = isinstance(tracer._tag, Var) and tracer.dtype.kind == "b" and tracer._tag.type.size == 1
         if not is_question or (self._guards and self.example(tracer) is not None):
             return super().concrete(tracer)
         if not self._answers:
@@ -51,14 +53,14 @@ class _Path(StagingTrace):
         """The result, or else the first question that has no answer, and whether it is that."""
         inputs = [self.new_input(t) for t in types]
         for x in inputs:
-            x.kind = WEAK if x.tag.type == NUMBER else x.kind
-        token = sealing.set(self)
+            x._kind = WEAK if x._tag.type == NUMBER else x._kind
+        token = no_outer_writes_scope.set(self)
         try:
             return f(*inputs), False
         except _Fork as fork:
             return fork.args[0], True
         finally:
-            sealing.reset(token)
+            no_outer_writes_scope.reset(token)
 
 
 def record(
@@ -68,7 +70,7 @@ def record(
 
     `f` returns one array. `roots` are the user's objects that it uses.
     """
-    forks, guards = itertools.count(1), sealing.get() is None
+    forks, guards = itertools.count(1), no_outer_writes_scope.get() is None
     results: list[Type] = []  # of the paths that return
 
     def explore(answers: tuple[bool, ...]) -> Callable[[Sequence[Array]], Array]:

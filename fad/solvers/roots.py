@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
-from fad.core.program import Program, type_of
+from fad.core.ir import Program, type_of
 from fad.core.tracing import Array
-from fad.primitives.solves import inverse_or_nan
+from fad.primitives.linalg.solves import inverse_or_nan
 from fad.solvers.implicit import Root
 from fad.solvers.recording import record
 from fad.solvers.solving import at, jacobian_of, largest, program_of, require
 from fad.solvers.states import State, as_vector
-from fad.transforms.control.loops import while_loop
+from fad.transforms.control.while_loop import while_loop
 
 _NEWTON_STEPS = 200
 _SHORTEST_STEP = 2.0**-40  # as a fraction of Newton's

@@ -9,21 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from fad.array.operands import converted
 from fad.backends import compile_program
 from fad.core.errors import ConvergenceError
-from fad.core.program import Program, Type, type_of
-from fad.core.staging import evaluate, stage
+from fad.core.interpreter import evaluate
+from fad.core.ir import Program, Type, type_of
+from fad.core.primitive import Flags
+from fad.core.staging import stage
 from fad.core.tracing import Array
 from fad.core.values import is_inexact
-from fad.numpy.operands import converted
 from fad.primitives.checks import check
 from fad.primitives.elementwise import as_dtype, stop_gradient
-from fad.primitives.rules import Flags, zeros
-from fad.transforms.control.bodies import kept, present, pushed
-from fad.transforms.control.custom import Custom
-from fad.transforms.control.custom_rules import Rule
-from fad.transforms.jacobians import unit_images
-from fad.transforms.tape import spread
+from fad.primitives.rules import zeros
+from fad.transforms.autodiff.jacobians import unit_images
+from fad.transforms.control.rules import jvp_program
+from fad.transforms.custom.functions import Custom
+from fad.transforms.custom.rules import Rule
+from fad.transforms.masks import merge, nonzero_mask, select
 
 _compiled: weakref.WeakKeyDictionary[Program, Callable[..., list[Any]]] = weakref.WeakKeyDictionary()
 
@@ -64,7 +66,7 @@ def largest(x: Array) -> Array:
 
 def tangent_of(program: Program, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
     """The tangent of a program's only result."""
-    return pushed(program, args, tangents, (True,))[1][0]
+    return jvp_program(program, args, tangents, (True,))[1][0]
 
 
 def jacobian_of(program: Program, args: Sequence[Array], position: int) -> Array:
@@ -72,7 +74,7 @@ def jacobian_of(program: Program, args: Sequence[Array], position: int) -> Array
     chosen = [i == position for i in range(len(args))]
     size = max((v.type.size for equation in program.equations for v in equation.outputs), default=0)
     (columns,) = unit_images(
-        lambda units: [tangent_of(program, args, spread(chosen, units))],
+        lambda units: [tangent_of(program, args, merge(chosen, units))],
         [type_of(args[position])],
         program.output_types,
         size,
@@ -91,7 +93,7 @@ def at(program: Program, *args: Array) -> Array:
 
 def rescaled(args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], Array]:
     """Tangents as large as their arguments, or 1, to suit absolute tolerances; and the factor taken out."""
-    pairs = kept(present(tangents), list(zip(args, tangents, strict=True)))
+    pairs = select(nonzero_mask(tangents), list(zip(args, tangents, strict=True)))
     sizes = [largest(stop_gradient(d) / np.maximum(np.abs(stop_gradient(x)), 1)) for x, d in pairs]
     size = functools.reduce(np.maximum, sizes)
     size = np.where(size > 0, size, 1)[()]
@@ -99,17 +101,17 @@ def rescaled(args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Arr
 
 
 def pulled_by_columns(
-    push: Callable[[Sequence[Array]], Array], args: Sequence[Array], wanted: Flags, g: Array
+    push: Callable[[Sequence[Array]], Array], args: Sequence[Array], needs_grad: Flags, g: Array
 ) -> list[Array]:
     """The transpose of `push`, a linear map from the tangents of `args`, from its images of all the unit vectors."""
-    likes = kept(wanted, args)
+    likes = select(needs_grad, args)
     # A complex argument has two directions for each element.
     domain = [Type((1 + (x.dtype.kind == "c"), *x.shape), np.finfo(x.dtype).dtype) for x in likes]
     if not any(t.size for t in domain):
         return [None] * len(args)
 
     def image(units: Sequence[Array]) -> list[Array]:
-        return [push(spread(wanted, [u[0] if len(u) == 1 else u[0] + 1j * u[1] for u in units]))]
+        return [push(merge(needs_grad, [u[0] if len(u) == 1 else u[0] + 1j * u[1] for u in units]))]
 
     if sum(t.size for t in domain) == 1:  # a batched loop takes far longer to record
         columns = image([np.ones(*t) for t in domain])[0][None]
@@ -119,7 +121,7 @@ def pulled_by_columns(
     pieces = np.split(products, np.cumsum([t.size for t in domain])[:-1])
     parts = [piece.reshape(t.shape) for piece, t in zip(pieces, domain, strict=True)]
     cotangents = [p[0] if len(p) == 1 else p[0] - 1j * p[1] for p in parts]
-    return spread(wanted, [as_dtype(c, x.dtype) for c, x in zip(cotangents, likes, strict=True)])
+    return merge(needs_grad, [as_dtype(c, x.dtype) for c, x in zip(cotangents, likes, strict=True)])
 
 
 def constants(args: Sequence[Array]) -> list[Array]:

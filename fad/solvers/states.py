@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from fad.array.operands import converted, inexact, operand, result_type
 from fad.core import tree
 from fad.core.errors import ArgumentError
-from fad.core.program import Type
+from fad.core.ir import Type
 from fad.core.signature import split_numbers
 from fad.core.tracing import Array
-from fad.core.values import as_array_if_like, handed_out, is_number
-from fad.numpy.operands import converted, inexact, operand, result_type
+from fad.core.values import as_array_if_like, as_result, is_number
 from fad.transforms.control.bodies import numbers_like, path_of
 
 
@@ -51,7 +51,7 @@ class State:
         edges = itertools.pairwise(itertools.accumulate(map(math.prod, self._shapes), initial=0))
         leading = vector.shape[:-1]
         pieces = [vector[..., a:b].reshape(leading + shape) for (a, b), shape in zip(edges, self._shapes, strict=True)]
-        return self._skeleton.filled(map(handed_out, pieces))
+        return self._skeleton.filled(map(as_result, pieces))
 
     def packed(self, x: Any) -> Array:
         """The vector of a result that must be like the state. A list, a tuple and an array may stand for each other."""

@@ -1,6 +1,8 @@
-"""The transforms: each an interpreter of primitives on flat lists, under a thin wrapper for pytrees."""
+"""The transforms. Each is an interpreter of primitives on flat lists, under a thin wrapper for pytrees."""
 
-import fad.numpy  # noqa: F401 (rules are written in NumPy, so tracing them needs its twins)
-from fad.core.allocator import keep_freed_memory
+from fad.process.allocator import keep_freed_memory
+from fad.transforms.control import cond, scan, while_loop
+
+__all__ = ["cond", "scan", "while_loop"]  # these attach the rules of control flow, which any transform may meet
 
 keep_freed_memory()

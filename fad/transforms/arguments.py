@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fad.array.adapters import adapter_for
+from fad.array.layout import layout_of
+from fad.array.operands import converted, operand, weak_type
 from fad.capture import hooked
-from fad.capture.memos import warn_of_derived_attributes
+from fad.capture.runtime.memos import warn_of_derived_attributes
 from fad.core import tree
 from fad.core.errors import ArgumentError, warn
+from fad.core.ir import Type, type_of
 from fad.core.ownership import Snapshots, is_sole_holder
-from fad.core.program import Type, type_of
-from fad.core.tracing import WEAK, Array, Tracer, frozen, live
-from fad.core.values import PYTHON_SCALARS, as_value, handed_out, is_array_like, is_inexact, is_number, kind_of
-from fad.numpy.layout import layout_of
-from fad.numpy.operands import converted, frames, is_pandas, operand, weak_type
+from fad.core.tracing import WEAK, Array, Tracer, snapshot, strip_ended
+from fad.core.values import PYTHON_SCALARS, as_result, as_value, is_array_like, is_inexact, is_number, kind_of
 from fad.primitives.rules import Cell, zeros
 
 _STATIC_INSIDE = (np.ndarray, np.generic, range)  # an array of names, say, beside the parameters
@@ -25,20 +26,21 @@ _STATIC_INSIDE = (np.ndarray, np.generic, range)  # an array of names, say, besi
 
 def standing_for(tracer: Any, original: Any) -> Tracer:
     """Give a new input the kind and the memory order of the argument that it replaces."""
-    tracer.kind = kind_of(original)
+    tracer._kind = kind_of(original)
     if tracer.shape and (layout := layout_of(original)) is not None:
-        tracer.layout = layout
+        tracer._layout = layout
     return tracer
 
 
 def _as_passed(tracer: Tracer, original: Any) -> Any:
-    return frames().labelled_like(tracer, original) if is_pandas(original) else standing_for(tracer, original)
+    adapter = adapter_for(original)
+    return adapter.wrap_like(tracer, original) if adapter else standing_for(tracer, original)
 
 
 def private_value(x: Any) -> Array:
     """The value of an argument as it is now, which nothing that the user does later can change."""
-    x = live(as_value(x))
-    return frozen(x) if type(x) is Tracer else x.copy("K") if x.shape else x
+    x = strip_ended(as_value(x))
+    return snapshot(x) if type(x) is Tracer else x.copy("K") if x.shape else x
 
 
 def warn_of_labels(arguments: Any) -> None:
@@ -54,8 +56,8 @@ def to_user(x: Any) -> Any:
     """A leaf of a result, with the traces that have ended taken off."""
     if type(x) is not Tracer:
         return x
-    value = handed_out(x)
-    if x.kind is WEAK:
+    value = as_result(x)
+    if x._kind is WEAK:
         return standing_for(value, x) if type(value) is Tracer else value.item()
     return value
 
@@ -91,7 +93,7 @@ class Variables(NamedTuple):
         """The pytree for the caller, once the trace has ended."""
         variable = set(self.positions)
         return self.replaced(
-            map(handed_out, self.values),
+            map(as_result, self.values),
             [None if i in variable else to_user(leaf) for i, leaf in enumerate(self.leaves)],
         )
 
@@ -99,7 +101,7 @@ class Variables(NamedTuple):
         """A pytree of this structure for the caller: zeros for `None`, and `None` where there is no derivative."""
         cells = [Cell(zeros(x) if d is None else d) for d, x in zip(values, self.values, strict=True)]
         del values  # so that an array that only the list held needs no copy
-        fresh = [c.value if _is_spare(c) else handed_out(c.value) for c in cells]
+        fresh = [c.value if _is_spare(c) else as_result(c.value) for c in cells]
         return self.replaced(fresh, [None] * len(self.leaves))
 
     def matching(self, given: Any, name: str) -> list[Array]:
@@ -167,7 +169,7 @@ def results(out: Any, transform: str) -> Variables:
     """What a differentiated function returned. Only floating leaves have a derivative."""
     leaves, structure = tree.flatten(out)
     positions, values = [], []
-    leaves = [as_value(leaf) if is_pandas(leaf) else leaf for leaf in leaves]  # a traced one is an array already
+    leaves = [as_value(leaf) if adapter_for(leaf) else leaf for leaf in leaves]  # a traced one is an array already
     for position, leaf in enumerate(leaves):
         if not is_number(leaf) and not isinstance(leaf, str):
             raise ArgumentError(
@@ -175,7 +177,7 @@ def results(out: Any, transform: str) -> Variables:
                 f"{structure.paths()[position]}. Return numbers, arrays or containers of them; use has_aux for the rest"
             )
         if is_number(leaf):
-            value = live(as_value(leaf))
+            value = strip_ended(as_value(leaf))
             if is_inexact(value) or type(leaf) in PYTHON_SCALARS - {bool}:
                 positions.append(position)
                 values.append(value if is_inexact(value) else np.float64(value))

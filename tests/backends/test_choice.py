@@ -11,9 +11,9 @@ from fad.core.errors import BackendError, FadWarning
 @pytest.fixture
 def without_llvmlite(monkeypatch):
     monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
-    backends._default_backend.cache_clear()
+    backends.backend._default_backend.cache_clear()
     yield
-    backends._default_backend.cache_clear()
+    backends.backend._default_backend.cache_clear()
 
 
 def test_llvm_is_the_default():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fad
-from fad.capture.purity import changes_no_array
+from fad.capture.analysis.purity import changes_no_array
 
 ROWS, COLUMNS = 2000, 50
 

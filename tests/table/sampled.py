@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from fad.scipy import drop_in, fft, integrate, optimize, signal
+from fad.overrides.scipy.namespace import drop_in
+from fad.scipy import fft, integrate, optimize, signal
 from fad.scipy.spatial import distance
 from tests.table import Sample, positive, real, row
 from tests.table.fourier import MODES

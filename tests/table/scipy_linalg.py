@@ -2,10 +2,10 @@
 
 import numpy as np
 import scipy.sparse
-from fad.scipy.sparse.linalg import splu, spsolve
 
 from fad.scipy import linalg as la
 from fad.scipy import sparse
+from fad.scipy.sparse.linalg import splu, spsolve
 from tests.table import Sample, real, row
 from tests.table.linalg import SPIRAL, regular
 

@@ -5,7 +5,8 @@ import pickle
 
 import numpy as np
 
-from fad.distributed import _total, worker
+from fad.distributed import worker
+from fad.distributed.total import _total
 from fad.distributed.worker import Sealed
 from tests.table import real, row
 

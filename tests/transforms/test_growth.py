@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import fad
+from fad.array import views
 from fad.core.primitive import PRIMITIVES
-from fad.numpy import views
-from tests.transforms.test_derivatives import peak_bytes
+from tests.helpers.memory import peak_bytes
 
 STEPS = 60
 MODES = {

@@ -10,7 +10,7 @@ from fad.backends.llvm.machine import host
 from fad.backends.llvm.operations import DTYPES, computes
 from fad.backends.llvm.tuning import tune
 from fad.backends.loops import Target, make_plan
-from fad.core.program import Program
+from fad.core.ir import Program
 
 TARGET = Target(DTYPES, computes, lambda kernel: tune(kernel, host().register_bytes), sequential=True)
 

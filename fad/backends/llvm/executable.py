@@ -14,7 +14,7 @@ from fad.backends.llvm.runtime import ARRAYS, CODE, FIRST_ERROR, NEXT, POOL, UNS
 from fad.backends.llvm.signature import ARENA, CULPRIT
 from fad.backends.loops.memory import ALIGNMENT
 from fad.backends.loops.plan import Buffer, HostCall, Plan, Strided
-from fad.core.program import Program
+from fad.core.ir import Program
 
 
 class _Frame:

@@ -7,7 +7,7 @@ from fad.backends.loops.lowering import Block, Target
 from fad.backends.loops.memory import place
 from fad.backends.loops.plan import Buffer, Plan, Step, rewrite_kernels
 from fad.backends.loops.schedule import schedule
-from fad.core.program import Program
+from fad.core.ir import Program
 
 
 def lower(program: Program, target: Target) -> tuple[list[Buffer], list[Step], list[Buffer]]:

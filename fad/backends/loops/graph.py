@@ -30,8 +30,8 @@ from fad.backends.loops.nodes import (
     taken_by,
 )
 from fad.backends.loops.plan import Buffer
+from fad.core.ir import Type
 from fad.core.ownership import compact
-from fad.core.program import Type
 
 SHORT = 4  # an axis this short is unrolled
 MAX_BOXES = 27  # the most nests that the edges of windows may cut a kernel into

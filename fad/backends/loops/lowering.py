@@ -10,13 +10,19 @@ import numpy as np
 
 from fad.backends.loops import compounds
 from fad.backends.loops.affine import Shape, contiguous, factor_of
+from fad.backends.loops.cumulative import cumulative
 from fad.backends.loops.graph import SHORT, Graph
 from fad.backends.loops.nodes import BOOL, Constant, Map, Node
 from fad.backends.loops.plan import Branch, Buffer, HostCall, Kernel, Step, Strided, While
-from fad.backends.loops.running import running
 from fad.backends.loops.schedule import schedule
 from fad.core.errors import GuardFailed
-from fad.core.program import Atom, Equation, Literal, Program, Type
+from fad.core.ir import Atom, Equation, Literal, Program, Type
+from fad.primitives.control import (
+    CondParams,
+    ScanParams,
+    WhileParams,
+    control_params,
+)
 from fad.primitives.writes import Write
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
@@ -70,8 +76,13 @@ class Block(Graph):
         if name == "check" and len(operands) == 1 and operands[0].dtype == BOOL:
             self.check(self.reduce_all("minimum", operands[0]), lambda _: params["error"](params["message"]))
             return []
-        if name in ("scan", "while", "cond"):
-            return getattr(self, f"_{name}")(equation, operands, **params)
+        match control_params(equation):
+            case ScanParams() as scan:
+                return self._scan(operands, scan)
+            case WhileParams() as loop:
+                return self._while(operands, loop)
+            case CondParams(branches):
+                return self._cond(equation, operands, branches)
         if not equation.primitive.multiple:
             result = self._array(equation, operands, equation.outputs[0].type)
             if result is not None:
@@ -119,11 +130,11 @@ class Block(Graph):
             case "searchsorted" if len(x.shape) == 1:
                 return compounds.searchsorted(self, x, operands[1], params["side"])
             case "cumsum" if target.sequential:
-                return running(self, "add", x, reverse=params["reverse"])
+                return cumulative(self, "add", x, reverse=params["reverse"])
             case "recurrence" if target.sequential:
-                return running(self, "add", operands[1], links=x, reverse=params["reverse"])
+                return cumulative(self, "add", operands[1], links=x, reverse=params["reverse"])
             case "accumulate" if target.sequential and (op := params["ufunc"].__name__) in _ACCUMULATED:
-                return running(self, op, x) if target.computes(op, [x.dtype]) else None
+                return cumulative(self, op, x) if target.computes(op, [x.dtype]) else None
         return self.reduce(_REDUCTIONS[name], x, params["axes"]) if name in _REDUCTIONS else None
 
     def _on_host(self, equation: Equation, operands: list[Node]) -> list[Node]:
@@ -180,24 +191,17 @@ class Block(Graph):
         operands = [*map(self.memory, carry), *self._in_memory(fixed)]
         return self.call(make, operands, [Type(x.shape, x.dtype) for x in carry], taken=len(carry))[1:]
 
-    def _while(self, _: Equation, operands: list[Node], test: Program, body: Program, n_consts: int) -> list[Node]:
+    def _while(self, operands: list[Node], params: WhileParams) -> list[Node]:
         def step(block: Block, carry: list[Node], consts: list[Node]) -> list[Node]:
-            after = block.run(body, consts + carry[1:])
-            return block.run(test, consts + after) + after
+            after = block.run(params.body, consts + carry[1:])
+            return block.run(params.test, consts + after) + after
 
-        return self._loop(body, self.run(test, operands) + operands[n_consts:], operands[:n_consts], step)
+        consts, carry = params.split(operands)
+        return self._loop(params.body, self.run(params.test, operands) + carry, consts, step)
 
-    def _scan(
-        self,
-        equation: Equation,
-        operands: list[Node],
-        body: Program,
-        length: int,
-        reverse: bool,
-        n_consts: int,
-        n_carry: int,
-    ) -> list[Node]:
+    def _scan(self, operands: list[Node], params: ScanParams) -> list[Node]:
         """A loop that carries its own counter, gathers a row of each input and scatters one of each output."""
+        body, length, reverse, n_consts, n_carry = params
 
         def step(block: Block, carry: list[Node], fixed: list[Node]) -> list[Node]:
             row, state, stacks = carry[1], carry[2 : 2 + n_carry], carry[2 + n_carry :]
@@ -209,9 +213,9 @@ class Block(Graph):
             return [more, following, *results[:n_carry], *stacks]
 
         start = [self.constant(np.bool_(length > 0)), self.constant(np.int64(length - 1 if reverse else 0))]
-        stacks = [self.add(Node(*v.type)) for v in equation.outputs[n_carry:]]
-        carry, fixed = operands[n_consts : n_consts + n_carry], operands[:n_consts] + operands[n_consts + n_carry :]
-        return self._loop(body, start + carry + stacks, fixed, step, length)[1:]
+        stacks = [self.add(Node(*t)) for t in params.output_types[n_carry:]]
+        consts, carry, xs = params.split(operands)
+        return self._loop(body, start + carry + stacks, consts + xs, step, length)[1:]
 
     def _cond(self, equation: Equation, operands: list[Node], branches: Sequence[Program]) -> list[Node]:
         """A result that both branches get by writing into one operand, or by passing it on, takes its memory."""

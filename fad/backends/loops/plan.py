@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fad.backends.loops.affine import Index, Shape, constant_of, counter_name, factor_of
-from fad.core.program import Equation, Type
+from fad.core.ir import Equation, Type
 
 
 @dataclass(eq=False, slots=True)

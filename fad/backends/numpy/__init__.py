@@ -14,7 +14,7 @@ from fad.backends.faults import reporting_faults
 from fad.backends.numpy.function import emit_function
 from fad.backends.numpy.lowering import lower
 from fad.backends.numpy.speculation import NaNSeen, speculate
-from fad.core.program import Program
+from fad.core.ir import Program
 
 
 def build(program: Program) -> Callable[..., list[Any]]:

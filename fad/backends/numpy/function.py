@@ -10,7 +10,13 @@ import numpy as np
 
 from fad.backends.numpy.statements import call, write_equation
 from fad.backends.numpy.storage import Source, Value, is_large
-from fad.core.program import Atom, Equation, Literal, Program
+from fad.core.ir import Atom, Equation, Literal, Program
+from fad.primitives.control import (
+    CondParams,
+    ScanParams,
+    WhileParams,
+    control_params,
+)
 
 _DEEPEST = 16  # Python refuses more than 20 nested loops
 
@@ -55,15 +61,20 @@ def _inline(source: Source, program: Program, inputs: Sequence[Value]) -> list[V
         for v in dying:
             if v in values:
                 values[v].is_spent = True
-        writer = _CONTROL_FLOW.get(equation.primitive.name, write_equation)
-        if writer is not write_equation and source.depth > _DEEPEST:
-            writer = call
-        values.update(zip(equation.outputs, writer(source, equation, [read(atom) for atom in equation.inputs])))
+        values.update(zip(equation.outputs, _write(source, equation, [read(atom) for atom in equation.inputs])))
         for v in dying:
             source.release(values.pop(v))
     results = [source.alias(read(atom)) for atom in program.outputs]
     _release(source, list(values.values()))
     return results
+
+
+def _write(source: Source, equation: Equation, operands: Sequence[Value]) -> Sequence[Value]:
+    if (params := control_params(equation)) is None:
+        return write_equation(source, equation, operands)
+    if source.depth > _DEEPEST:
+        return call(source, equation, operands)
+    return _CONTROL_FLOW[type(params)](source, params, operands)
 
 
 def _release(source: Source, values: Sequence[Value]) -> None:
@@ -109,16 +120,15 @@ def _carries(source: Source, initial: Sequence[Value], operands: Sequence[Value]
     return [source.copy(x) if is_large(x.type) and x not in spent else source.alias(x) for x in initial], spent
 
 
-def _scan(source: Source, equation: Equation, operands: Sequence[Value]) -> list[Value]:
-    body, length, first, count = (equation.params[name] for name in ("body", "length", "n_consts", "n_carry"))
-    consts, xs = operands[:first], operands[first + count :]
-    carries, spent = _carries(source, operands[first : first + count], operands)
-    ys = [source.allocate(v.type) for v in equation.outputs[count:]]
-    step, steps = f"i{source.depth}", range(length)[:: -1 if equation.params["reverse"] else 1]
-    with _lent(carries, spent), source.block(f"for {step} in {steps}:"):
+def _scan(source: Source, params: ScanParams, operands: Sequence[Value]) -> list[Value]:
+    body, count, step = params.body, params.n_carry, f"i{source.depth}"
+    consts, initial, xs = params.split(operands)
+    carries, spent = _carries(source, initial, operands)
+    ys = [source.allocate(t) for t in params.output_types[count:]]
+    with _lent(carries, spent), source.block(f"for {step} in {params.rows}:"):
         rows = [
             source.view(row.type, f"{x}[{step}]", Value(x.name, x.type))
-            for x, row in zip(xs, body.inputs[first + count :])
+            for x, row in zip(xs, params.split(body.inputs)[2])
         ]
         results = _inline(source, body, [*map(source.borrow, consts), *map(source.alias, carries), *rows])
         for y, row in zip(ys, results[count:]):
@@ -128,10 +138,9 @@ def _scan(source: Source, equation: Equation, operands: Sequence[Value]) -> list
     return [*carries, *ys]
 
 
-def _while(source: Source, equation: Equation, operands: Sequence[Value]) -> list[Value]:
-    test, body, first = (equation.params[name] for name in ("test", "body", "n_consts"))
-    consts = operands[:first]
-    carries, spent = _carries(source, operands[first:], operands)
+def _while(source: Source, params: WhileParams, operands: Sequence[Value]) -> list[Value]:
+    (test, body), (consts, initial) = params.programs, params.split(operands)
+    carries, spent = _carries(source, initial, operands)
     with _lent(carries, spent), source.block("while True:"):
         (proceed,) = _inline(source, test, [*map(source.borrow, [*consts, *carries])])
         source.write(f"if not {proceed}: break")
@@ -140,10 +149,10 @@ def _while(source: Source, equation: Equation, operands: Sequence[Value]) -> lis
     return carries
 
 
-def _cond(source: Source, equation: Equation, operands: Sequence[Value]) -> list[Value]:
-    predicate, *arguments = operands
+def _cond(source: Source, params: CondParams, operands: Sequence[Value]) -> list[Value]:
+    predicate, arguments = params.split(operands)
     homes, spent = [], []
-    for type in (v.type for v in equation.outputs):
+    for type in params.output_types:
         # A branch that updates its operand can then do so in place.
         donors = (x for x in arguments if x.type == type and x.can_overwrite and arguments.count(x) == 1)
         if donor := next(donors, None):
@@ -152,15 +161,11 @@ def _cond(source: Source, equation: Equation, operands: Sequence[Value]) -> list
         else:
             homes.append(source.allocate(type) if is_large(type) else source.variable(type))
     with _lent(homes, spent):
-        for header, branch in zip([f"if not {predicate}:", "else:"], equation.params["branches"]):
+        for header, branch in zip([f"if not {predicate}:", "else:"], params.branches):
             with source.block(header):
                 inputs = [source.alias(x) if x in spent else source.borrow(x) for x in arguments]
                 _settle(source, homes, _inline(source, branch, inputs))
     return homes
 
 
-_CONTROL_FLOW: dict[str, Callable[[Source, Equation, Sequence[Value]], list[Value]]] = {
-    "scan": _scan,
-    "while": _while,
-    "cond": _cond,
-}
+_CONTROL_FLOW: dict[type, Callable[..., list[Value]]] = {ScanParams: _scan, WhileParams: _while, CondParams: _cond}

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from fad.backends.numpy.private import PrivatePrimitive
-from fad.backends.simplify.dead_code import remove_dead_code
-from fad.backends.simplify.rewriter import Scope, rewrite
-from fad.backends.simplify.rules import Rule, Shape
+from fad.backends.passes.algebra import Rule, Shape
+from fad.backends.passes.dead_code import remove_dead_code
+from fad.backends.passes.rewriter import Scope, rewrite
+from fad.core.ir import Atom, Program, Type
 from fad.core.primitive import Primitive
-from fad.core.program import Atom, Program, Type
 
 _WORTHWHILE = 4096  # elements; on fewer, the calls cost more than the work
 _SHORT_AXIS = 16

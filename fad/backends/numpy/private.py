@@ -16,3 +16,4 @@ class PrivatePrimitive(Primitive):
     ) -> None:
         self.name, self.impl, self.abstract, self.recorded_as = name, impl, abstract, self
         self.effect = self.multiple = is_check
+        self.batch = None

@@ -12,8 +12,12 @@ from typing import Any
 import numpy as np
 
 from fad.backends.numpy.private import PrivatePrimitive
-from fad.core.primitive import PRIMITIVES
-from fad.core.program import Atom, Equation, Program, all_equations
+from fad.core.ir import Atom, Equation, Program, all_equations
+from fad.primitives.control import (
+    ControlParams,
+    control_params,
+)
+from fad.primitives.elementwise import UFUNCS, scale
 
 #: Each element of the result is NaN if any that it depends on is.
 _PASS_NAN_ON = frozenset(
@@ -44,7 +48,7 @@ reject_nan = PrivatePrimitive("reject_nan", _reject_nan, lambda x: [], is_check=
 def speculate(program: Program) -> Program | None:
     """The quicker program, or None if there is no `scale`, or an effect that must not happen twice."""
     primitives = {equation.primitive for equation in all_equations(program)}
-    if PRIMITIVES["scale"] not in primitives or any(p.effect and p.name not in _ONLY_RAISE for p in primitives):
+    if scale not in primitives or any(p.effect and p.name not in _ONLY_RAISE for p in primitives):
         return None
     quick, doubtful = _with_products(program, [False] * len(program.inputs))
     return Program(quick.inputs, [*quick.equations, *_checks(quick.outputs, doubtful)], quick.outputs)
@@ -63,13 +67,13 @@ def _with_products(program: Program, doubtful_inputs: Sequence[bool]) -> tuple[P
     for equation in program.equations:
         name = equation.primitive.name
         flags = [atom in doubtful for atom in equation.inputs]
-        if name in ("scan", "while", "cond"):
+        if (control := control_params(equation)) is not None:
             if any(flags) or any(e.primitive.name == "scale" for p in equation.subprograms() for e in all_equations(p)):
-                equation = _nested(equation, flags)
+                equation = equation._replace(params=_nested(control, flags)._asdict())
                 doubtful.update(filter(_is_real, equation.outputs))
         elif name in _PASS_NAN_ON and _is_real(equation.outputs[0]):
             if name == "scale":
-                equation = equation._replace(primitive=PRIMITIVES["multiply"])
+                equation = equation._replace(primitive=UFUNCS[np.multiply])
             if name == "scale" or any(flags):
                 doubtful.add(equation.outputs[0])
         else:
@@ -82,12 +86,7 @@ def _is_real(atom: Atom) -> bool:
     return atom.type.dtype.kind == "f"
 
 
-def _nested(equation: Equation, flags: list[bool]) -> Equation:
-    params = dict(equation.params)
-    if "branches" in params:
-        params["branches"] = tuple(_with_products(branch, flags[1:])[0] for branch in params["branches"])
-    else:
-        first, count = params["n_consts"], params.get("n_carry", len(equation.outputs))
-        flags[first : first + count] = [True] * count  # an earlier step may have made the NaN
-        params.update({name: _with_products(params[name], flags)[0] for name in ("test", "body") if name in params})
-    return equation._replace(params=params)
+def _nested(params: ControlParams, flags: list[bool]) -> ControlParams:
+    flags[params.carry] = [True] * len(flags[params.carry])  # an earlier iteration may have made the NaN
+    programs = [_with_products(program, flags[params.consts.start :])[0] for program in params.programs]
+    return params.with_programs(programs, len(flags[params.consts]))

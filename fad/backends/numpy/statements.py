@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fad.backends.numpy.storage import Source, Value, is_large
-from fad.core.program import Equation, Literal
+from fad.core.ir import Equation, Literal
 from fad.primitives.windows import Window, as_slice
 
 _OPERATORS = {

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.program import Type
+from fad.core.ir import Type
 
 _SMALL_BYTES = 4096
 _CACHE_LINE = 64

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fad.core.program import Program
+from fad.core.ir import Program
 
 
 def build(program: Program) -> Callable[..., list[Any]]:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from fad.backends.on_device import OnDevice, on_host
 from fad.backends.wgpu.device import WORD, Span, the_device
 from fad.core import tree
 from fad.core.errors import BackendError, MutationError
-from fad.core.program import Type, type_of
+from fad.core.ir import Type, type_of
 from fad.core.values import PYTHON_SCALARS, as_value, is_number
 
 _SINGLE = {np.dtype(np.float64): "float32", np.dtype(np.complex128): "complex64"}
@@ -44,10 +45,12 @@ def from_words(words: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     return words.astype(f"u{min(dtype.itemsize, WORD)}", copy=False).view(dtype)
 
 
-class DeviceArray(NDArrayOperatorsMixin):
+class DeviceArray(OnDevice, NDArrayOperatorsMixin):
     """An array in the GPU's memory, which never changes. Outside `jit`, NumPy and the operators work on a copy."""
 
     __slots__ = ("_memory", "dtype", "shape")
+
+    backend = "wgpu"
 
     def __init__(self, memory: Any, type: Type) -> None:
         self._memory = memory
@@ -104,11 +107,6 @@ def memory_of(x: Any) -> Any:
 
 def _uploaded(x: Any) -> DeviceArray:
     return DeviceArray(memory_of(x), type_of(x))
-
-
-def on_host(x: Any) -> Any:
-    """A device array as an ndarray or a NumPy scalar, and anything else as it is."""
-    return as_value(x) if type(x) is DeviceArray else x
 
 
 def to_device(pytree: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fad.backends import resolve_backend
+from fad.backends.requirements import WGPU
 from fad.core.errors import BackendError
 
 WORD = 4  # bytes
@@ -32,7 +32,8 @@ class Span(NamedTuple):
 
 class Device:
     def __init__(self) -> None:
-        resolve_backend("wgpu")
+        if (obstacle := WGPU.obstacle("wgpu")) is not None:
+            raise BackendError(obstacle)
         import wgpu
 
         try:

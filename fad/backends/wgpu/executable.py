@@ -11,7 +11,8 @@ from fad.backends import numpy as numpy_backend
 from fad.backends.loops import Target, lower
 from fad.backends.loops.nodes import INT
 from fad.backends.loops.plan import Branch, Buffer, HostCall, Kernel, Step, Strided, While, walk
-from fad.backends.wgpu.arrays import DeviceArray, from_words, is_double, memory_of, on_host, refuse_double, to_words
+from fad.backends.on_device import on_host
+from fad.backends.wgpu.arrays import DeviceArray, from_words, is_double, memory_of, refuse_double, to_words
 from fad.backends.wgpu.device import Span, the_device
 from fad.backends.wgpu.kernels import Errors, NestShader
 from fad.backends.wgpu.operations import DTYPES, computes
@@ -21,7 +22,7 @@ from fad.backends.wgpu.scalars import split_off_numbers
 from fad.backends.wgpu.shader import Dispatch
 from fad.backends.wgpu.storage import STATUS_WORDS, Layout, Storage, words_in
 from fad.core.errors import warn
-from fad.core.program import Program
+from fad.core.ir import Program
 
 TARGET = Target(DTYPES, computes, inline_product=32**3)
 _BATCH = 256  # dispatches in one submission

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fad.backends.wgpu.arrays import is_double
-from fad.core.program import Atom, Equation, Literal, Program, Var
+from fad.core.ir import Atom, Equation, Literal, Program, Var
+from fad.primitives.control import (
+    control_params,
+)
 
 
 def split_off_numbers(program: Program) -> tuple[Program, Program]:
@@ -57,16 +60,10 @@ def _is_scalar(equation: Equation) -> bool:
 
 
 def _hoist_inside(equation: Equation, known: dict[Atom, Var], early: list[Equation]) -> tuple[Equation, list[Var]]:
-    name, params = equation.primitive.name, dict(equation.params)
-    names = {"scan": ["body"], "while": ["test", "body"], "cond": []}.get(name)
-    if names is None:
+    if (params := control_params(equation)) is None:
         return equation, []
-    first = int(name == "cond")  # the predicate stays in front
-    operands = equation.inputs[first:]
-    fixed = operands[: params["n_consts"]] if names else operands
-    given = {n: known[x] for n, x in enumerate(fixed) if x in known}
-    programs, numbers = _hoist([params[key] for key in names] or params["branches"], given, early)
-    params.update(zip(names, programs) if names else {"branches": tuple(programs)})
-    if names:
-        params["n_consts"] += len(numbers)
-    return equation._replace(inputs=(*equation.inputs[:first], *numbers, *operands), params=params), numbers
+    consts, first = equation.inputs[params.consts], params.consts.start
+    programs, numbers = _hoist(params.programs, {n: known[x] for n, x in enumerate(consts) if x in known}, early)
+    inputs = *equation.inputs[:first], *numbers, *equation.inputs[first:]
+    params = params.with_programs(programs, len(numbers) + len(consts))
+    return equation._replace(inputs=inputs, params=params._asdict()), numbers

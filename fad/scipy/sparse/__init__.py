@@ -1,15 +1,5 @@
-"""`scipy.sparse`: matrices with a constant pattern, whose entries or whose operands are traced."""
+"""`scipy.sparse`, for traced and plain values alike."""
 
-import scipy.sparse.linalg
+from fad.overrides.scipy.namespace import drop_in_module as _drop_in_module
 
-from fad.scipy import drop_ins, suggest
-from fad.scipy.sparse import constructors, matrices, systems  # noqa: F401
-
-suggest("Use spsolve", scipy.sparse.linalg, "bicg bicgstab cg gmres lgmres minres qmr spsolve_triangular")
-suggest("Use scipy.linalg on .toarray()", scipy.sparse.linalg, "eigs eigsh expm expm_multiply inv lsqr svds")
-suggest(
-    "Collect the entries in lists for coo_array((entries, (rows, columns)))",
-    scipy.sparse,
-    "dok_array.__setitem__ lil_array.__setitem__ csr_array.__setitem__ lil_array.__iadd__ lil_array.__isub__",
-)
-drop_ins(__name__, "linalg")
+__getattr__, __dir__, __all__ = _drop_in_module(__name__, "linalg")

@@ -1,14 +1,6 @@
-"""`scipy.stats` for traced values: the common distributions, frozen or not."""
+"""`scipy.stats`, for traced and plain values alike."""
 
-from typing import Any
+from fad.overrides.scipy.namespace import drop_in_module as _drop_in_module
+from fad.overrides.scipy.stats import drop_in_distribution as _wrap
 
-from fad.scipy import drop_in, drop_ins
-from fad.scipy.stats import densities, samples  # noqa: F401
-from fad.scipy.stats.methods import DISTRIBUTIONS, DropIn
-
-
-def _drop_in(original: Any, name: str) -> Any:
-    return DropIn(original) if isinstance(original, DISTRIBUTIONS) else drop_in(original, name)
-
-
-drop_ins(__name__, wrap=_drop_in)
+__getattr__, __dir__, __all__ = _drop_in_module(__name__, wrap=_wrap)

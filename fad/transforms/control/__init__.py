@@ -1,4 +1,1 @@
-"""Primitives that hold programs, each in one file with its front end and its rules.
-
-They live above the interpreters because their rules transform the programs that they hold.
-"""
+"""The front ends and rules of `scan`, `while_loop`, `cond`, `checkpoint` and calls back into Python."""

@@ -8,24 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from fad.capture.draws import NoRandomDraws
+from fad.capture.runtime.random import NoRandomDraws
+from fad.core.context import current_trace, no_outer_writes_scope, staging_scope
 from fad.core.errors import ArgumentError, UnsupportedError
-from fad.core.program import Type, type_of
+from fad.core.interpreter import evaluate
+from fad.core.ir import Type, type_of
+from fad.core.primitive import Flags, Params
 from fad.core.signature import Skeleton, split_numbers
-from fad.core.staging import evaluate
-from fad.core.tracing import ARRAY, WEAK, Array, Kind, Tracer, capturing, example, running, sealing
-from fad.core.values import as_value, handed_out, is_traced
-from fad.primitives.rules import Flags, Params
-from fad.transforms.control.bodies import Body, Holder, Operands, kept, record_body
+from fad.core.tracing import ARRAY, WEAK, Array, Kind, Tracer, example
+from fad.core.values import as_result, as_value, is_traced
+from fad.primitives.control import HigherOrderPrimitive
+from fad.transforms.control.bodies import Body, Operands, record_body
 from fad.transforms.control.scan import plain_scan
-from fad.transforms.tape import spread
+from fad.transforms.masks import merge, select
 
 
 def as_kind(x: Array, kind: Kind) -> Any:
     """A value as the user's function should get it: its own copy, and of the kind that was passed."""
-    x = handed_out(x)
+    x = as_result(x)
     if type(x) is Tracer:
-        x.kind = kind
+        x._kind = kind
         return x
     return x.item() if kind is WEAK else np.asarray(x) if kind is ARRAY else x
 
@@ -41,7 +43,7 @@ class _Routine:
         self.f, self.arguments, self.__name__ = f, arguments._replace(values=[]), name
 
     def __call__(self, values: Sequence[Any]) -> tuple[list[Any], Skeleton]:
-        tokens = [(variable, variable.set(None)) for variable in (capturing, running)]
+        tokens = [(variable, variable.set(None)) for variable in (staging_scope, current_trace)]
         try:
             out, skeleton = split_numbers(self.f(*rebuilt(self.arguments, values)))
         finally:
@@ -49,14 +51,14 @@ class _Routine:
                 variable.reset(token)
         if is_traced(out):
             raise closure_error(self.__name__)
-        return [handed_out(as_value(x)) for x in out], skeleton
+        return [as_result(as_value(x)) for x in out], skeleton
 
 
 def closure_error(name: str) -> ArgumentError:
     return ArgumentError(f"{name} closes over a traced value, which its rule cannot cover. Pass it as an argument")
 
 
-class _Callback(Holder):
+class _Callback(HigherOrderPrimitive):
     def run(self, *args: Any, routine: _Routine, results: tuple[Type, ...]) -> list[Any]:
         out = routine(args)[0]
         if tuple(map(type_of, out)) != results:
@@ -75,12 +77,12 @@ class _Callback(Holder):
             "that it calls in a fad.custom_jvp or fad.custom_vjp of its own, or write the rule for the other mode"
         )
 
-    def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
-        return self.forward(args, wanted, params)
+    def record(self, args: Sequence[Array], needs_grad: Flags, params: Params) -> tuple[Any, Any]:
+        return self.forward(args, needs_grad, params)
 
     def batched(self, size: int, mapped: Flags, *args: Array, **params: Any) -> Sequence[Any]:
         # The routine knows nothing of batches, so this alone of all rules has to be a loop.
-        return plain_scan(lambda _, xs: (None, self(*spread(mapped, xs, args), **params)), None, kept(mapped, args))[1]
+        return plain_scan(lambda _, xs: (None, self(*merge(mapped, xs, args), **params)), None, select(mapped, args))[1]
 
 
 callback = _Callback("callback")
@@ -108,7 +110,7 @@ def record_or_call_back(f: Callable[..., Any], arguments: Operands, name: str) -
 
 def call_rule(f: Callable[..., Any], args: tuple[Any, ...], name: str) -> Any:
     """`f(*args)`, for a rule that may itself call an untraceable routine."""
-    arguments, scope = Operands.of(args), capturing.get() or sealing.get()
+    arguments, scope = Operands.of(args), staging_scope.get() or no_outer_writes_scope.get()
     with contextlib.nullcontext() if scope is None else NoRandomDraws([f], scope.name, seals=False):
         if not is_traced(arguments.values):
             return f(*rebuilt(arguments, arguments.values))

@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from fad.array.operands import converted
 from fad.capture import hooked
-from fad.capture.draws import NoRandomDraws
+from fad.capture.runtime.random import NoRandomDraws
 from fad.core import tree
 from fad.core.errors import ArgumentError
-from fad.core.program import Type, type_of
+from fad.core.ir import Type, type_of
 from fad.core.signature import Skeleton, split_numbers
 from fad.core.tracing import SCALAR, WEAK, Array, Kind
 from fad.core.values import as_value, kind_of
-from fad.numpy.operands import converted
 from fad.transforms.control.bodies import Body, Operands, adopts, check_callable, numbers_like, path_of, record_body
+
+
+class LoopKind(NamedTuple):
+    """Which of the public loops is being recorded."""
+
+    name: str
+    has_counter: bool = False
+    """The carry is `(counter, value)`, and errors should speak of the user's value alone."""
+
+
+SCAN, WHILE_LOOP, FORI_LOOP = LoopKind("scan"), LoopKind("while_loop"), LoopKind("fori_loop", has_counter=True)
 
 
 def without_draws(f: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -35,14 +46,13 @@ def with_slices(carry: Operands, xs: Operands, slices: list[Type], kinds: list[K
 
 
 def record_loop(
-    step: Callable[..., Any], carry: Operands, arguments: Callable[[Operands], Operands], name: str, *, emits: bool
+    step: Callable[..., Any], carry: Operands, arguments: Callable[[Operands], Operands], loop: LoopKind, *, emits: bool
 ) -> tuple[Body, Operands]:
     """The body, and the initial carry with each Python scalar in the dtype that the body gives it.
 
     A step that `emits` returns `(carry, y)`, and then the body's `result` is the skeleton of `y`.
     """
-    # A `fori_loop` carries its counter beside the user's value, which is all that the errors should speak of.
-    counted = name == "fori_loop"
+    name, counted = loop
     own = split_numbers(carry.skeleton.filled(carry.values)[1])[1] if counted else carry.skeleton
     returned = f"the carry that the body of {name} returns"
 

@@ -8,19 +8,22 @@ from typing import Any
 
 from fad.capture import hooked
 from fad.core import tree
-from fad.core.program import Program, Type
-from fad.core.staging import evaluate
-from fad.core.tracing import Array, Tracer, running
+from fad.core.context import current_trace
+from fad.core.interpreter import evaluate
+from fad.core.ir import Program, Type
+from fad.core.primitive import Flags, Params
+from fad.core.tracing import Array, Tracer
 from fad.core.values import is_traced
-from fad.primitives.rules import Flags, Params
-from fad.transforms.batching import run_batched
+from fad.primitives.control import HigherOrderPrimitive
+from fad.transforms.batching.trace import run_batched
 from fad.transforms.control import bodies
-from fad.transforms.control.bodies import Holder, Operands, kept, marked, present, pulled, pushed
-from fad.transforms.tape import spread
+from fad.transforms.control.bodies import Operands
+from fad.transforms.control.rules import active_outputs, as_function, jvp_program, marked, vjp_program
+from fad.transforms.masks import merge, nonzero_mask, select
 from fad.transforms.wrapping import P, R, result_of
 
 
-class _Barrier(Holder):
+class _Barrier(HigherOrderPrimitive):
     """The identity. A compiler cannot see through it, or it would merge the second run with the first."""
 
     def run(self, *args: Any) -> list[Any]:
@@ -28,11 +31,11 @@ class _Barrier(Holder):
 
     types = run
 
-    def active(self, wanted: Flags, params: Params) -> Flags:
-        return wanted
+    def active(self, needs_grad: Flags, params: Params) -> Flags:
+        return needs_grad
 
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        return (False,) * len(wanted), False
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        return (False,) * len(needs_grad), False
 
     def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
         return self(*args), tangents
@@ -40,43 +43,47 @@ class _Barrier(Holder):
     def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
         return tangents
 
-    def vjp(self, g: Any, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
         return g
 
     def batched(self, size: int, mapped: Flags, *args: Array) -> Sequence[Any]:
         return marked(self(*args), mapped)
 
 
-class _Checkpoint(Holder):
+class _Checkpoint(HigherOrderPrimitive):
     def run(self, *args: Any, inline: Program) -> list[Any]:
         return evaluate(inline, args)
 
     def types(self, *_: Type, inline: Program) -> list[Type]:
         return inline.output_types
 
-    def active(self, wanted: Flags, params: Params) -> Flags:
-        return bodies.active_outputs(params["inline"], wanted)
+    def active(self, needs_grad: Flags, params: Params) -> Flags:
+        return active_outputs(params["inline"], needs_grad)
 
-    def needs(self, wanted: Flags) -> tuple[Flags, bool]:
-        return (True,) * len(wanted), False
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        return (True,) * len(needs_grad), False
 
     def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
-        active = self.active(present(tangents), params)
-        return _apply(lambda xs, ts: pushed(params["inline"], xs, ts, active), args, tangents)
+        active = self.active(nonzero_mask(tangents), params)
+        return _apply(lambda xs, ts: jvp_program(params["inline"], xs, ts, active), args, tangents)
 
     def adds_to(self, params: Params) -> slice:
         return slice(None)
 
-    def vjp(self, g: Any, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        held = _barrier(*args, *kept(present(g), g))  # with the cotangents, so that the second run waits for them
-        gs = spread(present(g), held[len(args) :])
-        return pulled(params["inline"], held[: len(args)], wanted, gs, params["totals"])
+    def vjp(
+        self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params, totals: list[Any]
+    ) -> Sequence[Array]:
+        held = _barrier(
+            *args, *select(nonzero_mask(g), g)
+        )  # with the cotangents, so that the second run waits for them
+        gs = merge(nonzero_mask(g), held[len(args) :])
+        return vjp_program(params["inline"], held[: len(args)], needs_grad, gs, totals)
 
     def batched(self, size: int, mapped: Flags, *args: Array, inline: Program) -> Sequence[Any]:
         flags: list[bool] = []
 
         def run(*xs: Array) -> list[Array]:
-            out, flags[:] = run_batched(bodies.runner(inline), size, mapped, xs)
+            out, flags[:] = run_batched(as_function(inline), size, mapped, xs)
             return out
 
         return marked(_apply(run, *args), flags)
@@ -93,9 +100,9 @@ def _apply(f: Callable[..., Any], *args: Any) -> Any:
 
 def _with_writes(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Array]]:
     """The result of `f`, and for each leaf of the arguments its new value, or `None` if `f` did not write to it."""
-    before = [(x, x.tag if type(x) is Tracer else None) for x in tree.leaves((args, kwargs))]
+    before = [(x, x._tag if type(x) is Tracer else None) for x in tree.leaves((args, kwargs))]
     out = hooked(f)(*args, **kwargs)
-    return out, [None if tag is None or x.tag is tag else x for x, tag in before]
+    return out, [None if tag is None or x._tag is tag else x for x, tag in before]
 
 
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
@@ -110,7 +117,7 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
 
     @result_of(checkpoint, f)
     def checkpointed(*args: P.args, **kwargs: P.kwargs) -> Any:
-        if running.get() is None:
+        if current_trace.get() is None:
             return f(*args, **kwargs)
         out, written = _apply(functools.partial(_with_writes, f), args, kwargs)
         for x, new in zip(tree.leaves((args, kwargs)), written, strict=True):

@@ -8,61 +8,80 @@ from typing import Any
 
 import numpy as np
 
+from fad.array.operands import converted
 from fad.core.errors import ArgumentError
-from fad.core.program import Program, Type, type_of
-from fad.core.staging import evaluate, stage
-from fad.core.tracing import Array, Tracer, released
+from fad.core.interpreter import evaluate
+from fad.core.ir import Program, Type, type_of
+from fad.core.primitive import Flags
+from fad.core.staging import stage
+from fad.core.tracing import Array, Tracer, strip_constant
 from fad.core.values import as_value
-from fad.numpy.operands import converted
+from fad.primitives.control import CondParams, cond_p
 from fad.primitives.elementwise import as_dtype
-from fad.primitives.rules import Flags, Params, zeros
+from fad.primitives.rules import zeros
 from fad.transforms.control import bodies
-from fad.transforms.control.bodies import Body, Holder, Operands, adopts, by_lane, marked, present, pulled, pushed
+from fad.transforms.control.bodies import Body, Operands, adopts
+from fad.transforms.control.rules import (
+    active_outputs,
+    by_lane,
+    jvp_program,
+    mapped_outputs,
+    marked,
+    only_lanes,
+    vjp_program,
+    vmap_program,
+)
+from fad.transforms.masks import nonzero_mask
 
 
-def _again(predicate: Array, params: Params, f: Callable[..., Any], *operands: Any) -> Any:
+def _again(predicate: Array, params: CondParams, f: Callable[..., Any], *operands: Any) -> Any:
     """A `cond` whose branches are `f(branch, *operands)`."""
-    if_false, if_true = params["branches"]
+    if_false, if_true = params.branches
     return cond(predicate, lambda *xs: f(if_true, *xs), lambda *xs: f(if_false, *xs), *operands)
 
 
-class _Cond(Holder):
-    def run(self, predicate: Any, *args: Any, branches: Sequence[Program]) -> list[Any]:
-        return evaluate(branches[bool(predicate)], args)
+class _CondRules:
+    def run(self, args: Sequence[Any], params: CondParams) -> list[Any]:
+        predicate, operands = params.split(args)
+        return evaluate(params.branches[bool(predicate)], operands)
 
-    def types(self, *_: Type, branches: Sequence[Program]) -> list[Type]:
-        return branches[0].output_types
+    def active(self, needs_grad: Flags, params: CondParams) -> Flags:
+        return tuple(map(max, *[active_outputs(branch, needs_grad[1:]) for branch in params.branches]))
 
-    def active(self, wanted: Flags, params: Params) -> Flags:
-        return tuple(map(max, *[bodies.active_outputs(branch, wanted[1:]) for branch in params["branches"]]))
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: CondParams) -> tuple[Any, Any]:
+        active = self.active(nonzero_mask(tangents), params)
+        return _again(
+            args[0], params, lambda branch, xs, ts: jvp_program(branch, xs, ts, active), args[1:], tangents[1:]
+        )
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
-        active = self.active(present(tangents), params)
-        return _again(args[0], params, lambda branch, xs, ts: pushed(branch, xs, ts, active), args[1:], tangents[1:])
+    def adds_to(self, params: CondParams) -> slice:
+        return params.consts
 
-    def adds_to(self, params: Params) -> slice:
-        return slice(1, None)
+    def record(self, args: Sequence[Array], needs_grad: Flags, params: CondParams) -> tuple[Any, Any]:
+        out = cond_p.apply(args, params)
+        return out, out
 
-    def vjp(self, g: Any, wanted: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(
+        self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: CondParams, totals: list[Any]
+    ) -> Sequence[Array]:
         def pull(branch: Program, xs: Sequence[Array], gs: Sequence[Array], totals: Sequence[Array]) -> list[Array]:
-            return pulled(branch, xs, wanted[1:], gs, totals)
+            return vjp_program(branch, xs, needs_grad[1:], gs, totals)
 
-        return [None, *_again(args[0], params, pull, args[1:], g, params["totals"])]
+        return [None, *_again(args[0], params, pull, args[1:], g, totals)]
 
-    def batched(self, size: int, flags: Flags, predicate: Array, *args: Array, **params: Any) -> Sequence[Any]:
-        mapped, branches = flags[1:], params["branches"]
+    def batch(self, size: int, flags: Flags, operands: Sequence[Array], params: CondParams) -> Sequence[Any]:
+        predicate, args = params.split(operands)
+        mapped, branches = flags[1:], params.branches
         if not flags[0]:
-            out = tuple(map(max, *[bodies.mapped_outputs(branch, size, mapped) for branch in branches]))
-            results = _again(
-                predicate, params, lambda branch, xs: bodies.batched_as(branch, size, mapped, xs, out), args
-            )
+            out = tuple(map(max, *[mapped_outputs(branch, size, mapped) for branch in branches]))
+            results = _again(predicate, params, lambda branch, xs: vmap_program(branch, size, mapped, xs, out), args)
             return marked(results, out)
         nothing = [zeros(Type((size, *t.shape), t.dtype)) for t in branches[0].output_types]
 
         def for_lanes(branch: Program, chosen: Array) -> Any:
             def run(chosen: Array, xs: Sequence[Array]) -> list[Array]:
-                lanes = bodies.only_lanes(chosen, xs, mapped)
-                return bodies.batched_as(branch, size, mapped, lanes, (True,) * len(nothing))
+                lanes = only_lanes(chosen, xs, mapped)
+                return vmap_program(branch, size, mapped, lanes, (True,) * len(nothing))
 
             return cond(np.any(chosen), run, lambda *_: nothing, chosen, args) if size else nothing
 
@@ -70,7 +89,7 @@ class _Cond(Holder):
         return [by_lane(predicate, a, b) for a, b in pairs]
 
 
-_cond = _Cond("cond")
+cond_p.rules = _CondRules()
 
 
 def as_predicate(x: Any, name: str) -> Array:
@@ -113,7 +132,7 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     for f in (true_fun, false_fun):
         bodies.check_callable(f, "cond")
     predicate, given = as_predicate(pred, "the predicate of cond"), Operands.of(operands)
-    if type(known := released(predicate)) is Tracer:
+    if type(known := strip_constant(predicate)) is Tracer:
         yes, no = (bodies.record_body(f, given, "cond") for f in (true_fun, false_fun))
     else:
         yes = no = bodies.record_body(true_fun if known else false_fun, given, "cond")
@@ -124,4 +143,4 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     types = _common_types(yes, no)
     captured, (if_true, if_false) = bodies.sharing_captured(yes, no)
     branches = _returning(if_false, types), _returning(if_true, types)
-    return yes.returned(_cond(predicate, *captured, *given.values, branches=branches))
+    return yes.returned(cond_p.apply([predicate, *captured, *given.values], CondParams(branches)))

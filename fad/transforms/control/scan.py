@@ -14,43 +14,45 @@ import numpy as np
 
 from fad.core import tree
 from fad.core.errors import ArgumentError
-from fad.core.program import Atom, Program, Type, Var
-from fad.core.staging import evaluate
+from fad.core.interpreter import evaluate
+from fad.core.ir import Atom, Program, Type, Var
+from fad.core.primitive import Flags
 from fad.core.tracing import ARRAY, SCALAR, Array
-from fad.core.values import handed_out, is_array_like, is_inexact
+from fad.core.values import as_result, is_array_like, is_inexact
+from fad.primitives.control import ScanParams, scan_p
 from fad.primitives.gather import gather
 from fad.primitives.movement import moved, reshape, transpose
-from fad.primitives.rules import Flags, Params, zeros
+from fad.primitives.rules import zeros
 from fad.primitives.windows import slice_
 from fad.primitives.writes import Write
 from fad.transforms.arguments import private_value
 from fad.transforms.control import bodies
-from fad.transforms.control.bodies import Holder, Operands, filled, kept, marked, present, pulled, pushed
-from fad.transforms.control.carry import record_loop, with_slices, without_draws
-from fad.transforms.tape import spread
+from fad.transforms.control.bodies import Operands
+from fad.transforms.control.carry import SCAN, LoopKind, record_loop, with_slices, without_draws
+from fad.transforms.control.rules import (
+    active_in_loop,
+    all_mapped,
+    around_loop,
+    jvp_program,
+    mapped_outputs,
+    marked,
+    vjp_program,
+    vmap_program,
+)
+from fad.transforms.masks import instantiate_zeros, merge, nonzero_mask, select
 
 
-def _parts(xs: Sequence[Any], params: Params) -> tuple[list[Any], list[Any], list[Any]]:
-    """The constants, the carry and the scanned arrays."""
-    carry = _carry(params)
-    return list(xs[: carry.start]), list(xs[carry]), list(xs[carry.stop :])
+def _again(step: Callable[..., Any], init: Any, xs: Any, params: ScanParams, *, backwards: bool = False) -> Any:
+    return plain_scan(step, init, xs, length=params.length, reverse=params.reverse != backwards)
 
 
-def _carry(params: Params) -> slice:
-    return slice(params["n_consts"], params["n_consts"] + params["n_carry"])
-
-
-def _again(step: Callable[..., Any], init: Any, xs: Any, params: Params, *, backwards: bool = False) -> Any:
-    return plain_scan(step, init, xs, length=params["length"], reverse=params["reverse"] != backwards)
-
-
-def _history(params: Params) -> tuple[list[Var], Flags]:
+def _history(params: ScanParams) -> tuple[list[Var], Flags]:
     """What a step keeps: its small reads from far larger arrays of the carry, and the arrays that it needs whole."""
-    carry = params["body"].inputs[_carry(params)]
+    carry = params.body.inputs[params.carry]
     origins: dict[Atom, Var] = {var: var for var in carry}
     whole: set[Var | None] = set()
     reads = []
-    for primitive, inputs, outputs, *_ in params["body"].equations:
+    for primitive, inputs, outputs, *_ in params.body.equations:
         if (isinstance(primitive, Write) or primitive in (reshape, transpose)) and inputs[0] in origins:
             origins[outputs[0]], inputs = origins[inputs[0]], inputs[1:]
         elif primitive in (gather, slice_) and inputs[0] in origins and 8 * outputs[0].type.size < inputs[0].type.size:
@@ -60,79 +62,77 @@ def _history(params: Params) -> tuple[list[Var], Flags]:
     return reads, tuple([var in whole for var in carry])
 
 
-class _Scan(Holder):
-    def run(self, *args: Any, **params: Any) -> list[Any]:
-        if params["length"] > bodies.FEW_STEPS and bodies.gains_from_compiling(params["body"]):
-            return self.run_compiled(args, params)
-        consts, carry, xs = _parts(args, params)
-        ys = [np.empty(t.shape, t.dtype) for t in self.types(**params)[len(carry) :]]
-        for i in range(params["length"])[:: -1 if params["reverse"] else 1]:
-            out = evaluate(params["body"], consts + carry + [x[i] for x in xs])
+class _ScanRules:
+    def run(self, args: Sequence[Any], params: ScanParams) -> list[Any]:
+        if params.length > bodies.FEW_STEPS and bodies.gains_from_compiling(params.body):
+            return bodies.run_compiled(scan_p, args, params)
+        consts, carry, xs = params.split(args)
+        ys = [np.empty(t.shape, t.dtype) for t in params.output_types[len(carry) :]]
+        for i in params.rows:
+            out = evaluate(params.body, consts + carry + [x[i] for x in xs])
             carry = out[: len(carry)]
             for y, value in zip(ys, out[len(carry) :], strict=True):
                 y[i] = value
         return carry + ys
 
-    def types(self, *_: Type, body: Program, length: int, n_carry: int, **params: Any) -> list[Type]:
-        types = body.output_types
-        return types[:n_carry] + [Type((length, *t.shape), t.dtype) for t in types[n_carry:]]
+    def active(self, needs_grad: Flags, params: ScanParams) -> Flags:
+        return active_in_loop(params.body, needs_grad, params.carry)[1]
 
-    def active(self, wanted: Flags, params: Params) -> Flags:
-        return bodies.active_in_loop(params["body"], wanted, _carry(params))[1]
-
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
-        active_in, active = bodies.active_in_loop(params["body"], present(tangents), _carry(params))
-        consts, init, xs = _parts(args, params)
-        d_consts, d_init, d_xs = _parts(filled(active_in, tangents, args), params)
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: ScanParams) -> tuple[Any, Any]:
+        active_in, active = active_in_loop(params.body, nonzero_mask(tangents), params.carry)
+        consts, init, xs = params.split(args)
+        d_consts, d_init, d_xs = params.split(instantiate_zeros(active_in, tangents, args))
         n = len(init)
 
         def step(carry: Any, x: Any) -> Any:
-            out, d_out = pushed(params["body"], consts + carry[0] + x[0], d_consts + carry[1] + x[1], active)
+            out, d_out = jvp_program(params.body, consts + carry[0] + x[0], d_consts + carry[1] + x[1], active)
             return (out[:n], d_out[:n]), (out[n:], d_out[n:])
 
         (final, d_final), (ys, d_ys) = _again(step, (init, d_init), (xs, d_xs), params)
         return final + ys, d_final + d_ys
 
-    def record(self, args: Sequence[Array], wanted: Flags, params: Params) -> tuple[Any, Any]:
-        consts, init, xs = _parts(args, params)
+    def record(self, args: Sequence[Array], needs_grad: Flags, params: ScanParams) -> tuple[Any, Any]:
+        consts, init, xs = params.split(args)
         reads, whole = _history(params)
-        body, n = params["body"], len(params["body"].outputs)
+        body, n = params.body, len(params.body.outputs)
         with_reads = Program(body.inputs, body.equations, [*body.outputs, *reads])
 
         def step(carry: Any, x: Any) -> Any:
             out = evaluate(with_reads, consts + carry + x)
-            return out[: len(init)], (out[len(init) : n], (kept(whole, carry), out[n:]))
+            return out[: len(init)], (out[len(init) : n], (select(whole, carry), out[n:]))
 
         final, (ys, history) = _again(step, init, xs, params)
         return final + ys, history
 
-    def adds_to(self, params: Params) -> slice:
-        return slice(params["n_consts"])
+    def adds_to(self, params: ScanParams) -> slice:
+        return params.consts
 
-    def vjp(self, g: Any, wanted: Flags, history: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        active = bodies.active_in_loop(params["body"], wanted, _carry(params))[0]
-        consts, init, xs = _parts(args, params)
+    def vjp(
+        self, g: Any, needs_grad: Flags, history: Any, args: Sequence[Array], params: ScanParams, totals: list[Any]
+    ) -> Sequence[Array]:
+        active = active_in_loop(params.body, needs_grad, params.carry)[0]
+        consts, init, xs = params.split(args)
         n, (read, whole) = len(init), _history(params)
-        start = _parts(filled(active, params["totals"] + g[:n] + [None] * len(xs), args), params)[:2]
+        start = params.split(instantiate_zeros(active, totals + g[:n] + [None] * len(xs), args))[:2]
 
         def step(totals: Any, x: Any) -> Any:
             (g_consts, g_carry), ((carry, reads), slices, g_ys) = totals, x
-            inputs = consts + spread(whole, carry, list(map(zeros, init))) + slices
+            inputs = consts + merge(whole, carry, list(map(zeros, init))) + slices
             saved = zip(read, reads, strict=True)
-            result = _parts(pulled(params["body"], inputs, active, g_carry + g_ys, g_consts, saved), params)
+            result = params.split(vjp_program(params.body, inputs, active, g_carry + g_ys, g_consts, saved))
             return result[:2], result[2]
 
         (g_consts, g_init), g_xs = _again(step, start, (history, xs, g[n:]), params, backwards=True)
         return g_consts + g_init + g_xs
 
-    def batched(self, size: int, given: Flags, *args: Array, **params: Any) -> Sequence[Any]:
-        body, where = params["body"], _carry(params)
-        mapped, mapped_out = bodies.around_loop(functools.partial(bodies.mapped_outputs, body, size), given, where)
-        consts, init, xs = _parts(bodies.all_mapped(args, size, given, mapped), params)
+    def batch(self, size: int, given: Flags, args: Sequence[Array], params: ScanParams) -> Sequence[Any]:
+        body, where = params.body, params.carry
+        mapped, mapped_out = around_loop(functools.partial(mapped_outputs, body, size), given, where)
+        consts, init, xs = params.split(all_mapped(args, size, given, mapped))
         n = len(init)
 
         def step(carry: Any, x: Any) -> Any:
-            out = bodies.batched_as(body, size, mapped, consts + carry + x, mapped_out)
+            out = vmap_program(body, size, mapped, consts + carry + x, mapped_out)
             return out[:n], out[n:]
 
         def swapped(values: list[Array], flags: Flags) -> list[Array]:
@@ -142,7 +142,7 @@ class _Scan(Holder):
         return marked(final + swapped(ys, mapped_out[n:]), mapped_out)
 
 
-_scan = _Scan("scan")
+scan_p.rules = _ScanRules()
 
 
 def _length(xs: Operands, length: Any) -> int:
@@ -179,24 +179,22 @@ def scan(
 
 
 def plain_scan(
-    f: Callable[..., Any], init: Any, xs: Any = None, *, length: Any = None, reverse: bool = False, name: str = "scan"
+    f: Callable[..., Any],
+    init: Any,
+    xs: Any = None,
+    *,
+    length: Any = None,
+    reverse: bool = False,
+    loop: LoopKind = SCAN,
 ) -> Any:
     """`scan` for rules. The search for random generators would walk all the programs that their steps hold."""
     scanned = Operands.of(xs, copy=False)  # a history is large, and no rule writes to it
     length = _length(scanned, length)
     slices = [Type(x.shape[1:], x.dtype) for x in scanned.values]
     kinds = [ARRAY if t.shape else SCALAR for t in slices]
-    body, carry = record_loop(f, Operands.of(init), lambda c: with_slices(c, scanned, slices, kinds), name, emits=True)
+    body, carry = record_loop(f, Operands.of(init), lambda c: with_slices(c, scanned, slices, kinds), loop, emits=True)
     n = len(carry.values)
-    out = _scan(
-        *body.captured,
-        *carry.values,
-        *scanned.values,
-        body=body.program,
-        length=length,
-        reverse=bool(reverse),
-        n_consts=len(body.captured),
-        n_carry=n,
-    )
-    ys = [y if type(y) is np.ndarray and is_inexact(y) else handed_out(y) for y in out[n:]]  # no trace has seen those
-    return carry.skeleton.filled(map(handed_out, out[:n])), body.result.filled(ys)
+    params = ScanParams(body.program, length, bool(reverse), len(body.captured), n)
+    out = scan_p.apply([*body.captured, *carry.values, *scanned.values], params)
+    ys = [y if type(y) is np.ndarray and is_inexact(y) else as_result(y) for y in out[n:]]  # no trace has seen those
+    return carry.skeleton.filled(map(as_result, out[:n])), body.result.filled(ys)

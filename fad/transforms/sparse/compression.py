@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from fad.backends.simplify import simplify
-from fad.core.program import Program, Type, Var, all_equations, type_of
+from fad.backends.passes import simplify
+from fad.core.interpreter import evaluate
+from fad.core.ir import Program, Type, Var, all_equations, type_of
 from fad.core.signature import split_numbers
-from fad.core.staging import StagingTrace, evaluate
+from fad.core.staging import StagingTrace
 from fad.core.tracing import Array, concrete
 from fad.core.values import is_inexact
 from fad.primitives.elementwise import as_dtype
@@ -22,9 +23,9 @@ from fad.primitives.gather import gather
 from fad.primitives.movement import concatenate, reshaped
 from fad.primitives.rules import zeros
 from fad.transforms.arguments import private_value, standing_for
-from fad.transforms.batching import BatchTrace
-from fad.transforms.control.bodies import pulled
-from fad.transforms.jacobians import in_chunks, spans
+from fad.transforms.autodiff.jacobians import in_chunks, spans
+from fad.transforms.batching.trace import BatchTrace
+from fad.transforms.control.rules import vjp_program
 from fad.transforms.sparse.colouring import colour
 from fad.transforms.sparse.dependence import find_pattern, index_sources
 
@@ -61,8 +62,8 @@ class LinearMap:
 
     def apply_transpose(self, vectors: list[Array]) -> list[Array]:
         n = len(self.fixed)
-        wanted = (False,) * n + (True,) * len(self.domain)
-        return pulled(self.program, [*self.fixed, *map(zeros, self.domain)], wanted, vectors)[n:]
+        needs_grad = (False,) * n + (True,) * len(self.domain)
+        return vjp_program(self.program, [*self.fixed, *map(zeros, self.domain)], needs_grad, vectors)[n:]
 
     def check_guards(self) -> None:
         """The pattern holds only as long as the program's guards do, even where no product is needed."""

@@ -12,11 +12,17 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from fad.backends.simplify.rules import INDEXED
+from fad.backends.passes.algebra import INDEXED
+from fad.core.context import staging_scope
+from fad.core.ir import Atom, Equation, Literal, Program, Var
 from fad.core.ownership import same_bits
-from fad.core.program import Atom, Equation, Literal, Program, Var
-from fad.core.tracing import capturing
 from fad.core.values import is_inexact
+from fad.primitives.control import (
+    CondParams,
+    ScanParams,
+    WhileParams,
+    while_p,
+)
 from fad.primitives.rules import Cell
 from fad.primitives.writes import Write
 from fad.transforms.sparse import rules
@@ -31,7 +37,7 @@ def index_sources(program: Program) -> set[Atom]:
     """The integer and boolean variables from which an index, or the length of a loop, may be computed."""
     needed: set[Atom] = set()
     for equation in reversed(program.equations):
-        inside = equation.primitive.name == "while" or any(map(index_sources, equation.subprograms()))
+        inside = equation.primitive is while_p or any(map(index_sources, equation.subprograms()))
         if inside or not needed.isdisjoint(equation.outputs):
             needed.update(a for a in equation.inputs if not is_inexact(a.type))
         elif equation.primitive.name in INDEXED:
@@ -46,12 +52,12 @@ def find_pattern(program: Program, n_fixed: int, known: Mapping[Var, Any]) -> cs
     facts = [Fact(known[v], True) if v in known else _unknown(v) for v in program.inputs[:n_fixed]]
     parts = np.split(sets.inputs, np.cumsum([t.size for t in variables], dtype=np.int64))
     facts += [Fact(ids.reshape(t.shape)[()]) for ids, t in zip(parts, variables)]
-    token = capturing.set(None)  # nothing here is part of a program that is being recorded
+    token = staging_scope.set(None)  # nothing here is part of a program that is being recorded
     try:
         with np.errstate(all="ignore"):
             results = _run(sets, program, facts)
     finally:
-        capturing.reset(token)
+        staging_scope.reset(token)
     return sets.matrix(np.concatenate([np.empty(0, np.int64), *[x.ids.ravel() for x in results]]))
 
 
@@ -127,7 +133,7 @@ def _propagated(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]
 
 
 def _cond(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
-    predicate, branches = facts.pop(0), equation.params["branches"]
+    predicate, branches = facts.pop(0), CondParams(**equation.params).branches
     if predicate.known:
         return _run(sets, branches[bool(predicate.array)], facts)
     no, yes = [_run(sets, branch, facts.copy()) for branch in branches]
@@ -140,14 +146,14 @@ def _same(a: Fact, b: Fact) -> bool:
 
 def _scan(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
     """Step by step, since the number of steps decides how far dependence spreads."""
-    body, length, n_consts, n = (equation.params[name] for name in ("body", "length", "n_consts", "n_carry"))
-    frame, consts, xs = _Frame(sets), facts[:n_consts], facts[n_consts + n :]
-    frame.update(enumerate(facts[n_consts : n_consts + n]))
+    params = ScanParams(**equation.params)
+    frame, body, n, steps = _Frame(sets), params.body, params.n_carry, params.rows
+    consts, xs = params.split(facts)[::2]
+    frame.update(enumerate(facts[params.carry]))
     frame.update((k, Fact(np.full(v.type.shape, ZERO))) for k, v in enumerate(equation.outputs) if k >= n)
     facts.clear()
     constants: dict[int, Any] = {k: np.empty(*v.type) for k, v in enumerate(equation.outputs) if k >= n}
     alike = all((x.array == x.array[:1]).all() for x in xs)
-    steps = range(length)[:: -1 if equation.params["reverse"] else 1]
     for done, i in enumerate(steps, 1):
         frame.drop_unused_sets()
         # Keeping the carry costs a copy of it, so whether it has settled is asked after 1, 2, 4, ... steps.
@@ -170,9 +176,14 @@ def _scan(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
 
 def _while(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
     """Step by step for as long as the test follows from constants."""
-    test, body, n_consts = (equation.params[name] for name in ("test", "body", "n_consts"))
-    frame, consts, carry = _Frame(sets), facts[:n_consts], range(len(equation.outputs))
-    frame.update(enumerate(facts[n_consts:]))
+    params = WhileParams(**equation.params)
+    frame, (test, body), consts, carry = (
+        _Frame(sets),
+        params.programs,
+        facts[params.consts],
+        range(len(equation.outputs)),
+    )
+    frame.update(enumerate(facts[params.carry]))
     facts.clear()
     for _ in range(_MOST_COUNTED_STEPS):
         frame.drop_unused_sets()

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fad.core.errors import ArgumentError, UnsupportedError
-from fad.core.program import all_equations
+from fad.core.ir import all_equations
 from fad.core.staging import StagingTrace
-from fad.core.tracing import Array, Tracer, released
+from fad.core.tracing import Array, Tracer, strip_constant
 from fad.transforms.arguments import Chosen, Variables, results, variables
-from fad.transforms.control.bodies import filled
-from fad.transforms.forward import push_forward
-from fad.transforms.jacobians import Argnums
-from fad.transforms.jit import jit, make_program
-from fad.transforms.reverse import Recording, grad
-from fad.transforms.tape import Tape
+from fad.transforms.autodiff.forward import push_forward
+from fad.transforms.autodiff.jacobians import Argnums
+from fad.transforms.autodiff.reverse import Recording, grad
+from fad.transforms.autodiff.tape import Tape
+from fad.transforms.jit.wrapper import jit, make_program
+from fad.transforms.masks import instantiate_zeros
 from fad.transforms.wrapping import P, result_of
 
 if TYPE_CHECKING:
@@ -56,13 +56,13 @@ def _linearized(f: Callable[..., Any], chosen: Chosen, arguments: Any, name: str
         out, pushed = push_forward(
             lambda *xs: results(partial(*inputs.traced(xs)), name).values, inputs.values, tangents, name
         )
-        return filled([True] * len(out), pushed, out)
+        return instantiate_zeros([True] * len(out), pushed, out)
 
     def pullback(trace: StagingTrace, args: Any, kwargs: Any) -> list[Array]:
         run = Recording(*bound(args, kwargs), Tape(name))
         types = _require_real(run.outputs, "results from a function with no forward mode", name).types
         pulled = run.pull([trace.new_input(t) for t in types], once=True)
-        return filled([True] * len(pulled), pulled, run.inputs.values)
+        return instantiate_zeros([True] * len(pulled), pulled, run.inputs.values)
 
     with contextlib.suppress(ArgumentError, UnsupportedError):  # any other cause shows again below
         return LinearMap(pushforward, arguments, name), False
@@ -100,7 +100,7 @@ def _sparse(f: Callable[..., Any], argnums: Argnums, transform: Callable[..., An
     @result_of(transform, f, compiles=False, argnums=argnums)
     def matrix(*args: Any, **kwargs: Any) -> Any:
         arrays, shape, transposed = parts(*args, **kwargs)
-        arrays = tuple(map(released, arrays))
+        arrays = tuple(map(strip_constant, arrays))
         if any(type(x) is Tracer for x in arrays):
             raise UnsupportedError(
                 f"{name} returns a SciPy array, which cannot be traced. Call it outside other transforms (it compiles "

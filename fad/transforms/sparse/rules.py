@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fad.core.program import Equation, Type
+from fad.core.ir import Equation, Type
 from fad.primitives.elementwise import where
 from fad.primitives.gather import gather, index_shape, scatter
 from fad.primitives.movement import kept_shape

@@ -13,14 +13,14 @@ import numpy as np
 
 from fad.capture import hooked
 from fad.core.errors import ArgumentError
-from fad.core.program import Program
-from fad.core.staging import evaluate
-from fad.core.tracing import Array, live
+from fad.core.interpreter import evaluate
+from fad.core.ir import Program
+from fad.core.tracing import Array, strip_ended
 from fad.transforms.arguments import results, variables
-from fad.transforms.forward import DerivativeTrace
+from fad.transforms.autodiff.forward import DerivativeTrace
 from fad.transforms.taylor import control
 from fad.transforms.taylor.control import Jet
-from fad.transforms.taylor.series import Expansion
+from fad.transforms.taylor.jets import Expansion
 
 
 class _TaylorTrace(DerivativeTrace):
@@ -47,7 +47,7 @@ class _TaylorTrace(DerivativeTrace):
 def _push(order: int, program: Program, values: Sequence[Array], jets: Sequence[Jet]) -> tuple[list[Array], list[Jet]]:
     with _TaylorTrace(order) as trace:
         inputs = [x if jet is None else trace.wrap(x, jet) for x, jet in zip(values, jets, strict=True)]
-        return trace.split([live(x) for x in evaluate(program, inputs)])
+        return trace.split([strip_ended(x) for x in evaluate(program, inputs)])
 
 
 def _through_control(

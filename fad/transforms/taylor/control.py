@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from fad.core.program import Program
-from fad.core.staging import evaluate
+from fad.core.interpreter import evaluate
+from fad.core.ir import Program
+from fad.core.primitive import Flags
 from fad.core.tracing import Array
-from fad.primitives.rules import Flags
-from fad.transforms.control.bodies import active_in_loop, active_outputs, filled, present
+from fad.primitives.control import (
+    ScanParams,
+    WhileParams,
+)
 from fad.transforms.control.cond import cond
-from fad.transforms.control.loops import plain_while
+from fad.transforms.control.rules import active_in_loop, active_outputs
 from fad.transforms.control.scan import plain_scan
+from fad.transforms.control.while_loop import plain_while
+from fad.transforms.masks import instantiate_zeros, nonzero_mask
 
 Jet: TypeAlias = list[Array] | None
 """The derivatives of a value from the first upwards. `None` is zero, in place of one of them or of all."""
@@ -23,7 +28,7 @@ _Push = Callable[[Program, Sequence[Array], Sequence[Jet]], tuple[list[Array], l
 def _paired(values: Sequence[Array], jets: Sequence[Jet], active: Flags, order: int) -> list[tuple[Array, Jet]]:
     """Each value with a jet that is all arrays if it is `active`, so that every step or branch has the same."""
     return [
-        (x, filled([True] * order, jet or [None] * order, [x] * order) if flag else None)
+        (x, instantiate_zeros([True] * order, jet or [None] * order, [x] * order) if flag else None)
         for x, jet, flag in zip(values, jets, active, strict=True)
     ]
 
@@ -32,9 +37,10 @@ def _unpaired(pairs: Sequence[tuple[Array, Jet]]) -> tuple[list[Array], list[Jet
     return [x for x, _ in pairs], [jet for _, jet in pairs]
 
 
-def _scan(push: _Push, order: int, values: list[Array], jets: list[Jet], *, body: Program, **params: Any) -> Any:
-    start, n = params["n_consts"], params["n_carry"]
-    active_in, active = active_in_loop(body, present(jets), slice(start, start + n))
+def _scan(push: _Push, order: int, values: list[Array], jets: list[Jet], **given: Any) -> Any:
+    params = ScanParams(**given)
+    body, start, n = params.body, params.n_consts, params.n_carry
+    active_in, active = active_in_loop(body, nonzero_mask(jets), params.carry)
     consts = list(zip(values[:start], jets, strict=False))
     pairs = _paired(values[start:], jets[start:], active_in[start:], order)
 
@@ -42,25 +48,25 @@ def _scan(push: _Push, order: int, values: list[Array], jets: list[Jet], *, body
         out = _paired(*push(body, *_unpaired(consts + carry + x)), active, order)
         return out[:n], out[n:]
 
-    final, ys = plain_scan(step, pairs[:n], pairs[n:], length=params["length"], reverse=params["reverse"])
+    final, ys = plain_scan(step, pairs[:n], pairs[n:], length=params.length, reverse=params.reverse)
     return _unpaired(final + ys)
 
 
-def _while(
-    push: _Push, order: int, values: list[Array], jets: list[Jet], *, test: Program, body: Program, n_consts: int
-) -> Any:
-    _, active = active_in_loop(body, present(jets), slice(n_consts, len(values)))
-    consts = list(zip(values[:n_consts], jets, strict=False))
+def _while(push: _Push, order: int, values: list[Array], jets: list[Jet], **given: Any) -> Any:
+    params = WhileParams(**given)
+    (test, body), carry = params.programs, params.carry
+    _, active = active_in_loop(body, nonzero_mask(jets), carry)
+    consts = list(zip(values[params.consts], jets, strict=False))
     final = plain_while(
         lambda carry: evaluate(test, _unpaired(consts + carry)[0])[0],
         lambda carry: _paired(*push(body, *_unpaired(consts + carry)), active, order),
-        _paired(values[n_consts:], jets[n_consts:], active, order),
+        _paired(values[carry], jets[carry], active, order),
     )
     return _unpaired(final)
 
 
 def _cond(push: _Push, order: int, values: list[Array], jets: list[Jet], *, branches: Sequence[Program]) -> Any:
-    active = tuple(map(max, *[active_outputs(branch, present(jets[1:])) for branch in branches]))
+    active = tuple(map(max, *[active_outputs(branch, nonzero_mask(jets[1:])) for branch in branches]))
 
     def taking(branch: Program) -> Callable[[], Any]:
         return lambda: _paired(*push(branch, values[1:], jets[1:]), active, order)

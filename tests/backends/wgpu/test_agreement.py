@@ -7,9 +7,9 @@ import pytest
 
 import fad
 from benchmarks import standard, systems
-from tests.backends.wgpu.running import assert_agrees, on_gpu, single
-from tests.test_reference_values import CASES, leaves
-from tests.test_table import ROWS, assert_same, with_derivatives
+from tests.helpers.gpu import assert_agrees, on_gpu, single
+from tests.helpers.reference_values import CASES, leaves
+from tests.helpers.rows import ROWS, assert_same, with_derivatives
 
 without_the_host = pytest.mark.filterwarnings("error::fad.errors.FadWarning")
 SAMPLED_ROWS = 30

@@ -12,7 +12,7 @@ import fad
 from fad.backends.wgpu import device
 from fad.backends.wgpu.arrays import DeviceArray
 from fad.errors import ArgumentError, BackendError, MutationError
-from tests.backends.wgpu.running import whole
+from tests.helpers.gpu import whole
 
 pytestmark = pytest.mark.filterwarnings("error::fad.errors.FadWarning")
 

@@ -9,9 +9,9 @@ import fad
 from fad.backends.wgpu import build, passes
 from fad.backends.wgpu.device import the_device
 from fad.errors import BackendError, FadWarning, GuardFailed
-from tests.backends import fusion_programs
-from tests.backends.handwritten import assert_same
-from tests.backends.wgpu.running import assert_agrees, compiled, on_gpu, whole
+from tests.helpers import fusion_programs
+from tests.helpers.gpu import assert_agrees, compiled, on_gpu, whole
+from tests.helpers.handwritten import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::fad.errors.FadWarning")
 

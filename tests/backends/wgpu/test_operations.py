@@ -8,7 +8,7 @@ import pytest
 from fad.backends.wgpu import build
 from fad.backends.wgpu.operations import DTYPES, computes
 from fad.core.primitive import PRIMITIVES
-from tests.backends.handwritten import interpret, program_of
+from tests.helpers.handwritten import interpret, program_of
 
 pytestmark = pytest.mark.filterwarnings("error::fad.errors.FadWarning")
 F32 = np.dtype(np.float32)

@@ -13,7 +13,7 @@ import scipy.sparse.linalg
 import fad
 from examples import pde_newton
 from fad.errors import ArgumentError, FadWarning, UnsupportedError
-from fad.transforms import jacobians
+from fad.transforms.autodiff import jacobians
 from fad.transforms.sparse import compression
 
 X = np.random.default_rng(0).uniform(0.5, 1.5, 40)

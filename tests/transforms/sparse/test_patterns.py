@@ -8,8 +8,8 @@ import scipy.special
 
 import fad
 from fad.transforms.sparse import dependence, rules, sets
-from tests.random_programs import SHAPE, random_function
-from tests.test_table import ROWS, of_samples
+from tests.helpers.random_programs import SHAPE, random_function
+from tests.helpers.rows import ROWS, of_samples
 
 N = 12
 BAND = np.triu(np.tril(np.arange(1.0, N * N + 1).reshape(N, N), 1), -2)

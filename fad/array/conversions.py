@@ -1,0 +1,123 @@
+"""Turning a tracer into a Python or NumPy value: allowed where no derivative is lost, and otherwise an error."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fad.array.operands import converted
+from fad.array.shared_memory import export_memory, is_placeholder
+from fad.core.errors import EscapeError
+from fad.core.ir import type_of
+from fad.core.tracing import ARRAY, WEAK, Array, Trace, Tracer, concrete, known_value, strip_constant
+from fad.primitives.checks import can_branch_on
+
+_AS_ARRAY = (
+    "a traced value is turned into a plain NumPy array (by np.array, np.asarray, a write into a plain array, or a "
+    "library), which would drop its derivative. Use `import fad.numpy as np`, np.stack or np.zeros_like(x); give a "
+    "routine that cannot be traced a fad.custom_jvp; or use fad.stop_gradient(x) if no derivative is wanted"
+)
+_AS_NUMBER = (
+    "a traced value is turned into a Python number (by float(), a math function, or a write into a plain array), "
+    "which would drop its derivative. Leave it as it is and use NumPy's functions; make buffers with "
+    "np.zeros_like(x) or fad.numpy.zeros; print it with an f-string; or return it with has_aux=True"
+)
+
+
+def _value(x: Array, complaint: str) -> Any:
+    value = strip_constant(x)
+    if type(value) is Tracer and value.dtype.kind in "fc":
+        raise value._owner.refuse(EscapeError(complaint))
+    return concrete(value)
+
+
+def plain_array(x: Tracer, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    """The value as an ndarray. Unless it is a copy that was asked for, a write to it reaches `x` or is refused."""
+    if not copy and is_placeholder(x):
+        return np.asarray(export_memory(x), dtype)
+    is_whole = dtype is not None and np.dtype(dtype).kind in "biu"  # as in `counts[:] = x`, which has no derivative
+    array = np.array(_value(converted(x, dtype) if is_whole else x, _AS_ARRAY), dtype)
+    array.flags.writeable = bool(copy) or x._owner.ended
+    return array
+
+
+def _single(x: Any) -> Any:
+    if x.size != 1:
+        raise TypeError("only size-1 arrays can be converted to Python scalars")
+    return x.reshape(()) if x.shape else x
+
+
+def to_float(x: Tracer) -> float:
+    return float(_value(_single(x), _AS_NUMBER))
+
+
+def to_complex(x: Tracer) -> complex:
+    return complex(_value(_single(x), _AS_NUMBER))
+
+
+def to_bool(x: Any) -> bool:
+    if x.size != 1:
+        raise ValueError("The truth value of an array with more or less than one element is ambiguous")
+    return bool(concrete(converted(x, np.bool_)))
+
+
+def to_int(x: Tracer) -> int:
+    """Truncation is piecewise constant, so no derivative is lost."""
+    x = _single(x)
+    value = known_value(x)
+    if value is not None:
+        return int(value)
+    if x.dtype.kind == "f" and not np.abs(converted(x, np.float64)) < 2.0**63:
+        raise OverflowError("cannot convert a NaN, an infinity or a huge float to an integer")
+    return int(concrete(converted(x, np.int64) if x.dtype.kind == "f" else x))
+
+
+def to_index(x: Tracer) -> int:
+    if x.shape or not (x.dtype.kind in "iu" or (x.dtype.kind == "b" and x._kind is WEAK)):
+        raise TypeError("only integer scalar arrays can be converted to a scalar index")
+    return int(concrete(x))
+
+
+def to_hash(x: Tracer) -> int:
+    """Equal values would share an entry of a cache or a dict, though their derivatives differ."""
+    if x._kind is ARRAY:
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+    return hash(_value(x, "a traced float is used as a key of a dict, a set or a cache. Remove the cache"))
+
+
+class _Shown(str):
+    """The text of a traced number, which may be shown but not read back."""
+
+    owner: Trace
+
+    def __float__(self) -> float:
+        if not self.owner.ended:
+            raise self.owner.refuse(EscapeError("a traced value is read back from its text. Keep the number itself"))
+        return float(str.__str__(self))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return str, (str.__str__(self),)
+
+
+def to_text(x: Tracer, spec: str = "") -> str:
+    value = known_value(x)
+    if value is None and not x.shape and x.dtype.kind in "biu" and not x._owner.ended and can_branch_on(x):
+        value = concrete(x)  # the text may be a key or a name, as in `weights[f"layer{i}"]`
+    if value is not None and (spec or x.shape or x.dtype.kind != "f" or type(strip_constant(x)) is not Tracer):
+        return format(value, spec)  # to read back a rounded number is to round, whose derivative is 0
+    text = _Shown(f"Traced<{type_of(x)}>" if value is None else format(value))
+    text.owner = x._owner
+    return text
+
+
+def to_repr(x: Tracer) -> str:
+    value = known_value(x)
+    if value is None:
+        return f"Traced<{type_of(x)}>"
+    text = repr(value.item() if x._kind is WEAK else value)
+    return text if x._owner.ended else f"Traced<{text}>"
+
+
+def reduce_for_pickle(x: Tracer, protocol: Any) -> tuple[Any, ...]:
+    return np.array, (plain_array(x, copy=True),)

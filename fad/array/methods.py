@@ -1,0 +1,180 @@
+"""Makes a `Tracer` behave as the array or scalar that it stands for: its protocols, attributes and methods."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fad.array import attributes, conversions, dispatch, indexing
+from fad.array.operands import check_device, unsupported
+from fad.array.operators import operator_methods
+from fad.core.tracing import ARRAY, WEAK, Array, Tracer, snapshot, strip_constant
+
+# Methods that are the NumPy function of the same name, with the array first.
+_FUNCTIONS = (
+    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod", "cumsum", "diagonal"),
+    *("dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round", "searchsorted", "squeeze"),
+    *("std", "sum", "swapaxes", "take", "trace", "var"),
+)
+_EXPORTS = ("dump", "dumps", "tobytes", "tofile")
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    function = getattr(np, name)
+    return lambda self, *args, **kwargs: dispatch.call_override(function, (self, *args), kwargs)
+
+
+def _sizes(args: tuple[Any, ...]) -> Any:
+    """`reshape` and `transpose` take their numbers as one argument or as several."""
+    return args[0] if len(args) == 1 else args
+
+
+class _ArrayBehaviour:
+    """Copied onto `Tracer`, whose own module knows nothing of NumPy's functions."""
+
+    __array_ufunc__ = dispatch.array_ufunc
+    __array_function__ = dispatch.array_function
+    __array_priority__ = 1000.0
+    __pandas_priority__ = 5000
+    __getitem__, __setitem__ = indexing.getitem, indexing.setitem
+
+    __array__ = conversions.plain_array
+    __bool__, __int__, __index__ = conversions.to_bool, conversions.to_int, conversions.to_index
+    __float__, __complex__, __hash__ = conversions.to_float, conversions.to_complex, conversions.to_hash
+    __str__, __format__, __repr__ = conversions.to_text, conversions.to_text, conversions.to_repr
+    __reduce_ex__ = conversions.reduce_for_pickle
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    T = property(lambda self: np.transpose(self))
+    mT = property(lambda self: np.swapaxes(self, -1, -2))
+    real = property(lambda self: np.real(self), lambda self, new: np.real(self).__setitem__(..., new))
+    imag = property(lambda self: np.imag(self), lambda self, new: np.imag(self).__setitem__(..., new))
+
+    shape = property(operator.attrgetter("_shape"), attributes.set_shape)
+    flat = property(attributes.FlatIterator, lambda self, new: self.flat.__setitem__(..., new))
+    flags, strides, base = property(attributes.Flags), property(attributes.strides), property(attributes.base)
+    setflags, view, resize = attributes.setflags, attributes.view, attributes.resize
+    device = "cpu"
+
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self: Any) -> Iterator[Array]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def __dir__(self: Any) -> list[str]:
+        """Debuggers read all that is listed, and reading an unsupported attribute fails the trace."""
+        return [name for name in object.__dir__(self) if name not in MISSING]
+
+    def __contains__(self: Any, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __copy__(self: Any, memo: Any = None) -> Array:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        return int(np.rint(self)) if digits is None else np.round(self, digits)
+
+    def __floor__(self: Any) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self: Any) -> int:
+        return int(np.ceil(self))
+
+    def __trunc__(self: Any) -> int:
+        return int(self)
+
+    def is_integer(self: Any) -> bool:
+        return bool(np.isfinite(self) and self == np.floor(self))
+
+    def reshape(self: Any, *shape: Any, **options: Any) -> Array:
+        return dispatch.call_override(np.reshape, (self, _sizes(shape)), options)
+
+    def transpose(self: Any, *axes: Any) -> Array:
+        return np.transpose(self, _sizes(axes) if axes else None)
+
+    def flatten(self: Any, order: Any = "C") -> Array:
+        return snapshot(self.ravel(order))
+
+    def copy(self: Any, order: Any = "C") -> Array:
+        return np.copy(self, order) if self._kind is ARRAY else snapshot(self)
+
+    def astype(self: Any, dtype: Any, *args: Any, **options: Any) -> Array:
+        return dispatch.call_override(np.astype, (self, dtype, *args), options)
+
+    def conjugate(self: Any) -> Array:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def fill(self: Any, value: Any) -> None:
+        self[...] = value
+
+    def sort(self: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **options)
+
+    def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **options)
+
+    def compress(self: Any, condition: Any, *args: Any, **options: Any) -> Array:
+        return np.compress(condition, self, *args, **options)
+
+    def to_device(self: Any, device: Any, /, *, stream: None = None) -> Array:
+        check_device(device)
+        return self
+
+    def item(self: Any, *position: Any) -> Any:
+        """A traced Python scalar, so that the derivative is kept."""
+        where = _sizes(position)
+        if not position and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        element = self[where] if type(where) is tuple and where else self.flatten()[where if position else 0]
+        if type(value := strip_constant(element)) is not Tracer:
+            return value.item()
+        element = snapshot(element.astype(type(self.dtype.type(0).item())))
+        element._kind = WEAK
+        return element
+
+    def tolist(self: Any) -> Any:
+        return [row.tolist() for row in self] if self.shape else self.item()
+
+
+def _missing(name: str) -> property:
+    """An attribute of ndarray that only a tracer with no derivative to lose can provide."""
+
+    def get(self: Tracer) -> Any:
+        if self._owner.ended or (name in _EXPORTS and self.dtype.kind in "biu"):
+            return getattr(conversions.plain_array(self), name)
+        raise unsupported(f"the attribute .{name}", "Use the NumPy function that does the same")
+
+    return property(get)
+
+
+MISSING = frozenset(
+    name
+    for name in dir(np.ndarray)
+    if not name.startswith("_") and name not in {*_FUNCTIONS, *vars(_ArrayBehaviour), *Tracer.__slots__}
+)
+"""The attributes of ndarray that a tracer does not support."""
+
+
+def install_array_behaviour() -> None:
+    """Give `Tracer` its operators, methods and attributes."""
+    bookkeeping = ("__module__", "__doc__", "__dict__", "__weakref__", "__qualname__", "__firstlineno__")
+    members = operator_methods() | {name: _forwarded(name) for name in _FUNCTIONS}
+    members |= {name: member for name, member in vars(_ArrayBehaviour).items() if name not in bookkeeping}
+    for name, member in (members | {name: _missing(name) for name in MISSING}).items():
+        setattr(Tracer, name, member)

@@ -1,0 +1,133 @@
+"""What every twin does first: make arrays of its arguments, promote them as NumPy does, and normalise axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from fad.core.errors import UnsupportedError
+from fad.core.tracing import (
+    WEAK,
+    Array,
+    Tracer,
+)
+from fad.core.tree import WRAPPERS, unwrap
+from fad.core.values import PYTHON_SCALARS, as_value
+from fad.primitives.elementwise import as_dtype
+from fad.primitives.movement import Shape, concatenate, reshaped
+
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+
+
+class Flat:
+    """The base of a traced array's `.flat`, which is an operand although it is not a tracer."""
+
+    copy: Any
+
+
+def holds_tracer(x: Any) -> bool:
+    """Whether `x` is a tracer, or a nested list or tuple with one in it."""
+    if type(x) in WRAPPERS:
+        return unwrap(x) is not x
+    return type(x) is Tracer or (isinstance(x, list | tuple) and any(map(holds_tracer, x)))
+
+
+def operand(x: Any) -> Array:
+    """`np.asarray` for a twin: a tracer as it is, and a nested list with tracers in it as one traced array."""
+    if type(x) is Tracer:
+        return x
+    if not holds_tracer(x):
+        return x.copy() if isinstance(x, Flat) else as_value(x)
+    if type(x) in WRAPPERS:
+        return unwrap(x)
+    parts = [operand(part) for part in x]
+    if any(part.shape != parts[0].shape for part in parts):
+        raise ValueError("setting an array element with a sequence. The requested array has an inhomogeneous shape")
+    dtype = np.result_type(*{part.dtype for part in parts})
+    return concatenate(*[reshaped(converted(part, dtype), (1, *part.shape)) for part in parts], axis=0)
+
+
+def weak_type(x: Any) -> type | None:
+    """The Python type of a Python scalar, traced or not. Such a value adopts the precision of what it meets."""
+    if type(x) is Tracer:
+        return _PYTHON_TYPES[x.dtype.kind] if x._kind is WEAK else None
+    return type(x) if type(x) in PYTHON_SCALARS else None
+
+
+def result_type(*xs: Any) -> np.dtype[Any]:
+    """`np.result_type` of values and dtypes, without looking at any value."""
+    return np.result_type(*[weak() if (weak := weak_type(x)) else x.dtype if type(x) is Tracer else x for x in xs])
+
+
+def converted(x: Any, dtype: Any) -> Array:
+    """`x` as an operand of the given dtype."""
+    if type(x) in PYTHON_SCALARS:
+        return np.dtype(dtype).type(x)
+    x = operand(x)
+    if type(x) is Tracer:
+        return as_dtype(x, dtype)
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def promoted(*xs: Any) -> list[Array]:
+    """The operands in their common dtype, with Python scalars weak."""
+    xs = tuple([x if weak_type(x) else operand(x) for x in xs])
+    dtype = result_type(*xs)
+    return [converted(x, dtype) for x in xs]
+
+
+def promoted_arrays(*xs: Any) -> list[Array]:
+    """The operands in their common dtype, for functions that make arrays of Python scalars first."""
+    arrays = [operand(x) for x in xs]
+    dtype = np.result_type(*{x.dtype for x in arrays})
+    return [converted(x, dtype) for x in arrays]
+
+
+def inexact(x: Any) -> Array:
+    """The operand, as float64 if it holds integers or booleans."""
+    x = operand(x)
+    return x if x.dtype.kind in "fc" else converted(x, np.float64)
+
+
+def check_cast(source: np.dtype[Any], target: Any, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise TypeError(f"Cannot cast array data from {source!r} to {np.dtype(target)!r} by the rule {casting!r}")
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    return normalize_axis_index(operator.index(axis), ndim)
+
+
+def sorted_axes(axis: Any, ndim: int) -> Shape:
+    """An axis, several, or `None` for all, as sorted non-negative numbers."""
+    if axis is None:
+        return tuple(range(ndim))
+    return (one_axis(axis, ndim),) if type(axis) is int else tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def as_shape(shape: Any) -> Shape:
+    """A length or a sequence of lengths, as a tuple of Python ints."""
+    lengths: Sequence[Any] = shape if isinstance(shape, list | tuple) or np.ndim(shape) else (shape,)
+    return tuple([operator.index(n) for n in lengths])
+
+
+def unsupported(
+    what: str, remedy: str = "Leave it out, or give the call a derivative with fad.custom_jvp"
+) -> UnsupportedError:
+    return UnsupportedError(f"{what} is not supported on traced arrays. {remedy}")
+
+
+def numeric_dtype(dtype: Any) -> np.dtype[Any]:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biufc":
+        raise unsupported(f"converting to dtype {dtype}", "Keep traced values numeric")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def check_device(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')

@@ -1,0 +1,38 @@
+"""Rewrites `abs(x)**2` and `norm(x)**2` as sums of squares, which have a second derivative at 0."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.core.tracing import Array, Tracer, bind, snapshot
+from fad.core.values import as_result
+from fad.primitives import arithmetic
+from fad.primitives.elementwise import NO_PARAMS
+
+
+def squared_modulus(x: Array) -> Array:
+    return np.square(np.real(x)) + np.square(np.imag(x)) if x.dtype.kind == "c" else arithmetic.square(x)
+
+
+def with_square(root: Any, square: Callable[[], Array]) -> Array:
+    if type(root) is Tracer:
+        root._square = square  # type: ignore[attr-defined]
+    return root
+
+
+def known_square(x: Any) -> Callable[[], Array] | None:
+    return x._square if type(x) is Tracer and not x._version else None
+
+
+def snapshot_with_square(x: Tracer) -> Tracer:
+    return snapshot(x) if (square := known_square(x)) is None else with_square(snapshot(x), square)
+
+
+def squared(x: Array) -> Array:
+    """A modulus or a norm knows its square, which is smooth at 0, where the chain rule would lose its curvature."""
+    if (known := known_square(x)) is not None:
+        return as_result(known())
+    return bind(arithmetic.square, (x,), NO_PARAMS)

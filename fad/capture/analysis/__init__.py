@@ -1,0 +1,1 @@
+"""What a function reads and writes, found without running it."""

@@ -1,0 +1,53 @@
+"""Whose code a function, class or module is. That decides whether it is hooked, and how far `jit` looks into it."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import os
+import sys
+import sysconfig
+from typing import Any
+
+
+class Origin(enum.Enum):
+    USER = "the user's own files, notebooks and prompts"
+    INSTALLED = "any other package in site-packages"
+    NUMERIC = "NumPy, SciPy and pandas"
+    PYTHON = "the standard library"
+    FAD = "fad"
+
+
+USER, INSTALLED, NUMERIC, PYTHON, FAD = Origin
+
+_BY_PACKAGE = {"fad": FAD, "numpy": NUMERIC, "scipy": NUMERIC, "pandas": NUMERIC}
+_STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.__file__) + os.sep)
+
+
+@functools.lru_cache(maxsize=4096)
+def _origin(module: Any) -> Origin:
+    package = str(module).partition(".")[0]
+    if str(module).startswith("numpy.polynomial"):  # it is plain Python over NumPy's core, so hooks can carry it
+        return INSTALLED
+    if package in _BY_PACKAGE:
+        return _BY_PACKAGE[package]
+    if package == "__main__":
+        return USER
+    file = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or "")
+    if not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep)):
+        return INSTALLED
+    # By place as well as name: a user's script may well be called signal.py.
+    standard = package in sys.stdlib_module_names and (not file or file.startswith(_STANDARD_LIBRARY))
+    return PYTHON if standard else USER
+
+
+def origin_of_namespace(namespace: dict[str, Any]) -> Origin:
+    """The origin of a module, or of a function with these globals. A function's `__module__` may be borrowed."""
+    return _origin(namespace.get("__name__"))
+
+
+def origin_of_class(cls: type) -> Origin:
+    module = getattr(cls, "__module__", None)
+    if module == "builtins" and vars(cls).get("__module__") == module:  # made by `exec` in a nameless namespace
+        return USER
+    return _origin(module) if isinstance(module, str) else PYTHON

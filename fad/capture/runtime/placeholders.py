@@ -1,0 +1,148 @@
+"""Arrays that may be written a traced value later. Until then NumPy computes with them, and nothing is traced."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fad.array.creation import writable
+from fad.array.shared_memory import is_placeholder, memory_of
+from fad.array.views import check_writable, root_of
+from fad.capture.origins import USER, origin_of_class
+from fad.core.ownership import is_sole_holder
+from fad.core.tracing import ARRAY, CONSTANT, WEAK, Tracer, strip_constant
+from fad.core.tree import WRAPPERS, unwrap
+
+PLAIN, PLACEHOLDERS, TRACED = range(3)
+"""What some arguments hold: no tracers, only ones with plain values, or something that a transform follows."""
+
+_NESTING = frozenset({Tracer, list, tuple, dict, slice, collections.deque})
+_INTEGERS = frozenset({int, np.intp})
+_SCALARS = _INTEGERS | {float, np.float64, complex, np.complex128}
+_DEEPEST = 8  # lists may contain themselves
+
+
+def _may_hold_tracers(kind: type) -> bool:
+    return kind in _NESTING or kind in WRAPPERS or issubclass(kind, tuple)
+
+
+def classify_args(values: Iterable[Any], depth: int = 0) -> int:
+    found = PLAIN
+    for x in values:
+        kind = type(x)
+        if kind is Tracer:
+            if (x._tag is not None and not x._owner.ended) or type(strip_constant(x)) is Tracer:
+                return TRACED
+            found = PLACEHOLDERS
+        elif kind in _NESTING or isinstance(x, tuple):
+            parts = x.values() if kind is dict else (x.start, x.stop, x.step) if kind is slice else x
+            kinds = set(map(type, parts)) - _SCALARS
+            if depth < _DEEPEST and kinds and any(map(_may_hold_tracers, kinds)):
+                found = max(found, classify_args(parts, depth + 1))
+                if found == TRACED:
+                    return TRACED
+        elif kind in WRAPPERS and unwrap(x) is not x:
+            return TRACED
+    return found
+
+
+def unwrapped(x: Any, array_of: Callable[[Tracer], np.ndarray]) -> Any:
+    """`x`, in which `classify_args` found nothing traced, with plain values for its tracers."""
+    kind = type(x)
+    if kind is Tracer:
+        if is_placeholder(x):
+            return array_of(x)
+        value = strip_constant(x)
+        if x._kind is ARRAY:  # it has no memory to lend, so a write must be refused
+            return np.broadcast_to(value, x.shape)
+        return value.item() if x._kind is WEAK else value
+    if kind is slice or not classify_args([x]):
+        return x
+    if kind is dict:
+        return {key: unwrapped(value, array_of) for key, value in x.items()}
+    return getattr(kind, "_make", kind)([unwrapped(item, array_of) for item in x])
+
+
+def as_placeholder(new: Any) -> Any:
+    """An array that nothing else refers to, as a buffer if a transform is running."""
+    return writable(new, CONSTANT) if type(new) is np.ndarray and new.flags.writeable else new
+
+
+def _references(x: Any) -> int:
+    return sys.getrefcount(x)
+
+
+def _measure() -> tuple[int, int, int]:
+    named = np.ones(2)[:1]
+    return _references(np.ones(2)), _references(named), sys.getrefcount(named.base)
+
+
+# Measured, since what the interpreter itself adds to a count depends on its version.
+_UNNAMED, _NAMED_ONCE, _ONE_VIEW = _measure()
+
+
+def _claim(limit: int) -> Callable[[Any], Any]:
+    def claim(x: Any) -> Any:
+        if type(x) is not np.ndarray or sys.getrefcount(x) > limit:
+            return x
+        if x.base is None:
+            return as_placeholder(x)
+        alone = type(x.base) is np.ndarray and x.base.base is None and sys.getrefcount(x.base) <= _ONE_VIEW
+        return as_placeholder(x) if alone and x.flags.forc else x
+
+    return claim
+
+
+promote_if_unaliased, promote_variable_if_unaliased = _claim(_UNNAMED), _claim(_NAMED_ONCE)
+"""A plain array as a buffer, if it has no alias that would miss a write: no other name, holder or view."""
+
+
+def deep_copy(x: Any, memo: Any = None) -> Any:
+    """`copy.deepcopy`, with buffers for the arrays that the copy holds in lists, dicts and the user's objects."""
+    memo = {} if memo is None else memo
+    result = [copy.deepcopy(x, memo)]
+    fresh, pending = {id(part) for part in memo.values()}, [result]
+    del memo
+    while pending:
+        holder: Any = pending.pop()
+        for key in holder if type(holder) is dict else range(len(holder)):
+            holder[key] = promote_variable_if_unaliased(holder[key])
+            if id(part := holder[key]) in fresh:
+                fresh.remove(id(part))
+                if type(part) in (list, dict):
+                    pending.append(part)
+                elif origin_of_class(type(part)) is USER and type(part).__dictoffset__:
+                    pending.append(vars(part))  # type: ignore[arg-type]
+    return result[0]
+
+
+def is_element(x: Any, key: Any) -> bool:
+    """Whether `key` picks one element of `x`, a tracer with only its own memory. Loops of these deserve a short cut."""
+    if x._owner is not CONSTANT or x._view is not None:
+        return False
+    if type(key) is tuple:
+        return len(key) == len(x.shape) > 0 and _INTEGERS.issuperset(map(type, key))
+    return type(key) in _INTEGERS and len(x.shape) == 1
+
+
+def store(x: Any, key: Any, value: Any) -> None:
+    """`x[key] = value` for a tracer, done by NumPy if it is a buffer and nothing traced is involved."""
+    if type(value) in _SCALARS and is_element(x, key) and not x._read_only and is_sole_holder(x, "_inner"):
+        check_writable(x)
+        x._inner[key] = value
+        x._version += 1
+        return
+    found = classify_args((key, value))
+    if found != TRACED and is_placeholder(x):
+        check_writable(root_of(x))
+        key, value = unwrapped((key, value), lambda x: strip_constant(x).copy()) if found else (key, value)
+        if (memory := memory_of(x)).flags.writeable:
+            memory[key] = value
+            return
+        del memory
+    x[key] = value

@@ -1,0 +1,173 @@
+"""From a code object to its hooked version, by way of its source, which is used only if it compiles to that code."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+import symtable
+import sys
+import threading
+import warnings
+import weakref
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from fad.capture.origins import INSTALLED, USER, origin_of_namespace
+from fad.capture.source.code_objects import nested_codes
+from fad.capture.source.rewriting import HOOKS, Rewriter, written_attributes
+from fad.capture.source.sourceless import Namespace, with_callees_named
+
+_FLAGS = __future__.annotations.compiler_flag
+_one_at_a_time = threading.RLock()  # the warning filters belong to the whole process
+
+# By id, since code objects compare by value, which is slow and ignores the file. An entry goes when its code does.
+_hooked: dict[int, tuple[CodeType | None, bool]] = {}
+_originals: dict[int, CodeType] = {}
+_statements: dict[int, ast.stmt] = {}
+
+
+class _Source(NamedTuple):
+    statements: list[ast.stmt]
+    imported: tuple[str, ...]  # the compiler treats `name.f()` differently if the same unit imports `name`
+    modules: frozenset[str]
+    written: frozenset[str]
+
+
+_hooks: Any = None
+
+
+def set_hooks(module: Any) -> None:
+    """Set the module that hooked code calls. It hooks the functions that it meets, so this one cannot import it."""
+    global _hooks
+    _hooks = module
+
+
+def _remember(table: dict[int, Any], code: CodeType, value: Any) -> None:
+    table[id(code)] = value
+    weakref.finalize(code, table.pop, id(code), None).atexit = False
+
+
+def _texts(filename: str, namespace: dict[str, Any]) -> Iterator[str]:
+    """What the source may be: as Python last read it, as it is now, or as it stood on the command line."""
+    yield "".join(linecache.getlines(filename, namespace))
+    linecache.checkcache(filename)
+    yield "".join(linecache.getlines(filename, namespace))
+    if filename == "<string>" and len(sys.orig_argv) > len(sys.argv):
+        yield sys.orig_argv[-len(sys.argv)]
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(text: str) -> _Source:
+    module = ast.parse(text)
+    statements = module.body
+    symbols = symtable.symtable(text, "<source>", "exec").get_symbols()
+    imports = [alias for statement in statements if isinstance(statement, ast.Import) for alias in statement.names]
+    modules = frozenset([alias.asname or alias.name.partition(".")[0] for alias in imports])
+    imported = tuple([symbol.get_name() for symbol in symbols if symbol.is_imported()])
+    return _Source(statements, imported, modules, written_attributes(module))
+
+
+def _filled_in(code: CodeType) -> CodeType:
+    def filled(constant: Any) -> Any:
+        if isinstance(constant, CodeType):
+            return _filled_in(constant)
+        return _hooks if type(constant) is str and constant == HOOKS else constant
+
+    return code.replace(co_consts=tuple(map(filled, code.co_consts)))
+
+
+@functools.lru_cache(maxsize=256)
+def _versions(
+    text: str, number: int, filename: str, flags: int, whole: bool, asserts: bool
+) -> dict[CodeType, CodeType]:
+    """The code of each function in one top-level statement, and its hooked version."""
+    source = _parse(text)
+    imports = [ast.parse(f"import {name}").body[0] for name in source.imported if whole]
+    unit = ast.Module([*imports, copy.deepcopy(source.statements[number])], [])
+    if asserts:
+        sys.modules["_pytest.assertion.rewrite"].rewrite_asserts(unit, text.encode(), filename)
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    plain = compile(unit, filename, "exec", flags, dont_inherit=True)
+    unit = ast.fix_missing_locations(Rewriter(unit, source.modules, source.written).visit(unit))
+    hooked = _filled_in(compile(unit, filename, "exec", flags, dont_inherit=True))
+    pairs = list(zip(nested_codes(plain), nested_codes(hooked), strict=True))
+    if any(_identity(old) != _identity(new) for old, new in pairs[1:]):
+        return {}
+    for old, new in pairs:
+        _remember(_originals, new, old)
+    return dict(pairs)
+
+
+def _identity(code: CodeType) -> tuple[Any, ...]:
+    return code.co_qualname, code.co_firstlineno, code.co_freevars, code.co_varnames[: code.co_argcount]
+
+
+def first_line(node: ast.stmt | ast.Lambda) -> int:
+    return min([part.lineno for part in [node, *getattr(node, "decorator_list", [])]])
+
+
+def _recompiled(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
+    asserts = "@pytest_ar" in namespace
+    for text in _texts(code.co_filename, namespace):
+        try:
+            for number, statement in enumerate(_parse(text).statements):
+                if first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
+                    for whole in (True, False):  # IPython compiles each statement of a cell on its own
+                        found = _versions(text, number, code.co_filename, code.co_flags & _FLAGS, whole, asserts)
+                        if code in found:
+                            _remember(_statements, code, statement)
+                            return found[code]
+        except (SyntaxError, ValueError, RecursionError):  # not this code's source, or too deep to rewrite
+            continue
+    return None
+
+
+def _hooked_code(code: CodeType, namespace: dict[str, Any]) -> tuple[CodeType | None, bool]:
+    """The code to run in place of `code`, if any, and whether it lacks a source and so needs a `Namespace`."""
+    if id(code) in _originals:
+        return None, False
+    with _one_at_a_time, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the user has seen the compiler's warnings once
+        if (hooked := _recompiled(code, namespace)) is not None:
+            return hooked, False
+    if (renamed := with_callees_named(code)) is not None:
+        for old, new in zip(nested_codes(code), nested_codes(renamed), strict=True):
+            _remember(_originals, new, old.replace())  # a copy, or the two would keep each other alive
+    return renamed, True
+
+
+def with_hooks(f: FunctionType) -> FunctionType:
+    """`f` with hooked code, or failing that, resolving globals; `f` itself if it is hooked already, or cannot be."""
+    if id(f.__code__) not in _hooked:
+        _remember(_hooked, f.__code__, _hooked_code(f.__code__, f.__globals__))
+    code, lacks_source = _hooked[id(f.__code__)]
+    if code is None or (lacks_source and type(f.__globals__) is not dict):
+        return f
+    namespace = Namespace(f.__globals__, _hooks.resolve) if lacks_source else f.__globals__
+    return copy_of(f, code, namespace, f.__closure__)
+
+
+def copy_of(f: FunctionType, code: CodeType, namespace: dict[str, Any], closure: Any) -> FunctionType:
+    new = FunctionType(code, namespace, None, f.__defaults__, closure)
+    new.__kwdefaults__ = f.__kwdefaults__
+    return new
+
+
+def with_hooks_if_any(f: Any) -> Any:
+    """`f`, hooked if it is a Python function of the user's or of an installed package."""
+    return with_hooks(f) if type(f) is FunctionType and origin_of_namespace(f.__globals__) in (USER, INSTALLED) else f
+
+
+def statement_of(f: FunctionType) -> ast.stmt | None:
+    """The top-level statement of its file that defines `f`, if its source is known."""
+    with_hooks(f)
+    return _statements.get(id(f.__code__))
+
+
+def original_code(code: CodeType) -> CodeType:
+    """A function that is defined inside a hooked one is born hooked; this is the code that it would have had."""
+    return _originals.get(id(code), code)

@@ -1,0 +1,36 @@
+"""The interpreter: runs a `Program` by binding each of its equations again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from fad.core import nans
+from fad.core.ir import Equation, Program, Var
+from fad.core.tracing import Array, bind
+
+
+def run_equation(equation: Equation, values: dict[Var, Array]) -> None:
+    args = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
+    if equation.origin is None:
+        result = bind(equation.primitive, args, equation.params)
+    else:
+        with nans.attributed_to(equation.origin):
+            result = bind(equation.primitive, args, equation.params)
+    values.update(zip(equation.outputs, result if equation.primitive.multiple else [result], strict=True))
+
+
+def evaluate(
+    program: Program, args: Sequence[Array], edits: Mapping[Var, Callable[[Array], Array]] | None = None
+) -> list[Array]:
+    """The interpreter. It binds each primitive again, so a program can be transformed like any function.
+
+    `edits` replace the values of some variables as soon as they are computed.
+    """
+    values = dict(zip(program.inputs, args, strict=True))
+    for equation, dying in zip(program.equations, program.last_uses, strict=True):
+        run_equation(equation, values)
+        if edits:
+            values.update({var: edits[var](values[var]) for var in equation.outputs if var in edits})
+        for var in dying:
+            del values[var]
+    return [values[a] if isinstance(a, Var) else a.value for a in program.outputs]

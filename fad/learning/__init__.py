@@ -1,0 +1,1 @@
+"""What is behind `fad.nn` and `fad.optim`."""

@@ -1,0 +1,1 @@
+"""NumPy's functions, written in primitives, one family to a file."""

@@ -1,0 +1,122 @@
+"""Making arrays: copies, conversions, and constants shaped like another array."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fad.array.creation import filled, in_order, new_array, writable
+from fad.array.layout import set_order
+from fad.array.operands import (
+    as_shape,
+    check_cast,
+    check_device,
+    converted,
+    holds_tracer,
+    numeric_dtype,
+    operand,
+    result_type,
+)
+from fad.core.overrides import implements
+from fad.core.tracing import ARRAY, Array, known_value
+from fad.core.values import as_result
+
+
+@implements(np.copy, aliases=True, allocates=True)
+def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
+    if not holds_tracer(a):
+        return writable(np.copy(a, order, subok))  # type: ignore[call-overload]
+    x = operand(a)
+    return new_array(x, x, order)
+
+
+@implements(getattr(np, "astype", None), aliases=True)
+def astype(
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: str = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+    *,
+    device: Any = None,
+) -> Array:
+    check_device(device)
+    x, dtype = operand(x), numeric_dtype(dtype)
+    check_cast(x.dtype, dtype, casting)
+    if not copy and dtype == x.dtype and (same := in_order(x, order)) is not None:
+        return same
+    result = converted(x, dtype)
+    return new_array(result, x, order) if x._kind is ARRAY else as_result(result)
+
+
+@implements(np.full_like, aliases=True, allocates=True)
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    check_device(device)
+    if not holds_tracer([a, fill_value]):
+        return writable(np.full_like(a, fill_value, dtype, order, subok, shape))  # type: ignore[call-overload]
+    x = operand(a)
+    shape = x.shape if shape is None else as_shape(shape)
+    return set_order(filled(shape, fill_value, x.dtype if dtype is None else dtype, x), order, x)
+
+
+def _constant_like(original: Callable[..., Any], value: int) -> Callable[..., Array]:
+    def constant_like(
+        a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+    ) -> Array:
+        check_device(device)
+        if not holds_tracer(a):
+            return writable(original(a, dtype, order, subok, shape))
+        return full_like(a, value, dtype, order, subok, shape)
+
+    return constant_like
+
+
+implements(np.zeros_like, np.empty_like, aliases=True, allocates=True)(_constant_like(np.zeros_like, 0))
+implements(np.ones_like, aliases=True, allocates=True)(_constant_like(np.ones_like, 1))
+
+
+def same_shape(a: Any) -> np.ndarray:
+    """A plain array that takes no memory, for a NumPy function that reads only the shape."""
+    return np.broadcast_to(0, operand(a).shape)
+
+
+@implements(np.broadcast)
+def broadcast(*args: Any) -> SimpleNamespace:
+    """Only what it says of the shape. To iterate, use `np.broadcast_arrays`."""
+    shape = np.broadcast(*map(same_shape, args)).shape
+    return SimpleNamespace(shape=shape, ndim=len(shape), nd=len(shape), size=math.prod(shape))
+
+
+# Questions about an array that do not depend on its values.
+implements(np.shape)(lambda a: operand(a).shape)
+implements(np.ndim)(lambda a: len(operand(a).shape))
+implements(np.size)(lambda a, axis=None: np.size(same_shape(a), axis))
+implements(np.common_type)(lambda *arrays: np.common_type(*[np.empty(0, operand(x).dtype) for x in arrays]))
+implements(np.result_type)(result_type)
+implements(np.iscomplexobj)(lambda x: operand(x).dtype.kind == "c")
+implements(np.isrealobj)(lambda x: operand(x).dtype.kind != "c")
+implements(np.can_cast)(lambda from_, to, casting="safe": np.can_cast(from_.dtype, to, casting))
+
+
+def _printed(original: Callable[..., str], a: Any, *args: Any, **options: Any) -> str:
+    value = known_value(operand(a))
+    return str(a) if value is None else original(np.asarray(value), *args, **options)
+
+
+for _original in (np.array2string, np.array_repr, np.array_str):
+    implements(_original)(functools.partial(_printed, _original))

@@ -1,0 +1,63 @@
+"""Running sums and products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.array.operands import operand
+from fad.core.overrides import implements
+from fad.core.tracing import Array
+from fad.overrides.numpy.reductions import accumulator
+from fad.overrides.numpy.shapes import with_axis
+from fad.primitives import cumulative
+from fad.primitives.movement import moved
+
+
+def along(f: Callable[[Array], Array], x: Array, axis: Any) -> Array:
+    """Apply a function that works along the last axis to another, or for `None` to the flattened array."""
+    x, axis = with_axis(x, axis)
+    last = x.ndim - 1
+    return moved(f(moved(x, axis, last)), last, axis)
+
+
+def running(ufunc: np.ufunc, x: Array) -> Array:
+    """`ufunc.accumulate` along the last axis, in the dtype of `x`."""
+    if x.shape[-1] < 2:
+        return x
+    if ufunc is np.add:
+        return cumulative.cumsum(x, reverse=False)
+    return cumulative.accumulate(x, ufunc=ufunc)
+
+
+def _classic(ufunc: np.ufunc) -> Callable[..., Array]:
+    def classic(a: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Array:
+        return along(lambda rows: running(ufunc, rows), accumulator(operand(a), dtype), axis)
+
+    return classic
+
+
+cumsum = implements(np.cumsum)(_classic(np.add))
+cumprod = implements(np.cumprod)(_classic(np.multiply))
+
+
+def _standard(ufunc: Any) -> Callable[..., Array]:
+    def standard(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, out: None = None, include_initial: bool = False
+    ) -> Array:
+        def totals(rows: Array) -> Array:
+            result = running(ufunc, rows)
+            return cumulative.padded(result, ufunc.identity) if include_initial else result
+
+        x = accumulator(operand(x), dtype)
+        if axis is None and x.ndim > 1:
+            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+        return along(totals, x, axis)
+
+    return standard
+
+
+implements(getattr(np, "cumulative_sum", None))(_standard(np.add))
+implements(getattr(np, "cumulative_prod", None))(_standard(np.multiply))

@@ -1,0 +1,125 @@
+"""`np.fft`. A transform in several dimensions is one transform along each axis in turn."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.array.operands import as_shape, converted, inexact, one_axis, operand
+from fad.core.overrides import implements
+from fad.core.tracing import Array
+from fad.primitives import fourier
+from fad.primitives.windows import with_length
+
+Transform = Callable[..., Array]
+
+
+def checked_norm(norm: str | None) -> str:
+    if norm is not None and norm not in fourier.OPPOSITE_NORM:
+        raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward"')
+    return norm or "backward"
+
+
+def _length(n: Any) -> int:
+    if operator.index(n) < 1:
+        raise ValueError(f"Invalid number of FFT data points ({n}) specified")
+    return operator.index(n)
+
+
+def prepared(a: Any, n: Any, axis: Any, least: type) -> tuple[Array, int]:
+    """The operand, of length `n` and of the dtype `least` or a wider one, and the axis."""
+    x = inexact(a)
+    axis = one_axis(axis, x.ndim)
+    x = with_length(x, _length(x.shape[axis] if n is None else n), axis)
+    return converted(x, np.promote_types(x.dtype, least)), axis
+
+
+@implements(np.fft.fft)
+def fft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+    x, axis = prepared(a, n, axis, np.complex64)
+    return fourier.fft(x, axis=axis, norm=checked_norm(norm))
+
+
+@implements(np.fft.ifft)
+def ifft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+    x, axis = prepared(a, n, axis, np.complex64)
+    return fourier.ifft(x, axis=axis, norm=checked_norm(norm))
+
+
+@implements(np.fft.rfft)
+def rfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+    x, axis = prepared(a, n, axis, np.float32)
+    if x.dtype.kind == "c":
+        raise TypeError("rfft and its kin need a real input. Use fft, or take the real part first")
+    return fourier.rfft(x, axis=axis, norm=checked_norm(norm))
+
+
+@implements(np.fft.irfft)
+def irfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+    a = operand(a)
+    n = _length(2 * (a.shape[one_axis(axis, a.ndim)] - 1) if n is None else n)
+    x, axis = prepared(a, n // 2 + 1, axis, np.complex64)
+    return fourier.irfft(x, n=n, axis=axis, norm=checked_norm(norm))
+
+
+@implements(np.fft.hfft)
+def hfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+    return irfft(np.conjugate(inexact(a)), n, axis, fourier.OPPOSITE_NORM[checked_norm(norm)])
+
+
+@implements(np.fft.ihfft)
+def ihfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+    return np.conjugate(rfft(a, n, axis, fourier.OPPOSITE_NORM[checked_norm(norm)]))
+
+
+def lengths_and_axes(x: Array, s: Any, axes: Any) -> list[tuple[int | None, int]]:
+    """What `s` and `axes` ask for, as a length and an axis for each step."""
+    axes = range(-(x.ndim if s is None else np.size(s)), 0) if axes is None else as_shape(axes)
+    lengths = [None] * len(axes) if s is None else np.atleast_1d(s).tolist()
+    if len(lengths) != len(axes):
+        raise ValueError("Shape and axes have different lengths")
+    return [(x.shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, axes, strict=True)]
+
+
+def _in_dimensions(last: Transform, others: Transform, default_axes: tuple[int, ...] | None = None) -> Transform:
+    """The transform that is `last` along the last of its axes and `others` along the rest."""
+
+    def transform(a: Any, s: Any = None, axes: Any = default_axes, norm: str | None = None, out: None = None) -> Array:
+        x = operand(a)
+        pairs = lengths_and_axes(x, s, axes)
+        steps = [(last if k == len(pairs) else others, *pair) for k, pair in enumerate(pairs, 1)]
+        for step, n, axis in steps if last in (irfft, hfft) else steps[::-1]:  # a real result must come last
+            x = step(x, n, axis, norm)
+        return x
+
+    return transform
+
+
+_OTHER_AXES: dict[Transform, Transform] = {fft: fft, ifft: ifft, rfft: fft, irfft: ifft, hfft: fft, ihfft: ifft}
+
+#: Each transform in any number of dimensions, and then in two, by name. SciPy alone has the Hermitian ones.
+IN_DIMENSIONS = {
+    last.__name__ + suffix: _in_dimensions(last, others, axes)
+    for last, others in _OTHER_AXES.items()
+    for suffix, axes in [("n", None), ("2", (-2, -1))]
+}
+for _name, _transform in IN_DIMENSIONS.items():
+    implements(getattr(np.fft, _name, None))(_transform)
+
+
+def _half_turn(x: Array, axes: Any, direction: int) -> Array:
+    axes = tuple(range(x.ndim)) if axes is None else as_shape(axes)
+    return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
+
+
+@implements(np.fft.fftshift)
+def fftshift(x: Any, axes: Any = None) -> Array:
+    return _half_turn(operand(x), axes, 1)
+
+
+@implements(np.fft.ifftshift)
+def ifftshift(x: Any, axes: Any = None) -> Array:
+    return _half_turn(operand(x), axes, -1)

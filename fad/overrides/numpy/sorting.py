@@ -1,0 +1,122 @@
+"""Sorting and searching.
+
+A sorted array is its elements, gathered. Ties keep their order, and each keeps its own derivative: sharing it would
+give a function that ignores the order, such as `sum(sort(x) ** 2)`, a wrong second derivative.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.array.operands import as_shape, converted, one_axis, operand, promoted_arrays
+from fad.core.overrides import implements
+from fad.core.tracing import Array
+from fad.overrides.numpy.cumulative import along
+from fad.primitives import sorting
+from fad.primitives.checks import check_that
+from fad.primitives.gather import INDEX, gather
+from fad.primitives.movement import moved
+
+
+def picked(rows: Array, positions: Array) -> Array:
+    """From each row, along the last axis, the elements at that row's positions."""
+    counters = [i[..., None] for i in np.indices(rows.shape[:-1], INDEX, sparse=True)]
+    return gather(rows, *counters, positions, axes=tuple(range(rows.ndim)))
+
+
+def stable_order(rows: Array) -> Array:
+    return sorting.argsort(rows, kind="stable")
+
+
+def _algorithm(kind: Any, order: Any, stable: Any) -> str:
+    np.empty(0).sort(kind=kind, order=order, stable=stable)  # for NumPy's own errors
+    return "stable" if stable else kind or "quicksort"
+
+
+def _rearranged(a: Any, axis: Any, order_of: Callable[[Array], Array]) -> Array:
+    x = operand(a)
+    return along(lambda rows: picked(rows, order_of(rows)), x, axis if axis is None else one_axis(axis, x.ndim))
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+    _algorithm(kind, order, stable)
+    return _rearranged(a, axis, stable_order)
+
+
+@implements(np.argsort)
+def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+    return along(lambda rows: sorting.argsort(rows, kind=_algorithm(kind, order, stable)), operand(a), axis)
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Any) -> Array:
+    x = sort(a)
+    return converted(x, np.sort_complex(np.empty(0, x.dtype)).dtype)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: Any = -1) -> Array:
+    columns = [operand(key) for key in keys]
+    if any(key.shape != columns[0].shape for key in columns):
+        raise ValueError("all keys need to be the same shape")
+    if not columns[0].shape:
+        return np.int64(0)
+    axis, last = one_axis(axis, columns[0].ndim), columns[0].ndim - 1
+    order = stable_order(moved(columns[0], axis, last))
+    for key in columns[1:]:
+        order = picked(order, stable_order(picked(moved(key, axis, last), order)))
+    return moved(order, last, axis)
+
+
+def _partitioner(primitive: Callable[..., Array], kth: Any, kind: Any, order: Any) -> Callable[[Array], Array]:
+    np.zeros(1).partition(0, kind=kind, order=order)  # for NumPy's own errors
+    ranks = as_shape(kth)
+
+    def order_of(rows: Array) -> Array:
+        for k in ranks:
+            if rows.size and not -rows.shape[-1] <= k < rows.shape[-1]:
+                raise ValueError(f"kth(={k}) out of bounds ({rows.shape[-1]})")
+        return primitive(rows, kth=ranks)
+
+    return order_of
+
+
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
+    return _rearranged(a, axis, _partitioner(sorting.partition_order, kth, kind, order))
+
+
+@implements(np.argpartition)
+def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
+    return along(_partitioner(sorting.argpartition, kth, kind, order), operand(a), axis)
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+    table, values = promoted_arrays(a, v)
+    if table.ndim != 1:
+        raise ValueError(f"searchsorted needs a sorted array of one dimension, but got shape {table.shape}")
+    if side not in ("left", "right"):
+        raise ValueError(f"search side must be 'left' or 'right' (got {side!r})")
+    if sorter is not None:
+        if (sorter := operand(sorter)).shape != table.shape or sorter.dtype.kind not in "iu":
+            raise ValueError("sorter must hold an integer for each element of a")
+        table = picked(table, converted(sorter, INDEX))
+    return sorting.searchsorted(table, values, side=side)
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Array:
+    x, bins = operand(x), operand(bins)
+    if "c" in (x.dtype.kind, bins.dtype.kind):
+        raise TypeError("x and bins may not be complex")
+    if bins.ndim != 1:
+        raise ValueError(f"bins must have one dimension, but has shape {bins.shape}")
+    falling = np.any(bins[1:] < bins[:-1])
+    check_that(~(falling & np.any(bins[1:] > bins[:-1])), "bins must be monotonically increasing or decreasing")
+    position = searchsorted(np.where(falling, bins[::-1], bins), x, "left" if right else "right")
+    return np.where(falling, len(bins) - position, position)[()]

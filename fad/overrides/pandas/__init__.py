@@ -1,0 +1,1 @@
+"""pandas' series and frames, holding traced values."""

@@ -1,0 +1,1 @@
+"""SciPy's functions for traced values, laid out as SciPy is."""

@@ -1,0 +1,30 @@
+"""Taking arguments as SciPy does, which for the most part is in double precision."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.array.operands import converted, operand, unsupported
+from fad.core.tracing import Array
+
+
+def doubles(x: Any) -> Array:
+    x = operand(x)
+    return converted(x, np.complex128 if x.dtype.kind == "c" else np.float64)
+
+
+def real_doubles(x: Any) -> Array:
+    if (x := doubles(x)).dtype.kind == "c":
+        raise unsupported("a complex value for this argument", "Pass its real part")
+    return x
+
+
+def by_name(signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All the arguments of a call, defaults included."""
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return dict(zip(signature.parameters, bound.args, strict=False)) | bound.kwargs

@@ -1,0 +1,99 @@
+"""The functions of SciPy that need no twin of ours: their own Python source runs hooked, down to calls that have one.
+
+Only those listed do. Another might take a short cut at a special value, as `stats.yeojohnson` does where its parameter
+is 0, and so lose a derivative in silence.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fad.array.operands import holds_tracer, operand
+from fad.capture.runtime.callees import installed, resolve
+from fad.capture.runtime.libraries import by_override_or_refuse, directly, library_call
+from fad.core.errors import EscapeError, UnsupportedError
+from fad.core.overrides import (
+    FALLBACKS,
+    OVERRIDES,
+    has_override,
+    implements,
+)
+
+_borrowing = ContextVar("borrowing", default=False)
+"""Whether the source of one of SciPy's functions is running hooked, and so that of its helpers should be too."""
+
+
+def _call(name: str, hooked: Any, /, *args: Any, **kwargs: Any) -> Any:
+    token = _borrowing.set(True)
+    try:
+        return hooked(*args, **kwargs)
+    except (EscapeError, UnsupportedError) as error:
+        error.add_note(f"This happened inside {name}. Try its default options, or give it a fad.custom_jvp.")
+        raise
+    finally:
+        _borrowing.reset(token)
+
+
+def _lsim(hooked: Any, /, system: Any, U: Any, *args: Any, **kwargs: Any) -> Any:
+    """SciPy would skip an input that is all 0, and its derivative with it."""
+    return hooked(system, operand(U) + np.float64(1e-300) if holds_tracer(U) else U, *args, **kwargs)
+
+
+def _freqresp(hooked: Any, /, system: Any, w: Any = None, n: int = 10_000) -> Any:
+    """`C (iw - A)⁻¹ B + D`. SciPy would go through the zeros of a state-space system, whose number can jump."""
+    is_continuous = getattr(system, "dt", 0) is None and hasattr(system, "A")
+    parts = (system.A, system.B, system.C, system.D) if is_continuous else system
+    if w is None or type(parts) not in (tuple, list) or len(parts) != 4 or not holds_tracer(parts):
+        return hooked(system, w, n)
+    (a, b, c, d), w = [np.atleast_2d(operand(part)) for part in parts], np.atleast_1d(operand(w))
+    if b.shape[1] != 1 or c.shape[0] != 1:
+        raise ValueError("freqresp() requires a SISO (single input, single output) system.")
+    return w, (c @ np.linalg.solve(1j * w[..., None, None] * np.eye(len(a)) - a, b) + d)[..., 0, 0]
+
+
+def apply_where(
+    condition: Any, args: Any, f: Any, otherwise: Any = None, /, *, fill_value: Any = None, xp: Any = None
+) -> Any:
+    """SciPy's helper of this name writes into an array that it has no reason to make traced."""
+    args = args if type(args) is tuple else (args,)
+    with np.errstate(all="ignore"):
+        other = fill_value if otherwise is None else resolve(otherwise)(*args)
+        return np.where(condition, resolve(f)(*args), other)
+
+
+_MENDED: dict[str, Any] = {"lsim": _lsim, "freqresp": _freqresp}
+
+
+def borrow(library: ModuleType, names: str) -> None:
+    """Trace these functions of one of SciPy's modules from their own source."""
+    for name in names.split():
+        original = operator.attrgetter(name)(library)
+        original = getattr(original, "__func__", original)
+        hooked = functools.partial(_MENDED[name], installed(original)) if name in _MENDED else installed(original)
+        # An argument may be an object, such as a linear system, that holds tracers.
+        implements(original, aliases=True, always=True)(functools.partial(_call, f"{library.__name__}.{name}", hooked))
+
+
+def _callee(f: Any) -> Callable[..., Any]:
+    """What hooked code calls for a function of SciPy's that has no override."""
+    module, name = str(getattr(f, "__globals__", {}).get("__name__", f.__module__)), getattr(f, "__name__", "")
+    if name == "issparse":
+        return library_call(f, directly)
+    public = getattr(sys.modules.get(".".join(module.split(".")[:2])), "__dict__", {}).get(name)
+    if getattr(public, "__wrapped__", None) is f and has_override(public) and not OVERRIDES[public].at_call_site:
+        return resolve(public)  # with SCIPY_ARRAY_API set, the override is of a wrapper, which SciPy itself bypasses
+    hooked, plain = installed(f), library_call(f, by_override_or_refuse)
+    if not isinstance(f, FunctionType | type):
+        return plain
+    return lambda *args, **kwargs: (hooked if _borrowing.get() else plain)(*args, **kwargs)
+
+
+FALLBACKS["scipy"] = _callee

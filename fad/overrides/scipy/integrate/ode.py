@@ -1,0 +1,183 @@
+"""`odeint` and `solve_ivp` of `scipy.integrate`. The user's choice solves for the value and its tangents."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.integrate
+from scipy.optimize import OptimizeResult
+
+from fad.array.indexing import taken
+from fad.array.operands import converted, operand
+from fad.capture import hooked
+from fad.core.errors import ConvergenceError
+from fad.core.ir import Program, Type, type_of
+from fad.core.tracing import Array
+from fad.core.values import as_result
+from fad.overrides.scipy.arguments import doubles, real_doubles
+from fad.overrides.scipy.integrate.events import Outline, record_events
+from fad.overrides.scipy.solver_calls import (
+    COUNT,
+    Host,
+    Options,
+    counts,
+    extra_arguments,
+    implements_solver,
+    on_host,
+    settled,
+)
+from fad.solvers.ode import checked_times
+from fad.solvers.ode_sensitivity import Flow, Method
+from fad.solvers.recording import NUMBER, record
+from fad.solvers.solving import jacobian_program
+from fad.solvers.states import as_vector
+
+_STRUCTURE = ("ml", "mu", "lband", "uband", "jac_sparsity")  # of the Jacobian, which the tangents change
+_STEPS_FOR_TANGENTS = 100_000
+_INTEGRATED = "Integration successful."
+_REACHED = "The solver successfully reached the end of the integration interval."
+
+
+class _SciPyMethod(Method):
+    """`exact_jacobian` stands for the user's own, which may close over tracers."""
+
+    def __init__(self, name: str, options: Options, exact_jacobian: bool) -> None:
+        self.name, self.options, self.exact_jacobian = name, options, exact_jacobian
+
+    def statistics(self, n_times: int) -> dict[str, Type]:
+        raise NotImplementedError
+
+    def integrate(self, f: Any, jacobian: Any, y0: Any, times: Any) -> tuple[Any, Any]:
+        """The state at each time and SciPy's statistics."""
+        raise NotImplementedError
+
+    def functions(self, field: Program, consts: Sequence[Any]) -> tuple[Any, Any]:
+        """The field, and its Jacobian or `None`, as functions of `(y, t)`."""
+        if not self.exact_jacobian or any(self.options.get(name) is not None for name in _STRUCTURE):
+            return on_host(field, consts), None
+        return on_host(field, consts), on_host(jacobian_program(field, -2), consts)
+
+    def _run(self, field: Program, *args: Any) -> list[Any]:
+        *consts, y0, times = args
+        f, jacobian = self.functions(field, consts)
+        if not np.isfinite(f(y0, times[0])).all():
+            raise self.failure("the slope is not finite at the start")
+        ys, statistics = self.integrate(f, jacobian, np.array(y0), np.array(times))
+        if not np.isfinite(ys).all():
+            raise self.failure("the solution is not finite")
+        return [ys, *counts(statistics, list(self.statistics(len(times))))]
+
+    def failure(self, reason: str) -> ConvergenceError:
+        return ConvergenceError(f"{self.name} failed: {reason}")
+
+    def solve(self, field: Program, *args: Array) -> list[Array]:
+        y0, times = args[-2:]
+        results = [Type((len(times), len(y0)), y0.dtype), *self.statistics(len(times)).values()]
+        return Host(functools.partial(self._run, field), results, self.name).bind(*args)
+
+    def for_tangents(self) -> Method:
+        options = {name: x for name, x in self.options.items() if name not in _STRUCTURE}
+        options |= {name: np.tile(options[name], 2) for name in ("rtol", "atol") if np.ndim(options.get(name, 0))}
+        if "mxstep" in options:  # the user's limit was chosen with the solution alone in mind
+            options["mxstep"] = max(options["mxstep"], _STEPS_FOR_TANGENTS)
+        return type(self)(f"{self.name.partition(',')[0]}, in solving for sensitivities,", options, self.exact_jacobian)
+
+    def tightened(self, tolerance: float) -> Method:
+        given = {name: self.options.get(name) for name in ("rtol", "atol")}
+        tighter = {name: tolerance if x is None else np.minimum(x, tolerance) for name, x in given.items()}
+        return type(self)(self.name, self.options | tighter, self.exact_jacobian)
+
+
+class _Lsoda(_SciPyMethod):
+    def statistics(self, n_times: int) -> dict[str, Type]:
+        floats = dict.fromkeys(("hu", "tcur", "tolsf", "tsw"), Type((n_times - 1,), NUMBER.dtype))
+        integers = dict.fromkeys(("nst", "nfe", "nje", "nqu", "mused"), Type((n_times - 1,), COUNT.dtype))
+        return floats | integers | dict.fromkeys(("imxer", "lenrw", "leniw"), COUNT)
+
+    def integrate(self, f: Any, jacobian: Any, y0: Any, times: Any) -> tuple[Any, Any]:
+        with warnings.catch_warnings(action="ignore", category=scipy.integrate.ODEintWarning):
+            ys, info = scipy.integrate.odeint(f, y0, times, Dfun=jacobian, full_output=True, **self.options)
+        if times[0] != times[-1] and info["message"] != _INTEGRATED:
+            raise self.failure(info["message"])
+        # Before SciPy 1.17, a solver that has stalled can report success.
+        if times[0] != times[-1] and (times[-1] - info["tcur"][-1]) / (times[-1] - times[0]) > 1e-9:
+            raise self.failure(f"it stalled at t = {info['tcur'][-1]:g}")
+        return ys, info
+
+
+class _Ivp(_SciPyMethod):
+    def statistics(self, n_times: int) -> dict[str, Type]:
+        return dict.fromkeys(("nfev", "njev", "nlu"), COUNT)
+
+    def report(self, f: Any, jacobian: Any, y0: Any, span: Any, t_eval: Any, events: Any = None) -> Any:
+        options = self.options if jacobian is None else self.options | {"jac": lambda t, y: jacobian(y, t)}
+        found = scipy.integrate.solve_ivp(lambda t, y: f(y, t), span, y0, t_eval=t_eval, events=events, **options)
+        if not found.success:
+            raise self.failure(found.message + (f" It got beyond t = {found.t[-1]:.9g}." if len(found.t) else ""))
+        return found
+
+    def integrate(self, f: Any, jacobian: Any, y0: Any, times: Any) -> tuple[Any, Any]:
+        if not (sign := np.sign(times[-1] - times[0])):
+            return np.tile(y0, (len(times), 1)), {}
+        distinct, places = np.unique(sign * times, return_inverse=True)
+        found = self.report(f, jacobian, y0, times[[0, -1]], sign * distinct)
+        return found.y.T[places], found
+
+
+def _field(original: Any, f: Callable[[Array, Array], Any], y0: Array, roots: Any) -> tuple[Program, list[Array]]:
+    if y0.ndim != 1:
+        raise ValueError("the initial condition y0 must be one-dimensional")
+    name, state = original.__name__, type_of(y0)
+    return record(lambda y, t: as_vector(f(y, t), state, name), [state, NUMBER], name, roots)
+
+
+@implements_solver(scipy.integrate.odeint)
+def _odeint(original: Any, f: Callable[..., Any], options: Options) -> Any:
+    args, y0, times = extra_arguments(options), operand(options.pop("y0")), checked_times(options.pop("t"), "odeint")
+    if y0.dtype.kind == "c":
+        raise TypeError("odeint cannot integrate a complex state; use solve_ivp")
+    tfirst, full_output, jacobian, _ = (options.pop(name) for name in ("tfirst", "full_output", "Dfun", "col_deriv"))
+    y0 = np.atleast_1d(converted(y0, NUMBER.dtype))
+    field, consts = _field(original, lambda y, t: hooked(f)(*((t, y) if tfirst else (y, t)), *args), y0, [f, args])
+    method = _Lsoda("odeint", settled(original, options), jacobian is not None)
+    ys, *statistics = map(as_result, Flow(field, method)([*consts, y0, times]))
+    info = dict(zip(method.statistics(len(times)), statistics, strict=True), message=_INTEGRATED)
+    return (ys, info) if full_output else ys
+
+
+@implements_solver(scipy.integrate.solve_ivp)
+def _solve_ivp(original: Any, f: Callable[..., Any], options: Options) -> Any:
+    args = () if (given := options.pop("args")) is None else tuple(given)
+    y0, span, t_eval = operand(options.pop("y0")), operand(options.pop("t_span")), options.pop("t_eval")
+    if span.shape != (2,):
+        raise ValueError("t_span must hold two times")
+    y0, span = doubles(y0), checked_times(span, "solve_ivp")
+    vectorized, dense, jacobian = options.pop("vectorized"), options.pop("dense_output"), options.pop("jac", None)
+    field, consts = _field(original, lambda y, t: hooked(f)(t, y[:, None] if vectorized else y, *args), y0, [f, args])
+    events, settings, event_consts = record_events(options.pop("events"), args, type_of(y0))
+    method = _Ivp("solve_ivp", settled(original, options), jacobian is not None)
+
+    def through(inner: Array, end: Array) -> list[Array]:
+        times = checked_times(np.concatenate([span[:1], inner, end]), "solve_ivp, with the ends of t_span,")
+        return Flow(field, method)([*consts, y0, times])
+
+    report = OptimizeResult(status=0, message=_REACHED, success=True, t_events=None, y_events=None)
+    t_eval, end = None if t_eval is None else as_result(real_doubles(t_eval)), span[1:]
+    if t_eval is None or events is not None:
+        found, end = Outline(field, method, events, settings).report([*consts, *event_consts], y0, span, t_eval)
+        report.update(found)
+    else:
+        ys, *statistics = through(t_eval, end)
+        report.update(zip(method.statistics(0), statistics, strict=True), t=t_eval, y=as_result(ys[1:-1].T))
+
+    def interpolant(t: Any) -> Array:
+        t = operand(t)
+        order = np.argsort(t.ravel() * np.sign(span[1] - span[0]))
+        ys = through(taken(t.ravel(), order, 0), end)[0][1:-1]
+        return as_result(taken(ys, np.argsort(order), 0).T.reshape(len(y0), *t.shape))
+
+    return OptimizeResult(report, sol=interpolant if dense else None)

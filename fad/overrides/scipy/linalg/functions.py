@@ -1,0 +1,175 @@
+"""Functions of a matrix, and matrix equations: the derivative of the square root is one of Sylvester's."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from fad.array.operands import converted, holds_tracer, operand
+from fad.core.ir import Type
+from fad.core.tracing import Array
+from fad.overrides.numpy.linalg.systems import square_matrices
+from fad.overrides.scipy.arguments import doubles
+from fad.overrides.scipy.linalg.common import checked, each_matrix, lapack_twin, square
+from fad.primitives.checks import can_branch_on, check_that
+from fad.primitives.elementwise import stop_gradient
+from fad.primitives.linalg.determinants import Gradient
+from fad.primitives.linalg.solves import MatrixEquation
+from fad.primitives.linalg.stacks import adjoint, attaching, stacked, total
+from fad.primitives.movement import broadcast_to
+from fad.primitives.products import swapped
+
+_NOT_REAL = "this function of a real matrix is complex, which cannot be known in advance here. Pass a.astype(complex)"
+
+
+def _frechet(function: Callable[[Any], Any], a: Any, *directions: Any) -> Any:
+    """The derivative of f at A along E is the top right block of f([[A, E], [0, A]])."""
+    if not directions:
+        result = function(a)
+        if np.iscomplexobj(result) and a.dtype.kind != "c":
+            raise ValueError(_NOT_REAL)
+        return result
+    n, (e, *others) = len(a), directions
+    size = np.abs(e).max()
+    if not np.isfinite(size + np.abs(a).max()):
+        return np.nan
+    unit = size / (np.abs(a).max() or 1) or 1  # E must neither drown A nor be lost in its rounding
+    doubled = [np.kron(np.eye(2, dtype=a.dtype), x) for x in (a, *others)]
+    doubled[0][:n, n:] = e / unit
+    with warnings.catch_warnings(action="ignore"):  # about the doubled matrix, which is not the user's
+        return unit * _frechet(function, *doubled)[:n, n:]
+
+
+def _matrix_function(function: Callable[[Any], Any]) -> Callable[[Any], Array]:
+    """f(A) is the transposed gradient of the trace of its antiderivative."""
+    one = functools.partial(_frechet, function)
+    gradient = Gradient(function.__name__, lambda a, *directions: each_matrix(one, a, a, *directions).mT)
+    return lambda A: swapped(gradient(square_matrices(square(*checked(False, A)))))
+
+
+expm = lapack_twin(scipy.linalg.expm)(_matrix_function(scipy.linalg.expm))
+logm = lapack_twin(scipy.linalg.logm)(_matrix_function(scipy.linalg.logm))
+
+
+@lapack_twin(scipy.linalg.fractional_matrix_power)
+def fractional_matrix_power(A: Any, t: Any) -> Array:
+    if not holds_tracer(t) and t == int(t):
+        return np.linalg.matrix_power(operand(A), int(t))
+    return expm(t * logm(A))
+
+
+def _bartels_stewart(a: Any, b: Any, c: Any) -> Any:
+    """SciPy's solver would hide LAPACK's report that the equation is singular."""
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        return np.nan
+    (r, u), (s, v) = scipy.linalg.schur(a), scipy.linalg.schur(b)
+    y, scale, singular = scipy.linalg.get_lapack_funcs("trsyl", (c,))(r, s, u.conj().T @ c @ v)
+    return np.nan if singular and c.any() else u @ (y / scale) @ v.conj().T
+
+
+class _Sylvester(MatrixEquation):
+    """`sylvester(a, b, c)` solves `a @ x + x @ b = c`."""
+
+    def change(self, x: Array, args: Sequence[Array], da: Array, db: Array) -> Array:
+        return total(None if da is None else -(da @ x), None if db is None else -(x @ db))
+
+    def pulled(self, i: int, y: Array, x: Array, args: Sequence[Array]) -> Array:
+        return -(swapped(x) @ y if i else y @ swapped(x))
+
+
+_sylvester = _Sylvester("sylvester", lambda a, b, c: each_matrix(_bartels_stewart, c, a, b, c))
+
+
+@lapack_twin(scipy.linalg.solve_sylvester)
+def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
+    a, b, q = checked(True, a, b, q)
+    a, b = square(a), square(b)
+    if q.shape[-2:] != (a.shape[-1], b.shape[-1]):
+        raise ValueError(f"a @ x + x @ b cannot have shape {q.shape} when a has {a.shape} and b has {b.shape}")
+    stack = np.broadcast_shapes(*[x.shape[:-2] for x in (a, b, q)])
+    return _sylvester(*[broadcast_to(x, stack + x.shape[-2:]) for x in (a, b, q)])
+
+
+@lapack_twin(scipy.linalg.solve_continuous_lyapunov, getattr(scipy.linalg, "solve_lyapunov", None))
+def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
+    a, q = map(square, checked(False, a, q))
+    return solve_sylvester(a, adjoint(a), q)
+
+
+@lapack_twin(scipy.linalg.solve_discrete_lyapunov)
+def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
+    a, q = map(square, checked(True, a, q))
+    n = a.shape[-1]
+    method = ("direct" if n < 10 else "bilinear") if method is None else method.lower()
+    if method == "direct":
+        kron = np.einsum("...ik,...jl->...ijkl", a, np.conjugate(a)).reshape(*a.shape[:-2], n * n, n * n)
+        x = np.linalg.solve(np.eye(n * n, dtype=a.dtype) - kron, q.reshape(*q.shape[:-2], n * n, 1))
+        return x.reshape(*x.shape[:-2], n, n)
+    if method != "bilinear":
+        raise ValueError(f"Unknown solver {method}")
+    return solve_continuous_lyapunov(*_cayley(a, q))
+
+
+def _cayley(a: Array, q: Array) -> tuple[Array, Array]:
+    """The continuous Lyapunov equation with the same solution: the unit disc becomes the left half-plane."""
+    eye = np.eye(a.shape[-1], dtype=a.dtype)
+    inverse = np.linalg.inv(a + eye)
+    return inverse @ (a - eye), -2 * inverse @ q @ adjoint(inverse)
+
+
+def _riccati_jvp(
+    da: Array, db: Array, dq: Array, dr: Array, a: Array, b: Array, r: Array, out: Array, discrete: bool
+) -> Array:
+    """The gain is optimal, so it may be held fixed, which leaves the Lyapunov equation of the closed loop."""
+    seen = adjoint(b) @ out
+    gain = np.linalg.solve(r + seen @ b, seen @ a) if discrete else np.linalg.solve(r, seen)
+    loop, d_loop = adjoint(a - b @ gain), total(da, None if db is None else -(db @ gain))
+    motion = None if d_loop is None else 2 * (loop @ out if discrete else out) @ d_loop
+    change = total(motion, dq, None if dr is None else adjoint(gain) @ dr @ gain)
+    change = (change + adjoint(change)) / 2
+    loop, change = _cayley(loop, change) if discrete else (loop, -change)
+    return _sylvester(loop, adjoint(loop), change)
+
+
+_RICCATI = {False: scipy.linalg.solve_continuous_are, True: scipy.linalg.solve_discrete_are}
+_riccati = stacked(
+    "riccati",
+    lambda a, *others, discrete: each_matrix(_RICCATI[discrete], a, a, *others),
+    lambda a, *others, discrete: a,
+    _riccati_jvp,
+    "a b q r",
+)
+
+
+def _solve_riccati(discrete: bool, a: Any, b: Any, q: Any, r: Any) -> Array:
+    return _riccati(*[np.atleast_2d(doubles(x)) for x in checked(True, a, b, q, r)], discrete=discrete)
+
+
+for _discrete, _original in _RICCATI.items():
+    lapack_twin(_original)(functools.partial(_solve_riccati, _discrete))
+
+
+def _complex_type(a: Type) -> Type:
+    return Type(a.shape, np.result_type(a.dtype, np.complex64))
+
+
+_root_values = stacked("sqrtm_values", lambda a: each_matrix(scipy.linalg.sqrtm, _complex_type(a), a), _complex_type)
+_root = attaching("sqrtm", lambda da, out: _sylvester(out, out, da))
+
+
+@lapack_twin(scipy.linalg.sqrtm)
+def sqrtm(A: Any) -> Array:
+    a = square_matrices(*checked(False, A))
+    root = _root_values(stop_gradient(a))
+    if a.dtype.kind != "c":
+        real = ~np.any(np.abs(np.imag(root)) > 0)
+        if not can_branch_on(real):
+            check_that(real, _NOT_REAL)
+        if not can_branch_on(real) or real:
+            root = np.real(root)
+    return _root(converted(a, root.dtype), root)

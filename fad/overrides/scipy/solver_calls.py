@@ -1,0 +1,159 @@
+"""What the twins of SciPy's solvers share: finding out whether a call is traced, and running SciPy from a program."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.capture import hooked
+from fad.capture.runtime.libraries import library_call
+from fad.capture.runtime.placeholders import TRACED, classify_args, unwrapped
+from fad.core.context import current_trace, staging_scope
+from fad.core.errors import UnsupportedError
+from fad.core.ir import Program, Type
+from fad.core.overrides import implements
+from fad.core.primitive import Primitive
+from fad.core.tracing import Array, Trace, strip_constant
+from fad.overrides.scipy.arguments import by_name
+from fad.solvers.solving import compiled
+from fad.transforms.control.callback import callback
+
+COUNT = Type((), np.dtype(np.int64))
+CONVERGED = "The solution converged."
+
+Options = dict[str, Any]
+Solve = Callable[[Any, Callable[..., Any], Options], Any]
+"""`solve(original, function, options)` makes a traced call, given all the other arguments by name."""
+
+
+class _Traced(BaseException):
+    """The function used a traced value, so it closes over one."""
+
+
+class _Lookout(Trace):
+    """Sees each operation of a function that SciPy calls, for its result may show no sign of one: `if t < traced`."""
+
+    carries_values = True
+
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+        if classify_args(args) == TRACED:
+            raise _Traced
+        return primitive.recorded_as.impl(*map(strip_constant, args), **params)
+
+    def watching(self, f: Any) -> Any:
+        """A function, or a list of them, with the signature and the attributes that SciPy may read."""
+        if isinstance(f, list | tuple):
+            return list(map(self.watching, f))
+        if not callable(f):
+            return f
+        watched = functools.partial(self._call, f)
+        vars(watched).update({key: getattr(f, key) for key in ("terminal", "direction") if hasattr(f, key)})
+        vars(watched)["__wrapped__"] = f
+        return watched
+
+    def _call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        token = staging_scope.set(self)
+        try:
+            out = hooked(f)(*args, **kwargs)
+        finally:
+            staging_scope.reset(token)
+        if classify_args([out]) == TRACED:
+            raise _Traced
+        return _plain(out)
+
+
+def _plain(x: Any) -> Any:
+    return unwrapped(x, lambda buffer: strip_constant(buffer).copy())
+
+
+def implements_solver(*originals: Any) -> Callable[[Solve], Solve]:
+    """Enter the twin of solvers whose first argument is a function. SciPy has the call until a tracer turns up."""
+
+    def enter(original: Any, solve: Solve) -> None:
+        signature = inspect.signature(original)
+        first = next(iter(signature.parameters))
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError:
+                return original(*args, **kwargs)  # for its own message
+            lookout = _Lookout(original.__name__)
+            for name in bound.arguments.keys() & {first, "events"} if current_trace.get() is not None else ():
+                bound.arguments[name] = lookout.watching(bound.arguments[name])
+            try:
+                return library_call(original, _give_up)(*bound.args, **bound.kwargs)
+            except _Traced:
+                pass
+            finally:
+                lookout.ended = True
+            options = by_name(signature, args, kwargs)
+            return solve(original, options.pop(first), options)
+
+        implements(original, aliases=True, always=True)(call)
+
+    def register(solve: Solve) -> Solve:
+        for original in originals:
+            enter(original, solve)
+        return solve
+
+    return register
+
+
+def _give_up(*_: Any) -> None:
+    raise _Traced
+
+
+def refuse(original: Any, what: str, remedy: str) -> UnsupportedError:
+    return UnsupportedError(f"{original.__name__} cannot be differentiated or compiled with {what}. {remedy}")
+
+
+def refuse_solvers(library: Any, names: str, remedy: str) -> None:
+    """Following a solver's steps would not do: some only compare values, so their derivative is 0."""
+
+    @implements_solver(*[getattr(library, name) for name in names.split()])
+    def refused(original: Any, *_: Any) -> None:
+        raise refuse(original, "a traced value", remedy)
+
+
+def settled(original: Any, options: Options) -> Options:
+    """The options that are left, as they are now, for a program to keep."""
+    for name, x in options.items():
+        if classify_args([x]) == TRACED:
+            raise refuse(original, f"a traced value for {name}", "Pass a plain one, or a static argument of jit")
+    return {name: x if callable(x) else copy.copy(_plain(x)) for name, x in options.items()}
+
+
+def extra_arguments(options: Options) -> tuple[Any, ...]:
+    """Take `args` out of the options. SciPy lets a single one go without its tuple."""
+    args = options.pop("args")
+    return args if isinstance(args, tuple) else (args,)
+
+
+def on_host(program: Program, consts: Sequence[Any]) -> Callable[..., Any]:
+    """A program as a function for SciPy to call."""
+    run, types = compiled(program), program.input_types[len(consts) :]
+    return lambda *args: run(*consts, *[np.asarray(x, t.dtype).reshape(t.shape) for x, t in zip(args, types)])[0]
+
+
+class Host:
+    """A call of SciPy, on plain arrays, as one equation of a program. `f` must be picklable."""
+
+    def __init__(self, f: Callable[..., Sequence[Any]], results: Sequence[Type], name: str) -> None:
+        self.f, self.results, self.__name__ = f, tuple(results), name
+
+    def __call__(self, values: Sequence[Any]) -> tuple[list[Any], None]:
+        out = zip(self.f(*values), self.results, strict=True)
+        return [np.array(x, t.dtype).reshape(t.shape)[()] for x, t in out], None
+
+    def bind(self, *args: Array) -> list[Array]:
+        return callback(*args, routine=self, results=self.results)
+
+
+def counts(result: Mapping[str, Any], names: Sequence[str]) -> list[int]:
+    return [result.get(name, 0) for name in names]

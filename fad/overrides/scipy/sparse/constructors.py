@@ -1,0 +1,95 @@
+"""Sparse matrices from traced values. SciPy is given the values' serial numbers, and shows where each one goes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fad.array.indexing import taken
+from fad.array.operands import operand, promoted_arrays
+from fad.core.overrides import implements
+from fad.core.tracing import Array, concrete
+from fad.overrides.scipy.sparse.matrices import Sparse, as_sparse, is_sparse, merged
+
+
+def _numbered(values: Any, found: list[Array]) -> Any:
+    """Arrays, perhaps in a list, with their elements numbered on from those `found` so far. The first is 1."""
+    if isinstance(values, list | tuple):
+        return [_numbered(part, found) for part in values]
+    start, x = 1.0 + sum(map(len, found)), operand(values)
+    found.append(x.ravel())
+    return (start + np.arange(x.size)).reshape(x.shape)[()]
+
+
+def _filled(numbered: Any, found: list[Array], dtype: Any) -> Sparse:
+    a = as_sparse(numbered)
+    stored = a.entries > 0
+    entries = taken(np.concatenate(promoted_arrays(*found)), a.entries[stored].astype(np.intp) - 1, 0)
+    a = a._replace(entries=entries, rows=a.rows[stored], columns=a.columns[stored])
+    return a if dtype is None else a.astype(dtype)
+
+
+def _from_diagonals(original: Any, *args: Any, **kwargs: Any) -> Sparse:
+    given = inspect.signature(original).bind(*args, **kwargs)
+    first, dtype = next(iter(given.arguments)), given.arguments.pop("dtype", None)
+    found: list[Array] = []
+    given.arguments[first] = _numbered(given.arguments[first], found)
+    return _filled(original(*given.args, **given.kwargs), found, dtype)
+
+
+def _positions(x: Any) -> Any:
+    return tuple(map(_positions, x)) if type(x) is tuple and np.ndim(x[0]) else concrete(operand(x))
+
+
+def _from_parts(kind: type, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Sparse:
+    found: list[Array] = []
+    if isinstance(arg1, Sparse):
+        a = arg1 if dtype is None else arg1.astype(dtype)
+    elif isinstance(arg1, tuple):
+        entries, *places = arg1
+        is_coo = len(places) == 1 and not kind.__name__.startswith("dia")  # other formats would add up repeated entries
+        numbered = (_numbered(operand(entries), found), *map(_positions, places))
+        a = _filled((scipy.sparse.coo_array if is_coo else kind)(numbered, shape), found, dtype)
+    else:
+        a = _filled(kind(_numbered(operand(arg1), found)), found, dtype)
+    if shape is not None and tuple(shape) != a.shape:
+        raise ValueError(f"inconsistent shapes {shape} and {a.shape}")
+    return a._replace(is_spmatrix=issubclass(kind, scipy.sparse.spmatrix))
+
+
+def _numbered_blocks(blocks: Any, found: list[Array]) -> Any:
+    if not is_sparse(blocks):
+        if isinstance(blocks, list | tuple):
+            return [_numbered_blocks(block, found) for block in blocks]
+        return None if blocks is None else _numbered(blocks, found)
+    a = merged(as_sparse(blocks))
+    kind = scipy.sparse.coo_matrix if a.is_spmatrix else scipy.sparse.coo_array
+    return kind((_numbered(a.entries, found), (a.rows, a.columns)), a.shape)
+
+
+def _from_blocks(original: Any, blocks: Any, format: str | None = None, dtype: Any = None) -> Sparse:
+    found: list[Array] = []
+    return _filled(original(_numbered_blocks(blocks, found)), found, dtype)
+
+
+@implements(scipy.sparse.kron)
+def kron(A: Any, B: Any, format: str | None = None) -> Sparse:
+    factors = [x if is_sparse(x) else _from_parts(scipy.sparse.coo_matrix, operand(x)) for x in (A, B)]
+    a, b = map(as_sparse, factors)
+    rows, columns = np.add.outer(a.rows * b.shape[0], b.rows), np.add.outer(a.columns * b.shape[1], b.columns)
+    shape = a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]
+    entries = np.outer(a.entries, b.entries)
+    return Sparse(entries.ravel(), rows.ravel(), columns.ravel(), shape, a.is_spmatrix and b.is_spmatrix)
+
+
+for _original in (scipy.sparse.diags, scipy.sparse.diags_array, scipy.sparse.spdiags):
+    implements(_original)(functools.partial(_from_diagonals, _original))
+for _name in ("block_array", "block_diag", "bmat", "hstack", "vstack"):
+    implements(getattr(scipy.sparse, _name))(functools.partial(_from_blocks, getattr(scipy.sparse, _name)))
+for _format in ("coo", "csc", "csr", "dia"):
+    for _kind in (getattr(scipy.sparse, f"{_format}_{flavour}") for flavour in ("array", "matrix")):
+        implements(_kind)(functools.partial(_from_parts, _kind))

@@ -1,0 +1,59 @@
+"""A sparse matrix times an array, along one axis of the array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fad.array.indexing import taken
+from fad.array.operands import converted, promoted_arrays
+from fad.core.ir import Type
+from fad.core.primitive import Flags
+from fad.core.tracing import Array
+from fad.primitives.gather import scatter_add
+from fad.primitives.movement import moved
+from fad.primitives.rules import Linear
+
+
+def columns_of(x: Array) -> Array:
+    return x if x.ndim == 1 else x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+def _product(x: Any, *csr: Any, shape: tuple[int, int], transposed: bool) -> Any:
+    matrix = scipy.sparse.csc_array(csr, shape[::-1]) if transposed else scipy.sparse.csr_array(csr, shape)
+    return (matrix @ columns_of(x)).reshape(shape[transposed], *x.shape[1:])
+
+
+def _transpose(g: Array, needs_grad: Flags, x: Type, *csr: Array, shape: Any, transposed: bool) -> Sequence[Array]:
+    return _sparse_matmul(g, *csr, shape=shape, transposed=not transposed), None, None, None
+
+
+# The matrix enters as the three arrays of its CSR form, so it is kept as any other constant is.
+_sparse_matmul: Linear = Linear(
+    "sparse_matmul",
+    _product,
+    lambda x, *csr, shape, transposed: Type((shape[transposed], *x.shape[1:]), x.dtype),
+    lambda size, mapped, x, *csr, **params: moved(_sparse_matmul(moved(x, 0, 1), *csr, **params), 1, 0),
+    _transpose,
+    linear=slice(1),
+)
+
+
+def constant_product(matrix: Any, x: Array) -> Array:
+    """`matrix @ x` along the first axis of `x`, for one of SciPy's matrices."""
+    transposed = matrix.format == "csc"  # its transpose is CSR, and needs no conversion
+    matrix = matrix.T if transposed else matrix.tocsr()
+    dtype = np.result_type(matrix.dtype, x.dtype, *[np.float32] * (x.dtype == np.float16))
+    csr = matrix.data.astype(dtype, copy=False), matrix.indices, matrix.indptr
+    return _sparse_matmul(converted(x, dtype), *csr, shape=tuple(map(int, matrix.shape)), transposed=transposed)
+
+
+def traced_product(entries: Array, rows: Array, columns: Array, n: int, x: Array) -> Array:
+    """The same for a matrix of `n` rows that is given by its entries and their places."""
+    entries, x = promoted_arrays(entries, x)
+    terms = entries.reshape(-1, *[1] * (x.ndim - 1)) * taken(x, columns, 0)
+    return scatter_add(np.zeros((n, *x.shape[1:]), x.dtype), terms, rows, axes=(0,))

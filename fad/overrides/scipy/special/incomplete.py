@@ -1,0 +1,240 @@
+"""The distribution functions of the gamma, beta and t laws, and their inverses, with derivatives in the shapes too.
+
+A derivative of such a function by its shape parameters is the integral of the same derivative of the density. One
+primitive computes it, to any order, by quadrature over the tail that does not hold the mode. Each law is integrated
+in a variable `u` whose density is log-concave, so that the integrand only falls, and the cost is the same everywhere.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.ir import Type
+from fad.core.primitive import Flags, Params, Primitive
+from fad.core.tracing import Array
+from fad.overrides.scipy.special.common import sc
+from fad.overrides.scipy.special.gammas import polygamma, polygamma_rise
+from fad.primitives.elementwise import as_dtype, broadcast_shapes, chain, elementwise
+from fad.primitives.movement import broadcast_to
+
+Positions = tuple[int, ...]
+"""Which derivative: the position of a shape parameter for each differentiation, in ascending order."""
+
+
+class Gamma:
+    """u = log(x). The other laws have the same methods."""
+
+    @staticmethod
+    def log_density(a: Array, x: Array) -> Array:
+        return sc.xlogy(a - 1, x) - x - sc.gammaln(a)
+
+    @staticmethod
+    def statistic(a: Array, x: Array) -> Any:
+        """What `score` needs to know of `x`."""
+        return np.log(x)
+
+    @staticmethod
+    def score(by: Positions, a: Array, log_x: Any) -> Array:
+        """A derivative of the log density."""
+        return log_x - sc.psi(a) if len(by) == 1 else -polygamma(len(by) - 1, a)
+
+    @staticmethod
+    def tail(a: Any, x: Any) -> tuple[Any, Any]:
+        """Whether `u` lies below its mode, and the probability beyond it on that side."""
+        return x < a, np.where(x < a, sc.gammainc(a, x), sc.gammaincc(a, x))
+
+    @staticmethod
+    def moved(step: Any, a: Any, x: Any) -> tuple[Any, Any]:
+        """The change in the log density of `u`, and the statistic, at `u + step`."""
+        return a * step - x * np.expm1(step), np.log(x) + step
+
+
+class Beta:
+    """u = logit(x)."""
+
+    @staticmethod
+    def log_density(a: Array, b: Array, x: Array) -> Array:
+        return sc.xlogy(a - 1, x) + sc.xlog1py(b - 1, -x) - sc.betaln(a, b)
+
+    @staticmethod
+    def statistic(a: Array, b: Array, x: Array) -> Any:
+        return np.log(x), np.log1p(-x)
+
+    @staticmethod
+    def score(by: Positions, a: Array, b: Array, logs: Any) -> Array:
+        if by[0] != by[-1]:
+            return polygamma(len(by) - 1, a + b)
+        rise = polygamma_rise(len(by) - 1, *((b, a) if by[0] else (a, b)))
+        return logs[by[0]] + rise if len(by) == 1 else rise
+
+    @staticmethod
+    def tail(a: Any, b: Any, x: Any) -> tuple[Any, Any]:
+        below = x * (a + b) < a
+        return below, np.where(below, sc.betainc(a, b, x), sc.betaincc(a, b, x))
+
+    @staticmethod
+    def moved(step: Any, a: Any, b: Any, x: Any) -> tuple[Any, Any]:
+        u = sc.logit(x) + step
+        logs = sc.log_expit(u), sc.log_expit(-u)
+        return a * (logs[0] - np.log(x)) + b * (logs[1] - np.log1p(-x)), logs
+
+
+class Student:
+    """u = arcsinh(x / sqrt(df))."""
+
+    @staticmethod
+    def log_density(df: Array, x: Array) -> Array:
+        finite = np.log(sc.poch(df / 2, 0.5) / np.sqrt(np.pi * df)) - (df + 1) / 2 * np.log1p(x * x / df)
+        return np.where(np.isinf(df), -0.5 * (x * x + math.log(2 * math.pi)), finite)
+
+    @staticmethod
+    def statistic(df: Array, x: Array) -> Any:
+        return np.log1p(x * x / df)
+
+    @staticmethod
+    def score(by: Positions, df: Array, spread: Any) -> Array:
+        def of_log(n: int) -> Array:  # the nth derivative of log(df)
+            return -math.factorial(n - 1) * (-1 / df) ** n
+
+        def of_spread(n: int) -> Array:
+            return of_log(n) * np.expm1(-n * spread) if n else spread
+
+        n = len(by)
+        constant = polygamma_rise(n - 1, df / 2, 0.5) / 2**n - of_log(n) / 2
+        return constant - (df + 1) / 2 * of_spread(n) - n / 2 * of_spread(n - 1)
+
+    @staticmethod
+    def tail(df: Any, x: Any) -> tuple[Any, Any]:
+        return x < 0, sc.stdtr(df, -np.abs(x))
+
+    @staticmethod
+    def moved(step: Any, df: Any, x: Any) -> tuple[Any, Any]:
+        u = np.abs(np.arcsinh(x / np.sqrt(df)) + step)
+        spread = np.where(u < 20, np.log1p(np.sinh(u) ** 2), 2 * u - math.log(4))
+        return -df / 2 * (spread - Student.statistic(df, x)), spread
+
+
+def _relative_derivative(law: Any, by: Positions, shapes: Sequence[Array], statistic: Any) -> Array:
+    """A derivative of the density over the density: Leibniz's rule on density' = density * score."""
+    score = functools.cache(lambda by: law.score(by, *shapes, statistic))
+
+    @functools.cache
+    def ratio(by: Positions) -> Array:
+        if not by:
+            return 1
+        first, rest = by[:1], by[1:]
+        return sum(
+            score(first + tuple(itertools.compress(rest, taken)))
+            * ratio(tuple([i for i, gone in zip(rest, taken) if not gone]))
+            for taken in itertools.product((True, False), repeat=len(rest))
+        )
+
+    return ratio(by)
+
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(96)
+_NEGLIGIBLE = -55.0  # the log of the density's fall at which the integral is cut off
+_BLOCK = 1024  # elements at a time, each with all its nodes
+
+
+def _integrate(law: Any, by: Positions, args: Sequence[Any]) -> Any:
+    below, probability = law.tail(*args)
+    direction = np.where(below, -1.0, 1.0)
+    reach = np.full(direction.shape, 2.0**60)
+    for halvings in 2.0 ** np.arange(6, -5, -1):  # a bisection for the exponent of the cut-off
+        nearer = reach * 2.0**-halvings
+        reach = np.where(law.moved(direction * nearer, *args)[0] > _NEGLIGIBLE, reach, nearer)
+    # The distance is 2 expm1(t): even steps close by, where the density bends, and growing ones in a long tail.
+    t = np.log1p(reach / 2) * (_NODES[:, None] + 1) / 2
+    fall, statistic = law.moved(direction * 2 * np.expm1(t), *args)
+    weights = _WEIGHTS[:, None] * np.exp(fall + t)
+    mean = np.sum(weights * _relative_derivative(law, by, args[:-1], statistic), axis=0) / weights.sum(axis=0)
+    underflows = (probability == 0) & (np.min(args[:-1], axis=0) > 0)  # a shape of 0 has no derivative, and gets NaN
+    return np.where(underflows, 0, -direction * probability * mean)
+
+
+def _shape_derivative(*args: Any, law: Any, by: Positions) -> Any:
+    flat, result = [np.ravel(x).astype(np.float64) for x in args], np.empty(args[0].size, args[0].dtype)
+    with np.errstate(all="ignore"):
+        for start in range(0, result.size, _BLOCK):
+            result[start : start + _BLOCK] = _integrate(law, by, [x[start : start + _BLOCK] for x in flat])
+    return result.reshape(args[0].shape)[()]
+
+
+class _ShapeDerivative(Primitive):
+    """A derivative of a law's distribution function. The operands are the shapes and the point, all of one type."""
+
+    differentiable = True
+
+    def __init__(self) -> None:
+        def batch(size: int, mapped: Flags, *args: Array, **params: Any) -> Array:
+            return self(*[x if m else broadcast_to(x, (size, *x.shape)) for x, m in zip(args, mapped)], **params)
+
+        super().__init__("cdf_shape_derivative", _shape_derivative, lambda x, *_, **params: Type(*x), batch)
+
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        return (True,) * len(needs_grad), False
+
+    def _partial(self, i: int, args: Sequence[Array], law: Any, by: Positions) -> Array:
+        if i < len(args) - 1:
+            return self(*args, law=law, by=tuple(sorted((*by, i))))
+        return chain(_density(law, *args), _relative_derivative(law, by, args[:-1], law.statistic(*args)))
+
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        terms = [chain(d, self._partial(i, args, **params)) for i, d in enumerate(tangents) if d is not None]
+        return sum(terms[1:], terms[0])
+
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        return [chain(g, self._partial(i, args, **params)) if want else None for i, want in enumerate(needs_grad)]
+
+
+_primitive = _ShapeDerivative()
+
+
+def _by_shape(law: Any, position: int, *args: Array) -> Array:
+    shape = broadcast_shapes(*[x.shape for x in args])
+    return _primitive(*[broadcast_to(as_dtype(x, args[0].dtype), shape) for x in args], law=law, by=(position,))
+
+
+def _density(law: Any, *args: Array) -> Array:
+    """Computed in float64, since the terms of its logarithm nearly cancel."""
+    wide = [as_dtype(x, np.float64) for x in args]
+    return as_dtype(np.where(np.isinf(wide[-1]), 0, np.exp(law.log_density(*wide))), args[0].dtype)
+
+
+def _of_one_shape(law: Any, sign: int, function: np.ufunc, inverse: np.ufunc) -> None:
+    """`sign` is -1 for an upper tail. An inverse's partials follow from function(a, inverse(a, p)) = p."""
+    elementwise(function, lambda x, y: sign * _by_shape(law, 0, x, y), lambda x, y: sign * _density(law, x, y))
+    elementwise(
+        inverse,
+        lambda x, out: chain(_by_shape(law, 0, x, out), -1 / _density(law, x, out)),
+        lambda x, out: sign / _density(law, x, out),
+    )
+
+
+def _of_two_shapes(law: Any, sign: int, function: np.ufunc, inverse: np.ufunc) -> None:
+    elementwise(
+        function,
+        lambda x, y, z: sign * _by_shape(law, 0, x, y, z),
+        lambda x, y, z: sign * _by_shape(law, 1, x, y, z),
+        lambda x, y, z: sign * _density(law, x, y, z),
+    )
+    elementwise(
+        inverse,
+        lambda x, y, out: chain(_by_shape(law, 0, x, y, out), -1 / _density(law, x, y, out)),
+        lambda x, y, out: chain(_by_shape(law, 1, x, y, out), -1 / _density(law, x, y, out)),
+        lambda x, y, out: sign / _density(law, x, y, out),
+    )
+
+
+_of_one_shape(Gamma, 1, sc.gammainc, sc.gammaincinv)
+_of_one_shape(Gamma, -1, sc.gammaincc, sc.gammainccinv)
+_of_one_shape(Student, 1, sc.stdtr, sc.stdtrit)
+_of_two_shapes(Beta, 1, sc.betainc, sc.betaincinv)
+_of_two_shapes(Beta, -1, sc.betaincc, sc.betainccinv)

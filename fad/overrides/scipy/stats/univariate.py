@@ -1,0 +1,124 @@
+"""The methods of a univariate distribution: location and scale, the ends of the support, and invalid parameters.
+
+Whatever the formulas give outside the support is replaced by selection, so it never reaches a derivative.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from fad.array.operands import operand
+from fad.core.tracing import Array, Tracer
+from fad.overrides.scipy.arguments import real_doubles
+from fad.overrides.scipy.stats import densities
+from fad.overrides.scipy.stats.distributions import Distribution
+from fad.primitives.checks import check_that
+from fad.primitives.elementwise import broadcast_shapes
+from fad.primitives.movement import broadcast_to
+
+# `densities` adds its own distributions to the table as it is imported.
+STOCK = {type(stock := getattr(stats, name)): (stock, law) for name, law in densities.FORMULAS.items()}
+
+# Each with the formula that it needs.
+METHODS = {
+    **dict.fromkeys(("pdf", "logpdf", "pmf", "logpmf"), "log_density"),
+    **{name: name for name in ("cdf", "sf", "logcdf", "logsf", "ppf", "isf", "mean", "var", "entropy")},
+    **{"std": "var", "median": "ppf", "interval": "ppf"},
+}
+
+
+def _replaced(x: Any, mask: Any, value: float) -> Array:
+    return x if type(mask) is not Tracer and not np.any(mask) else np.where(mask, value, x)
+
+
+def covers(distribution: Any, method: str) -> bool:
+    """A subclass, or an instance with another support, is not the distribution that the formulas describe."""
+    stock, law = STOCK.get(type(distribution), (None, None))
+    same = stock is not None and (distribution.a, distribution.b) == (stock.a, stock.b)
+    return same and hasattr(law, METHODS.get(method, ""))
+
+
+def evaluate(distribution: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    discrete = isinstance(distribution, stats.rv_discrete)
+    if method in ("mean", "var", "std", "median", "entropy"):
+        points = []
+    elif args:
+        points, args = [args[0]], args[1:]
+    else:
+        name = {"ppf": "q", "isf": "q", "interval": "confidence"}.get(method, "k" if discrete else "x")
+        if name not in kwargs:
+            raise TypeError(f"{method}() missing 1 required positional argument: {name!r}")
+        points = [kwargs.pop(name)]
+    with np.errstate(all="ignore"):
+        member = _Member(STOCK[type(distribution)][1], discrete, *distribution._parse_args(*args, **kwargs))
+        points = [real_doubles(x) for x in points]
+        if method == "interval":
+            (confidence,) = points
+            check_that(~((confidence < 0) | (confidence > 1)), "alpha must be between 0 and 1 inclusive")
+            return tuple([member.finished(member.ppf(q), q) for q in ((1 - confidence) / 2, (1 + confidence) / 2)])
+        return member.finished(getattr(member, method)(*points), *points)
+
+
+class _Member:
+    """One member of a location-scale family. Its methods are SciPy's, for valid parameters."""
+
+    def __init__(self, law: Any, discrete: bool, shapes: tuple[Any, ...], loc: Any, scale: Any) -> None:
+        self.law, self.discrete = law(*map(real_doubles, shapes)), discrete
+        self.loc, self.scale = real_doubles(loc), real_doubles(scale)
+        self.low, self.high = self.law.support
+
+    def finished(self, result: Any, *points: Array) -> Array:
+        """`result` in the shape of all the arguments together, and NaN where a parameter is invalid."""
+        valid = functools.reduce(operator.and_, self.law.conditions(), (self.scale > 0) & (self.loc == self.loc))
+        shape = broadcast_shapes(*[x.shape for x in (*points, *self.law.shapes, self.loc, self.scale)])
+        return broadcast_to(operand(_replaced(result, ~valid, np.nan)), shape)[()]
+
+    def _standard(self, x: Array) -> Array:
+        plain = lambda x, value: type(x) is not Tracer and not x.shape and x == value
+        shifted = x if plain(self.loc, 0) else x - self.loc
+        return shifted if plain(self.scale, 1) else shifted / self.scale
+
+    def _inside(self, z: Array, outside: Any) -> Array:
+        """`z` where the formulas apply, and a harmless point elsewhere."""
+        return _replaced(np.floor(z), outside, 0) if self.discrete else _replaced(z, outside, 0.5)
+
+    def logpdf(self, x: Array) -> Array:
+        z, outside = self._standard(x), np.False_
+        if self.discrete:
+            outside = z > np.floor(z)
+        if self.law.support is not Distribution.support:
+            beyond = np.greater_equal if self.law.open else np.greater
+            outside = outside | beyond(self.low, z) | beyond(z, self.high)
+        return _replaced(self.law.log_density(self._inside(z, outside)) - np.log(self.scale), outside, -np.inf)
+
+    def pdf(self, x: Array) -> Array:
+        return np.exp(self.logpdf(x))
+
+    logpmf, pmf = logpdf, pdf
+
+    def _tail(self, formula: Any, x: Array, before: float, after: float) -> Array:
+        z = self._standard(x)
+        below, above = z < self.low if self.discrete else z <= self.low, z >= self.high
+        return _replaced(_replaced(formula(self._inside(z, below | above)), below, before), above, after)
+
+    cdf = lambda self, x: self._tail(self.law.cdf, x, 0, 1)
+    sf = lambda self, x: self._tail(self.law.sf, x, 1, 0)
+    logcdf = lambda self, x: self._tail(self.law.logcdf, x, -np.inf, 0)
+    logsf = lambda self, x: self._tail(self.law.logsf, x, 0, -np.inf)
+
+    def _quantile(self, formula: Any, q: Array, at_zero: float, at_one: float) -> Array:
+        z = _replaced(_replaced(formula(_replaced(q, (q <= 0) | (q >= 1), 0.5)), q == 0, at_zero), q == 1, at_one)
+        return _replaced(z * self.scale + self.loc, (q < 0) | (q > 1), np.nan)
+
+    ppf = lambda self, q: self._quantile(self.law.ppf, q, self.low, self.high)
+    isf = lambda self, q: self._quantile(self.law.isf, q, self.high, self.low)
+    median = lambda self: self.ppf(np.float64(0.5))
+    mean = lambda self: self.law.mean() * self.scale + self.loc
+    var = lambda self: self.law.var() * self.scale**2
+    std = lambda self: np.sqrt(self.law.var()) * self.scale
+    entropy = lambda self: self.law.entropy() + np.log(self.scale)

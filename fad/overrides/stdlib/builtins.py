@@ -1,0 +1,117 @@
+"""Built-in functions, and the few others that take or make objects: conversions, reductions and introspection.
+
+A tracer answers `type`, `isinstance` and `hasattr` as the array or scalar that it stands for would, or the user's code
+would take another branch.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import operator
+import sys
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fad.array.operands import result_type, weak_type
+from fad.capture.runtime.hooks import owner
+from fad.capture.runtime.inspection import lacks
+from fad.capture.runtime.libraries import directly, library_call
+from fad.capture.runtime.operators import HOOKS, ORDINARY, special, unary_hook
+from fad.capture.runtime.placeholders import deep_copy, promote_variable_if_unaliased
+from fad.capture.source.rewriting import BINARY, UNARY
+from fad.core.overrides import intercepts
+from fad.core.tracing import Tracer, known_value
+from fad.overrides.stdlib.higher_order import with_key
+from fad.overrides.stdlib.math import override_scalar_function, python_scalar
+
+_to_float = override_scalar_function(float, lambda x: x)
+override_scalar_function(complex, lambda real, imag=None: real if imag is None else real + 1j * imag, complex)
+
+
+@intercepts(float)
+def _float(*args: Any) -> Any:
+    is_own = len(args) == 1 and type(args[0]) not in ORDINARY and (method := special(args[0], "__float__"))
+    return _to_float(method()) if is_own else _to_float(*args)
+
+
+@intercepts(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    rest = iter(iterable)  # not a list: a generator may yield one array again and again, changed
+    first = list(itertools.islice(rest, 1))
+    items = itertools.chain(first, rest)
+    if not first or type(first[0]) in ORDINARY:
+        return sum(items, start)
+    return functools.reduce(HOOKS["add"], items, start)
+
+
+def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Without values to compare, `min` and `max` select, which needs no guard under `jit` and works under `vmap`."""
+
+    def call(*args: Any, **options: Any) -> Any:
+        if options or not args:
+            return original(*args, **options)
+        items = list(args[0]) if len(args) == 1 else args
+        if all(type(x) is not Tracer or known_value(x) is not None for x in items):
+            return original(items)
+        if not all(weak_type(x) or isinstance(x, np.generic) for x in items) or result_type(*items).kind == "c":
+            return original(items)
+        best = items[0]
+        for x in items[1:]:
+            best = np.where(beats(x, best), x, best)[()]
+        return python_scalar(best) if all(map(weak_type, items)) else best
+
+    return call
+
+
+intercepts(min)(with_key(_extreme(min, np.less)))
+intercepts(max)(with_key(_extreme(max, np.greater)))
+intercepts(abs)(unary_hook(abs, "__abs__"))
+for _name in [*UNARY.values(), *BINARY.values(), *[f"i{name}" for name in BINARY.values()]]:
+    intercepts(getattr(operator, f"__{_name}__"))(HOOKS[_name])
+
+
+@intercepts(hasattr)
+def _hasattr(x: Any, name: str, /) -> bool:
+    return not lacks(x, name) if type(x) is Tracer else hasattr(x, name)
+
+
+@intercepts(getattr)
+def _getattr(x: Any, name: str, /, *default: Any) -> Any:
+    return default[0] if len(default) == 1 and lacks(x, name) else getattr(owner(x), name, *default)
+
+
+@intercepts(setattr)
+def _setattr(x: Any, name: str, value: Any, /) -> None:
+    setattr(owner(x), name, value)
+
+
+@intercepts(isinstance)
+def _isinstance(x: Any, classes: Any, /) -> bool:
+    if type(x) is not Tracer or classes is Tracer:
+        return isinstance(x, classes)
+    try:
+        return issubclass(x.__class__, classes)
+    except TypeError:  # a protocol with data members can be asked only about instances
+        return isinstance(x, classes)
+
+
+@intercepts(type)
+def _type(*args: Any, **options: Any) -> type:
+    if len(args) == 3:  # a new class takes its module from the frame that calls `type`
+        args = (args[0], args[1], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
+    return args[0].__class__ if len(args) == 1 and type(args[0]) is Tracer else type(*args, **options)
+
+
+@intercepts(SimpleNamespace)
+def _namespace(*args: Any, **fields: Any) -> SimpleNamespace:
+    return SimpleNamespace(*args, **{name: promote_variable_if_unaliased(fields[name]) for name in fields})
+
+
+intercepts(copy.deepcopy)(deep_copy)
+for _reads_memory in (memoryview, bytes, bytearray):
+    intercepts(_reads_memory)(library_call(_reads_memory, directly))

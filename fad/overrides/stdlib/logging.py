@@ -1,0 +1,28 @@
+"""`logging`, which would format a traced value with `%` where no hook reaches."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from fad.capture.runtime.placeholders import classify_args
+from fad.core.overrides import intercepts
+from fad.overrides.stdlib.text import percent
+
+_LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
+
+
+def _log(method: Callable[..., Any], before: int, /, *args: Any, stacklevel: int = 1, **options: Any) -> Any:
+    """`before` arguments precede the message. One more level skips this frame, so the record names the user's line."""
+    if classify_args(values := args[before + 1 :]):
+        one_dict = len(values) == 1 and type(values[0]) is dict
+        args = (*args[:before], percent(str(args[before]), values[0] if one_dict else values))
+    return method(*args, stacklevel=stacklevel + 1, **options)
+
+
+for _owner in (logging, logging.Logger, logging.LoggerAdapter):
+    for _level in _LEVELS:
+        _method = getattr(_owner, _level)
+        intercepts(_method)(functools.partial(_log, _method, (_owner is not logging) + (_level == "log")))

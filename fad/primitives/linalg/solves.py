@@ -1,0 +1,145 @@
+"""Linear systems and inverses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.ir import Type
+from fad.core.primitive import Flags, Params, Primitive
+from fad.core.tracing import Array
+from fad.primitives.elementwise import batch_broadcasting, chain, where
+from fad.primitives.linalg.stacks import as_row, chain_matmul, diagonal_of, stack_batch, stacked, total
+from fad.primitives.movement import unbroadcast
+from fad.primitives.products import matmul, product_shape, swapped
+
+_BLOCK = 48  # below this size, LAPACK's general solver costs less than another split
+
+
+def _back_substitution(a: Any, b: Any) -> Any:
+    """NumPy has no triangular solver, but its general one never pivots on an upper triangle."""
+    n = a.shape[-1]
+    if n <= _BLOCK:
+        return np.linalg.solve(a, b)
+    half = n // 2
+    bottom = _back_substitution(a[..., half:, half:], b[..., half:, :])
+    top = _back_substitution(a[..., :half, :half], b[..., :half, :] - a[..., :half, half:] @ bottom)
+    return np.concatenate([top, bottom], -2)
+
+
+def _forward_substitution(a: Any, b: Any) -> Any:
+    return _back_substitution(np.ascontiguousarray(a[..., ::-1, ::-1]), b[..., ::-1, :])[..., ::-1, :].copy()
+
+
+def each_system(solver: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """`solver(a, b)`, with one factorisation if a single matrix meets a whole stack of right-hand sides."""
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim > 2 or b.ndim > 2 else ()
+    if not stack or math.prod(a.shape[:-2]) != 1:
+        return solver(a, np.broadcast_to(b, (*stack, *b.shape[-2:])) if stack else b)
+    n, k = b.shape[-2:]
+    x = solver(a.reshape(a.shape[-2:]), np.moveaxis(b, -2, 0).reshape(n, math.prod(stack) * k))
+    return np.ascontiguousarray(np.moveaxis(x.reshape(n, *stack, k), 0, -2))
+
+
+_SOLVERS: dict[str, Any] = {"full": np.linalg.solve, "lower": _forward_substitution, "upper": _back_substitution}
+_TRANSPOSED = {"full": "full", "lower": "upper", "upper": "lower"}
+
+
+class Solve(Primitive):
+    """x in `a @ x = b`, for stacks of matrices that broadcast. A subclass may store `a` in its own way."""
+
+    differentiable = True
+
+    def __init__(self, name: str, impl: Callable[..., Any]) -> None:
+        super().__init__(
+            name,
+            impl,
+            lambda a, b, **params: Type(product_shape((*a.shape[:-2], b.shape[-2], b.shape[-2]), b.shape), b.dtype),
+            lambda size, mapped, *args, **params: batch_broadcasting(self, mapped, args, params),
+        )
+
+    def times(self, a: Array, x: Array, params: Params) -> Array:
+        return matmul(a, x)
+
+    def outer(self, y: Array, x: Array, params: Params) -> Array:
+        """The transpose of `times` in its matrix."""
+        return matmul(y, swapped(x))
+
+    def transposed_solve(self, a: Array, b: Array, params: Params) -> Array:
+        return self(swapped(a), b, form=_TRANSPOSED[params["form"]])
+
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        return (True, False), needs_grad[0]
+
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        da, db = tangents
+        return self(args[0], total(db, None if da is None else -self.times(da, out, params)), **params)
+
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        a, b = args
+        y = self.transposed_solve(a, g, params)
+        return (
+            unbroadcast(self.outer(-y, out, params), a.shape) if needs_grad[0] else None,
+            unbroadcast(y, b.shape) if needs_grad[1] else None,
+        )
+
+
+# With `form` "lower" or "upper", the other triangle must hold zeros.
+solve = Solve("solve", lambda a, b, form: each_system(_SOLVERS[form], a, b))
+
+
+class MatrixEquation(Primitive):
+    """`self(a, b, c)` is x in a linear equation `f(x) = c`, in which `a` acts from the left and `b` from the right."""
+
+    differentiable = True
+
+    def __init__(self, name: str, impl: Callable[..., Any]) -> None:
+        super().__init__(
+            name, impl, lambda a, b, c: c, lambda size, mapped, *args: stack_batch(self, size, mapped, args, {})
+        )
+
+    def change(self, x: Array, args: Sequence[Array], da: Array, db: Array) -> Array:
+        """The tangent of `-f(x)` as `a` and `b` move."""
+        raise NotImplementedError
+
+    def pulled(self, i: int, y: Array, x: Array, args: Sequence[Array]) -> Array:
+        """The transpose of `change` in operand `i`, applied to `y`."""
+        raise NotImplementedError
+
+    def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
+        return (True, True, False), needs_grad[0] or needs_grad[1]
+
+    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+        da, db, dc = tangents
+        return self(args[0], args[1], total(dc, self.change(out, args, da, db)))
+
+    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+        y = self(swapped(args[0]), swapped(args[1]), g)
+        return *[self.pulled(i, y, out, args) if needs_grad[i] else None for i in (0, 1)], y
+
+
+def divided_by_upper(x: Array, r: Array) -> Array:
+    """The tangent `x @ inv(r)`. From the first zero on the diagonal of `r`, its columns are NaN."""
+    n = r.shape[-1]
+    zero = as_row(diagonal_of(r) == 0)
+    regular = where(zero & np.eye(n, dtype=bool), r.dtype.type(1), r)
+    lost = np.any(zero & np.tri(n, dtype=bool), -1)
+    return chain(swapped(solve(swapped(regular), swapped(x), form="lower")), as_row(np.where(lost, np.nan, 1.0)))
+
+
+def _inverse_or_nan(a: Any) -> Any:
+    try:
+        return np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        if a.ndim == 2:
+            return np.full(a.shape, np.nan, a.dtype)
+        return np.stack([_inverse_or_nan(matrix) for matrix in a])
+
+
+inv = stacked("inv", np.linalg.inv, lambda a: a, lambda da, out: -matmul(matmul(out, da), out))
+inverse_or_nan = stacked(
+    "inverse_or_nan", _inverse_or_nan, lambda a: a, lambda da, out: -chain_matmul(chain_matmul(out, da), out)
+)

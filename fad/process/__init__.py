@@ -1,0 +1,1 @@
+"""What concerns the whole process: the C allocator, the cycle collector and forks."""

@@ -1,0 +1,6 @@
+"""`scipy.interpolate`, for traced and plain values alike."""
+
+from fad.overrides.scipy.interpolate import drop_in_interpolator as _wrap
+from fad.overrides.scipy.namespace import drop_in_module as _drop_in_module
+
+__getattr__, __dir__, __all__ = _drop_in_module(__name__, wrap=_wrap)

@@ -1,0 +1,110 @@
+"""Refusing a derivative that would move a jump of the function being integrated, such as the time of a switch.
+
+Such a move adds a term that the derivative of the function does not hold. An adaptive solver closes in on each jump
+that it crosses, so it is enough to look a short way along the tangent from each point that it visits.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.array.operands import converted
+from fad.core.errors import UnsupportedError
+from fad.core.ir import Atom, Program, all_equations
+from fad.core.tracing import Array
+from fad.core.values import is_inexact
+from fad.primitives.checks import check
+from fad.primitives.control import (
+    cond_p,
+)
+from fad.solvers.solving import at, constants, largest, rescaled
+from fad.transforms.control.cond import cond
+from fad.transforms.control.rules import jvp_program
+from fad.transforms.control.while_loop import fori_loop
+from fad.transforms.masks import select
+
+_MESSAGE = (
+    "the function being integrated (at second order, its derivative) jumps at a place that depends on what is "
+    "differentiated, which its sensitivities would miss. Smooth the jump, or solve up to it and start again from there"
+)
+_JUMPING = frozenset({"remainder", "fmod", "copysign", "arctan2"})  # although they have a derivative
+_HARMLESS = frozenset({"stop_gradient", "isnan", "isinf", "isfinite"})
+_HALVINGS = 40
+
+
+def _may_jump(program: Program, varying: Sequence[bool]) -> bool:
+    """Whether a varying value reaches a comparison, a rounding or the like."""
+    active: set[Atom] = set(select(varying, program.inputs))
+    for equation in program.equations:
+        primitive: Any = equation.primitive
+        flags = [a in active for a in equation.inputs]
+        if True not in flags or primitive.effect or primitive.name in _HARMLESS:
+            continue
+        if not primitive.differentiable or primitive.name in _JUMPING:
+            return True
+        for inner in equation.subprograms():
+            floating = [is_inexact(t) for t in inner.input_types]
+            if _may_jump(inner, flags[1:] if primitive is cond_p else floating):
+                return True
+        active.update(v for v in equation.outputs if is_inexact(v.type))
+    return False
+
+
+def _may_fail(program: Program) -> bool:
+    """Whether it is unsafe to run at points that the solver did not ask for."""
+    return any(
+        (e.primitive.effect and e.params.get("message") != _MESSAGE) or e.primitive.name == "callback"
+        for e in all_equations(program)
+    )
+
+
+def _unchecked(f: Program) -> Program:
+    """`f` without its own checks, such as that of a table's bounds, which a point nearby might fail."""
+    return Program(f.inputs, [e for e in f.equations if e.primitive is not check], f.outputs)
+
+
+def needs_watching(f: Program, varying: Sequence[bool]) -> bool:
+    return _may_jump(f, varying) and not _may_fail(_unchecked(f))
+
+
+def watchful_tolerance(dtype: Any) -> float:
+    """Tight enough for a solver to come within the reach of `refuse_moving_jumps`: 2e-10 in float64."""
+    return float(np.finfo(dtype).eps) ** 0.62
+
+
+def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Array]) -> None:
+    """Raise, when the program runs, if `f` jumps within a short way of `args` along `tangents`."""
+    f, args = _unchecked(f), constants(args)
+    directions, size = rescaled(args, tangents)
+    reach = np.finfo(f.output_types[0].dtype).eps ** 0.25 * np.minimum(size, 1)
+    directions = [d if d is None else converted(reach * constants([d])[0], d.dtype) for d in directions]
+
+    def moved(s: Array) -> list[Array]:
+        return [x if d is None else x + converted(s, d.dtype) * d for x, d in zip(args, directions, strict=True)]
+
+    ((low,), (low_slope,)), ((high,), (high_slope,)) = (
+        jvp_program(f, moved(s), directions, (True,)) for s in (-1.0, 1.0)
+    )
+    rounding = 1e3 * np.finfo(low.dtype).eps * largest(low)
+    unexplained = np.abs(high - low) > 4 * (np.abs(low_slope) + np.abs(high_slope)) + rounding
+
+    def gap(a: Array, b: Array) -> Array:
+        return largest(np.where(unexplained, a - b, 0))
+
+    def halved(_: Any, ends: Any) -> Any:
+        (a, at_a), (b, at_b) = ends
+        middle = (a + b) / 2
+        value = at(f, *moved(middle))
+        choose = functools.partial(np.where, gap(at_a, value) > gap(value, at_b))
+        return (choose(a, middle), choose(at_a, value)), (choose(middle, b), choose(value, at_b))
+
+    def look_closer() -> None:
+        """A steep slope flattens out under bisection, and a jump does not."""
+        (_, a), (_, b) = fori_loop(0, _HALVINGS, halved, ((np.float64(-1), low), (np.float64(1), high)))
+        check(~(gap(a, b) > gap(low, high) / 2), error=UnsupportedError, message=_MESSAGE)
+
+    cond(np.any(unexplained), look_closer, lambda: None)

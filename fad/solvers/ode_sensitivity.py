@@ -1,0 +1,119 @@
+"""The sensitivities of `y' = f(c, y, t)`: the solution of `dy' = ∂f/∂y dy + ∂f/∂c dc`, by the same solver.
+
+Since that is an equation like any other, its error is controlled too, and it can be differentiated in its turn.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.core.ir import Program, Type
+from fad.core.primitive import Flags
+from fad.core.tracing import Array
+from fad.primitives.elementwise import as_dtype, chain
+from fad.solvers.discontinuities import needs_watching, refuse_moving_jumps, watchful_tolerance
+from fad.solvers.recording import NUMBER
+from fad.solvers.solving import at, or_zeros, program_of, pulled_by_columns, rescaled, solved
+from fad.transforms.batching.vmap import vmap
+from fad.transforms.control.rules import jvp_program
+from fad.transforms.custom.rules import Pullback
+from fad.transforms.masks import merge, nonzero_mask, select
+
+
+class Method:
+    """A way to integrate a program `field(*consts, y, t)`. The operands `args` are `(*consts, y0, times)`."""
+
+    name: str
+
+    def solve(self, field: Program, *args: Array) -> list[Array]:
+        """The state at each time, and then any statistics."""
+        raise NotImplementedError
+
+    def for_tangents(self) -> Method:
+        """The method for a state of twice the length."""
+        raise NotImplementedError
+
+    def tightened(self, tolerance: float) -> Method:
+        """The method with neither of its tolerances above this."""
+        raise NotImplementedError
+
+    def watching(self, field: Program, varying: Flags) -> tuple[Any, bool]:
+        """The method for derivatives by the `varying` constants and `y0`, and whether it must watch for jumps."""
+        watch = needs_watching(field, (*varying, True, False))
+        return self.tightened(watchful_tolerance(field.output_types[0].dtype)) if watch else self, watch
+
+    def adjoint(self, field: Program, args: Sequence[Array], needs_grad: Flags, g: Array) -> Sequence[Array] | None:
+        """The cotangents of the constants and of `y0`, if there is a cheaper way than a solve for each number."""
+        return None
+
+
+def with_tangents(
+    field: Program, args: Sequence[Array], tangents: Sequence[Array], *, watch: bool
+) -> tuple[Program, list[Array]]:
+    """The field of `y` and its tangent laid end to end, and its operands, given the tangents of `(*consts, y0)`.
+
+    With `watch`, the field refuses jumps that move.
+    """
+    *consts, y0, times = args
+    varying, n = nonzero_mask(tangents[:-1]), len(y0)
+
+    def joint(*inputs: Array) -> list[Array]:
+        *given, z, t = inputs
+        point, directions = [*given[: len(consts)], z[:n], t], [*merge(varying, given[len(consts) :]), z[n:], None]
+        if watch:
+            refuse_moving_jumps(field, point, directions)
+        (slope,), (change,) = jvp_program(field, point, directions, (True,))
+        return [np.concatenate([slope, change])]
+
+    operands = [*consts, *select(varying, tangents[:-1]), np.concatenate([y0, or_zeros(tangents[-1], y0)])]
+    return program_of(joint, [*operands, NUMBER]), [*operands, times]
+
+
+class Flow:
+    """The rule of an initial value problem."""
+
+    def __init__(self, field: Program, method: Method) -> None:
+        self.field, self.method, self.__name__ = field, method, method.name
+
+    def __call__(self, args: Sequence[Array]) -> list[Array]:
+        return solved(self, functools.partial(self.method.solve, self.field), args)
+
+    def _slopes(self, args: Sequence[Array], ys: Array) -> Array:
+        return vmap(functools.partial(at, self.field, *args[:-2]))(ys, args[-1])
+
+    def _pushed(self, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
+        """The tangent of the solution at fixed times, from those of `(*consts, y0)`."""
+        tangents, size = rescaled(args[:-1], tangents)
+        method, watch = self.method.watching(self.field, nonzero_mask(tangents[:-1]))
+        field, operands = with_tangents(self.field, args, tangents, watch=watch)
+        joint = Flow(field, method.for_tangents())(operands)[0]
+        return as_dtype(joint[:, len(args[-2]) :] * size, joint.dtype)
+
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        out, (*others, d_times) = self(args), tangents
+        with np.errstate(all="ignore"):
+            if d_times is None:
+                tangent = self._pushed(args, others)
+            else:  # a later start is the same as starting from a state further back
+                drift = chain(self._slopes(args, out[0]), d_times[:, None])
+                tangent = self._pushed(args, [*others[:-1], or_zeros(others[-1], args[-2]) - drift[0]]) + drift
+        return out, [tangent, *[None] * (len(out) - 1)]
+
+    def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]:
+        out, needed = self(args), (*needs_grad[:-2], needs_grad[-2] or needs_grad[-1])
+
+        def pullback(gs: Sequence[Array]) -> list[Array]:
+            if (g := gs[0]) is None:
+                return [None] * len(args)
+            found = self.method.adjoint(self.field, args, needed, g)
+            found = found or pulled_by_columns(functools.partial(self._pushed, args), args[:-1], needed, g)
+            if not needs_grad[-1]:
+                return [*found, None]
+            weights = np.concatenate([g[:1] - or_zeros(found[-1], Type(g.shape[1:], g.dtype)), g[1:]])
+            return [*found, as_dtype(np.sum(chain(weights, self._slopes(args, out[0])), axis=1), NUMBER.dtype)]
+
+        return out, pullback

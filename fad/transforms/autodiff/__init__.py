@@ -1,0 +1,1 @@
+"""Forward mode, reverse mode, and the Jacobians that are built from them."""

@@ -1,0 +1,77 @@
+"""Forward mode. Each tracer carries its tangent, so an operation is consumed as it is written and leaves no history."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fad.capture import hooked
+from fad.core import tree
+from fad.core.tracing import Array, Trace, Tracer, bind, strip_ended
+from fad.core.values import as_value, is_inexact
+from fad.transforms.arguments import primal_tuple, results, split_aux, to_user, variables
+
+
+class DerivativeTrace(Trace):
+    """What the two modes share: a tracer carries its value, and its tag is `None` if its derivative is zero."""
+
+    carries_values = True
+
+    def wrap(self, value: Array, tag: Any) -> Array:
+        """Integers and booleans have no derivative, and leave the trace."""
+        return Tracer(self, value, tag, value.shape, value.dtype) if is_inexact(value) else value
+
+    def split(self, values: Sequence[Array]) -> tuple[list[Array], list[Any]]:
+        """The value and the tag of each. Those that are not this trace's are their own value."""
+        inner, tags = [], []
+        for x in values:
+            mine = type(x) is Tracer and x._owner is self
+            inner.append(x._inner if mine else x)
+            tags.append(x._tag if mine else None)
+        return inner, tags
+
+    def constant(self, primitive: Any, values: Sequence[Array], params: Mapping[str, Any]) -> Any:
+        out = bind(primitive, values, params)
+        return [self.wrap(x, None) for x in out] if primitive.multiple else self.wrap(out, None)
+
+
+class ForwardTrace(DerivativeTrace):
+    """A tracer's tag is its tangent."""
+
+    def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+        values, tangents = self.split(args)
+        if not primitive.differentiable or all(t is None for t in tangents):
+            return self.constant(primitive, values, params)
+        out, tangent = primitive.forward(values, tangents, params)
+        if primitive.multiple:
+            return [self.wrap(x, t) for x, t in zip(out, tangent, strict=True)]
+        return self.wrap(out, tangent)
+
+    def parts(self, tracer: Tracer) -> tuple[str, ...]:
+        return ("_inner",) if tracer._tag is None else ("_inner", "_tag")
+
+
+def push_forward(
+    f: Callable[..., Sequence[Array]], values: Sequence[Array], tangents: Sequence[Array], name: str = "jvp"
+) -> tuple[list[Array], list[Array]]:
+    """The results of `f`, a function from arrays to a list of arrays, and their tangents. `None` is a zero tangent."""
+    with ForwardTrace(name) as trace:
+        out = f(*[trace.wrap(x, t) for x, t in zip(values, tangents, strict=True)])
+        return trace.split([strip_ended(as_value(x)) for x in out])
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
+    """`f(*primals)` and its derivative along `tangents`, by forward mode; with `has_aux`, the auxiliary result too.
+
+    >>> value, slope = fad.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
+    >>> print(value, slope)
+    6.0 3.0
+    """
+    inputs = variables(primal_tuple(primals, "primals"), "jvp")
+    directions = inputs.matching(primal_tuple(tangents, "tangents"), "tangents")
+    with ForwardTrace("jvp") as trace:
+        out, aux = split_aux(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, directions))), has_aux)
+        outputs = results(out, "jvp")
+        _, pushed = trace.split(outputs.values)
+    pair = outputs.value(), outputs.derivative(pushed)
+    return (*pair, tree.map(to_user, aux)) if has_aux else pair

@@ -1,0 +1,290 @@
+"""Reverse mode. The tape records a list of equations while the function runs, and then walks it backward.
+
+Beside each equation it keeps the *residuals*: those of the operands and the result that the derivative rule reads.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from typing_extensions import override
+
+from fad.core import nans
+from fad.core.context import debugging_nans
+from fad.core.errors import ArgumentError
+from fad.core.ir import Atom, Equation, Literal, Type, Var, type_of
+from fad.core.ownership import Snapshots, is_sole_holder
+from fad.core.primitive import Flags, Params, Primitive
+from fad.core.program import TracedProgram
+from fad.core.tracing import Array, Tracer, bind, strip_ended
+from fad.core.values import as_value, is_inexact
+from fad.primitives.elementwise import NO_PARAMS, add
+from fad.primitives.rules import Cell, Deferred, zeros
+from fad.primitives.scaling import LARGE
+from fad.primitives.writes import Write
+from fad.transforms.autodiff.forward import DerivativeTrace
+from fad.transforms.masks import merge
+
+_new = tuple.__new__  # builds a NamedTuple twice as fast as its own constructor does
+
+
+class Entry(NamedTuple):
+    """An equation on the tape, with its residuals."""
+
+    equation: Equation
+    needs_grad: Flags
+    """Which operands depend on the tape's inputs. Each of the others has a `Var` that nothing assigns."""
+    args: list[Any]
+    """The operands that the rule reads, and the `Type` of each other."""
+    out: Any
+    """The result if the rule reads it, and otherwise its `Type`."""
+
+
+class _Residuals(NamedTuple):
+    """What to keep of a primitive's operands, by position."""
+
+    needs_grad: Flags
+    constant: list[int]
+    read: list[int]
+    unread: list[int]
+    reads_out: bool
+
+
+@functools.lru_cache(maxsize=1024)
+def _residuals(primitive: Primitive, *needs_grad: bool) -> _Residuals:
+    reads, reads_out = primitive.needs(needs_grad)
+    constant = [i for i, needed in enumerate(needs_grad) if not needed]
+    read, unread = ([i for i, is_read in enumerate(reads) if is_read == kept] for kept in (True, False))
+    return _Residuals(needs_grad, constant, read, unread, reads_out)
+
+
+class Tape(DerivativeTrace):
+    """A tracer's tag is its `Var`. Operations that have no derivative, or only constant operands, are not recorded."""
+
+    def __init__(self, name: str, snapshots: Snapshots | None = None) -> None:
+        super().__init__(name)
+        self.inputs: list[Var] = []
+        self.entries: list[Entry] = []
+        self._snapshots = snapshots or Snapshots()
+
+    def new_input(self, value: Array) -> Tracer:
+        self.inputs.append(var := Var(type_of(value)))
+        return Tracer(self, value, var, *var.type)
+
+    @override
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        # Reverse mode spends its overhead here, so `split` and `type_of` are written out.
+        values: list[Any] = []
+        inputs: list[Any] = []
+        flags = []
+        for x in args:
+            var = None
+            if type(x) is Tracer and x._owner is self:
+                x, var = x._inner, x._tag
+            values.append(x)
+            inputs.append(var)
+            flags.append(var is not None)
+        if not primitive.differentiable or True not in flags:
+            return self.constant(primitive, values, params)
+        needs_grad, constant, read, unread, reads_out = _residuals(primitive, *flags)
+        for i in constant:
+            x = values[i]
+            inputs[i] = Var(_new(Type, (x.shape, x.dtype)))
+        for i in read:
+            if values[i] is args[i]:  # this trace's own values never change, but the user may write to any other
+                values[i] = self._snapshots.take(values[i])
+        if primitive.multiple:
+            result, outputs, out = self._record_several(primitive, values, needs_grad, params, reads_out)
+        else:
+            out = self._compute(primitive, values, params)
+            shape, dtype = out.shape, out.dtype
+            if dtype.kind not in "fc":
+                return out
+            var = Var(_new(Type, (shape, dtype)))
+            result, outputs = Tracer(self, out, var, shape, dtype), (var,)
+            if not reads_out:
+                out = var.type
+        for i in unread:
+            if needs_grad[i] or values[i].shape:  # a constant scalar costs nothing to keep
+                values[i] = inputs[i].type
+        origin = nans.origin() if debugging_nans.get() else None
+        equation = _new(Equation, (primitive.recorded_as, tuple(inputs), outputs, params, origin))
+        self.entries.append(_new(Entry, (equation, needs_grad, values, out)))
+        return result
+
+    _compute: Callable[[Primitive, Sequence[Array], Params], Any] = staticmethod(bind)
+
+    def _record_several(
+        self, primitive: Primitive, values: list[Array], needs_grad: Flags, params: Params, reads_out: bool
+    ) -> tuple[Any, tuple[Var, ...], Any]:
+        """The results, their variables, and the residual that the rule gets as `out`."""
+        outs, out = primitive.record(values.copy(), needs_grad, params)
+        active = primitive.active(needs_grad, params) or [True] * len(outs)
+        outputs = tuple([Var(type_of(x)) for x in outs])
+        results = [
+            self.wrap(x, var if is_active and is_inexact(x) else None)
+            for x, var, is_active in zip(outs, outputs, active, strict=True)
+        ]
+        return results, outputs, out if reads_out else [var.type for var in outputs]
+
+    def as_program(self, values: Sequence[Array], variables: Sequence[Var | None]) -> TracedProgram:
+        """The recorded equations as a program, for results that `split` gave as `values` and `variables`.
+
+        A constant that was not kept, or that an outer transform traces, becomes an input after the tape's own.
+        """
+        inputs = list(self.inputs)
+
+        def constant(x: Any) -> Atom:
+            if type(x) is not Type and type(x := strip_ended(x)) is not Tracer:
+                return Literal(x)
+            inputs.append(Var(type_of(x)))
+            return inputs[-1]
+
+        equations = []
+        for equation, needs_grad, args, _ in self.entries:
+            operands = [var if needed else constant(x) for var, needed, x in zip(equation.inputs, needs_grad, args)]
+            equations.append(equation._replace(inputs=tuple(operands)))
+        outputs = [var or constant(x) for x, var in zip(values, variables, strict=True)]
+        return TracedProgram(inputs, equations, outputs)
+
+    def largest_size(self) -> int:
+        """The number of elements in the largest array that a walk will make."""
+        arrays = (x for entry in self.entries for x in (*entry.args, entry.out))
+        return max((math.prod(getattr(x, "shape", ())) for x in arrays), default=0)
+
+    @np.errstate(all="ignore")
+    def backward(self, seeds: Sequence[tuple[Var | None, Array | None]], *, once: bool) -> list[Any]:
+        """The cotangents of the inputs, given those of some variables. Walking `once` frees the tape as it goes."""
+        totals: dict[Atom, Any] = {}
+        entries = self.entries if once else list(self.entries)
+        for var, g in seeds:
+            if var is not None and g is not None:
+                _accumulate(totals, var, g)
+        while entries:
+            entry = entries.pop()
+            equation = entry.equation
+            if equation.origin is None:
+                _pull(entry, totals)
+            else:
+                with nans.attributed_to(f"{equation.origin}\n  in the derivative of {equation.primitive.name}"):
+                    _pull(entry, totals)
+        return [totals.pop(var, None) for var in self.inputs]
+
+    @np.errstate(all="ignore")
+    def forward(self, tangents: Sequence[Array | None], outputs: Sequence[Var | None]) -> list[Any]:
+        """The tangents of some variables, given those of the inputs."""
+        last_use: dict[Atom | None, int] = {a: n for n, entry in enumerate(self.entries) for a in entry.equation.inputs}
+        last_use |= dict.fromkeys(outputs, -1)
+        known: dict[Atom | None, Any] = dict(zip(self.inputs, tangents, strict=True))
+        for number, ((primitive, inputs, results, params, _), needs_grad, args, out) in enumerate(self.entries):
+            given = [known.get(var) if needed else None for var, needed in zip(inputs, needs_grad)]
+            for var in inputs:
+                if last_use[var] == number:
+                    known.pop(var, None)
+            if all(t is None for t in given) or not (primitive.multiple or results[0] in last_use):
+                continue
+            if primitive.multiple:
+                known.update(zip(results, primitive.jvp(given, out, args, params), strict=True))
+            elif isinstance(primitive, Write) and given[0] is not None:  # in place, if this was its last use
+                new = zeros(args[1]) if given[1] is None else given[1]
+                known[results[0]] = primitive.onto(Cell(given.pop(0)), (new, *args[2:]), params)
+            else:
+                known[results[0]] = primitive.jvp(given, out, args, params)
+        return [known.get(var) for var in outputs]
+
+
+def _pull(entry: Entry, totals: dict[Atom, Any]) -> None:
+    """Apply one equation's rule to the cotangents of its results, and add to those of its operands."""
+    (primitive, inputs, outputs, params, _), needs_grad, args, out = entry
+    adds_to = None
+    if primitive.multiple:
+        g: Any = [totals.pop(var, None) for var in outputs]
+        if all(part is None for part in g):
+            return
+        adds_to = primitive.adds_to(params)
+    elif (g := totals.pop(outputs[0], None)) is None:
+        return
+    if primitive.vjp is None:
+        cotangents = _transposed_jvp(primitive, g, needs_grad, out, args, params)
+    elif adds_to is None:
+        cotangents = primitive.vjp(g, needs_grad, out, args, params)
+    else:
+        so_far = [totals.pop(var, None) for var in inputs[adds_to]]
+        cotangents = primitive.vjp(g, needs_grad, out, args, params, totals=so_far)
+    del g  # a deferred cotangent may now be its only holder
+    for i, var in enumerate(inputs):
+        if needs_grad[i] and (cotangent := cotangents[i]) is not None:
+            if var in totals or isinstance(cotangent, Deferred):
+                _accumulate(totals, var, cotangent)
+            else:
+                totals[var] = cotangent
+
+
+def _accumulate(totals: dict[Atom, Any], var: Atom, g: Any) -> None:
+    if isinstance(g, Deferred):
+        totals[var] = g.added_to(Cell(totals.pop(var, None)))
+    elif var not in totals:
+        totals[var] = g
+    elif type(g) is type(totals[var]) is np.ndarray and g.size > LARGE:
+        total = Cell(totals.pop(var))
+        totals[var] = np.add(total.value, g, out=total.value if is_sole_holder(total, "value") else None)
+    else:
+        totals[var] = bind(add, (totals[var], g), NO_PARAMS)
+
+
+class LinearTape(Tape):
+    """Records a linear function, to transpose it. It is recorded at zero, where there is nothing to compute."""
+
+    @override
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        needs_grad = [var is not None for var in self.split(args)[1]]
+        if True in needs_grad and not primitive.multiple:
+            kept = _residuals(primitive, *needs_grad) if primitive.differentiable else None
+            if kept is None or kept.reads_out or any(needs_grad[i] for i in kept.read):
+                raise self.refuse(
+                    ArgumentError(
+                        f"{self.name} needs a linear function, but this one applies {primitive.name} to its input. "
+                        "For the transposed derivative of any function, use fad.vjp"
+                    )
+                )
+        return super().process(primitive, args, params)
+
+    @staticmethod
+    def _compute(primitive: Primitive, values: Sequence[Array], params: Params) -> Array:
+        return zeros(primitive.abstract(*map(type_of, values), **params))
+
+
+def pull_back(
+    f: Callable[..., Sequence[Array | None]], values: Sequence[Array], cotangents: Sequence[Array | None], tape: Tape
+) -> list[Any]:
+    """The cotangents of the arguments of `f`, a function from arrays to a list of arrays. `None` is zero."""
+    with tape:
+        out = f(*[tape.new_input(x) for x in values])
+        variables = tape.split([None if x is None else strip_ended(as_value(x)) for x in out])[1]
+        del out
+    return tape.backward(list(zip(variables, cotangents, strict=True)), once=True)
+
+
+def transposed(
+    f: Callable[..., Sequence[Array | None]], types: Sequence[Type], gs: Sequence[Array | None], name: str
+) -> list[Any]:
+    """Apply to `gs` the transpose of `f`, a linear function of arrays of these types."""
+    return pull_back(f, [zeros(t) for t in types], gs, LinearTape(name))
+
+
+def _transposed_jvp(
+    primitive: Primitive, g: Any, needs_grad: Flags, out: Any, args: list[Any], params: Params
+) -> list[Any]:
+    """The VJP of a primitive that states only its JVP."""
+
+    def linear(*tangents: Array) -> Sequence[Array]:
+        result = primitive.jvp(merge(needs_grad, tangents), out, args, params)
+        return result if primitive.multiple else [result]
+
+    types = [type_of(x) for x, needed in zip(args, needs_grad, strict=True) if needed]
+    gs = g if primitive.multiple else [g]
+    return merge(needs_grad, transposed(linear, types, gs, f"reverse mode through the rule of {primitive.name}"))

@@ -1,0 +1,1 @@
+"""`vmap`, and the trace that applies each primitive's batching rule."""

@@ -1,0 +1,180 @@
+"""`vmap`: which axes of which arguments are mapped, and working through a batch in chunks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fad.array.layout import UNKNOWN, layout_of, strides_of
+from fad.capture import hooked
+from fad.capture.runtime.random import NoRandomDraws
+from fad.core import tree
+from fad.core.context import staging_scope
+from fad.core.errors import ArgumentError
+from fad.core.tracing import Array, Tracer, strip_ended
+from fad.core.values import as_result, as_value, is_array_like, is_number
+from fad.primitives.movement import moved, with_batch_axis
+from fad.transforms.arguments import private_value, standing_for, warn_of_labels
+from fad.transforms.batching.trace import BatchTrace
+from fad.transforms.control.scan import plain_scan
+from fad.transforms.wrapping import P, result_of
+
+_FOR_POSITIONAL = "change in_axes to None to share it, or pass an array in place of a list"
+_FOR_KEYWORD = "keyword arguments are always mapped, so share it with functools.partial"
+
+
+def _axis_of_each_leaf(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
+    """An axis, or `None`, that stands in place of a container holds for all of its leaves."""
+    if axes is None or (isinstance(axes, int | np.integer) and not isinstance(axes, bool)):
+        return [axes if axes is None else int(axes)] * structure.n_leaves
+    if structure.kind is None or tree.is_leaf(axes):
+        raise ArgumentError(f"{name} should be an int or None, or a container of them like the value, but is {axes!r}")
+    if type(axes) in (list, tuple) and structure.kind in (list, tuple):
+        axes = structure.kind(axes)
+    parts = zip(tree.children_like(structure, axes, name), structure.children, structure.labels(), strict=True)
+    return [axis for part, child, label in parts for axis in _axis_of_each_leaf(part, child, name + label)]
+
+
+def _checked_axis(axis: int, ndim: int, name: Callable[[], str], remedy: str) -> int:
+    if not -ndim <= axis < ndim:
+        raise ArgumentError(f"vmap is to use axis {axis} of {name()}, which has {ndim} axes; {remedy}")
+    return axis % ndim
+
+
+def _shared(x: Any, trace: BatchTrace) -> Any:
+    """An argument that is not mapped. As a tracer, an array takes batched indices, and refuses writes."""
+    if type(x) is not np.ndarray or not is_number(x):
+        return x
+    tracer = standing_for(trace.lift(as_value(x)), x)
+    tracer._born = 0
+    return tracer
+
+
+class _Chunk(NamedTuple):
+    """The result for a part of the batch."""
+
+    size: int
+    values: list[Any]
+    mapped: tuple[bool, ...]
+    structure: tree.Structure
+
+
+class _Call:
+    """The arguments of one call, with the batch axis first on those that are mapped."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> None:
+        warn_of_labels((args, kwargs))
+        self.leaves, self.structure = tree.flatten((args, kwargs))
+        positional, named = self.structure.children
+        n_positional = positional.n_leaves
+        axes = _axis_of_each_leaf(in_axes, positional, "in_axes") + [0] * named.n_leaves
+        self.batches: dict[int, Array] = {}
+        self._axes: dict[int, int] = {}
+        for i, (leaf, axis) in enumerate(zip(self.leaves, axes, strict=True)):
+            if axis is not None:
+                x = private_value(leaf) if is_array_like(leaf) else np.False_
+                remedy = _FOR_POSITIONAL if i < n_positional else _FOR_KEYWORD
+                self._axes[i] = _checked_axis(axis, x.ndim, functools.partial(self._name, i), remedy)
+                self.batches[i] = moved(x, self._axes[i], 0)
+        if not self.batches:
+            raise ArgumentError("vmap has nothing to map over; give at least one argument an axis in in_axes")
+        first, *others = self.batches
+        self.size = self.batches[first].shape[0]
+        for other in others:
+            if (size := self.batches[other].shape[0]) != self.size:
+                raise ArgumentError(
+                    f"vmap got batches of different sizes: {self._name(first)} has {self.size} and "
+                    f"{self._name(other)} has {size}. Check in_axes; None shares an argument with the whole batch"
+                )
+
+    def _name(self, leaf: int) -> str:
+        path = self.structure.paths()[leaf]
+        return ("args" if path.startswith("[0]") else "kwargs") + path[3:]
+
+    def _run(self, f: Callable[..., Any], parts: dict[int, Array], size: int) -> _Chunk:
+        with NoRandomDraws([f, self.leaves], "vmap"), BatchTrace(size) as trace:
+            leaves = [
+                self._member(i, trace, parts[i]) if i in parts else _shared(x, trace) for i, x in enumerate(self.leaves)
+            ]
+            args, kwargs = tree.assemble(self.structure, iter(leaves))
+            out, structure = tree.flatten(hooked(f)(*args, **kwargs))
+            return _Chunk(size, *trace.split([strip_ended(x) if type(x) is Tracer else x for x in out]), structure)
+
+    def _member(self, i: int, trace: BatchTrace, part: Array) -> Tracer:
+        """A mapped argument, with the strides that a loop over the original would see."""
+        member: Any = trace.wrap(part)
+        leaf, axis = self.leaves[i], self._axes[i]
+        if member.shape and isinstance(leaf, np.ndarray) and (axis or layout_of(leaf)):
+            strides = strides_of(leaf)
+            member._layout = strides if strides is UNKNOWN else strides[:axis] + strides[axis + 1 :]
+        return member
+
+    def _scanned(self, f: Callable[..., Any], n: int, size: int) -> _Chunk:
+        """The first `n` chunks as one loop, so that a compiled program does not grow with the batch."""
+        chunks: list[_Chunk] = []
+
+        def step(_: None, parts: dict[int, Array]) -> tuple[None, list[Any]]:
+            chunks.append(self._run(f, parts, size))
+            return None, chunks[0].values
+
+        _, stacked = plain_scan(
+            step, None, {i: x[: n * size].reshape(n, size, *x.shape[1:]) for i, x in self.batches.items()}
+        )
+        values = [
+            x.reshape(n * size, *x.shape[2:]) if mapped else x[0] if is_number(x) else x
+            for x, mapped in zip(stacked, chunks[0].mapped, strict=True)
+        ]
+        return chunks[0]._replace(size=n * size, values=values)
+
+    def chunks(self, f: Callable[..., Any], size: int | None) -> list[_Chunk]:
+        if size is None or size >= self.size:
+            return [self._run(f, self.batches, self.size)]
+        whole = self.size // size
+        chunks = [self._scanned(f, whole, size)] if staging_scope.get() is not None and whole > 1 else []
+        for start in range(whole * size if chunks else 0, self.size, size):
+            parts = {i: x[start : start + size] for i, x in self.batches.items()}
+            chunks.append(self._run(f, parts, min(size, self.size - start)))
+        return chunks
+
+
+def _joined(chunks: list[_Chunk], i: int, axis: int | None) -> Any:
+    """Leaf `i` of the result, with the whole batch along `axis`."""
+
+    def name() -> str:
+        return "result" + chunks[0].structure.paths()[i]
+
+    first = chunks[0].values[i]
+    if axis is None or isinstance(first, str):
+        if chunks[0].mapped[i]:
+            raise ArgumentError(f"out_axes is None for {name()}, but it differs across the batch; give an axis")
+        return as_result(as_value(first)) if is_number(first) else first
+    parts = [with_batch_axis(as_value(c.values[i]), c.size, c.mapped[i]) for c in chunks]
+    whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return as_result(moved(whole, 0, _checked_axis(axis, whole.ndim, name, "change out_axes")))
+
+
+def vmap(
+    f: Callable[P, Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None
+) -> Callable[P, Any]:
+    """Map `f` over an axis of its arguments, with array operations in place of a loop.
+
+    `in_axes` and `out_axes` give the axis, or `None`, for each argument and result, as pytrees that may stop short of
+    the leaves. Keyword arguments are mapped over axis 0. With `chunk_size`, only that many are in flight at once.
+
+    >>> fad.vmap(np.dot, in_axes=(0, None))(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 10.0]))
+    array([21., 43.])
+    """
+    if chunk_size is not None and not (isinstance(chunk_size, int | np.integer) and chunk_size > 0):
+        raise ArgumentError(f"chunk_size must be a positive int or None, but is {chunk_size}")
+
+    @result_of(vmap, f, in_axes=in_axes, out_axes=out_axes, chunk_size=chunk_size)
+    def mapped_function(*args: Any, **kwargs: Any) -> Any:
+        chunks = _Call(args, kwargs, in_axes).chunks(f, chunk_size)
+        structure = chunks[0].structure
+        axes = _axis_of_each_leaf(out_axes, structure, "out_axes")
+        return tree.unflatten(structure, [_joined(chunks, i, axis) for i, axis in enumerate(axes)])
+
+    return mapped_function

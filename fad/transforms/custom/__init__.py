@@ -1,0 +1,1 @@
+"""`custom_jvp` and `custom_vjp`."""

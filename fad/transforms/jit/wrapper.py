@@ -1,0 +1,290 @@
+"""`jit` and `make_program`: tracing a function to a `Program`, and keeping its compiled variants."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from fad.backends import compile_program, resolve_backend
+from fad.backends.on_device import OnDevice, on_host
+from fad.capture import hooked
+from fad.capture.runtime.random import NoRandomDraws
+from fad.core import tree
+from fad.core.context import current_trace, debugging_nans, staging_scope
+from fad.core.errors import ArgumentError, FadError, GuardFailed, warn
+from fad.core.interpreter import evaluate
+from fad.core.ir import Program, type_of
+from fad.core.primitive import FAILURES
+from fad.core.program import TracedProgram
+from fad.core.signature import Signature, split_numbers
+from fad.core.staging import StagingTrace
+from fad.core.tracing import WEAK, Tracer, strip_ended
+from fad.core.values import PYTHON_SCALARS, as_result, as_value, is_number, kind_of
+from fad.transforms.arguments import private_value, standing_for, warn_of_labels
+from fad.transforms.jit.guards import DependencyGuard
+from fad.transforms.jit.keys import Static, describe, key_of_static, static_parameters
+from fad.transforms.wrapping import P, R, Wrapper, result_of
+
+_MAX_VARIANTS = 8
+"""How many sets of branches are compiled for one set of argument types, before the rest run uncompiled."""
+
+_MAX_KEYS = 1024
+"""How many sets of argument types are kept. Each holds its static arguments alive, such as the `self` of a method."""
+
+
+def _classes(structure: tree.Structure) -> set[Any]:
+    """The classes of a pytree's containers, whose methods may read globals."""
+    return {structure.kind}.union(*map(_classes, structure.children))
+
+
+def _trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], name: str) -> TracedProgram:
+    numbers, arguments = split_numbers((args, kwargs))
+    values = [strip_ended(as_value(x)) for x in numbers]
+    roots = [f, arguments.static, *_classes(arguments.structure)]
+    with NoRandomDraws(roots, name, seals=False), StagingTrace(name) as trace:
+        inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
+        args, kwargs = arguments.filled(inputs)
+        out, result = split_numbers(hooked(f)(*args, **kwargs))
+        program, captured = trace.finish([as_value(x) for x in out])
+    for _, leaf in result.static:
+        if not isinstance(leaf, str | bytes | type | np.dtype | range):
+            raise ArgumentError(
+                f"the function under {name} returned a {type(leaf).__name__}, whose contents cannot be followed. "
+                "Return numbers, arrays and containers of them, or use fad.tree.register"
+            )
+    weak = tuple(i for i, x in enumerate(out) if kind_of(x) is WEAK)
+    signature = Signature(arguments, result, captured, weak)
+    return TracedProgram(program.inputs, program.equations, program.outputs, signature)
+
+
+def make_program(f: Callable[P, Any]) -> Callable[P, TracedProgram]:
+    """A function that traces `f` on its arguments and returns the `Program`, which prints, runs and pickles.
+
+    >>> program = fad.make_program(lambda x: np.sum(np.sin(x) * 2))(np.ones(3))
+    >>> program
+    program(a:f64[3]):
+      b:f64[3] = sin(a)
+      c:f64[3] = multiply(b, 2.0)
+      d:f64[] = sum[axes=(0)](c)
+      return d
+    >>> print(program(np.zeros(3)))
+    0.0
+    """
+
+    @result_of(make_program, f, compiles=False)
+    def traced(*args: Any, **kwargs: Any) -> TracedProgram:
+        program = _trace(f, args, kwargs, "make_program")
+        program.check()
+        return program
+
+    return traced
+
+
+class _Variant(NamedTuple):
+    run: Callable[..., list[Any]]
+    rebuild: Callable[[list[Any]], Any]
+    watch: DependencyGuard
+    unconfirmed: list[Program]  # the program, until the interpreter has confirmed an error from `run`
+
+
+def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
+    if signature.result.structure.kind is None and not signature.result.static and not signature.weak:
+        return lambda results: results[0]
+    return signature.returned
+
+
+class Jitted(Wrapper):
+    """A function that is traced and compiled once for each set of argument types and branches taken."""
+
+    def __init__(self, f: Any, static_argnums: Any, static_argnames: Any, backend: str | None) -> None:
+        options = {"static_argnums": static_argnums, "static_argnames": static_argnames, "backend": backend}
+        super().__init__(f, functools.partial(jit, **options))
+        self._f, self._backend = f, resolve_backend(backend)
+        self._static_numbers, self._static_names = static_parameters(f, static_argnums, static_argnames)
+        self._variants: dict[Any, tuple[_Variant, ...]] = {}
+        self._moved_outside: dict[Any, Jitted] = {}
+        self._warned = False
+        self._restless = 0  # how many traces in a row were stale as soon as they were made
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._static_numbers or self._static_names:
+            args, kwargs = self._with_statics_marked(args, kwargs)
+        key: list[Any] = []
+        values: list[Any] = []
+        traceable = describe(args, key, values) and (not kwargs or describe(kwargs, key, values))
+        if not traceable or staging_scope.get() is not None:
+            return self._uncompiled(args, kwargs)
+        variants = () if debugging_nans.get() else self._variants.get(tuple(key), ())
+        for variant in variants:
+            if not variant.watch.holds():
+                return self._compile_and_run(args, kwargs, tuple(key), values, ())
+            try:
+                results = variant.run(*values)
+            except GuardFailed:
+                continue
+            except FAILURES as error:
+                self._confirm_failure(variant, values, error)
+                break
+            if variant is not variants[0]:
+                self._variants[tuple(key)] = (variant, *[v for v in variants if v is not variant])
+            return variant.rebuild(results)
+        else:
+            return self._compile_and_run(args, kwargs, tuple(key), values, variants)
+        return self._uncompiled(args, kwargs)  # so that the error arises at its own line, where it may be caught
+
+    def jitted_after(self, transform: functools.partial[Any], bound: bool) -> Jitted:
+        # Kept, so that grad(f)(x) written inside a loop compiles only once.
+        key = transform.func, key_of_static(Static(transform.keywords)), bound
+        if key not in self._moved_outside:
+            transformed = _of_method(transform, self._f) if bound else transform(self._f)
+            self._moved_outside[key] = Jitted(transformed, self._static_numbers, self._static_names, self._backend)
+        return self._moved_outside[key]
+
+    def _with_statics_marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        numbers = self._static_numbers
+        return (
+            tuple([Static(x) if i in numbers or i - len(args) in numbers else x for i, x in enumerate(args)]),
+            {name: Static(x) if name in self._static_names else x for name, x in kwargs.items()},
+        )
+
+    def _call_plain(self, /, *args: Any, **kwargs: Any) -> Any:
+        def plain(x: Any) -> Any:
+            return x.value if type(x) is Static else x
+
+        f = self._f if current_trace.get() is None else hooked(self._f)
+        return f(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
+
+    def _uncompiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run the function itself, on copies, so that it behaves as it would compiled."""
+        warn_of_labels((args, kwargs))
+        args, kwargs = tree.map(_writable_copy, (args, kwargs))
+        return tree.map(_as_result, self._call_plain(*args, **kwargs))
+
+    def _compile_and_run(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, values: list[Any], others: tuple[_Variant, ...]
+    ) -> Any:
+        if homes := {x.backend for x in values if issubclass(type(x), OnDevice)}:
+            for home in homes - {self._backend}:
+                raise ArgumentError(f'an argument is on the GPU. Use jit(f, backend="{home}"), or pass np.asarray(x)')
+            args, kwargs = tree.map(on_host, (args, kwargs))  # tracing needs their values
+        if len(others) >= _MAX_VARIANTS:
+            if not self._warned:
+                self._warned = True
+                warn(
+                    f"{getattr(self, '__name__', 'a function')} has taken more than {_MAX_VARIANTS} different paths "
+                    "under jit, so new ones run uncompiled. Use np.where, fad.cond or fad.while_loop to compile them"
+                )
+            return self._uncompiled(args, kwargs)
+        statics = [x.value if type(x) is Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
+        watch = DependencyGuard([self._f, *statics, *_classes(tree.flatten((args, kwargs))[1])])
+        try:
+            with watch.following_caches():
+                program = _trace(self._call_plain, args, kwargs, "jit")
+            return self._run_new(program, watch, key, values, others)
+        except GuardFailed:  # native code rounded a comparison the other way
+            pass
+        except FAILURES as error:
+            if isinstance(error, FadError):
+                raise
+        return self._uncompiled(args, kwargs)
+
+    def _run_new(
+        self, program: TracedProgram, watch: DependencyGuard, key: Any, values: list[Any], others: tuple[_Variant, ...]
+    ) -> Any:
+        self._restless = 0 if watch.holds() else self._restless + 1
+        if self._restless == 3:  # filling a cache takes one trace or two
+            warn(
+                f"{getattr(self, '__name__', 'a function')} changes something that it reads, or reads an iterator, so "
+                "jit traces it on every call. Pass that state as an argument, and return the new state"
+            )
+        signature = program.signature
+        # An outer transform, or debug_nans, must see each operation; and a stale program is not worth compiling.
+        if signature.captured or debugging_nans.get() or self._restless:
+            return signature.returned(
+                list(map(as_result, evaluate(program, [*signature.captured, *map(on_host, values)])))
+            )
+        variant = _Variant(compile_program(program, self._backend, values), _rebuilder(signature), watch, [program])
+        self._variants[key] = (variant, *others)
+        for oldest in list(self._variants)[:-_MAX_KEYS]:
+            self._variants.pop(oldest, None)
+        try:
+            return variant.rebuild(variant.run(*values))
+        except FAILURES as error:
+            self._confirm_failure(variant, values, error)
+            raise
+
+    def _confirm_failure(self, variant: _Variant, values: list[Any], error: Exception) -> None:
+        """Warn if the interpreter does not raise where compiled code did. Rounding can cause that, and so can a bug."""
+        for program in variant.unconfirmed[:]:
+            try:
+                with np.errstate(all="ignore"):
+                    evaluate(program, list(map(on_host, values)))
+            except (GuardFailed, *FAILURES):
+                variant.unconfirmed.clear()
+            else:
+                warn(
+                    f"the {self._backend!r} back end raised {error!r} where fad's interpreter does not, so this call "
+                    "runs uncompiled. Unless rounding decides whether the operation fails, this is a bug in fad"
+                )
+
+
+def _of_method(transform: Callable[..., Any], f: Any) -> Any:
+    """`transform(f)` for a method, whose options do not count `self` among the arguments."""
+
+    @functools.wraps(f, updated=())
+    def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return transform(MethodType(f, instance))(*args, **kwargs)
+
+    return method
+
+
+def _writable_copy(x: Any) -> Any:
+    """An argument for the uncompiled function, whose writes must not reach the caller."""
+    if type(x) is Tracer:
+        return standing_for(private_value(x), x) if type(strip_ended(x)) is Tracer else as_result(x)
+    return np.array(as_value(x)) if isinstance(x, np.ndarray) and is_number(x) else on_host(x)
+
+
+def _as_result(x: Any) -> Any:
+    if type(x) is Tracer and type(strip_ended(x)) is Tracer:
+        return standing_for(as_result(x), x) if x._kind is WEAK else as_result(x)
+    return as_result(as_value(x)) if is_number(x) and type(x) not in PYTHON_SCALARS else x
+
+
+@overload
+def jit(
+    f: Callable[P, R],
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    backend: str | None = None,
+) -> Callable[P, R]: ...
+@overload
+def jit(
+    *, static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = (), backend: str | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def jit(
+    f: Callable[..., Any] | None = None,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    backend: str | None = None,
+) -> Callable[..., Any]:
+    """Compile `f`: to fused native code with `backend="llvm"`, the default, or to straight-line NumPy with `"numpy"`.
+
+    `"wgpu"` compiles it for a GPU, in float32: see `to_device`. Without `f` it returns a decorator.
+
+    It is traced again for new shapes, dtypes, static arguments or branches, and when a global that it reads changes.
+    `grad(jit(f))`, `vmap(jit(f))` and their kin are compiled as `jit(grad(f))` is. But where a function that is being
+    transformed calls it, it runs as plain `f`, so put `jit` outermost.
+
+    >>> gradient = fad.jit(fad.grad(lambda x: x**2 if x > 0 else -x))
+    >>> print(gradient(3.0), gradient(-3.0))
+    6.0 -1.0
+    """
+    decorator = functools.partial(
+        Jitted, static_argnums=static_argnums, static_argnames=static_argnames, backend=backend
+    )
+    return decorator if f is None else decorator(f)
