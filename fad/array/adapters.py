@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.overrides import load_overrides
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 
 
 class Adapter(NamedTuple):

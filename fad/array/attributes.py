@@ -15,7 +15,8 @@ from fad.array.indexing import cycled, select
 from fad.array.layout import UNKNOWN, is_contiguous, strides_of
 from fad.array.operands import Flat, as_shape, converted, unsupported
 from fad.array.views import flat_view, root_of, view_as
-from fad.core.tracing import ARRAY, Array, Tracer, snapshot
+from fad.core.arrays import Array
+from fad.core.tracing import ARRAY, Tracer, snapshot
 from fad.primitives.movement import Shape
 
 _REAL_AND_COMPLEX = ({"f", "F"}, {"d", "D"})

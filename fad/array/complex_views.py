@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fad.array.views import assign, view
-from fad.core.tracing import Array, Tracer
+from fad.core.arrays import Array
+from fad.core.tracing import Tracer
 from fad.primitives.arithmetic import from_parts, imaginary_part
 from fad.primitives.elementwise import as_dtype
 from fad.primitives.movement import Shape, reshaped

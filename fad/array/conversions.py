@@ -8,9 +8,10 @@ import numpy as np
 
 from fad.array.operands import converted
 from fad.array.shared_memory import export_memory, is_placeholder
+from fad.core.arrays import Array
 from fad.core.errors import EscapeError
 from fad.core.ir import type_of
-from fad.core.tracing import ARRAY, WEAK, Array, Trace, Tracer, concrete, known_value, strip_constant
+from fad.core.tracing import ARRAY, WEAK, Trace, Tracer, concrete, known_value, strip_constant
 from fad.primitives.checks import can_branch_on
 
 _AS_ARRAY = (

@@ -10,8 +10,9 @@ from fad.array.indexing import fitted
 from fad.array.layout import UNKNOWN, is_contiguous, layout_of, set_order, strides_of
 from fad.array.operands import converted, numeric_dtype
 from fad.array.views import as_array, maybe_view
+from fad.core.arrays import Array
 from fad.core.context import current_trace, no_outer_writes_scope, staging_scope
-from fad.core.tracing import Array, Trace, Tracer, as_tracer, strip_ended
+from fad.core.tracing import Trace, Tracer, as_tracer, strip_ended
 from fad.core.values import is_number
 from fad.primitives.movement import Shape
 

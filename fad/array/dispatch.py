@@ -17,9 +17,10 @@ from fad.array.squares import snapshot_with_square
 from fad.array.ufuncs import BASIC, along_core_axes, apply_ufunc, without_promotion
 from fad.array.views import assign
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import EscapeError
 from fad.core.overrides import find_override, has_override
-from fad.core.tracing import ARRAY, SCALAR, WEAK, Array, Tracer, snapshot, strip_constant
+from fad.core.tracing import ARRAY, SCALAR, WEAK, Tracer, snapshot, strip_constant
 from fad.primitives.elementwise import UFUNCS, broadcast_shapes
 
 

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Atom, Literal
 from fad.core.staging import StagingTrace
-from fad.core.tracing import Array, Tracer, example, strip_constant
+from fad.core.tracing import Tracer, example, strip_constant
 from fad.primitives.checks import can_branch_on, check_that
 
 _STEPS = 12  # how far back the arithmetic is followed

@@ -24,7 +24,8 @@ from fad.array.views import (
     write_at,
     write_window,
 )
-from fad.core.tracing import ARRAY, Array, Tracer, as_tracer, concrete, snapshot, strip_constant
+from fad.core.arrays import Array
+from fad.core.tracing import ARRAY, Tracer, as_tracer, concrete, snapshot, strip_constant
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.gather import INDEX, index_shape, scatter, true_positions
 from fad.primitives.movement import Shape, broadcast_to, flattened, permuted, reshaped

@@ -12,7 +12,8 @@ from typing import Any, Final
 
 import numpy as np
 
-from fad.core.tracing import Array, Tracer
+from fad.core.arrays import Array
+from fad.core.tracing import Tracer
 from fad.primitives.movement import Shape
 
 UNKNOWN: Final = "unknown"

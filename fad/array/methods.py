@@ -12,7 +12,8 @@ import numpy as np
 from fad.array import attributes, conversions, dispatch, indexing
 from fad.array.operands import check_device, unsupported
 from fad.array.operators import operator_methods
-from fad.core.tracing import ARRAY, WEAK, Array, Tracer, snapshot, strip_constant
+from fad.core.arrays import Array
+from fad.core.tracing import ARRAY, WEAK, Tracer, snapshot, strip_constant
 
 # Methods that are the NumPy function of the same name, with the array first.
 _FUNCTIONS = (

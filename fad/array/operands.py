@@ -9,12 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from fad.core.arrays import Array
 from fad.core.errors import UnsupportedError
-from fad.core.tracing import (
-    WEAK,
-    Array,
-    Tracer,
-)
+from fad.core.tracing import WEAK, Tracer
 from fad.core.tree import WRAPPERS, unwrap
 from fad.core.values import PYTHON_SCALARS, as_value
 from fad.primitives.elementwise import as_dtype

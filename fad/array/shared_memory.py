@@ -9,9 +9,10 @@ import numpy as np
 
 from fad.array.layout import laid_out, memory_order, strides_of
 from fad.array.views import View, assign, root_of
+from fad.core.arrays import Array
 from fad.core.errors import MutationError
 from fad.core.ownership import is_sole_holder
-from fad.core.tracing import ARRAY, CONSTANT, Array, Tracer, strip_constant, strip_ended
+from fad.core.tracing import ARRAY, CONSTANT, Tracer, strip_constant, strip_ended
 
 
 def is_placeholder(x: Any) -> bool:

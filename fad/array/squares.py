@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array, Tracer, bind, snapshot
+from fad.core.arrays import Array
+from fad.core.tracing import Tracer, bind, snapshot
 from fad.core.values import as_result
 from fad.primitives import arithmetic
 from fad.primitives.elementwise import NO_PARAMS

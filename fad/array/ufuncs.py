@@ -11,8 +11,9 @@ import numpy as np
 from fad.array.layout import inherit_order, inherit_stacking
 from fad.array.operands import as_shape, converted, operand, unsupported, weak_type
 from fad.array.squares import squared, squared_modulus, with_square
+from fad.core.arrays import Array
 from fad.core.overrides import OVERRIDES
-from fad.core.tracing import Array, Tracer, bind, snapshot
+from fad.core.tracing import Tracer, bind, snapshot
 from fad.core.values import as_result
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS
 

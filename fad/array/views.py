@@ -12,11 +12,12 @@ import numpy as np
 
 from fad.array.layout import UNKNOWN, Strides, reshaped_strides, strides_of
 from fad.array.operands import operand
+from fad.core.arrays import Array
 from fad.core.context import no_outer_writes_scope, staging_scope
 from fad.core.errors import MutationError
 from fad.core.ownership import owns_its_memory
 from fad.core.primitive import Params
-from fad.core.tracing import ARRAY, Array, Tracer, as_tracer, bind, snapshot
+from fad.core.tracing import ARRAY, Tracer, as_tracer, bind, snapshot
 from fad.primitives.gather import gather, index_shape, scatter
 from fad.primitives.movement import Shape, permuted, reshaped
 from fad.primitives.windows import Window, as_slice, set_slice, slice_, window_shape

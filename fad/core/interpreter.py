@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from fad.core import nans
+from fad.core.arrays import Array
 from fad.core.ir import Equation, Program, Var
-from fad.core.tracing import Array, bind
+from fad.core.tracing import bind
 
 
 def run_equation(equation: Equation, values: dict[Var, Array]) -> None:

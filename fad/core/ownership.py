@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array, Tracer, snapshot
+from fad.core.arrays import Array
+from fad.core.tracing import Tracer, snapshot
 
 _SMALL_BYTES = 1024  # below this, a copy is cheaper than looking for an earlier one
 _LARGE_BYTES = 1 << 17  # below this, a copy is cheaper than proving that none is needed

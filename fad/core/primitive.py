@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.nans import has_nan
 from fad.core.overrides import load_overrides
-from fad.core.tracing import Array, bind
+from fad.core.tracing import bind
 
 Params = Mapping[str, Any]
 """The static parameters of an equation, such as the axes of a sum."""
@@ -64,7 +65,7 @@ class Primitive:
         self.recorded_as: Primitive = self  # a variant that overwrites its operand is recorded as the pure one
         PRIMITIVES[name] = self
 
-    def __call__(self, *args: Array, **params: Any) -> Any:
+    def __call__(self, *args: ArrayLike, **params: Any) -> Any:
         return bind(self, args, params)
 
     def output_types(self, types: Sequence[Type], params: Params) -> list[Type]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fad.core import tree
-from fad.core.tracing import Array
+from fad.core.arrays import Array
 from fad.core.values import is_number
 
 

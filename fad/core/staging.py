@@ -11,13 +11,14 @@ from typing import Any, Self
 import numpy as np
 
 from fad.core import nans
+from fad.core.arrays import Array
 from fad.core.context import staging_scope
 from fad.core.errors import GuardFailed, NoValueError
 from fad.core.interpreter import run_equation
 from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, type_of
 from fad.core.ownership import Snapshots
 from fad.core.primitive import FAILURES, Primitive
-from fad.core.tracing import Array, Trace, Tracer, concrete, example, snapshot, strip_ended
+from fad.core.tracing import Trace, Tracer, concrete, example, snapshot, strip_ended
 from fad.process.collector import collector_paused
 
 _LONG = 20_000  # equations, from which the cycle collector takes a large part of the time

@@ -8,10 +8,11 @@ import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.context import current_trace, debugging_nans, staging_scope
 from fad.core.errors import EscapeError, NaNError
 from fad.core.nans import origin
@@ -20,8 +21,10 @@ from fad.core.overrides import load_overrides
 if TYPE_CHECKING:
     from fad.core.primitive import Primitive
 
-Array: TypeAlias = Any
-"""An ndarray, a NumPy scalar or a `Tracer`."""
+if TYPE_CHECKING:  # `fad.array` gives a tracer these attributes at run time
+    _ArrayInterface = np.ndarray[Any, Any]
+else:
+    _ArrayInterface = object
 
 
 class Kind(enum.Enum):
@@ -38,7 +41,7 @@ _serials = itertools.count(1)
 _latest = 0  # the serial of the trace that began last, in any thread
 
 
-class Tracer:
+class Tracer(_ArrayInterface):
     """Takes the place of an array or a scalar while a function is traced. `fad.array` adds an ndarray's behaviour.
 
     A tracer is mutable, as an ndarray is: a write replaces `_inner` and `_tag`. Code that needs the present value
@@ -50,6 +53,7 @@ class Tracer:
         *("_square", "_tag", "_version", "_view", "dtype"),
     )
 
+    dtype: np.dtype[Any]
     _owner: Trace
     _inner: Any
     """The value that the enclosing trace sees: an array, an older tracer, or `None` under a staging trace."""

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError, UnsupportedError
-from fad.core.tracing import ARRAY, SCALAR, WEAK, Array, Kind, Tracer, strip_ended
+from fad.core.tracing import ARRAY, SCALAR, WEAK, Kind, Tracer, strip_ended
 
 PYTHON_SCALARS = frozenset({bool, int, float, complex})
 

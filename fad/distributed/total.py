@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError, BackendError
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params
-from fad.core.tracing import Array
 from fad.core.values import as_result
 from fad.distributed.worker import Recipe
 from fad.primitives.control import HigherOrderPrimitive
@@ -30,7 +30,7 @@ class _SumOver(HigherOrderPrimitive):
     def _after(self, params: Params, step: tuple[Any, ...], *args: Array) -> list[Array]:
         return self(*args, cluster=params["cluster"], recipe=params["recipe"].then(step))
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         given = nonzero_mask(tangents)
         both = self._after(params, ("jvp", given), *args, *select(given, tangents))
         return both[: len(both) // 2], both[len(both) // 2 :]

@@ -13,9 +13,10 @@ import numpy as np
 
 from fad.capture import hooked
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.signature import Skeleton
-from fad.core.tracing import Array, Kind
+from fad.core.tracing import Kind
 from fad.transforms.arguments import results
 from fad.transforms.autodiff.forward import push_forward
 from fad.transforms.autodiff.reverse import scalar_result, value_and_grad

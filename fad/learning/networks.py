@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, inexact, operand
-from fad.core.tracing import Array
+from fad.core.arrays import Array
 from fad.core.values import as_result
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import chain

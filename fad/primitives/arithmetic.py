@@ -7,9 +7,10 @@ import operator
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Primitive, Rule
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.primitives.elementwise import UFUNCS, Elementwise, chain, elementwise, stop_gradient
 from fad.primitives.rows import difference
 

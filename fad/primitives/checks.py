@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.context import no_outer_writes_scope
 from fad.core.primitive import Primitive
-from fad.core.tracing import Array, Tracer, strip_constant
+from fad.core.tracing import Tracer, strip_constant
 from fad.primitives.elementwise import batch_broadcasting
 
 

@@ -11,9 +11,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from typing_extensions import override
 
+from fad.core.arrays import Array
 from fad.core.ir import Equation, Program, Type
 from fad.core.primitive import Flags, Params, Primitive, Rule
-from fad.core.tracing import Array
 
 T = TypeVar("T")
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
-from fad.core.tracing import Array
 from fad.primitives.elementwise import batch_broadcasting, broadcast_shapes
 from fad.primitives.linalg.stacks import total
 from fad.primitives.movement import Shape, unbroadcast
@@ -103,7 +103,7 @@ class _Convolve(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return needs_grad[::-1], False
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         return total(*[self(d, b, **params) for d, b in zip(tangents, args[::-1], strict=True) if d is not None])
 
     def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.primitive import Flags, Params, Primitive
-from fad.core.tracing import Array
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS, chain, scale, where
 from fad.primitives.linalg.stacks import stack_batch
 from fad.primitives.movement import broadcast_to, concatenate
@@ -86,7 +86,7 @@ class _Recurrence(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, False), needs_grad[0]
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         (dlinks, dterms), reverse = tangents, params["reverse"]
         if dlinks is not None:
             carried = padded(chain(dlinks, _sources(out, reverse)), 0, at_end=reverse)

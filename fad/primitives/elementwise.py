@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.nans import has_nan
 from fad.core.primitive import Flags, Params, Primitive, Rule
-from fad.core.tracing import Array, Tracer, bind, is_observed
+from fad.core.tracing import Tracer, bind, is_observed
 from fad.core.values import PYTHON_SCALARS
 from fad.primitives.movement import Shape, broadcast_to, padded_batch, unbroadcast
 from fad.primitives.rules import Cell, Linear
@@ -89,7 +90,7 @@ class Elementwise(Primitive):
             return chain_with(d, functools.partial(partial, *map(values.__getitem__, reads)), shape)
         return chain(d, partial(values[reads[0]]) if len(reads) == 1 else partial(*map(values.__getitem__, reads)))
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         values, total = (*args, out), None
         for i, tangent in enumerate(tangents):
             if tangent is not None and (term := self._chain(i, tangent, values)) is not None:
@@ -165,7 +166,7 @@ def _cast(x: Any, *, dtype: np.dtype[Any]) -> Any:
 
 
 class _Cast(_ElementwiseLinear):
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         return super().jvp(tangents, out, args, params) if params["dtype"].kind in "fc" else None
 
 

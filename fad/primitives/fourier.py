@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Rule
-from fad.core.tracing import Array
 from fad.primitives.elementwise import conjugate
 from fad.primitives.rules import Linear, unary_linear
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Primitive
-from fad.core.tracing import Array
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.movement import Shape, moved, padded_batch, reduced_type, reshaped, shifted, with_batch_axis
 from fad.primitives.rules import Linear, zeros

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags
-from fad.core.tracing import Array
 from fad.primitives.rows import summed
 from fad.primitives.rules import Linear, unary_linear
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
-from fad.core.tracing import Array
 from fad.primitives.elementwise import broadcast_shapes, scale
 from fad.primitives.movement import Shape, moved, padded_batch, reshaped, sum_, unbroadcast
 
@@ -89,7 +89,7 @@ class _Matmul(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return needs_grad[::-1], False
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         (da, db), (a, b) = tangents, args
         if da is None or db is None:
             return matmul(a, db) if da is None else matmul(da, b)

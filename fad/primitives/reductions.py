@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type, type_of
 from fad.core.primitive import Flags, Params, Primitive, Rule
-from fad.core.tracing import Array, Tracer, is_observed
+from fad.core.tracing import Tracer, is_observed
 from fad.primitives.cumulative import accumulate, padded
 from fad.primitives.elementwise import chain, chain_with
 from fad.primitives.gather import gather
@@ -47,7 +48,7 @@ class Reduction(Primitive):
         assert self.partial is not None
         return self.partial(x, reshaped(out, kept_shape(x.shape, axes)), axes)
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         return sum_(chain(tangents[0], self._partials(args[0], out, params["axes"])), **params)
 
     def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:

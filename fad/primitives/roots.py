@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fad.core.tracing import Array
+from fad.core.arrays import Array
 from fad.primitives.elementwise import chain, stop_gradient
 from fad.primitives.linalg.resolvent import gaps, rounding
 from fad.primitives.linalg.stacks import stacked

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive, Rule
-from fad.core.tracing import Array, bind
+from fad.core.tracing import bind
 
 
 def zeros(like: Array | Type) -> Array:
@@ -69,13 +70,13 @@ class Linear(Primitive):
         linear = range(len(needs_grad))[self.linear]
         return tuple(i not in linear for i in range(len(needs_grad))), False
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         operands = list(args)
         for i in range(len(args))[self.linear]:
             operands[i] = zeros(args[i]) if tangents[i] is None else tangents[i]
         return bind(self, operands, params)
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         return bind(self, args, params), self.jvp(tangents, None, args, params)
 
     def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
@@ -112,7 +113,7 @@ class Nonlinear(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return tuple(name in self.reads for name in self.operands), "out" in self.reads
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         known = {"out": out, **params}
         for name, arg, tangent in zip(self.operands, args, tangents, strict=True):
             known[name], known["d" + name] = arg, tangent

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Primitive, Rule
 from fad.core.staging import no_single_value
-from fad.core.tracing import Array
 from fad.primitives.gather import INDEX
 from fad.primitives.movement import Shape, moved, with_batch_axis
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.primitive import Rule
-from fad.core.tracing import Array
 from fad.primitives.arithmetic import is_fixed
 from fad.primitives.elementwise import Elementwise, elementwise, stop_gradient
 

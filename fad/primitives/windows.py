@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags
-from fad.core.tracing import Array
 from fad.primitives.movement import Shape, with_batch_axis
 from fad.primitives.rules import Linear, unary_linear, zeros
 from fad.primitives.writes import Erased, Sparse, Write

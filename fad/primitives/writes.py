@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ownership import is_sole_holder
 from fad.core.primitive import Flags, Params, Rule
-from fad.core.tracing import Array, bind
+from fad.core.tracing import bind
 from fad.primitives.elementwise import add
 from fad.primitives.rules import Cell, Deferred, Linear
 

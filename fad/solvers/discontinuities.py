@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted
+from fad.core.arrays import Array
 from fad.core.errors import UnsupportedError
 from fad.core.ir import Atom, Program, all_equations
-from fad.core.tracing import Array
 from fad.core.values import is_inexact
 from fad.primitives.checks import check
 from fad.primitives.control import (

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Program
 from fad.core.primitive import Flags
-from fad.core.tracing import Array
 from fad.primitives.linalg.solves import inverse_or_nan
 from fad.solvers.solving import at, constants, jacobian_of, largest, program_of, require, solver, tangent_of
 from fad.transforms.control.rules import vjp_program
@@ -28,7 +28,7 @@ class Root:
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         return solver(*args, rule=self, inline=self.solve)
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         out, given = self(args), tangents[: self.n_consts]
         result: list[Array] = [None] * len(out)
         if any(d is not None for d in given):

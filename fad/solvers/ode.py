@@ -13,11 +13,12 @@ import numpy as np
 
 from fad.array.operands import converted, operand
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.context import staging_scope
 from fad.core.errors import ArgumentError
 from fad.core.ir import Program
 from fad.core.primitive import Flags
-from fad.core.tracing import Array, Tracer, strip_constant
+from fad.core.tracing import Tracer, strip_constant
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import as_dtype, stop_gradient
 from fad.solvers.ode_sensitivity import Flow, Method, with_tangents

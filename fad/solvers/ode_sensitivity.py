@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Program, Type
 from fad.core.primitive import Flags
-from fad.core.tracing import Array
 from fad.primitives.elementwise import as_dtype, chain
 from fad.solvers.discontinuities import needs_watching, refuse_moving_jumps, watchful_tolerance
 from fad.solvers.recording import NUMBER
@@ -93,7 +93,7 @@ class Flow:
         joint = Flow(field, method.for_tangents())(operands)[0]
         return as_dtype(joint[:, len(args[-2]) :] * size, joint.dtype)
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         out, (*others, d_times) = self(args), tangents
         with np.errstate(all="ignore"):
             if d_times is None:

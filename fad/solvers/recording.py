@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from fad.capture.runtime.random import NoRandomDraws
+from fad.core.arrays import Array
 from fad.core.context import no_outer_writes_scope
 from fad.core.errors import FadError, NoValueError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type, Var
 from fad.core.staging import StagingTrace, stage
-from fad.core.tracing import WEAK, Array
+from fad.core.tracing import WEAK
 from fad.primitives.checks import check
 from fad.primitives.rules import zeros
 from fad.transforms.control.cond import cond

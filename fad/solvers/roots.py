@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.ir import Program, type_of
-from fad.core.tracing import Array
 from fad.primitives.linalg.solves import inverse_or_nan
 from fad.solvers.implicit import Root
 from fad.solvers.recording import record

@@ -11,12 +11,12 @@ import numpy as np
 
 from fad.array.operands import converted
 from fad.backends import compile_program
+from fad.core.arrays import Array
 from fad.core.errors import ConvergenceError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type, type_of
 from fad.core.primitive import Flags
 from fad.core.staging import stage
-from fad.core.tracing import Array
 from fad.core.values import is_inexact
 from fad.primitives.checks import check
 from fad.primitives.elementwise import as_dtype, stop_gradient

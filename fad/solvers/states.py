@@ -10,10 +10,10 @@ import numpy as np
 
 from fad.array.operands import converted, inexact, operand, result_type
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.ir import Type
 from fad.core.signature import split_numbers
-from fad.core.tracing import Array
 from fad.core.values import as_array_if_like, as_result, is_number
 from fad.transforms.control.bodies import numbers_like, path_of
 

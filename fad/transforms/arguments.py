@@ -14,10 +14,11 @@ from fad.array.operands import converted, operand, weak_type
 from fad.capture import hooked
 from fad.capture.runtime.memos import warn_of_derived_attributes
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError, warn
 from fad.core.ir import Type, type_of
 from fad.core.ownership import Snapshots, is_sole_holder
-from fad.core.tracing import WEAK, Array, Tracer, snapshot, strip_ended
+from fad.core.tracing import WEAK, Tracer, snapshot, strip_ended
 from fad.core.values import PYTHON_SCALARS, as_result, as_value, is_array_like, is_inexact, is_number, kind_of
 from fad.primitives.rules import Cell, zeros
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from fad.core.arrays import Array
 from fad.core.primitive import Flags
-from fad.core.tracing import Array
 from fad.primitives.rules import zeros
 
 

@@ -12,11 +12,12 @@ from fad.array.indexing import fitted
 from fad.array.layout import dense_strides
 from fad.array.operands import as_shape, converted, holds_tracer, one_axis, operand
 from fad.array.views import as_array, viewable
+from fad.core.arrays import Array
 from fad.core.errors import FadError
 from fad.core.ir import Literal, Type
 from fad.core.overrides import implements
 from fad.core.staging import stage
-from fad.core.tracing import Array, as_tracer, strip_constant
+from fad.core.tracing import as_tracer, strip_constant
 from fad.core.values import as_result
 from fad.primitives.movement import broadcast, concatenate, permuted, reshaped
 

@@ -10,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fad.array.dispatch import unalias
 from fad.array.operands import check_cast, converted, inexact, one_axis, operand, promoted, weak_type
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.overrides.numpy.cumulative import along
 from fad.overrides.numpy.joining import concatenate
 from fad.overrides.numpy.sorting import picked, searchsorted, stable_order

@@ -9,8 +9,9 @@ import numpy as np
 from fad.array.complex_views import part_strides, real_part
 from fad.array.operands import operand
 from fad.array.views import assign, view
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import ARRAY, Array
+from fad.core.tracing import ARRAY
 from fad.primitives.arithmetic import from_parts, imaginary_part
 from fad.primitives.movement import broadcast_to
 

@@ -29,11 +29,12 @@ from fad.array.operands import (
 )
 from fad.array.views import view_as
 from fad.capture.runtime.libraries import by_override, library_call
+from fad.core.arrays import Array
 from fad.core.overrides import (
     implements,
     intercepts,
 )
-from fad.core.tracing import ARRAY, Array
+from fad.core.tracing import ARRAY
 from fad.primitives.checks import check_that
 from fad.primitives.movement import reshaped
 

@@ -13,8 +13,9 @@ import numpy as np
 from fad.array.layout import UNKNOWN, set_order
 from fad.array.operands import check_cast, converted, operand
 from fad.array.views import assign, view
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.core.values import as_result
 from fad.overrides.numpy.products import grouped
 from fad.primitives.elementwise import where

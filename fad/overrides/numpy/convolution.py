@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import promoted_arrays
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.primitives import convolution
 from fad.primitives.movement import reshaped
 

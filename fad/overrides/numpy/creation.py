@@ -22,8 +22,9 @@ from fad.array.operands import (
     operand,
     result_type,
 )
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import ARRAY, Array, known_value
+from fad.core.tracing import ARRAY, known_value
 from fad.core.values import as_result
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import operand
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy.reductions import accumulator
 from fad.overrides.numpy.shapes import with_axis
 from fad.primitives import cumulative

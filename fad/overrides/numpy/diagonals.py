@@ -12,8 +12,8 @@ from fad.array.creation import new_array
 from fad.array.indexing import cut
 from fad.array.operands import operand
 from fad.array.views import view
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy.creation import same_shape
 from fad.overrides.numpy.shapes import with_ndim
 from fad.primitives.linalg.stacks import masked

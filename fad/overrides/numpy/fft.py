@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import as_shape, converted, inexact, one_axis, operand
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.primitives import fourier
 from fad.primitives.windows import with_length
 

@@ -11,8 +11,9 @@ import numpy as np
 from fad.array.creation import new_array
 from fad.array.layout import UNKNOWN, dense_strides
 from fad.array.operands import as_shape, check_device, converted, one_axis, operand, result_type, weak_type
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.core.values import as_result
 from fad.overrides.numpy.selection import as_positions, in_range
 from fad.primitives.checks import check_that

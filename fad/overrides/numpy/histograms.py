@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import check_cast, converted, operand, result_type
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, concrete
+from fad.core.tracing import concrete
 from fad.overrides.numpy.sorting import searchsorted
 from fad.primitives.checks import can_branch_on, check_that
 from fad.primitives.gather import INDEX, scatter_add

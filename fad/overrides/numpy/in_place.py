@@ -12,8 +12,9 @@ from fad.array.dispatch import store
 from fad.array.indexing import cycled, fitted, scatter_into, select, taken
 from fad.array.operands import check_cast, converted, one_axis, operand, result_type, weak_type
 from fad.array.views import assign, flat_view, viewable
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer, snapshot, strip_constant
+from fad.core.tracing import Tracer, snapshot, strip_constant
 from fad.overrides.numpy.selection import as_positions, by_mode, key_along_axis
 from fad.primitives.checks import check_that
 from fad.primitives.cumulative import EXTREMES

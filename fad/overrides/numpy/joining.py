@@ -10,8 +10,9 @@ import numpy as np
 
 from fad.array.indexing import taken
 from fad.array.operands import as_shape, check_cast, converted, one_axis, operand, promoted_arrays
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer, strip_constant
+from fad.core.tracing import Tracer, strip_constant
 from fad.overrides.numpy.shapes import raised_shape, with_ndim
 from fad.primitives import movement
 from fad.primitives.movement import flattened, reshaped

@@ -8,8 +8,9 @@ import numpy as np
 
 from fad.array.operands import unsupported
 from fad.array.views import root_of, viewable
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import ARRAY, Array, Tracer, concrete
+from fad.core.tracing import ARRAY, Tracer, concrete
 
 
 def _addresses(x: Any) -> Array:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, operand
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy import cumulative, reductions
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import where as select

@@ -10,8 +10,9 @@ import numpy as np
 from fad.array.creation import new_array
 from fad.array.indexing import cut, taken
 from fad.array.operands import converted, one_axis, operand
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, concrete
+from fad.core.tracing import concrete
 from fad.primitives.movement import broadcast_to, concatenate
 from fad.primitives.windows import embed
 

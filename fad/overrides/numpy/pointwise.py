@@ -10,8 +10,9 @@ import numpy as np
 
 from fad.array.creation import new_array
 from fad.array.operands import converted, inexact, operand, weak_type
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import ARRAY, WEAK, Array, Tracer
+from fad.core.tracing import ARRAY, WEAK, Tracer
 from fad.core.values import as_result, kind_of
 from fad.primitives import arithmetic, nth_derivatives
 from fad.primitives.checks import can_branch_on

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, holds_tracer, inexact, operand, promoted_arrays, unsupported
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer, strip_constant
+from fad.core.tracing import Tracer, strip_constant
 from fad.overrides.numpy.cumulative import running
 from fad.overrides.numpy.joining import concatenate
 from fad.primitives.checks import can_branch_on, check_that

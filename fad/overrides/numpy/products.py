@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fad.array.operands import as_shape, one_axis, operand, promoted_arrays
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.primitives import products
 from fad.primitives.linalg.stacks import as_row, conjugated
 from fad.primitives.movement import flattened, moved, permuted, reshaped, sum_

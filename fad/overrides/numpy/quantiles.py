@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, inexact, operand, sorted_axes, weak_type
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy.sorting import picked, stable_order
 from fad.overrides.numpy.statistics import aligned_weights
 from fad.primitives.checks import check_that

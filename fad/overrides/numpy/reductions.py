@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, operand, sorted_axes
+from fad.core.arrays import Array
 from fad.core.overrides import implements
 from fad.core.primitive import Primitive
-from fad.core.tracing import Array
 from fad.overrides.numpy.shapes import with_axis
 from fad.primitives import reductions
 from fad.primitives.elementwise import where as select

@@ -10,8 +10,9 @@ import numpy as np
 from fad.array.indexing import cycled, nonzero, taken
 from fad.array.operands import as_shape, converted, holds_tracer, operand, promoted, sorted_axes
 from fad.array.views import viewable
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer, concrete, strip_constant
+from fad.core.tracing import Tracer, concrete, strip_constant
 from fad.overrides.numpy.shapes import with_axis
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import broadcast_shapes, where

@@ -10,8 +10,8 @@ import numpy as np
 
 from fad.array.indexing import nonzero
 from fad.array.operands import one_axis, operand, promoted_arrays
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy.joining import concatenate
 from fad.overrides.numpy.sorting import lexsort, picked, searchsorted, sort, stable_order
 from fad.primitives.gather import gather

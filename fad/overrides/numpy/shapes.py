@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from fad.array.layout import UNKNOWN, is_contiguous, layout_of, memory_order, reshaped_strides, strides_of
 from fad.array.operands import as_shape, holds_tracer, one_axis, operand, sorted_axes, unsupported
 from fad.array.views import as_array, maybe_view, transpose_view, view, view_as, viewable
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer, as_tracer
+from fad.core.tracing import Tracer, as_tracer
 from fad.primitives import movement
 from fad.primitives.elementwise import broadcast_shapes
 from fad.primitives.movement import Shape, flattened, reshaped

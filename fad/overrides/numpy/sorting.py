@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import as_shape, converted, one_axis, operand, promoted_arrays
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy.cumulative import along
 from fad.primitives import sorting
 from fad.primitives.checks import check_that

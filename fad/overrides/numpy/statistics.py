@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fad.array.operands import converted, operand, promoted_arrays
 from fad.array.squares import squared_modulus, with_square
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy import reductions
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import stop_gradient

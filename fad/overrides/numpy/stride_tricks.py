@@ -10,8 +10,8 @@ from numpy.lib import stride_tricks
 from fad.array.indexing import cut, taken
 from fad.array.operands import as_shape, one_axis, unsupported
 from fad.array.views import flat_view, view, viewable
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy.creation import same_shape
 from fad.primitives.movement import Shape, flattened, moved
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, operand, sorted_axes
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, concrete
+from fad.core.tracing import concrete
 from fad.overrides.numpy import nan_reductions, reductions
 from fad.overrides.numpy.cumulative import along, running
 from fad.primitives.cumulative import EXTREMES

@@ -10,8 +10,9 @@ from fad.array.layout import inherit_order
 from fad.array.operands import converted, operand, promoted, weak_type
 from fad.array.squares import squared
 from fad.array.views import as_array
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.core.values import as_result
 from fad.primitives import arithmetic
 from fad.primitives import elementwise as primitives

@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 
 from fad.array.operands import converted, operand, unsupported
+from fad.core.arrays import Array
 from fad.core.errors import EscapeError
-from fad.core.tracing import Array, Tracer, concrete, snapshot, strip_constant
+from fad.core.tracing import Tracer, concrete, snapshot, strip_constant
 
 REMEDY = "Take the traced values out with .to_numpy(), and go on in NumPy"
 _REDUCTIONS = frozenset({"sum", "prod", "mean", "median", "min", "max", "var", "std", "any", "all"})

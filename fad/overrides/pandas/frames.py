@@ -12,8 +12,9 @@ import pandas as pd
 from fad.array.adapters import adapter_for
 from fad.array.operands import holds_tracer, inexact, operand, unsupported
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import warn
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.overrides.pandas.columns import REMEDY, Column, TracedType, column, reduced
 
 _TABLES = (pd.Series, pd.DataFrame)

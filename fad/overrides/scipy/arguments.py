@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, operand, unsupported
-from fad.core.tracing import Array
+from fad.core.arrays import Array
 
 
 def doubles(x: Any) -> Array:

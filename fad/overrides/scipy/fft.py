@@ -10,8 +10,8 @@ import numpy as np
 import scipy.fft
 
 from fad.array.operands import operand, unsupported
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy import fft
 from fad.overrides.numpy.fft import Transform
 from fad.primitives.fourier import OPPOSITE_NORM

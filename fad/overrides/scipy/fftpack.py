@@ -10,8 +10,8 @@ import scipy.fft
 import scipy.fftpack
 
 from fad.array.dispatch import call_override
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.arguments import by_name
 from fad.overrides.scipy.unsupported import suggest
 

@@ -14,8 +14,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fad.array.dispatch import store
 from fad.array.operands import converted, one_axis, operand
+from fad.core.arrays import Array
 from fad.core.overrides import F, implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.arguments import by_name, doubles
 from fad.overrides.scipy.borrowing import borrow
 from fad.overrides.scipy.resampling import sample

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.ndimage
 
 from fad.array.operands import unsupported
-from fad.core.tracing import Array
+from fad.core.arrays import Array
 from fad.overrides.scipy.arguments import real_doubles
 from fad.primitives.gather import gather
 

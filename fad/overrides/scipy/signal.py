@@ -12,10 +12,10 @@ import scipy.signal
 
 from fad.array.operands import inexact, one_axis, operand, promoted_arrays, sorted_axes, unsupported
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.overrides import implements
 from fad.core.primitive import Flags, Params, Primitive
-from fad.core.tracing import Array
 from fad.overrides.numpy import fft
 from fad.overrides.numpy.convolution import mode_window
 from fad.overrides.scipy.arguments import real_doubles
@@ -134,7 +134,7 @@ class _Deconvolve(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, False), needs_grad[0]
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         da, dx = tangents
         return self(args[0], dx if da is None else -_causal(da, out) if dx is None else dx - _causal(da, out))
 

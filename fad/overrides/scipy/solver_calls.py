@@ -13,12 +13,13 @@ import numpy as np
 from fad.capture import hooked
 from fad.capture.runtime.libraries import library_call
 from fad.capture.runtime.placeholders import TRACED, classify_args, unwrapped
+from fad.core.arrays import Array
 from fad.core.context import current_trace, staging_scope
 from fad.core.errors import UnsupportedError
 from fad.core.ir import Program, Type
 from fad.core.overrides import implements
 from fad.core.primitive import Primitive
-from fad.core.tracing import Array, Trace, strip_constant
+from fad.core.tracing import Trace, strip_constant
 from fad.overrides.scipy.arguments import by_name
 from fad.solvers.solving import compiled
 from fad.transforms.control.callback import callback

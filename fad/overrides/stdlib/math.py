@@ -12,8 +12,9 @@ import numpy as np
 from fad.array.operands import converted, operand
 from fad.array.squares import snapshot_with_square
 from fad.capture.runtime.placeholders import TRACED, classify_args
+from fad.core.arrays import Array
 from fad.core.overrides import intercepts
-from fad.core.tracing import WEAK, Array, Tracer, known_value, strip_constant
+from fad.core.tracing import WEAK, Tracer, known_value, strip_constant
 
 # NumPy has these under the same names.
 _IN_CMATH_TOO = (

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
-from fad.core.tracing import Array
 from fad.primitives.elementwise import chain, stop_gradient
 from fad.primitives.linalg.factorisations import qr, qr_jvp
 from fad.primitives.linalg.solves import inverse_or_nan

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive, Rule
-from fad.core.tracing import Array
 from fad.primitives.elementwise import as_dtype, chain
 from fad.primitives.linalg.solves import inverse_or_nan
 from fad.primitives.linalg.stacks import real_dtype, stack_batch, stacked, total
@@ -91,7 +91,7 @@ class Gradient(Primitive):
     def _along(self, i: int, d: Array, args: Sequence[Array]) -> Array:
         return self(*args[:i], d, *args[i + 1 :]) if i else self(*args, d)
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         return total(*[self._along(i, d, args) for i, d in enumerate(tangents) if d is not None])
 
     def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:

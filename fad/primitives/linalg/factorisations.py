@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
-from fad.core.tracing import Array
 from fad.primitives.linalg.solves import MatrixEquation, divided_by_upper, solve
 from fad.primitives.linalg.stacks import (
     adjoint,

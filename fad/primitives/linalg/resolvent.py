@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.primitive import Flags, Params, Primitive
-from fad.core.tracing import Array
 from fad.primitives.elementwise import as_dtype, chain
 from fad.primitives.linalg.solves import inverse_or_nan
 from fad.primitives.linalg.stacks import adjoint, as_row, chain_matmul, column_sums, conjugated, stack_batch, total
@@ -131,7 +131,7 @@ class _Resolvent(Primitive):
         moving = any(needs_grad[:4])
         return (True, True, True, True, moving), moving
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         (da, dw, dright, dleft, db), (a, w, right, left, b), split = tangents, args, params["split"]
         source = total(
             db,

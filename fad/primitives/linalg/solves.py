@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
-from fad.core.tracing import Array
 from fad.primitives.elementwise import batch_broadcasting, chain, where
 from fad.primitives.linalg.stacks import as_row, chain_matmul, diagonal_of, stack_batch, stacked, total
 from fad.primitives.movement import unbroadcast
@@ -74,7 +74,7 @@ class Solve(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, False), needs_grad[0]
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         da, db = tangents
         return self(args[0], total(db, None if da is None else -self.times(da, out, params)), **params)
 
@@ -112,7 +112,7 @@ class MatrixEquation(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, True, False), needs_grad[0] or needs_grad[1]
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         da, db, dc = tangents
         return self(args[0], args[1], total(dc, self.change(out, args, da, db)))
 

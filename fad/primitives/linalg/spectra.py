@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
-from fad.core.tracing import Array
 from fad.primitives.elementwise import as_dtype, chain, stop_gradient, where
 from fad.primitives.linalg.resolvent import (
     applied,
@@ -126,7 +126,7 @@ class _Determined(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, True, True), False
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         dw, dv, _ = tangents
         return [dw, None if dv is None else _undetermined(dv, args[2])]
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive, Rule
-from fad.core.tracing import Array, bind
+from fad.core.tracing import bind
 from fad.primitives.elementwise import Elementwise, as_dtype, batch_broadcasting, conjugate, where
 from fad.primitives.movement import reshaped, sum_, unbroadcast, with_batch_axis
 from fad.primitives.products import product_shape, swapped
@@ -121,7 +122,7 @@ class _ChainMatmul(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return needs_grad[::-1], False
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         (da, db), (a, b) = tangents, args
         return total(None if da is None else self(da, b), None if db is None else self(a, db))
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from fad.capture import hooked
 from fad.core import tree
-from fad.core.tracing import Array, Trace, Tracer, bind, strip_ended
+from fad.core.arrays import Array
+from fad.core.tracing import Trace, Tracer, bind, strip_ended
 from fad.core.values import as_value, is_inexact
 from fad.transforms.arguments import primal_tuple, results, split_aux, to_user, variables
 

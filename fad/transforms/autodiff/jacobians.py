@@ -12,10 +12,11 @@ import numpy as np
 
 from fad.capture import hooked
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.context import staging_scope
 from fad.core.errors import ArgumentError
 from fad.core.ir import Type
-from fad.core.tracing import Array, as_tracer
+from fad.core.tracing import as_tracer
 from fad.primitives.movement import moved, reshaped, with_batch_axis
 from fad.primitives.rules import zeros
 from fad.transforms.arguments import Chosen, Variables, results, split_aux, to_user, variables

@@ -8,11 +8,12 @@ from typing import Any
 from fad.capture import hooked
 from fad.capture.analysis.purity import changes_no_array
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.ir import type_of
 from fad.core.ownership import Snapshots
 from fad.core.program import TracedProgram
-from fad.core.tracing import Array, Tracer, as_tracer, bind
+from fad.core.tracing import Tracer, as_tracer, bind
 from fad.core.values import as_result, is_inexact
 from fad.primitives import elementwise
 from fad.primitives.rules import zeros

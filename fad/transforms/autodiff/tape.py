@@ -14,13 +14,14 @@ import numpy as np
 from typing_extensions import override
 
 from fad.core import nans
+from fad.core.arrays import Array
 from fad.core.context import debugging_nans
 from fad.core.errors import ArgumentError
 from fad.core.ir import Atom, Equation, Literal, Type, Var, type_of
 from fad.core.ownership import Snapshots, is_sole_holder
 from fad.core.primitive import Flags, Params, Primitive
 from fad.core.program import TracedProgram
-from fad.core.tracing import Array, Tracer, bind, strip_ended
+from fad.core.tracing import Tracer, bind, strip_ended
 from fad.core.values import as_value, is_inexact
 from fad.primitives.elementwise import NO_PARAMS, add
 from fad.primitives.rules import Cell, Deferred, zeros

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
+from fad.core.arrays import Array
 from fad.core.context import no_outer_writes_scope
 from fad.core.primitive import FAILURES, Flags
 from fad.core.staging import no_single_value
-from fad.core.tracing import Array, Trace, Tracer, bind, example, strip_ended
+from fad.core.tracing import Trace, Tracer, bind, example, strip_ended
 from fad.core.values import as_value
 from fad.primitives.rules import Unmapped
 

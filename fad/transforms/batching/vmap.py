@@ -12,9 +12,10 @@ from fad.array.layout import UNKNOWN, layout_of, strides_of
 from fad.capture import hooked
 from fad.capture.runtime.random import NoRandomDraws
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.context import staging_scope
 from fad.core.errors import ArgumentError
-from fad.core.tracing import Array, Tracer, strip_ended
+from fad.core.tracing import Tracer, strip_ended
 from fad.core.values import as_result, as_value, is_array_like, is_number
 from fad.primitives.movement import moved, with_batch_axis
 from fad.transforms.arguments import private_value, standing_for, warn_of_labels

@@ -10,13 +10,14 @@ import numpy as np
 from fad.backends import compile_program
 from fad.capture import hooked
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.context import debugging_nans, no_outer_writes_scope
 from fad.core.errors import ArgumentError
 from fad.core.ir import Equation, Program, Type, Var, all_equations, type_of
 from fad.core.primitive import Primitive
 from fad.core.signature import Skeleton, split_numbers
 from fad.core.staging import StagingTrace, capture_key
-from fad.core.tracing import WEAK, Array, Kind, Tracer
+from fad.core.tracing import WEAK, Kind, Tracer
 from fad.core.values import as_result, as_value, kind_of
 from fad.primitives.control import ControlParams
 from fad.primitives.writes import Write

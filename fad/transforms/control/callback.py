@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from fad.capture.runtime.random import NoRandomDraws
+from fad.core.arrays import Array
 from fad.core.context import current_trace, no_outer_writes_scope, staging_scope
 from fad.core.errors import ArgumentError, UnsupportedError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Type, type_of
 from fad.core.primitive import Flags, Params
 from fad.core.signature import Skeleton, split_numbers
-from fad.core.tracing import ARRAY, WEAK, Array, Kind, Tracer, example
+from fad.core.tracing import ARRAY, WEAK, Kind, Tracer, example
 from fad.core.values import as_result, as_value, is_traced
 from fad.primitives.control import HigherOrderPrimitive
 from fad.transforms.control.bodies import Body, Operands, record_body

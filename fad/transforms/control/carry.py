@@ -9,10 +9,11 @@ from fad.array.operands import converted
 from fad.capture import hooked
 from fad.capture.runtime.random import NoRandomDraws
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.ir import Type, type_of
 from fad.core.signature import Skeleton, split_numbers
-from fad.core.tracing import SCALAR, WEAK, Array, Kind
+from fad.core.tracing import SCALAR, WEAK, Kind
 from fad.core.values import as_value, kind_of
 from fad.transforms.control.bodies import Body, Operands, adopts, check_callable, numbers_like, path_of, record_body
 

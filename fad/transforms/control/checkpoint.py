@@ -8,11 +8,12 @@ from typing import Any
 
 from fad.capture import hooked
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.context import current_trace
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type
 from fad.core.primitive import Flags, Params
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.core.values import is_traced
 from fad.primitives.control import HigherOrderPrimitive
 from fad.transforms.batching.trace import run_batched
@@ -37,10 +38,10 @@ class _Barrier(HigherOrderPrimitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (False,) * len(needs_grad), False
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         return self(*args), tangents
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         return tangents
 
     def vjp(self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
@@ -63,7 +64,7 @@ class _Checkpoint(HigherOrderPrimitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True,) * len(needs_grad), False
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         active = self.active(nonzero_mask(tangents), params)
         return _apply(lambda xs, ts: jvp_program(params["inline"], xs, ts, active), args, tangents)
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type, type_of
 from fad.core.primitive import Flags
 from fad.core.staging import stage
-from fad.core.tracing import Array, Tracer, strip_constant
+from fad.core.tracing import Tracer, strip_constant
 from fad.core.values import as_value
 from fad.primitives.control import CondParams, cond_p
 from fad.primitives.elementwise import as_dtype
@@ -48,7 +49,7 @@ class _CondRules:
     def active(self, needs_grad: Flags, params: CondParams) -> Flags:
         return tuple(map(max, *[active_outputs(branch, needs_grad[1:]) for branch in params.branches]))
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: CondParams) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: CondParams) -> tuple[Any, Any]:
         active = self.active(nonzero_mask(tangents), params)
         return _again(
             args[0], params, lambda branch, xs, ts: jvp_program(branch, xs, ts, active), args[1:], tangents[1:]

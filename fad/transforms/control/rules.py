@@ -7,11 +7,11 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from fad.core.arrays import Array
 from fad.core.interpreter import evaluate
 from fad.core.ir import Atom, Program, Type, Var
 from fad.core.primitive import Flags
 from fad.core.staging import stage
-from fad.core.tracing import Array
 from fad.core.values import is_inexact
 from fad.primitives.elementwise import where
 from fad.primitives.gather import gather

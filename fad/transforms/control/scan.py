@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Atom, Program, Type, Var
 from fad.core.primitive import Flags
-from fad.core.tracing import ARRAY, SCALAR, Array
+from fad.core.tracing import ARRAY, SCALAR
 from fad.core.values import as_result, is_array_like, is_inexact
 from fad.primitives.control import ScanParams, scan_p
 from fad.primitives.gather import gather
@@ -78,7 +79,7 @@ class _ScanRules:
     def active(self, needs_grad: Flags, params: ScanParams) -> Flags:
         return active_in_loop(params.body, needs_grad, params.carry)[1]
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: ScanParams) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: ScanParams) -> tuple[Any, Any]:
         active_in, active = active_in_loop(params.body, nonzero_mask(tangents), params.carry)
         consts, init, xs = params.split(args)
         d_consts, d_init, d_xs = params.split(instantiate_zeros(active_in, tangents, args))

@@ -15,12 +15,13 @@ import numpy as np
 
 from fad.array.operands import converted
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Type, type_of
 from fad.core.primitive import Flags
 from fad.core.signature import Skeleton
-from fad.core.tracing import WEAK, Array, Tracer, strip_constant
+from fad.core.tracing import WEAK, Tracer, strip_constant
 from fad.core.values import as_result, as_value
 from fad.primitives.control import WhileParams, while_p
 from fad.primitives.rules import zeros
@@ -60,7 +61,7 @@ class _WhileRules:
     def active(self, needs_grad: Flags, params: WhileParams) -> Flags:
         return active_in_loop(params.body, needs_grad, params.carry)[1]
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: WhileParams) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: WhileParams) -> tuple[Any, Any]:
         active_in, active = active_in_loop(params.body, nonzero_mask(tangents), params.carry)
         (consts, init), (d_consts, d_init) = (
             params.split(args),

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fad.capture.analysis.reachability import reachable_tracers
-from fad.core.tracing import Array, Tracer, as_tracer
+from fad.core.arrays import Array
+from fad.core.tracing import Tracer, as_tracer
 
 
 def closed_over(f: Any) -> list[Tracer]:

@@ -7,13 +7,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from fad.core.arrays import Array
 from fad.core.context import current_trace, no_outer_writes_scope, staging_scope
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type, type_of
 from fad.core.primitive import Flags, Params
 from fad.core.staging import stage
-from fad.core.tracing import Array, Tracer, known_value, strip_ended
+from fad.core.tracing import Tracer, known_value, strip_ended
 from fad.core.values import as_result, is_traced
 from fad.primitives.control import HigherOrderPrimitive
 from fad.transforms.control.callback import closure_error, record_or_call_back
@@ -34,7 +35,7 @@ class Custom(HigherOrderPrimitive):
     def types(self, *_: Type, rule: Rule, inline: Program) -> list[Type]:
         return inline.output_types
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array], params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         return params["rule"].forward(args, tangents)
 
     def record(self, args: Sequence[Array], needs_grad: Flags, params: Params) -> tuple[Any, Any]:

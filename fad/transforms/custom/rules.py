@@ -9,11 +9,12 @@ from fad.array.operands import converted
 from fad.capture import hooked
 from fad.capture.analysis.closures import as_it_is_now
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.ir import Program, Type, Var, type_of
 from fad.core.primitive import Flags, Primitive
 from fad.core.signature import Skeleton, split_numbers
-from fad.core.tracing import Array, Tracer, snapshot, strip_ended
+from fad.core.tracing import Tracer, snapshot, strip_ended
 from fad.core.values import as_value, is_inexact, is_number, is_traced
 from fad.primitives.movement import sum_, with_batch_axis
 from fad.primitives.rules import zeros
@@ -29,7 +30,7 @@ Pullback = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 class Rule(Protocol):
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]: ...
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]: ...
 
     def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]: ...
 
@@ -164,7 +165,7 @@ class JvpRule:
     def __init__(self, call: Call) -> None:
         self.call, self.__name__ = call, call.name
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         call, name = self.call, f"the jvp rule of {self.call.name}"
         values, tangents = call.own(args, nonzero_mask(tangents)), call.own(tangents)
         primals, directions = call.arguments(values), _with_zeros(call.operands.skeleton, tangents, values)
@@ -207,7 +208,7 @@ class VjpRule:
 
         return out, pullback
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         out, pullback = self.record(args, nonzero_mask(tangents))
         floating = [is_inexact(x) for x in out]
         name = f"forward mode through the bwd rule of {self.call.name}"
@@ -235,7 +236,7 @@ class BatchedRule:
         out, mapped = run_batched(flat, self.size, [*self.mapped, *select(given, flags)], [*args, *select(given, more)])
         return skeletons[0].filled(with_batch_axis(x, self.size, m) for x, m in zip(out, mapped, strict=True))
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         return self._each(self.rule.forward, args, tangents, self.mapped)
 
     def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]:

@@ -12,11 +12,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fad.backends.passes import simplify
+from fad.core.arrays import Array
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type, Var, all_equations, type_of
 from fad.core.signature import split_numbers
 from fad.core.staging import StagingTrace
-from fad.core.tracing import Array, concrete
+from fad.core.tracing import concrete
 from fad.core.values import is_inexact
 from fad.primitives.elementwise import as_dtype
 from fad.primitives.gather import gather

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError, UnsupportedError
 from fad.core.ir import all_equations
 from fad.core.staging import StagingTrace
-from fad.core.tracing import Array, Tracer, strip_constant
+from fad.core.tracing import Tracer, strip_constant
 from fad.transforms.arguments import Chosen, Variables, results, variables
 from fad.transforms.autodiff.forward import push_forward
 from fad.transforms.autodiff.jacobians import Argnums

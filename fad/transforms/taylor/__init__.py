@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program
-from fad.core.tracing import Array, strip_ended
+from fad.core.tracing import strip_ended
 from fad.transforms.arguments import results, variables
 from fad.transforms.autodiff.forward import DerivativeTrace
 from fad.transforms.taylor import control

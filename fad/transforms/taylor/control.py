@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from fad.core.arrays import Array
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program
 from fad.core.primitive import Flags
-from fad.core.tracing import Array
 from fad.primitives.control import (
     ScanParams,
     WhileParams,

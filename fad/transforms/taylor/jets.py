@@ -15,7 +15,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fad.core.tracing import Array, Tracer, bind, strip_ended
+from fad.core.arrays import Array
+from fad.core.tracing import Tracer, bind, strip_ended
 from fad.primitives.arithmetic import divide, multiply
 from fad.primitives.elementwise import Elementwise, scale
 from fad.primitives.linalg.solves import Solve

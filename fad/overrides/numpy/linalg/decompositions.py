@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import unsupported
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy.linalg.systems import matrices, square_matrices
 from fad.primitives.checks import can_branch_on
 from fad.primitives.elementwise import stop_gradient

@@ -11,8 +11,9 @@ import numpy as np
 from fad.array.layout import inherit_order
 from fad.array.operands import converted, holds_tracer, inexact, one_axis, sorted_axes
 from fad.array.squares import squared_modulus, with_square
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer, known_value, strip_constant
+from fad.core.tracing import Tracer, known_value, strip_constant
 from fad.core.values import as_result
 from fad.overrides.numpy.linalg.decompositions import svdvals
 from fad.overrides.numpy.linalg.systems import matrices, square_matrices

@@ -10,8 +10,8 @@ from numpy.linalg import LinAlgError
 
 from fad.array.operands import converted, inexact, operand
 from fad.array.squares import squared_modulus
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.primitives.checks import can_branch_on
 from fad.primitives.elementwise import broadcast_shapes, stop_gradient
 from fad.primitives.linalg import determinants, solves, spectra, stacks

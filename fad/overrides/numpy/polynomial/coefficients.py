@@ -13,8 +13,8 @@ import numpy as np
 from numpy import polynomial as p
 
 from fad.array.operands import inexact
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 
 
 def _times_x(original: Callable[..., Any], c: Any) -> Array:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.ir import Program, Type
-from fad.core.tracing import Array
 from fad.core.values import as_result
 from fad.overrides.scipy.solver_calls import COUNT, Host, Options, on_host
 from fad.solvers.implicit import known_root

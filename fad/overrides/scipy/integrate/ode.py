@@ -14,9 +14,9 @@ from scipy.optimize import OptimizeResult
 from fad.array.indexing import taken
 from fad.array.operands import converted, operand
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type, type_of
-from fad.core.tracing import Array
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import doubles, real_doubles
 from fad.overrides.scipy.integrate.events import Outline, record_events

@@ -11,11 +11,11 @@ import scipy.integrate
 
 from fad.array.operands import converted
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program
 from fad.core.overrides import OVERRIDES
 from fad.core.primitive import Flags
-from fad.core.tracing import Array
 from fad.core.values import as_result
 from fad.overrides.scipy.solver_calls import (
     Host,
@@ -83,7 +83,7 @@ class _Integral:
                 total = total + sign * chain(d, np.where(np.isinf(end), 0, at(self.integrand, *args[:-2], end))[()])
         return total
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         with np.errstate(all="ignore"):
             return self(args), [self._pushed(args, tangents), None]
 

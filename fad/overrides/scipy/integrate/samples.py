@@ -8,8 +8,8 @@ import numpy as np
 import scipy.integrate
 
 from fad.array.operands import converted, one_axis, operand, result_type
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.primitives.movement import moved
 
 

@@ -10,8 +10,8 @@ from scipy import interpolate
 
 from fad.array.indexing import taken
 from fad.array.operands import one_axis, unsupported
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.arguments import doubles, real_doubles
 from fad.overrides.scipy.interpolate.curves import Curve, along, interval_of, samples
 from fad.overrides.scipy.linalg.banded import solve_banded

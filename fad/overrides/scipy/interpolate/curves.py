@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import one_axis, unsupported
-from fad.core.tracing import Array
+from fad.core.arrays import Array
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import doubles, real_doubles
 from fad.primitives.checks import check_that

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import interpolate
 
 from fad.array.indexing import taken
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.arguments import doubles, real_doubles
 from fad.overrides.scipy.interpolate.curves import Curve, along, interval_of, samples
 from fad.overrides.scipy.linalg.banded import solve_banded

@@ -12,8 +12,8 @@ from scipy import interpolate
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, inexact, one_axis, operand, unsupported
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.interpolate.bsplines import Spline, make_interp_spline

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from fad.core.arrays import Array
 from fad.core.primitive import Params
-from fad.core.tracing import Array
 from fad.overrides.numpy.linalg.systems import solved
 from fad.overrides.scipy.linalg.common import checked, each_matrix, lapack_twin
 from fad.primitives.linalg.solves import Solve, each_system

@@ -11,8 +11,9 @@ import numpy as np
 from fad.array.layout import UNKNOWN
 from fad.array.operands import converted, operand
 from fad.core import tree
+from fad.core.arrays import Array
 from fad.core.overrides import F, implements
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.core.values import as_result
 from fad.primitives.checks import check_that
 

@@ -10,8 +10,8 @@ import scipy.linalg
 import scipy.optimize
 
 from fad.array.operands import operand, unsupported
+from fad.core.arrays import Array
 from fad.core.errors import UnsupportedError
-from fad.core.tracing import Array
 from fad.overrides.numpy.linalg.systems import matrices
 from fad.overrides.scipy.linalg.common import checked, each_matrix, lapack_twin, square
 from fad.primitives.checks import check_that

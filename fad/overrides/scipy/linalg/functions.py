@@ -11,8 +11,8 @@ import numpy as np
 import scipy.linalg
 
 from fad.array.operands import converted, holds_tracer, operand
+from fad.core.arrays import Array
 from fad.core.ir import Type
-from fad.core.tracing import Array
 from fad.overrides.numpy.linalg.systems import square_matrices
 from fad.overrides.scipy.arguments import doubles
 from fad.overrides.scipy.linalg.common import checked, each_matrix, lapack_twin, square

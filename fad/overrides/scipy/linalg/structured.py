@@ -8,8 +8,8 @@ import numpy as np
 import scipy.linalg
 
 from fad.array.operands import operand, promoted_arrays
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.primitives.movement import broadcast_to
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.linalg
 
 from fad.array.operands import converted, operand, unsupported
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.numpy.linalg.systems import default_rtol, least_squares, matrices, solved, truncated_inverse
 from fad.overrides.scipy.linalg.common import checked, lapack_twin, square
 from fad.primitives.elementwise import stop_gradient, where

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.optimize
 
 from fad.array.operands import inexact
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.linalg.common import each_matrix
 from fad.overrides.scipy.unsupported import suggest
 from fad.primitives.elementwise import stop_gradient

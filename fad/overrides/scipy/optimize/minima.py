@@ -16,9 +16,9 @@ from scipy.optimize import Bounds, OptimizeResult
 
 from fad.array.operands import operand
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type, type_of
-from fad.core.tracing import Array
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.solver_calls import (

@@ -12,9 +12,9 @@ from scipy.optimize import OptimizeResult, RootResults
 
 from fad.array.operands import converted, operand
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type
-from fad.core.tracing import Array
 from fad.core.values import as_result
 from fad.overrides.scipy.solver_calls import (
     CONVERGED,

@@ -11,8 +11,9 @@ import scipy.sparse
 
 from fad.array.indexing import taken
 from fad.array.operands import operand, promoted_arrays
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, concrete
+from fad.core.tracing import concrete
 from fad.overrides.scipy.sparse.matrices import Sparse, as_sparse, is_sparse, merged
 
 

@@ -10,8 +10,8 @@ import scipy.sparse
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, operand, promoted_arrays, unsupported, weak_type
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.sparse.products import constant_product, traced_product
 from fad.primitives.gather import gather, scatter_add
 from fad.primitives.movement import moved

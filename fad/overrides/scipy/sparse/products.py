@@ -11,9 +11,9 @@ import scipy.sparse
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, promoted_arrays
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags
-from fad.core.tracing import Array
 from fad.primitives.gather import scatter_add
 from fad.primitives.movement import moved
 from fad.primitives.rules import Linear

@@ -13,9 +13,9 @@ import scipy.sparse.linalg
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, inexact, promoted_arrays, unsupported
+from fad.core.arrays import Array
 from fad.core.overrides import implements
 from fad.core.primitive import Flags, Params, Primitive
-from fad.core.tracing import Array
 from fad.overrides.scipy.sparse.matrices import as_sparse, is_sparse
 from fad.overrides.scipy.sparse.products import columns_of, traced_product
 from fad.primitives.linalg.stacks import total
@@ -55,7 +55,7 @@ class _SparseSolve(Primitive):
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (False, True, True, True), needs_grad[1]
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         (db, d_entries, *_), (_, entries, rows, columns) = tangents, args
         change = None if d_entries is None else -traced_product(d_entries, rows, columns, len(out), out)
         return self(total(db, change), entries, rows, columns)

@@ -17,10 +17,11 @@ from scipy.spatial import distance as originals
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, inexact, operand, unsupported
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.overrides import implements
 from fad.core.primitive import Primitive
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.overrides.numpy.linalg.norms import root_of_sum
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.unsupported import suggest

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.spatial import transform
 
 from fad.array.operands import unsupported
+from fad.core.arrays import Array
 from fad.core.overrides import F, implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.arguments import real_doubles
 
 _SMALL = 1e-4  # below this square of an angle, a series stands in for formulas whose derivatives cancel

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, inexact, operand
+from fad.core.arrays import Array
 from fad.core.overrides import implements
 from fad.core.primitive import Rule
-from fad.core.tracing import Array
 from fad.overrides.scipy.special.common import no_derivative, real_only, sc
 from fad.primitives.elementwise import Elementwise, chain, elementwise
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from fad.array.operands import unsupported
+from fad.core.arrays import Array
 from fad.core.primitive import Rule
-from fad.core.tracing import Array
 
 
 def _bare(function: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.special.common import sc
 from fad.primitives.elementwise import Elementwise, elementwise
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from fad.array.dispatch import call_untraced
 from fad.array.operands import converted, inexact, operand, promoted
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array, Tracer
+from fad.core.tracing import Tracer
 from fad.overrides.scipy.special.common import no_derivative, real_only, sc
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import Elementwise, elementwise

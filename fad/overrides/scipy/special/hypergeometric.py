@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.primitive import Rule
-from fad.core.tracing import Array
 from fad.overrides.scipy.special.common import no_derivative, sc
 from fad.primitives.elementwise import Elementwise, elementwise
 

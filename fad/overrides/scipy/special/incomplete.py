@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
-from fad.core.tracing import Array
 from fad.overrides.scipy.special.common import sc
 from fad.overrides.scipy.special.gammas import polygamma, polygamma_rise
 from fad.primitives.elementwise import as_dtype, broadcast_shapes, chain, elementwise
@@ -186,7 +186,7 @@ class _ShapeDerivative(Primitive):
             return self(*args, law=law, by=tuple(sorted((*by, i))))
         return chain(_density(law, *args), _relative_derivative(law, by, args[:-1], law.statistic(*args)))
 
-    def jvp(self, tangents: Sequence[Array], out: Any, args: Sequence[Array], params: Params) -> Any:
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         terms = [chain(d, self._partial(i, args, **params)) for i, d in enumerate(tangents) if d is not None]
         return sum(terms[1:], terms[0])
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, inexact, promoted
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.special.common import sc
 from fad.primitives.elementwise import Elementwise, chain, elementwise, stop_gradient
 from fad.primitives.transcendental import logistic

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fad.core.tracing import Array
+from fad.core.arrays import Array
 from fad.overrides.scipy.special.common import sc
 from fad.overrides.scipy.stats.distributions import FORMULAS, Distribution
 

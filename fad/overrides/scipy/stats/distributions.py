@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.tracing import Array
+from fad.core.arrays import Array
 from fad.overrides.scipy.special.common import sc
 from fad.overrides.scipy.special.gammas import polygamma_rise
 from fad.overrides.scipy.special.incomplete import Beta, Gamma, Student

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import stats
 
 from fad.array.operands import inexact, unsupported
+from fad.core.arrays import Array
 from fad.core.errors import UnsupportedError
-from fad.core.tracing import Array
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.special.common import sc
 from fad.primitives.checks import check_that

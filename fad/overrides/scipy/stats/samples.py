@@ -8,8 +8,8 @@ import numpy as np
 from scipy import stats
 
 from fad.array.operands import inexact
+from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.core.tracing import Array
 from fad.overrides.scipy.special.common import sc
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from scipy import stats
 
 from fad.array.operands import operand
-from fad.core.tracing import Array, Tracer
+from fad.core.arrays import Array
+from fad.core.tracing import Tracer
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.stats import densities
 from fad.overrides.scipy.stats.distributions import Distribution
