@@ -1,4 +1,4 @@
-"""Writes docs/coverage.md from the table of twins. Run it as `python -m scripts.coverage_page`."""
+"""Writes docs/reference/coverage.md from the table of overrides. Run it as `python -m scripts.coverage_page`."""
 
 import pathlib
 import textwrap
@@ -12,7 +12,7 @@ from fad.core.overrides import OVERRIDES, has_override, load_overrides
 from fad.core.tracing import Tracer
 from fad.primitives.elementwise import UFUNCS
 
-PAGE = pathlib.Path(__file__).parent.parent / "docs" / "coverage.md"
+PAGE = pathlib.Path(__file__).parent.parent / "docs" / "reference" / "coverage.md"
 
 # What differs between releases of NumPy 2 is stated here, so that each of them writes the same page.
 ADDED = {"cumulative_prod", "cumulative_sum", "matvec", "unstack", "vecmat"}

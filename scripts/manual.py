@@ -8,7 +8,7 @@ from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File, InclusionLevel
 
 import fad
-from fad.core.ir import Program
+from fad.core.program import Program
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 MODULES = (fad, fad.tree, fad.optim, fad.nn, fad.solvers, fad.distributed, fad.testing)
@@ -31,9 +31,9 @@ def reference(table):
         for name in module.__all__:
             if not inspect.ismodule(thing := getattr(module, name)):
                 if f"`{name}`" not in table:
-                    raise PluginError(f"add {module.__name__}.{name} to the table in docs/api.md")
+                    raise PluginError(f"add {module.__name__}.{name} to the table in docs/reference/api.md")
                 yield from entry(name, thing)
-    yield "## `Program`\n\nWhat `make_program` returns; see [programs](jit.md#programs)."
+    yield "## `Program`\n\nWhat `make_program` returns; see [programs](../guide/jit.md#programs)."
     yield from entry("to_dot", Program.to_dot)
 
 
@@ -51,6 +51,6 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, page, **_):
-    if page.file.src_uri == "api.md":
+    if page.file.src_uri == "reference/api.md":
         return "\n\n".join([markdown, *reference(markdown)])
-    return re.sub(r"\]\(\.\./examples/(\w+)\.py\)", r"](code/\1.md)", markdown)
+    return re.sub(r"\]\(\.\./\.\./examples/(\w+)\.py\)", r"](../code/\1.md)", markdown)

@@ -1,4 +1,4 @@
-"""Every elementwise derivative against mpmath, on a sample of the points behind docs/accuracy.md."""
+"""Every elementwise derivative against mpmath, on a sample of the points behind docs/reference/accuracy.md."""
 
 import pytest
 

@@ -1,6 +1,6 @@
 """The error of each elementwise derivative against mpmath, in units in the last place.
 
-`python -m tests.helpers.accuracy` rewrites the table in docs/accuracy.md.
+`python -m tests.helpers.accuracy` rewrites the table in docs/reference/accuracy.md.
 tests/test_accuracy.py runs a small sample.
 """
 
@@ -204,6 +204,6 @@ def table(n):
 
 
 if __name__ == "__main__":
-    page = pathlib.Path(__file__).parents[2] / "docs" / "accuracy.md"
+    page = pathlib.Path(__file__).parents[2] / "docs" / "reference" / "accuracy.md"
     text = page.read_text(encoding="utf-8")
     page.write_text(text[: text.index("| Derivative of")] + table(20_000), encoding="utf-8")

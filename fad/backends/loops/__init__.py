@@ -1,4 +1,4 @@
-"""Fuses a program into loop nests and plans their memory, for any target. docs/compiler.md is the tour."""
+"""Fuses a program into loop nests and plans their memory, for any target. docs/internals/compiler.md is the tour."""
 
 from __future__ import annotations
 

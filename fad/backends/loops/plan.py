@@ -1,6 +1,6 @@
 """The `Plan`: a program as loop nests over flat buffers. It knows no target, and every emitter reads it.
 
-Offsets count elements. docs/compiler.md explains the printed form.
+Offsets count elements. docs/internals/compiler.md explains the printed form.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The GPU back end: loop nests as WGSL compute shaders. docs/gpu.md is the tour."""
+"""The GPU back end: loop nests as WGSL compute shaders. docs/guide/gpu.md is the tour."""
 
 from __future__ import annotations
 
