@@ -1,4 +1,4 @@
-"""The type of an operand."""
+"""The static types of array values, for annotations."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import numpy as np
 
 
 class Array(Protocol):
-    """An ndarray, a NumPy scalar or a `Tracer`: what a primitive takes and gives.
+    """An ndarray, a NumPy scalar or a `Tracer`: the operands and results of a primitive.
 
-    A function that takes whatever NumPy would, such as a list or a Python float, says `ArrayLike` instead. So does
-    one that is passed a NumPy scalar by name, since a type checker knows that such a scalar cannot be indexed.
+    Use `ArrayLike` for an argument that accepts whatever NumPy would, such as a list or a Python float. Use it also
+    where the static type is a NumPy scalar: that cannot be indexed, so a type checker does not accept it as an `Array`.
     """
 
     @property

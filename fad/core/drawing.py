@@ -1,4 +1,4 @@
-"""A `Program` as a graph: Graphviz text, and a picture that needs nothing installed."""
+"""Draws a `Program` as a graph: as Graphviz text, or as SVG with no external dependency."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ class _Node(NamedTuple):
 
 
 def _graph(program: Program) -> list[_Node]:
-    """The nodes, each after those that it reads."""
-    names, nodes, makers = Names(), list[_Node](), dict[Atom, int]()
+    """The nodes of the graph, in topological order."""
+    names, nodes, producers = Names(), list[_Node](), dict[Atom, int]()
 
     def add(lines: list[str], reads: Sequence[Atom], makes: Sequence[Var]) -> None:
         short = [line if len(line) <= _LABEL else line[: _LABEL - 1] + "…" for line in lines if line]
-        nodes.append(_Node(short, sorted({makers[a] for a in reads if a in makers})))
-        makers.update(dict.fromkeys(makes, len(nodes) - 1))
+        nodes.append(_Node(short, sorted({producers[a] for a in reads if a in producers})))
+        producers.update(dict.fromkeys(makes, len(nodes) - 1))
 
     for var in program.inputs[:_TAIL]:
         add(["input", names.declare(var)], (), [var])
@@ -61,13 +61,13 @@ def _width(node: _Node) -> float:
 
 
 def _places(nodes: list[_Node]) -> list[tuple[float, float]]:
-    """The middle of each node's top edge: a row below all that it reads, and as near beneath those as there is room."""
+    """The top centre of each node: one row below its lowest source, and as near their mean x as space allows."""
     places: list[tuple[float, float]] = []
     taken: dict[float, float] = {}  # how far each row is filled
     for node in nodes:
         y = max((places[i][1] + _ROW for i in node.sources), default=_GAP)
-        wanted = sum(places[i][0] for i in node.sources) / max(len(node.sources), 1)
-        x = max(wanted, taken.get(y, 0) + _GAP + _width(node) / 2)
+        centre = sum(places[i][0] for i in node.sources) / max(len(node.sources), 1)
+        x = max(centre, taken.get(y, 0) + _GAP + _width(node) / 2)
         taken[y] = x + _width(node) / 2
         places.append((x, y))
     return places

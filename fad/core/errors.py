@@ -26,6 +26,7 @@ def user_frame() -> FrameType | None:
 
 
 def user_line() -> str:
+    """The location and source text of the user's current line, for an error message."""
     frame = user_frame()
     if frame is None:
         return "an unknown line"
@@ -68,7 +69,7 @@ class _Refusal(FadError):
 
 
 class UnsupportedError(_Refusal, TypeError, NotImplementedError):
-    """A traced value reached a function, keyword or kind of array that fad cannot follow."""
+    """A traced value reached a function, keyword or kind of array that fad cannot trace."""
 
 
 class EscapeError(FadError, TypeError):
@@ -76,11 +77,11 @@ class EscapeError(FadError, TypeError):
 
 
 class NoValueError(FadError, TypeError):
-    """Python needed the value of something that has no single one, as under `vmap` or inside `scan`."""
+    """Python needed the concrete value of a tracer that has no single value, as under `vmap` or inside `scan`."""
 
 
 class MutationError(_Refusal, ValueError):
-    """An in-place write could not be given NumPy's meaning."""
+    """An in-place write cannot be traced with the semantics that it has in NumPy."""
 
 
 class BackendError(FadError, RuntimeError):
@@ -107,4 +108,4 @@ class GuardFailed(FadError):
 
 
 class FadWarning(UserWarning):
-    """fad did less than may have been meant, such as running a function uncompiled, or something slightly different."""
+    """fad did less than was asked, such as running a function uncompiled, or did something slightly different."""

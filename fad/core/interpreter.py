@@ -11,6 +11,7 @@ from fad.core.tracing import bind
 
 
 def run_equation(equation: Equation, values: dict[Var, Array]) -> None:
+    """Bind one equation, reading its inputs from the environment `values` and storing its outputs there."""
     args = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
     if equation.origin is None:
         result = bind(equation.primitive, args, equation.params)
@@ -23,9 +24,9 @@ def run_equation(equation: Equation, values: dict[Var, Array]) -> None:
 def evaluate(
     program: Program, args: Sequence[Array], edits: Mapping[Var, Callable[[Array], Array]] | None = None
 ) -> list[Array]:
-    """The interpreter. It binds each primitive again, so a program can be transformed like any function.
+    """Interpret a program. Each primitive is bound again, so a program can be transformed like any function.
 
-    `edits` replace the values of some variables as soon as they are computed.
+    `edits` maps a variable to a function that replaces its value as soon as it has been computed.
     """
     values = dict(zip(program.inputs, args, strict=True))
     for equation, dying in zip(program.equations, program.last_uses, strict=True):

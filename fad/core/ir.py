@@ -42,7 +42,7 @@ def type_of(x: Any) -> Type:
 
 
 class Var:
-    """A value that is assigned once, by an input or an equation."""
+    """An SSA variable: it is assigned exactly once, as an input or by an equation."""
 
     __slots__ = ("type",)
 
@@ -51,7 +51,7 @@ class Var:
 
 
 class Literal:
-    """A constant: a NumPy scalar, or an array that nothing will change."""
+    """A constant: a NumPy scalar, or an array that is never mutated."""
 
     __slots__ = ("type", "value")
 
@@ -80,7 +80,7 @@ class Equation(NamedTuple):
 
     @property
     def has_effect(self) -> bool:
-        """Whether it must run even if nothing reads its outputs."""
+        """Whether the equation has a side effect, and so must run even if nothing reads its outputs."""
         return self.primitive.effect or any(e.has_effect for p in self.subprograms() for e in p.equations)
 
 
@@ -102,7 +102,7 @@ class Program:
 
     @functools.cached_property
     def last_uses(self) -> list[list[Var]]:
-        """For each equation, the variables that nothing needs after it."""
+        """For each equation, the variables that are dead after it."""
         needed: set[Atom] = set(self.outputs)
         dying: list[list[Var]] = []
         for equation in reversed(self.equations):

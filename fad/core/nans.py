@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.core.context import debugging_nans
 from fad.core.errors import user_line
 
@@ -16,7 +16,7 @@ _blamed: ContextVar[str | None] = ContextVar("blamed", default=None)
 
 
 def origin() -> str | None:
-    """The user's line that the running operation comes from, under `debug_nans`; otherwise `None`."""
+    """Under `debug_nans`, the line of user code that the current operation comes from; otherwise `None`."""
     return (_blamed.get() or user_line()) if debugging_nans.get() else None
 
 
@@ -34,7 +34,7 @@ def attributed_to(line: str) -> Iterator[None]:
 def debug_nans() -> Iterator[None]:
     """Within this block, the first traced operation to make a NaN, forward or backward, raises `NaNError`.
 
-    Compiled functions are interpreted meanwhile.
+    Inside the block, `jit` interprets its programs instead of running compiled code.
 
     >>> with fad.debug_nans(), np.errstate(invalid="ignore"):
     ...     fad.grad(lambda x: np.log(x - 2))(1.0)  # doctest: +ELLIPSIS
@@ -49,5 +49,5 @@ def debug_nans() -> Iterator[None]:
         debugging_nans.reset(token)
 
 
-def has_nan(x: Any) -> bool:
+def has_nan(x: Array) -> bool:
     return x.dtype.kind in "fc" and bool(np.isnan(x).any())

@@ -17,19 +17,22 @@ class Override(NamedTuple):
     """Called in place of the original when an argument is traced, through NumPy's protocols or a call-site hook."""
 
     aliases: bool = False
-    """The original may return a view or an argument, or write to one. Otherwise the results are copied for it."""
+    """Whether the original may return an argument or a view of one, or write to one. If not, results are copied."""
 
     allocates: bool = False
-    """The original is a constructor. Its result must take traced writes, even if no argument is traced."""
+    """Whether the original creates an array. The result must accept traced writes, even if no argument is traced."""
 
     at_call_site: Callable[..., Any] | None = None
-    """Called in place of the original by hooked code, whatever the arguments are."""
+    """Called in place of the original by hooked code, whether or not any argument is traced.
+
+    Hooked code is user code that `fad.capture` has rewritten so that every call goes through a hook.
+    """
 
 
 OVERRIDES: dict[Any, Override] = {}
 
 FALLBACKS: dict[str, Callable[[Any], Callable[..., Any]]] = {}
-"""By top-level package: given a function of it that has no override, what hooked code should call."""
+"""For each top-level package, a function that returns what hooked code calls for a function with no override."""
 
 _NONE = Override()
 _loader: Callable[[bool], None] = lambda everything: None
@@ -66,9 +69,9 @@ def _update(originals: tuple[Any, ...], **fields: Any) -> None:
 def implements(
     *originals: Any, aliases: bool = False, allocates: bool = False, always: bool = False
 ) -> Callable[[F], F]:
-    """Register a function as the override of `originals`. `None`, for a function that a release lacks, is skipped.
+    """Register a function as the override of `originals`. `None`, for a function absent from this version, is skipped.
 
-    With `always`, it also sees calls that have no traced argument, as it must if a callback may close over a tracer.
+    With `always`, it also gets calls with no traced argument, which is needed if a callback may close over a tracer.
     See `Override` for the other options.
     """
 

@@ -1,4 +1,4 @@
-"""Who else can see an array: when it must be copied to be kept, and when it may be overwritten."""
+"""Ownership of arrays: when one must be copied to preserve its value, and when it may be overwritten in place."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ _LARGE_BYTES = 1 << 17  # below this, a copy is cheaper than proving that none i
 
 
 class Snapshots:
-    """Keeps operands as they are now, whatever the user's code writes later. Unchanged arrays share one copy."""
+    """Saves the current values of operands against later writes by user code. Unchanged arrays share one copy."""
 
     def __init__(self, nothing_changes: Callable[[], bool] = lambda: False) -> None:
-        """`nothing_changes()` is asked once, at the first large array."""
+        """`nothing_changes()` says that no array will be mutated. It is called once, at the first large array."""
         self._copies: dict[tuple[Any, ...], np.ndarray] = {}
         self._ask = nothing_changes
         self._nothing_changes: bool | None = None
 
-    def can_spare(self, x: Any) -> bool:
-        """Whether `x` is a large array that is certain to stay as it is."""
+    def can_spare(self, x: object) -> bool:
+        """Whether the copy of `x` can be skipped: it is large, and is certain not to be mutated."""
         if type(x) is not np.ndarray or x.nbytes < _LARGE_BYTES:
             return False
         if self._nothing_changes is None:
@@ -34,6 +34,7 @@ class Snapshots:
         return self._nothing_changes
 
     def take(self, x: Array) -> Array:
+        """The current value of `x`, which later writes to `x` will not affect."""
         if type(x) is Tracer:
             return snapshot(x)
         if type(x) is not np.ndarray or (x.base is None and not x.flags.writeable):
@@ -71,7 +72,7 @@ def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
     return bool((compact(a).view(bits) == compact(b).view(bits)).all())
 
 
-def _references(holder: Any, attribute: str) -> int:
+def _references(holder: object, attribute: str) -> int:
     return sys.getrefcount(getattr(holder, attribute))
 
 
@@ -79,10 +80,10 @@ def _references(holder: Any, attribute: str) -> int:
 _HELD_ONCE = _references(SimpleNamespace(value=object()), "value")
 
 
-def is_sole_holder(holder: Any, attribute: str) -> bool:
-    """Whether the array in an attribute can be reached in no other way, so that overwriting it harms nobody.
+def is_sole_holder(holder: object, attribute: str) -> bool:
+    """Whether `holder.attribute` is the only reference to its array, which may then be overwritten in place.
 
-    An ndarray's views refer to it, so its reference count covers them too.
+    The views of an ndarray refer to it, so its reference count covers them too.
     """
     if _references(holder, attribute) > _HELD_ONCE:
         return False
@@ -93,5 +94,5 @@ def is_sole_holder(holder: Any, attribute: str) -> bool:
 
 
 def owns_its_memory(x: Tracer) -> bool:
-    """Whether every array under a tracer is held by that tracer alone."""
+    """Whether the tracer holds the only reference to each of its arrays, such as its primal and its tangent."""
     return all(is_sole_holder(x, part) for part in x._owner.parts(x))

@@ -25,7 +25,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 """Every primitive by its name, which is how a pickle refers to it."""
 
 FAILURES = (np.linalg.LinAlgError, IndexError, FloatingPointError, OverflowError)
-"""The errors that a primitive raises for some values only. The user's code may be waiting to catch them."""
+"""The errors that a primitive raises depending on its operands' values. User code may rely on catching them."""
 
 
 @np.errstate(all="ignore")
@@ -35,7 +35,7 @@ def _quietly(rule: Rule, *args: Any) -> Any:
 
 
 class Primitive:
-    """An operation. As it stands it has no derivative, like `argmax`; `fad.primitives.rules` has subclasses that do.
+    """An operation. This base class has no derivative, as for `argmax`; see `fad.primitives.rules` for those that do.
 
     - `impl(*arrays, **params)` computes it with NumPy.
     - `abstract(*types, **params)` gives the `Type` of the result.
@@ -43,14 +43,14 @@ class Primitive:
       is `mapped`, and on the result.
 
     A tangent or cotangent that is `None` is zero. In `jvp` and `vjp`, an operand or result that `needs` did not ask for
-    may be only its `Type`.
+    may be replaced by its `Type`.
     """
 
     elementwise = False
     multiple = False
     differentiable = False
     effect = False
-    """It must run even if nothing reads its results."""
+    """Whether it has a side effect, and so must run even if nothing reads its results."""
 
     vjp: Rule | None = None
     """`vjp(g, needs_grad, out, args, params)` gives a cotangent for each operand. Without it, `jvp` is transposed."""
@@ -58,11 +58,11 @@ class Primitive:
     def __init__(
         self, name: str, impl: Rule, abstract: Rule, batch: Rule | None = None, *, multiple: bool = False
     ) -> None:
-        """With `multiple` it returns a list of results."""
+        """With `multiple`, the primitive returns a list of results."""
         if name in PRIMITIVES:
             raise ValueError(f"there is already a primitive named {name}")
         self.name, self.impl, self.abstract, self.batch, self.multiple = name, impl, abstract, batch, multiple
-        self.recorded_as: Primitive = self  # a variant that overwrites its operand is recorded as the pure one
+        self.recorded_as: Primitive = self  # for an in-place variant, the pure primitive that is staged
         PRIMITIVES[name] = self
 
     def __call__(self, *args: ArrayLike, **params: Any) -> Any:
@@ -77,7 +77,7 @@ class Primitive:
         return (True,) * len(needs_grad), True
 
     def active(self, needs_grad: Flags, params: Params) -> Sequence[bool] | None:
-        """Which of several results depend on the operands in `needs_grad`; `None` means all the floating ones."""
+        """Which results depend on the operands marked in `needs_grad`. `None` means all the floating-point ones."""
         return None
 
     def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Any], params: Params) -> Any:
@@ -90,19 +90,23 @@ class Primitive:
         return out, _quietly(self.jvp, tangents, out, args, params)
 
     def record(self, args: Sequence[Array], needs_grad: Flags, params: Params) -> tuple[Any, Any]:
-        """The forward pass of a primitive with several results: those, and the residual that `vjp` gets as `out`."""
+        """The forward pass of reverse mode, for a primitive with several results.
+
+        Returns the results, and the residual that `vjp` later receives as `out`.
+        """
         out = bind(self, args, params)
         return out, out
 
     def adds_to(self, params: Params) -> slice | None:
-        """The operands whose cotangents so far `vjp` takes as `totals=`, and returns with its own added.
+        """The operands whose cotangents `vjp` accumulates itself: it takes their sums so far as `totals=`.
 
-        A loop or a branch can then add a sparse cotangent in place, where it would otherwise return a dense one.
+        It returns those sums with its own contribution added. A loop or a branch can then add a sparse cotangent in
+        place, where it would otherwise return a dense one.
         """
         return None
 
     def explain_nan(self, args: Sequence[Any], results: Sequence[Any]) -> str | None:
-        """For `debug_nans`: a message if this application made a NaN, as opposed to passing one on."""
+        """For `debug_nans`: a message if this call created a NaN, as opposed to propagating one."""
         return f"{self.name} made a NaN" if any(map(has_nan, results)) and not any(map(has_nan, args)) else None
 
     def __repr__(self) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import string
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from fad.core.ir import Atom, Equation, Literal, Program, Var
 
 
 class Names(dict[Var, str]):
-    """a, b, ..., z, aa, ab, ... for variables, in the order in which they are met."""
+    """Names variables a, b, ..., z, aa, ab, ... in order of first appearance."""
 
     def __init__(self) -> None:
         words = (w for n in itertools.count(1) for w in itertools.product(string.ascii_lowercase, repeat=n))
@@ -32,7 +31,7 @@ class Names(dict[Var, str]):
         return f"{self[var]}:{var.type}"
 
 
-def param_text(value: Any) -> str:
+def param_text(value: object) -> str:
     if isinstance(value, range):
         return f"{value.start}:{value.stop if value.stop >= 0 else ''}" + (f":{value.step}" * (value.step != 1))
     if type(value) is tuple:

@@ -19,7 +19,7 @@ __all__ = ["Equation", "Literal", "Program", "TracedProgram", "Type", "Var"]  # 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TracedProgram(ir.Program):
-    """With a `signature`, a call takes and returns the traced function's own containers; otherwise flat lists."""
+    """A callable program. With a `signature` it takes and returns the traced function's pytrees, else flat lists."""
 
     signature: Signature | None = None
 
@@ -73,4 +73,4 @@ class TracedProgram(ir.Program):
 
 
 Program = TracedProgram
-"""Its name for users, in annotations and in released pickles."""
+"""The public name of `TracedProgram`, which annotations and released pickles use."""

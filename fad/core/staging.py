@@ -1,4 +1,4 @@
-"""The trace that writes operations down as a `Program` instead of running them."""
+"""Staging: the trace that records operations as a `Program` instead of running them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core import nans
 from fad.core.arrays import Array
@@ -21,7 +22,7 @@ from fad.core.primitive import FAILURES, Primitive
 from fad.core.tracing import Trace, Tracer, concrete, example, snapshot, strip_ended
 from fad.process.collector import collector_paused
 
-_LONG = 20_000  # equations, from which the cycle collector takes a large part of the time
+_LONG = 20_000  # from this many equations on, the garbage collector takes a large part of the tracing time
 
 
 def _check_guard(x: Any, *, expected: Any) -> list[Any]:
@@ -41,12 +42,15 @@ def _output_types(primitive: Primitive, *types: Type) -> list[Type]:
 
 
 def capture_key(x: Tracer) -> tuple[int, int, int]:
-    """Equal for tracers that name the same value, as long as one of them is kept."""
+    """A key that is equal for tracers of the same value. It uses `id`, so one of the tracers must be kept alive."""
     return x._owner.serial, id(x._inner), id(x._tag)
 
 
 class StagingTrace(Trace):
-    """A tracer's tag is its atom. Tracers of older traces that the function uses become extra, leading inputs."""
+    """Records a `Program`. The tag of each of its tracers is the `Var` or `Literal` that the tracer represents.
+
+    Tracers of outer traces that the function closes over become extra inputs, ahead of the declared ones.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -57,14 +61,14 @@ class StagingTrace(Trace):
         self._captured: dict[tuple[int, int, int], tuple[Var, Tracer]] = {}
         self._examples: dict[Var, Array] = {}  # the values that are known, or have been computed for a guard
         self._varying: set[Var] = set()  # those of them that depend on an input
-        self._makers: dict[Var, int] = {}
+        self._producers: dict[Var, int] = {}
         self._indexed = 0
         self._guarded: set[Var] = set()
         self._outer = staging_scope.get()
         self._until_exit = contextlib.ExitStack()
 
-    def new_input(self, type_: Type, example: Array = None) -> Tracer:
-        """An input. With an example value, the function may branch on it, at the price of a guard."""
+    def new_input(self, type_: Type, example: Array | None = None) -> Tracer:
+        """Declare an input. If it has an example value, the function may branch on it, and each branch adds a guard."""
         var = Var(type_)
         self._inputs.append(var)
         if example is not None:
@@ -72,8 +76,9 @@ class StagingTrace(Trace):
             self._varying.add(var)
         return Tracer(self, None, var, *type_)
 
+    @override
     def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
-        # `bind` has brought each tracer up to date.
+        # `bind` has already refreshed any views, so each `_tag` is current.
         inputs = tuple([x._tag if type(x) is Tracer and x._owner is self else self._atom(x) for x in args])
         primitive = primitive.recorded_as
         types = [a.type for a in inputs]
@@ -87,7 +92,7 @@ class StagingTrace(Trace):
         return Tracer(self, None, outputs[0], *output_types[0])
 
     def _atom(self, x: Array) -> Atom:
-        if type(x) is np.float64:  # a long loop writes down the same few numbers again and again
+        if type(x) is np.float64:  # share literals, since an unrolled loop records the same few many times
             bits = x.tobytes()
             return self._numbers.get(bits) or self._numbers.setdefault(bits, Literal(x))
         x = strip_ended(x)
@@ -108,12 +113,15 @@ class StagingTrace(Trace):
         program = Program([var for var, _ in captured] + self._inputs, self._equations, outputs)
         return program, [tracer for _, tracer in captured]
 
+    @override
     def lift(self, x: Array) -> Tracer:
         return Tracer(self, None, self._atom(x), x.shape, x.dtype)
 
+    @override
     def parts(self, tracer: Tracer) -> tuple[str, ...]:
         return ()
 
+    @override
     def concrete(self, tracer: Tracer) -> Any:
         var = tracer._tag
         if isinstance(var, Literal):
@@ -126,23 +134,26 @@ class StagingTrace(Trace):
             self._equations.append(Equation(guard, (var,), (), {"expected": self._snapshots.take(value)}))
         return value
 
+    @override
     def example(self, tracer: Tracer) -> Any:
         return tracer._tag.value if isinstance(tracer._tag, Literal) else self._through_example(tracer._tag, example)
 
     def _through_example(self, var: Var, ask: Callable[[Array], Any]) -> Any:
+        """`ask` applied to the example value of `var`, which is computed on demand; `None` if it has none."""
         token = staging_scope.set(self._outer)
         try:
             return ask(self._examples[var]) if self._compute(var) else None
-        except FAILURES as error:  # it belongs to an earlier line, and no guard would record that it was caught
+        # In eager code an earlier line raises this, and no guard would record that it was caught.
+        except FAILURES as error:
             self.refuse(error)
             raise
         finally:
             staging_scope.reset(token)
 
     def _compute(self, target: Var) -> bool:
-        """Run on the examples the equations that `target` needs, if all the inputs that they read have one."""
+        """Compute the example value of `target` by running the equations it depends on; False if an input has none."""
         for number in range(self._indexed, len(self._equations)):
-            self._makers.update(dict.fromkeys(self._equations[number].outputs, number))
+            self._producers.update(dict.fromkeys(self._equations[number].outputs, number))
         self._indexed = len(self._equations)
         needed: set[int] = set()
         pending = [target]
@@ -150,9 +161,9 @@ class StagingTrace(Trace):
             var = pending.pop()
             if var in self._examples:
                 continue
-            if var not in self._makers:
+            if var not in self._producers:
                 return False
-            if (number := self._makers[var]) not in needed:
+            if (number := self._producers[var]) not in needed:
                 needed.add(number)
                 pending += [a for a in self._equations[number].inputs if isinstance(a, Var)]
         with np.errstate(all="ignore"):
@@ -163,10 +174,12 @@ class StagingTrace(Trace):
                     self._varying.update(equation.outputs)
         return True
 
+    @override
     def __enter__(self) -> Self:
         self._token = staging_scope.set(self)
         return super().__enter__()
 
+    @override
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._until_exit.close()
         staging_scope.reset(self._token)
@@ -175,6 +188,7 @@ class StagingTrace(Trace):
 
 
 def no_single_value(where: str) -> NoValueError:
+    """The error for Python needing a concrete value where there is none. `where` is, say, "inside scan"."""
     return NoValueError(
         f"Python needs the value of a traced array (for an `if`, a `while`, a size or a mask), but {where} it has "
         "no single value. Choose with np.where or fad.cond, loop with fad.while_loop, and index with an array of "
@@ -183,6 +197,6 @@ def no_single_value(where: str) -> NoValueError:
 
 
 def stage(f: Callable[..., Sequence[Array]], types: Sequence[Type], name: str) -> tuple[Program, list[Tracer]]:
-    """Record `f`, a function from arrays to a list of arrays, as `StagingTrace.finish` returns it."""
+    """Trace `f`, from arrays of `types` to a list of arrays. Returns the program and the tracers it closed over."""
     with StagingTrace(name) as trace:
         return trace.finish(f(*[trace.new_input(t) for t in types]))

@@ -1,4 +1,8 @@
-"""Tracers, the traces that own them, and `bind`, which hands an operation to the newest trace among its operands."""
+"""Tracers, the traces that own them, and `bind`, which applies a primitive.
+
+Transforms nest, so a tracer may wrap a tracer of an outer trace. Each trace has a serial number that increases with its
+start time: the innermost trace is the newest, and handles an operation first.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ else:
 
 
 class Kind(enum.Enum):
-    """What a tracer stands for. It decides promotion, the meaning of `+=`, and what `isinstance` is told."""
+    """The kind of value that a tracer represents. It decides type promotion, what `+=` does and `isinstance`."""
 
     WEAK = "Python scalar"
     SCALAR = "NumPy scalar"
@@ -44,7 +48,7 @@ _latest = 0  # the serial of the trace that began last, in any thread
 class Tracer(_ArrayInterface):
     """Takes the place of an array or a scalar while a function is traced. `fad.array` adds an ndarray's behaviour.
 
-    A tracer is mutable, as an ndarray is: a write replaces `_inner` and `_tag`. Code that needs the present value
+    A tracer is mutable, as an ndarray is: a write replaces `_inner` and `_tag`. Code that needs the current value
     later keeps `snapshot(tracer)`. All the fields are private to fad, so that user code finds an ndarray's only.
     """
 
@@ -58,21 +62,21 @@ class Tracer(_ArrayInterface):
     _inner: Any
     """The value that the enclosing trace sees: an array, an older tracer, or `None` under a staging trace."""
     _tag: Any
-    """The owner's own data, such as a tangent or a `Var`. `None` means that to the owner this is a constant."""
+    """The owning trace's data, such as a tangent or a `Var`. `None` means that the value is constant in that trace."""
     _kind: Kind
     _born: int
-    """The serial of the latest trace when the array was made, which tells an inner array from an outer one."""
+    """The newest trace's serial when the array was created. It shows whether that was inside or outside a trace."""
     _view: Any
     """For a view, the `fad.array.views.View` that reads it from its parent; otherwise `None`."""
     _version: int
-    """How many times it has been written to. A view reads itself again when this changes."""
+    """The number of writes so far. Views recompute their values when it changes."""
     _layout: Any
     """The strides that NumPy would have used; see `fad.array.layout`."""
     _may_alias: Sequence[weakref.ref[Tracer]]
-    """The arrays that NumPy might have made views of the same memory, where the layout is not known."""
+    """The arrays that might share memory with this one in NumPy, where an unknown layout leaves that undecided."""
     _read_only: bool
     _square: Callable[[], Array] | None
-    """For a modulus or a norm, computes its square without the root; see `fad.array.squares`."""
+    """For a result of `abs` or `norm`, computes its square without the square root; see `fad.array.squares`."""
 
     shape: Any = property(operator.attrgetter("_shape"))  # not a slot, since setting it must reshape the array
 
@@ -90,14 +94,14 @@ class Tracer(_ArrayInterface):
         self._read_only = False
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
-        """What `isinstance` is told, so that the user's checks take the branch that they take on plain values."""
+    def __class__(self) -> type:
+        """The class that `isinstance` sees, so that type checks in user code behave as they do on plain values."""
         if self._kind is WEAK:
             return type(self.dtype.type(0).item())
         return np.ndarray if self._kind is ARRAY else self.dtype.type
 
     def _become(self, new: Array) -> None:
-        """Stand for `new`, which has the same type, from now on."""
+        """Replace this tracer's value in place with `new`, which has the same shape and dtype."""
         new = as_tracer(new, self._owner)
         self._owner, self._inner, self._tag = new._owner, new._inner, new._tag
 
@@ -106,7 +110,7 @@ class Trace:
     """One run of one transform. Use it as a context manager around the user's function."""
 
     carries_values = False
-    """Whether `Tracer.value` is the tracer's own value, which it then acts as once the trace has ended."""
+    """Whether a tracer's `_inner` is its actual value, as under `grad`. If so, it stays usable after the trace ends."""
 
     def __init__(self, name: str) -> None:
         global _latest
@@ -116,7 +120,7 @@ class Trace:
         self.escape: Exception | None = None
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
-        """Apply a primitive to operands of which none belongs to a newer trace."""
+        """Apply a primitive. This trace is the innermost one among the operands' traces."""
         raise NotImplementedError
 
     def concrete(self, tracer: Tracer) -> Any:
@@ -124,11 +128,11 @@ class Trace:
         return concrete(tracer._inner)
 
     def example(self, tracer: Tracer) -> Any:
-        """A NumPy value that the tracer has in some run, with no guard; `None` if there is none at hand."""
+        """A NumPy value that the tracer takes in some run, or `None` if none is available. It records no guard."""
         return example(tracer._inner)
 
     def lift(self, x: Array) -> Tracer:
-        """A tracer of this trace for `x`, which is plain or older, and will not change. Its tag is `None`."""
+        """Wrap `x` as a constant of this trace, with tag `None`. `x` is plain or an outer tracer, and never mutated."""
         return Tracer(self, x, None, x.shape, x.dtype)
 
     def parts(self, tracer: Tracer) -> tuple[str, ...]:
@@ -136,7 +140,7 @@ class Trace:
         return ("_inner",)
 
     def refuse(self, error: Exception) -> Exception:
-        """Note an error that must fail this trace even if the user's code catches it."""
+        """Record an error that must fail this trace even if user code catches it. Returns it, for raising."""
         self.escape = self.escape or error
         return error
 
@@ -157,11 +161,12 @@ class Trace:
 
 
 CONSTANT = Trace("constant")
-"""Owns the tracers that hold a plain value and may be written a traced one later."""
+"""Owns the tracers that hold a plain value, but into which a traced value may be written later."""
 CONSTANT.serial, CONSTANT.ended, CONSTANT.carries_values = 0, True, True
 
 
 def bind(primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+    """Apply a primitive: hand it to the innermost trace among the operands and the staging scope, or else run it."""
     top = None
     for arg in args:
         if type(arg) is Tracer:
@@ -190,7 +195,7 @@ def is_observed() -> bool:
 
 
 def strip_ended(x: Array) -> Array:
-    """`x` brought up to date, and without the traces that have ended."""
+    """Unwrap tracers whose trace has ended, refreshing views on the way. Raises if a tracer leaked from its trace."""
     while type(x) is Tracer:
         if x._view is not None:
             x._view.refresh(x)
@@ -206,7 +211,7 @@ def strip_ended(x: Array) -> Array:
 
 
 def strip_constant(x: Array) -> Array:
-    """`x` without the traces that have ended or have nothing to say about it: plain, if it truly is a constant."""
+    """Unwrap tracers whose trace has ended or whose tag is `None`. A value constant in every trace comes out plain."""
     x = strip_ended(x)
     while type(x) is Tracer and x._tag is None:
         x = strip_ended(x._inner)
@@ -214,7 +219,7 @@ def strip_constant(x: Array) -> Array:
 
 
 def snapshot(x: Tracer) -> Tracer:
-    """Another name for the present value of `x`, which later writes leave alone."""
+    """A new tracer with the current value of `x`, which later writes to `x` do not affect. No data is copied."""
     if x._view is not None:
         x._view.refresh(x)
     copy = Tracer(x._owner, x._inner, x._tag, x.shape, x.dtype)
@@ -223,7 +228,7 @@ def snapshot(x: Tracer) -> Tracer:
 
 
 def as_tracer(x: Array, trace: Trace = CONSTANT) -> Tracer:
-    """A tracer of its own for `x`, of `trace` or a newer one. A plain `x` must not change afterwards."""
+    """A new tracer for `x`, belonging to `trace` or to a newer one. A plain `x` must not be mutated afterwards."""
     if type(x) is not Tracer:
         return (CONSTANT if trace.ended else trace).lift(x)
     x = snapshot(x)
@@ -237,12 +242,13 @@ def concrete(x: Array) -> Any:
 
 
 def example(x: Array) -> Any:
+    """A NumPy value that `x` takes in some run, or `None` if none is available. It records no guard."""
     x = strip_constant(x)
     return x._owner.example(x) if type(x) is Tracer else x
 
 
 def known_value(x: Array) -> Any:
-    """The NumPy value under the derivative traces of `x`, for display; `None` if it has no single one."""
+    """The primal NumPy value of `x`, for display; `None` if it has no single value, as when staged or batched."""
     while type(x) is Tracer:
         if x._view is not None:
             x._view.refresh(x)

@@ -12,7 +12,7 @@ from fad.core.errors import ArgumentError
 
 
 class _Container(NamedTuple):
-    open: Callable[[Any], tuple[Sequence[Any], Any]]  # the children, and what else it takes to rebuild
+    open: Callable[[Any], tuple[Sequence[Any], Any]]  # returns the children, and the static data for `build`
     build: Callable[[Any, list[Any]], Any]
     labels: Callable[[Any], Sequence[str]] | None = None  # the children's names in a path; by default [0], [1], ...
 
@@ -33,7 +33,7 @@ class Structure(NamedTuple):
         return named(self.extra) if named else [f"[{i}]" for i in range(len(self.children))]
 
     def paths(self) -> list[str]:
-        """The way to each leaf, as Python would write it."""
+        """The path to each leaf in Python syntax, such as `['w'][0]`."""
         if self.kind is None:
             return [""]
         return [label + path for label, c in zip(self.labels(), self.children, strict=True) for path in c.paths()]
@@ -51,7 +51,10 @@ class Structure(NamedTuple):
 LEAF = Structure(None, None, ())
 
 WRAPPERS: dict[type, Callable[[Any], Any]] = {}
-"""For a type that may wrap a traced array, as a pandas Series may: that array, which is the leaf, or the object."""
+"""For each type that may wrap a traced array, such as a pandas Series, a function that returns the leaf.
+
+The leaf is the traced array if there is one, and otherwise the object itself.
+"""
 
 
 def unwrap(x: Any) -> Any:
@@ -87,7 +90,7 @@ def _dataclass(kind: type) -> _Container:
         return [getattr(x, name) for name in names], tuple(names)
 
     def build(names: Any, children: list[Any]) -> Any:
-        x: Any = object.__new__(kind)  # __post_init__ may check or convert values, and a gradient need not pass
+        x: Any = object.__new__(kind)  # skips __post_init__, whose checks and conversions may not suit a gradient
         for name, child in zip(names, children, strict=True):
             object.__setattr__(x, name, child)
         return x
@@ -100,7 +103,7 @@ def _namedtuple(kind: Any) -> _Container:
 
 
 class _Containers(dict[Any, Any]):
-    """How to open each type, or `None` for a leaf's. Namedtuples and dataclasses are added as they are met."""
+    """Maps a type to its `_Container`, or to `None` for a leaf. Namedtuples and dataclasses are added on first use."""
 
     def __missing__(self, kind: type) -> _Container | None:
         found = None
@@ -190,7 +193,7 @@ def is_leaf(x: Any) -> bool:
 
 
 def children_like(structure: Structure, tree: Any, name: str) -> Sequence[Any]:
-    """The children of `tree`, which must be the container that `structure` is. The error calls it `name`."""
+    """The children of `tree`, whose top-level container must match that of `structure`. `name` is for the error."""
     container = _containers[type(tree)]
     children, extra = container.open(tree) if type(tree) is structure.kind else ((), None)
     same = type(tree) is structure.kind and len(children) == len(structure.children)
@@ -203,7 +206,7 @@ def children_like(structure: Structure, tree: Any, name: str) -> Sequence[Any]:
 
 
 def flatten_like(structure: Structure, tree: Any, name: str) -> list[Any]:
-    """What `tree` holds at each leaf of `structure`."""
+    """The subtree of `tree` at each leaf of `structure`, like JAX's `flatten_up_to`. `name` is for the error."""
     if structure.kind is None:
         return [unwrap(tree)]
     parts = zip(structure.children, children_like(structure, tree, name), structure.labels(), strict=True)

@@ -1,4 +1,4 @@
-"""Values at the border between the user's code and fad: which count as numbers, and their plain forms."""
+"""Conversion of values between user code and fad: what counts as a number, and its canonical form."""
 
 from __future__ import annotations
 
@@ -9,26 +9,28 @@ from typing import Any
 import numpy as np
 
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import ArgumentError, UnsupportedError
+from fad.core.ir import Type
 from fad.core.tracing import ARRAY, SCALAR, WEAK, Kind, Tracer, strip_ended
 
 PYTHON_SCALARS = frozenset({bool, int, float, complex})
 
 
-def is_number(x: Any) -> bool:
+def is_number(x: object) -> bool:
     """Whether `x` is a scalar or an array of booleans or numbers, traced or not."""
     if type(x) is Tracer or type(x) in PYTHON_SCALARS:
         return True
     return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
 
 
-def is_array_like(x: Any) -> bool:
-    """Whether `x` is a number or something that stands for an array, such as a pandas Series or a `range`."""
+def is_array_like(x: object) -> bool:
+    """Whether `x` is a number or converts to an array, as a pandas Series or a `range` does."""
     return is_number(x) or isinstance(x, float | range | array.array | memoryview) or hasattr(x, "__array__")
 
 
 def as_array_if_like(x: Any) -> Any:
+    """Convert an array-like, such as a Series, to an array. Numbers and other objects are returned unchanged."""
     return as_value(x) if not is_number(x) and is_array_like(x) else x
 
 
@@ -37,18 +39,19 @@ def is_traced(*pytrees: Any) -> bool:
     return any(type(leaf) is Tracer for leaf in tree.leaves(pytrees))
 
 
-def is_inexact(x: Any) -> bool:
+def is_inexact(x: Array | Type) -> bool:
     """Whether an array or a type is floating or complex, and so can have a derivative."""
     return x.dtype.kind in "fc"
 
 
-def kind_of(x: Any) -> Kind:
+def kind_of(x: object) -> Kind:
+    """Whether `x` is, or is a tracer for, a Python scalar, a NumPy scalar or an array."""
     if type(x) is Tracer:
         return x._kind
     return WEAK if type(x) in PYTHON_SCALARS else SCALAR if isinstance(x, np.generic | float) else ARRAY
 
 
-def as_value(x: Any) -> Array:
+def as_value(x: ArrayLike) -> Array:
     """A tracer as it is; anything else as a NumPy scalar or an ndarray of numbers in native byte order."""
     kind = type(x)
     if kind is Tracer:
@@ -58,19 +61,20 @@ def as_value(x: Any) -> Array:
     value = np.asarray(x)
     if value.dtype.kind not in "biufc":
         if kind is int:
-            return np.float64(x)  # too long for int64
+            value = np.asarray(x, np.float64)  # too long for int64
+            return value[()]
         raise ArgumentError(f"expected numbers, but got {kind.__name__} of dtype {value.dtype}; convert it to floats")
     if not value.dtype.isnative:
         value = value.astype(value.dtype.newbyteorder("="))
     return value if value.ndim else value[()]
 
 
-def is_instance_if_loaded(x: Any, module: str, name: str) -> bool:
+def is_instance_if_loaded(x: object, module: str, name: str) -> bool:
     """`isinstance` for a class of a module that may not be imported, or that another thread is still importing."""
     return issubclass(type(x), getattr(sys.modules.get(module), name, ()))
 
 
-def _refuse_special_arrays(x: Any) -> None:
+def _refuse_special_arrays(x: object) -> None:
     if is_instance_if_loaded(x, "numpy.ma", "MaskedArray"):
         raise UnsupportedError("a masked array would lose its mask. Use np.where(x.mask, fill, x.data), or x.filled()")
     if isinstance(x, np.matrix):
@@ -82,7 +86,7 @@ def _refuse_special_arrays(x: Any) -> None:
 
 
 def as_result(x: Array) -> Array:
-    """`x` as a result that belongs to the caller: a tracer of its own, a NumPy scalar or a fresh, writable array."""
+    """`x` as a result that aliases nothing: a new tracer, a NumPy scalar or a fresh, writable array."""
     x = strip_ended(x)
     if type(x) is Tracer:
         return Tracer(x._owner, x._inner, x._tag, x.shape, x.dtype)
