@@ -1,4 +1,4 @@
-"""Arrays of other libraries that can hold traced values and keep their own meaning, such as pandas' labels."""
+"""Adapters for other libraries' arrays, which can hold traced values and keep semantics such as pandas' labels."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Adapter(NamedTuple):
     """How traced values work with one library's arrays."""
 
     wrap_like: Callable[[Array, Any], Any]
-    """`wrap_like(values, like)` is an array of the library with these values, and all else from `like`."""
+    """`wrap_like(values, like)` is the library's array with these values, and the metadata of `like`."""
     apply_ufunc: Callable[[np.ufunc, Sequence[Any]], Any]
     apply_function: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
     """Calls a NumPy function whose first argument is such an array. `NotImplemented` leaves it to the override."""
@@ -26,7 +26,7 @@ class Adapter(NamedTuple):
 ADAPTERS: dict[type, Adapter] = {}
 
 
-def adapter_for(x: Any) -> Adapter | None:
+def adapter_for(x: object) -> Adapter | None:
     kind = type(x)
     if kind is Tracer or kind is np.ndarray or not hasattr(kind, "__array_ufunc__"):
         return None

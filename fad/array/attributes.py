@@ -1,4 +1,4 @@
-"""What a traced array says about its memory, and `.flat`, which reaches its elements in C order."""
+"""The attributes that describe or change a traced array's memory (`.strides`, `.flags`, `.view`), and `.flat`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array import views
 from fad.array.complex_views import as_complex, as_pairs
@@ -66,7 +67,7 @@ class FlatIterator(Flat):
     def copy(self) -> Array:
         return self.base.flatten()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.copy(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -75,7 +76,7 @@ class FlatIterator(Flat):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if not any(x is self for x in args):
             raise unsupported("passing .flat in a list or by keyword", "Use .ravel()")
-        copy = self.copy()
+        copy = self.base.flatten()
         copy._read_only = True  # a write to it would be lost
         return function(*[copy if x is self else x for x in args], **kwargs)
 
@@ -131,7 +132,7 @@ class Flags:
         return name
 
 
-def setflags(x: Any, write: bool | None = None, align: bool | None = None, uic: bool | None = None) -> None:
+def setflags(x: Tracer, write: bool | None = None, align: bool | None = None, uic: bool | None = None) -> None:
     if align is False or uic:
         raise unsupported("setting a flag other than `write`", "Leave it out")
     if write and x._view is not None and (not x._view.writable or x._view.parent._read_only):
@@ -156,14 +157,14 @@ def view(x: Tracer, dtype: Any = None, type: Any = None) -> Array:
 def set_shape(x: Tracer, shape: Any) -> None:
     if x._kind is not ARRAY:
         raise AttributeError("attribute 'shape' of a scalar is not writable")
-    new = np.reshape(x, shape)  # type: ignore[call-overload]
+    new: Any = np.reshape(x, shape)  # a tracer, though NumPy's stubs say ndarray
     if new._view is None:
         _known_strides(x)
         raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
     views.set_shape(x, new.shape)
 
 
-def resize(x: Any, *shape: Any, refcheck: bool = True) -> None:
+def resize(x: Tracer, *shape: Any, refcheck: bool = True) -> None:
     lengths = as_shape(shape[0] if len(shape) == 1 else shape)
     if math.prod(lengths) != x.size or not x.flags.c_contiguous:
         raise unsupported("resizing in place to another size, or out of C order", "Use np.resize or np.pad")

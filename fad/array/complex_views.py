@@ -17,6 +17,7 @@ def real_part(x: Array) -> Array:
 
 
 def part_strides(strides: Shape) -> Shape:
+    """The strides of `z.real` or `z.imag`, in real elements, given those of `z` in complex elements."""
     return tuple([2 * stride for stride in strides])
 
 
@@ -26,7 +27,7 @@ def as_pairs(x: Tracer) -> Array:
 
 
 def as_complex(x: Tracer) -> Array:
-    """The opposite of `as_pairs`."""
+    """The inverse of `as_pairs`."""
     return view(x, _paired, lambda x, new: assign(x, _interleaved(new)), lambda s: (*[n // 2 for n in s[:-1]], 1))
 
 

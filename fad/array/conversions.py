@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.operands import converted
 from fad.array.shared_memory import export_memory, is_placeholder
@@ -26,19 +27,19 @@ _AS_NUMBER = (
 )
 
 
-def _value(x: Array, complaint: str) -> Any:
+def _value(x: Array, message: str) -> Any:
     value = strip_constant(x)
     if type(value) is Tracer and value.dtype.kind in "fc":
-        raise value._owner.refuse(EscapeError(complaint))
+        raise value._owner.refuse(EscapeError(message))
     return concrete(value)
 
 
-def plain_array(x: Tracer, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    """The value as an ndarray. Unless it is a copy that was asked for, a write to it reaches `x` or is refused."""
+def plain_array(x: Tracer, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+    """`np.asarray(x)`. Unless `copy` is set, a write to the result either updates `x` or raises."""
     if not copy and is_placeholder(x):
         return np.asarray(export_memory(x), dtype)
-    is_whole = dtype is not None and np.dtype(dtype).kind in "biu"  # as in `counts[:] = x`, which has no derivative
-    array = np.array(_value(converted(x, dtype) if is_whole else x, _AS_ARRAY), dtype)
+    is_integral = dtype is not None and np.dtype(dtype).kind in "biu"  # as in `counts[:] = x`, which has no derivative
+    array = np.array(_value(converted(x, dtype) if is_integral else x, _AS_ARRAY), dtype)
     array.flags.writeable = bool(copy) or x._owner.ended
     return array
 
@@ -57,14 +58,14 @@ def to_complex(x: Tracer) -> complex:
     return complex(_value(_single(x), _AS_NUMBER))
 
 
-def to_bool(x: Any) -> bool:
+def to_bool(x: Tracer) -> bool:
     if x.size != 1:
         raise ValueError("The truth value of an array with more or less than one element is ambiguous")
     return bool(concrete(converted(x, np.bool_)))
 
 
 def to_int(x: Tracer) -> int:
-    """Truncation is piecewise constant, so no derivative is lost."""
+    """`int(x)`. Truncation is piecewise constant, so no derivative is lost."""
     x = _single(x)
     value = known_value(x)
     if value is not None:
@@ -81,14 +82,14 @@ def to_index(x: Tracer) -> int:
 
 
 def to_hash(x: Tracer) -> int:
-    """Equal values would share an entry of a cache or a dict, though their derivatives differ."""
+    """`hash(x)`. Refused for traced floats: equal values would share a dict entry, though their derivatives differ."""
     if x._kind is ARRAY:
         raise TypeError("unhashable type: 'numpy.ndarray'")
     return hash(_value(x, "a traced float is used as a key of a dict, a set or a cache. Remove the cache"))
 
 
 class _Shown(str):
-    """The text of a traced number, which may be shown but not read back."""
+    """The text of a traced number. It may be displayed, but `float()` refuses it, as that would drop the derivative."""
 
     owner: Trace
 
@@ -106,7 +107,7 @@ def to_text(x: Tracer, spec: str = "") -> str:
     if value is None and not x.shape and x.dtype.kind in "biu" and not x._owner.ended and can_branch_on(x):
         value = concrete(x)  # the text may be a key or a name, as in `weights[f"layer{i}"]`
     if value is not None and (spec or x.shape or x.dtype.kind != "f" or type(strip_constant(x)) is not Tracer):
-        return format(value, spec)  # to read back a rounded number is to round, whose derivative is 0
+        return format(value, spec)  # parsing this back amounts to rounding, whose derivative is 0
     text = _Shown(f"Traced<{type_of(x)}>" if value is None else format(value))
     text.owner = x._owner
     return text

@@ -1,4 +1,4 @@
-"""NumPy's two protocols: a call with a traced argument is handed to its twin, and `out=` is done here for all."""
+"""`__array_function__` and `__array_ufunc__`: send a call on tracers to its override, and handle `out=` for all."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.conversions import plain_array
 from fad.array.indexing import fitted
@@ -17,7 +18,7 @@ from fad.array.squares import snapshot_with_square
 from fad.array.ufuncs import BASIC, along_core_axes, apply_ufunc, without_promotion
 from fad.array.views import assign
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import EscapeError
 from fad.core.overrides import find_override, has_override
 from fad.core.tracing import ARRAY, SCALAR, WEAK, Tracer, snapshot, strip_constant
@@ -30,7 +31,7 @@ def name_of(function: Any) -> str:
 
 
 def store(out: Any, result: Array, casting: str = "same_kind") -> Any:
-    """Do what `out=` and the in-place operators ask for."""
+    """Write `result` into `out`, with NumPy's checks, as `out=` and the in-place operators do."""
     if not isinstance(out, np.ndarray):
         raise TypeError("return arrays must be of ArrayType")
     check_cast(result.dtype, out.dtype, casting)
@@ -53,19 +54,18 @@ def store(out: Any, result: Array, casting: str = "same_kind") -> Any:
 
 @functools.cache
 def _out_position(function: Callable[..., Any]) -> int | None:
-    if isinstance(inspect.unwrap(function), np.ufunc):  # it has no signature in older NumPy, and sees to `out` itself
+    if isinstance(inspect.unwrap(function), np.ufunc):  # no signature in older NumPy; it handles `out` itself
         return None
     parameters = list(inspect.signature(function).parameters.values())
     return next((i for i, p in enumerate(parameters) if p.name == "out" and p.kind is not p.KEYWORD_ONLY), None)
 
 
 def unalias(result: Any, original: Any, args: Sequence[Any]) -> Any:
-    """`result` as new arrays, so that nothing written to them reaches an argument, or the other way."""
+    """`result` as new arrays, so that a write to them cannot change an argument, nor the other way round."""
     if type(result) is Tracer:
         result = snapshot_with_square(result)
-        if (
-            result._kind is WEAK and result.dtype.kind != "b"
-        ):  # np.sum(1.0) is a float64, though np.allclose gives a bool
+        # np.sum(1.0) is a float64, though np.allclose gives a bool.
+        if result._kind is WEAK and result.dtype.kind != "b":
             result._kind = SCALAR
         elif len(result.shape) > 1:
             inherit_order(result, args, reordered=original in REORDERING)
@@ -77,12 +77,12 @@ def unalias(result: Any, original: Any, args: Sequence[Any]) -> Any:
 
 
 def call_override(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Call the twin of `original`. A twin lists `out` where its original has it, but is never given one."""
+    """Call the override of `original`. An override declares `out` as its original does, but `out` is handled here."""
     function, aliases, *_ = find_override(original)
     if function is None:
         return call_untraced(original, args, kwargs)
     out, position = None, _out_position(function)
-    if original is np.clip:  # it hands `out` on to a ufunc, whose `where=` needs it
+    if original is np.clip:  # its override passes `out` on to a ufunc, whose `where=` needs it
         pass
     elif "out" in kwargs:
         kwargs = dict(kwargs)
@@ -112,13 +112,13 @@ def call_untraced(
     name: str | None = None,
     remedy: str = "Give it a derivative with fad.custom_jvp, or write it with other NumPy functions",
 ) -> Any:
-    """Call a function that has no twin, which is right only if no argument has a derivative to lose."""
+    """Call a function that has no override on plain values. Refuses if an argument would lose its derivative."""
     leaves, structure = tree.flatten((tuple(args), dict(kwargs)))
     tracers = [value for x in leaves if type(x) is Tracer and type(value := strip_constant(x)) is Tracer]
     for tracer in tracers:
         if tracer.dtype.kind in "fc":
             raise tracer._owner.refuse(unsupported(name or name_of(function), remedy))
-    if not any(type(x) is Tracer for x in leaves):  # they sit in a container that cannot be opened
+    if not any(type(x) is Tracer for x in leaves):  # the tracers are in a container that is not a pytree
         raise unsupported(name or name_of(function))
     args, kwargs = tree.unflatten(structure, [plain_array(x) if type(x) is Tracer else x for x in leaves])
     return function(*args, **kwargs)
@@ -137,7 +137,7 @@ def array_ufunc(self: Tracer, ufunc: np.ufunc, method: str, *args: Any, **kwargs
         reflected = args[0] is not self
         if (result := without_promotion(ufunc, self, args[0 if reflected else 1], reflected)) is not None:
             return result
-    if ufunc not in UFUNCS and not has_override(ufunc) and ufunc not in UFUNCS:  # looking for a twin may load it
+    if ufunc not in UFUNCS and not has_override(ufunc) and ufunc not in UFUNCS:  # the lookup may add it to UFUNCS
         return call_untraced(ufunc, args, kwargs, f"the ufunc {ufunc.__name__}")
     return _with_keywords(ufunc, args, **kwargs) if kwargs else apply_ufunc(ufunc, args)
 
@@ -146,8 +146,8 @@ def _with_keywords(
     ufunc: np.ufunc,
     args: Sequence[Any],
     out: Sequence[Any] | None = None,
-    where: Any = True,
-    dtype: Any = None,
+    where: ArrayLike = True,
+    dtype: DTypeLike | None = None,
     casting: str = "same_kind",
     order: str = "K",
     subok: bool = True,

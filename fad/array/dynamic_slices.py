@@ -1,7 +1,7 @@
-"""Slices such as `i : i + 2` with a traced `i`: their place differs from run to run, but their length does not.
+"""Dynamic slices, such as `i : i + 2` with a traced `i`: the start differs from run to run, but the length does not.
 
-In a loop or under `vmap` the place has no single value; under `jit` a guard on it would compile each place anew.
-The length is found by trying values in the arithmetic behind the bounds, and checked again whenever the program runs.
+In a loop or under `vmap` the start has no single value, and under `jit` a guard on it would recompile for each value.
+The length is found by evaluating the bounds at trial values, and is checked again whenever the program runs.
 """
 
 from __future__ import annotations
@@ -21,12 +21,12 @@ _STEPS = 12  # how far back the arithmetic is followed
 _ARITHMETIC = ("add", "subtract", "multiply", "negative", "cast")
 
 
-def _named(atom: Atom, trace: StagingTrace) -> Array:
+def _value_of(atom: Atom, trace: StagingTrace) -> Array:
     return atom.value if isinstance(atom, Literal) else Tracer(trace, None, atom, *atom.type)
 
 
 def _varies(x: Array) -> bool:
-    """Whether `x` depends on a member of a batch or on a step of a loop. Nothing is computed, as it might fail."""
+    """Whether `x` depends on a batch index or on a loop's iteration. Nothing is computed, as it might fail."""
     x = strip_constant(x)
     if type(x) is not Tracer:
         return False
@@ -38,27 +38,30 @@ def _varies(x: Array) -> bool:
         if not needed.isdisjoint(equation.outputs):
             needed.update(equation.inputs)
     return any(
-        _varies(captured[i]) if i < len(captured) else example(_named(var, x._owner)) is None
+        _varies(captured[i]) if i < len(captured) else example(_value_of(var, x._owner)) is None
         for i, var in enumerate(program.inputs)
         if var in needed
     )
 
 
-def _specimen(x: Array, trial: int, is_unknown: Callable[[Array], bool], steps: int = _STEPS) -> Any:
-    """The value of `x` in the first member of a batch, if all that is unknown were `trial`."""
+def _trial_value(x: Array, trial: int, is_unknown: Callable[[Array], bool], steps: int = _STEPS) -> Any:
+    """The value of `x` in the first element of any batch, with `trial` substituted for every unknown."""
     if not is_unknown(x := strip_constant(x)):
         return example(x)
+    assert type(x) is Tracer
     if not isinstance(x._owner, StagingTrace):
-        return _specimen(x._inner, trial, is_unknown, steps)[0]
+        return _trial_value(x._inner, trial, is_unknown, steps)[0]
     program, captured = x._owner.finish([x])
     if x._tag in program.inputs:
         if (position := program.inputs.index(x._tag)) < len(captured):
-            return _specimen(captured[position], trial, is_unknown, steps)
+            return _trial_value(captured[position], trial, is_unknown, steps)
     else:
-        maker = next(e for e in reversed(program.equations) if x._tag in e.outputs)
-        if steps and maker.primitive.name in _ARITHMETIC:
-            operands = [_specimen(_named(atom, x._owner), trial, is_unknown, steps - 1) for atom in maker.inputs]
-            return maker.primitive.impl(*operands, **maker.params)
+        producer = next(e for e in reversed(program.equations) if x._tag in e.outputs)
+        if steps and producer.primitive.name in _ARITHMETIC:
+            operands = [
+                _trial_value(_value_of(atom, x._owner), trial, is_unknown, steps - 1) for atom in producer.inputs
+            ]
+            return producer.primitive.impl(*operands, **producer.params)
     return np.full(x.shape, trial, x.dtype)
 
 
@@ -66,7 +69,7 @@ def _is_staged(x: Array) -> bool:
     return type(x) is Tracer and isinstance(x._owner, StagingTrace) and not isinstance(x._tag, Literal)
 
 
-def is_dynamic_slice(entry: Any) -> bool:
+def is_dynamic_slice(entry: object) -> bool:
     """Whether an entry of a key is a forward slice between two traced integers."""
     return (
         type(entry) is slice
@@ -78,12 +81,12 @@ def is_dynamic_slice(entry: Any) -> bool:
     )
 
 
-def dynamic_positions(entry: slice, n: int) -> Array:
-    """The positions that such a slice selects along an axis of size `n`; `None` if its bounds must be guarded."""
+def dynamic_positions(entry: slice, n: int) -> Array | None:
+    """The positions that a dynamic slice selects along an axis of size `n`; `None` if its bounds must be guarded."""
     start, stop = entry.start, entry.stop
     varies = not can_branch_on(start) and (_varies(start) or _varies(stop))
     is_unknown = _varies if varies else _is_staged
-    length, other = (int(_specimen(stop, t, is_unknown)) - int(_specimen(start, t, is_unknown)) for t in (1, 2))
+    length, other = (int(_trial_value(stop, t, is_unknown)) - int(_trial_value(start, t, is_unknown)) for t in (1, 2))
     if not length == other > 0:
         return None
     fits = (stop - start == length) & ((start >= 0) | (stop < 0)) & (start >= -n) & (stop <= n)

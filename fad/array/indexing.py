@@ -1,4 +1,8 @@
-"""`x[key]` and `x[key] = value`: NumPy's basic, integer-array and boolean indexing, as windows and gathers."""
+"""`x[key]` and `x[key] = value`: NumPy's basic, integer-array and boolean indexing.
+
+A basic index becomes a *window*, which has an int or a `range` for each axis. An advanced index becomes a gather or a
+scatter.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.dynamic_slices import dynamic_positions, is_dynamic_slice
 from fad.array.layout import dense_strides, inherit_order
@@ -24,7 +29,7 @@ from fad.array.views import (
     write_at,
     write_window,
 )
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.tracing import ARRAY, Tracer, as_tracer, concrete, snapshot, strip_constant
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.gather import INDEX, index_shape, scatter, true_positions
@@ -36,10 +41,10 @@ from fad.primitives.writes import Write
 class Selection(NamedTuple):
     """A parsed key."""
 
-    source: Shape  # the indexed array's, with an axis of length 1 for each scalar boolean
-    window: Window  # whole along the axes that `arrays` index
-    arrays: dict[int, Array]  # by axis; if there are any, the integers are here too
-    outer: Shape  # the result's shape without the axes that the arrays give
+    source: Shape  # the indexed array's shape, with an axis of length 1 for each scalar boolean
+    window: Window  # the basic part of the key; it spans the whole of each axis that `arrays` index
+    arrays: dict[int, Array]  # the advanced indices by axis; if there are any, the integers count among them
+    outer: Shape  # the result's shape without the axes that the advanced indices produce
     place: int  # where in `outer` those axes go
     is_view: bool
 
@@ -48,7 +53,7 @@ class Selection(NamedTuple):
         return self.outer[: self.place] + index_shape(list(self.arrays.values())) + self.outer[self.place :]
 
 
-def nonzero(a: Any) -> tuple[Array, ...]:
+def nonzero(a: ArrayLike) -> tuple[Array, ...]:
     mask = strip_constant(converted(a, np.bool_))
     if not holds_tracer(mask) or not mask.shape:
         return np.nonzero(mask if mask.shape else np.True_)
@@ -89,6 +94,7 @@ def _position(i: int, axis: int, n: int) -> int:
 
 
 def select(shape: Shape, key: Any) -> Selection:
+    """Parse `key` as an index into an array of this shape."""
     entries = [_entry(entry) for entry in (key if type(key) is tuple else (key,))]
     used = _axes_used(entries)
     ellipses = sum(e is Ellipsis for e in entries)
@@ -98,7 +104,7 @@ def select(shape: Shape, key: Any) -> Selection:
         raise IndexError("an index can only have a single ellipsis ('...')")
     spanned = len(shape) - used
     window: list[int | range] = []
-    arrays: dict[int, Array] = {}
+    arrays: dict[int, ArrayLike] = {}
     outer: list[int] = []
     picks: list[tuple[int, int]] = []  # for each integer or array: its number among the entries, and its place
     for number, entry in enumerate(entries if ellipses else [*entries, Ellipsis]):
@@ -114,7 +120,7 @@ def select(shape: Shape, key: Any) -> Selection:
             window.append(_position(entry, axis, shape[axis]))
         else:
             picks.append((number, len(outer)))
-            if _is_mask(entry) and not entry.shape:  # it is a mask of a new axis
+            if _is_mask(entry) and not entry.shape:  # a scalar boolean masks a new axis of length 1
                 shape, entry = (*shape[:axis], 1, *shape[axis:]), reshaped(entry, (1,))
             for index in _mask_positions(entry, shape, axis) if _is_mask(entry) else [entry]:
                 arrays[len(window)] = converted(snapshot(index) if type(index) is Tracer else index, INDEX)
@@ -122,7 +128,7 @@ def select(shape: Shape, key: Any) -> Selection:
     if arrays:
         arrays |= {axis: np.int64(i) for axis, i in enumerate(window) if isinstance(i, int)}
         window = [range(n) if axis in arrays else window[axis] for axis, n in enumerate(shape)]
-    # The arrays' axes stay in place if the arrays stand together, and otherwise go first.
+    # As in NumPy, the advanced indices' axes stay in place if those indices are adjacent, and otherwise go first.
     place = picks[0][1] if arrays and picks[-1][0] - picks[0][0] == len(picks) - 1 else 0
     # A traced scalar is an integer to NumPy, so it gives a view.
     copies = any(isinstance(e, np.ndarray) or _is_mask(e) for e in entries)
@@ -137,7 +143,7 @@ def _mask_positions(mask: Array, shape: Shape, axis: int) -> tuple[Array, ...]:
 
 
 def _all_indices(selection: Selection, shape: Shape) -> dict[int, Array]:
-    """The arrays, with one more for each slice up to the last that is not whole. The window's shape stays the same."""
+    """The advanced indices, plus an index array for each slice up to the last one that does not span its axis."""
     sliced = [axis for axis in range(len(shape)) if axis not in selection.arrays]
     while sliced and selection.window[sliced[-1]] == range(shape[sliced[-1]]):
         sliced.pop()
@@ -148,13 +154,13 @@ def _all_indices(selection: Selection, shape: Shape) -> dict[int, Array]:
 
 
 def _gather_order(selection: Selection) -> list[int]:
-    """The result's axes in the order in which gather and scatter have them: the arrays' axes first."""
+    """The result's axes in the order that gather and scatter use: those of the advanced indices first."""
     ndim = len(selection.shape)
     theirs = range(selection.place, selection.place + ndim - len(selection.outer))
     return [*theirs, *(axis for axis in range(ndim) if axis not in theirs)]
 
 
-def _gathered(x: Tracer, selection: Selection) -> Array:
+def _gathered(x: Array, selection: Selection) -> Array:
     x, arrays = reshaped(x, selection.source), selection.arrays
     if not any(i.shape for i in arrays.values()) or is_small_part(selection.shape, window_shape(selection.window)):
         arrays = _all_indices(selection, x.shape)
@@ -166,7 +172,7 @@ def _gathered(x: Tracer, selection: Selection) -> Array:
 
 
 def scatter_into(x: Tracer, selection: Selection, value: Array, primitive: Write = scatter) -> None:
-    """Write, or with `scatter_add` accumulate, a value of the selection's shape at the selection's arrays."""
+    """Write `value`, which has the selection's shape, through an advanced index. `scatter_add` accumulates it."""
     x = x if x.shape == selection.source else view_as(x, selection.source)
     indices = _all_indices(selection, x.shape)
     shape = index_shape(list(indices.values())) + tuple(n for axis, n in enumerate(x.shape) if axis not in indices)
@@ -175,7 +181,7 @@ def scatter_into(x: Tracer, selection: Selection, value: Array, primitive: Write
 
 
 def _simple_window(shape: Shape, key: Any) -> Window | None:
-    """The window for a key of only ints and slices, which is the common case and is worth a short cut."""
+    """Fast path: the window for a key of only ints and slices, or `None` for any other key."""
     if len(shape) == 1 and type(key) is int:
         return (_position(key, 0, shape[0]),)
     key = key if type(key) is tuple else (key,)
@@ -192,14 +198,14 @@ def _simple_window(shape: Shape, key: Any) -> Window | None:
     return tuple(window)
 
 
-def _window_view(x: Any, window: Window) -> Tracer:
+def _window_view(x: Tracer, window: Window) -> Tracer:
     if type(x._view) is WindowView and not x._read_only:
         x, window = x._view.parent, x._view.locate(window)
     return WindowView(x, window).tracer()
 
 
 def _narrowed(x: Tracer, key: Any) -> tuple[Tracer, Any] | None:
-    """If the key has a moving slice: an array and a key without that slice, which select the same."""
+    """Apply the key's first dynamic slice, if any. Returns an array and a key that select the same without it."""
     key = key if type(key) is tuple else (key,)
     number = next(
         (number for number, entry in enumerate(key) if type(entry) is slice and is_dynamic_slice(entry)), None
@@ -250,14 +256,14 @@ def getitem(x: Tracer, key: Any) -> Array:
 
 
 def _view_strides(selection: Selection, parent: Shape) -> Shape:
-    """For a key whose arrays are all traced scalars. An axis of length 1 may have any stride."""
+    """The strides of the view for a key whose advanced indices are traced scalars. Those of length-1 axes are free."""
     entries = [(parent[axis], e) for axis, e in enumerate(selection.window) if axis not in selection.arrays]
     strides = iter([stride * e.step for stride, e in entries if isinstance(e, range) and len(e) != 1])
     return tuple([next(strides) if n != 1 else 1 for n in selection.outer])
 
 
-def taken(x: Array, positions: Any, axis: int) -> Array:
-    """`np.take` of operands, either of which may be plain."""
+def taken(x: Array, positions: ArrayLike, axis: int) -> Array:
+    """`np.take(x, positions, axis)`, where either operand may be plain or traced."""
     positions = converted(positions, INDEX)
     new = len(positions.shape)
     result = read_at(x, [positions], (axis,))
@@ -269,8 +275,8 @@ def cut(x: Array, axis: int, part: slice) -> Array:
     return slice_(x, index=tuple([range(n)[part] if i == axis else range(n) for i, n in enumerate(x.shape)]))
 
 
-def fitted(value: Any, shape: Shape, dtype: Any) -> Array:
-    """`value` as NumPy would store it in an array of this shape and dtype."""
+def fitted(value: ArrayLike, shape: Shape, dtype: DTypeLike) -> Array:
+    """`value` cast and broadcast as NumPy would to assign it to an array of this shape and dtype."""
     value = converted(value, dtype)
     if value.shape == shape:
         return value
@@ -280,7 +286,7 @@ def fitted(value: Any, shape: Shape, dtype: Any) -> Array:
     return broadcast_to(reshaped(value, value.shape[extra:]), shape)
 
 
-def setitem(x: Tracer, key: Any, value: Any) -> None:
+def setitem(x: Tracer, key: Any, value: ArrayLike) -> None:
     if x._kind is not ARRAY:
         raise TypeError("a scalar does not support item assignment")
     if (window := _simple_window(x.shape, key)) is not None:
@@ -296,7 +302,7 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
     if _is_mask(mask) and (type(mask) is Tracer or not mask.shape) and mask.shape == x.shape[: len(mask.shape)]:
         rest, value = x.shape[len(mask.shape) :], converted(value, x.dtype)
         if len(value.shape) <= len(rest) and broadcast_shapes(value.shape, rest) == rest:
-            # One value for every selected place: their number need not be known.
+            # The same value goes to every selected position, so their number need not be known.
             assign(x, where(reshaped(mask, mask.shape + (1,) * len(rest)), value, x))
             return
     selection = select(x.shape, key)
@@ -308,7 +314,7 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
 
 
 def cycled(x: Array, shape: Shape) -> Array:
-    """The elements of `x`, which has some, over and over until they fill `shape`."""
+    """The elements of `x`, which must not be empty, repeated cyclically to fill `shape`, as in `np.resize`."""
     size = math.prod(shape)
     if x.size == 1:
         return broadcast_to(reshaped(x, ()), shape)

@@ -1,6 +1,6 @@
 """The memory order that NumPy would have given a traced array. It decides whether `reshape` is a view or a copy.
 
-A tracer that owns its buffer has a `layout`: `None` for C order, its strides in elements, or `UNKNOWN`.
+A tracer that is not a view has a `_layout`: `None` for C order, its strides in elements, or `UNKNOWN`.
 """
 
 from __future__ import annotations
@@ -37,16 +37,16 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 def strides_of(x: Any) -> Strides:
+    """The strides of an array or a tracer, in elements; `UNKNOWN` if they are not known."""
     if type(x) is not Tracer:
         return tuple([stride // x.itemsize for stride in x.strides])
-    tracer: Any = x
-    return tracer._view.strides if tracer._view is not None else tracer._layout or dense_strides(x.shape)
+    return x._view.strides if x._view is not None else x._layout or dense_strides(x.shape)
 
 
 def layout_of(x: Any) -> Strides | None:
-    """The layout for a tracer that stands for the argument `x`."""
+    """The layout for a tracer that replaces the argument `x`."""
     if type(x) is Tracer:
-        return None if x._view is None and x._layout is None else strides_of(x)  # type: ignore[attr-defined]
+        return None if x._view is None and x._layout is None else strides_of(x)
     return None if not isinstance(x, np.ndarray) or x.flags.c_contiguous else strides_of(x)
 
 
@@ -59,7 +59,7 @@ def _extended(shape: Shape) -> list[int]:
 
 
 def memory_order(x: Array) -> list[int] | None:
-    """The axes along which `x` really extends, slowest first; `None` if that is not known."""
+    """The axes of `x` that are longer than 1 and not broadcast, slowest first; `None` if the order is unknown."""
     axes = _extended(x.shape)
     strides = strides_of(x) if len(axes) > 1 else (1,) * len(x.shape)
     if strides is UNKNOWN:
@@ -77,14 +77,14 @@ def _unusual_orders(operands: Iterable[Any], elementwise: bool) -> bool:
                 return True
         elif isinstance(x, np.ndarray) and len(x.shape) > 1 and layout_of(x) is not None:
             order = memory_order(x)
-            # Ufuncs disregard a broadcast axis, but copies and joins take it for the fastest.
+            # Ufuncs ignore a broadcast axis, but copies and concatenations treat it as the fastest.
             if order is None or order != (sorted(order) if elementwise else _extended(x.shape)):
                 return True
     return False
 
 
 def inherit_order(result: Any, operands: Sequence[Any], *, elementwise: bool = False, reordered: bool = False) -> None:
-    """Give a new traced array the layout that NumPy's order="K" would, or `UNKNOWN` where that is not plain."""
+    """Give a new traced array the layout that NumPy's order="K" would, or `UNKNOWN` if that is hard to predict."""
     if not reordered and not _unusual_orders(operands, elementwise):
         return
     result._layout = UNKNOWN
@@ -95,7 +95,10 @@ def inherit_order(result: Any, operands: Sequence[Any], *, elementwise: bool = F
 
 
 def inherit_stacking(result: Any, operands: Sequence[Any]) -> None:
-    """For a product of stacked matrices, whose stacking axes NumPy leaves in the order that they had."""
+    """Mark the layout of a batched matrix product unknown if an operand's batch axes are not in C order.
+
+    NumPy keeps the batch axes in the memory order that the operands have.
+    """
     for x in operands:
         if isinstance(x, np.ndarray) and len(x.shape) > 2 and layout_of(x) is not None:
             order = memory_order(x)
@@ -106,14 +109,14 @@ def inherit_stacking(result: Any, operands: Sequence[Any]) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _ufunc_layout(shape: Shape, arrays: tuple[tuple[Shape, Shape], ...], itemsize: int) -> Strides | None:
-    """NumPy's iterator is asked, with tiny operands whose strides compare as the real ones do."""
+    """The layout of a ufunc's result, found by running `np.nditer` on tiny operands with the same stride order."""
     if 0 in shape:
         return None
     probes = []
     for lengths, strides in arrays:
         ranks = [sorted({0, *map(abs, strides)}).index(abs(stride)) for stride in strides]
         probes.append(np.ndarray([min(n, 2) for n in lengths], bool, bytes(sum(ranks) + 1), 0, ranks))
-    small = np.nditer([*probes, None]).operands[-1]  # type: ignore[list-item]
+    small = np.nditer([*probes, None]).operands[-1]
     order = [axis for axis in _slowest_first(small.strides) if shape[axis] > 1]
     if math.prod(shape) * itemsize >= _REUSED_BYTES:
         for lengths, strides in arrays:
@@ -123,7 +126,7 @@ def _ufunc_layout(shape: Shape, arrays: tuple[tuple[Shape, Shape], ...], itemsiz
 
 
 def set_order(result: Any, order: str | None, like: Array) -> Array:
-    """A new array, with the layout that an `order=` argument asks for."""
+    """Give the new array `result` the layout that an `order=` argument asks for. "A" and "K" follow `like`."""
     order = (order or "K").upper()
     if order not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
@@ -131,7 +134,7 @@ def set_order(result: Any, order: str | None, like: Array) -> Array:
         return result
     layout = _copy_layout(result.shape, order, like)
     if type(result) is Tracer:
-        result._layout = layout  # type: ignore[attr-defined]
+        result._layout = layout
     elif layout is not None:
         return laid_out(result, layout)
     return result

@@ -1,4 +1,4 @@
-"""Makes a `Tracer` behave as the array or scalar that it stands for: its protocols, attributes and methods."""
+"""Makes a `Tracer` behave as the array or scalar that it represents: its protocols, attributes and methods."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array import attributes, conversions, dispatch, indexing
 from fad.array.operands import check_device, unsupported
 from fad.array.operators import operator_methods
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.tracing import ARRAY, WEAK, Tracer, snapshot, strip_constant
 
 # Methods that are the NumPy function of the same name, with the array first.
@@ -35,7 +36,7 @@ def _sizes(args: tuple[Any, ...]) -> Any:
 
 
 class _ArrayBehaviour:
-    """Copied onto `Tracer`, whose own module knows nothing of NumPy's functions."""
+    """The members that are copied onto `Tracer`, whose own module cannot depend on NumPy's overrides."""
 
     __array_ufunc__ = dispatch.array_ufunc
     __array_function__ = dispatch.array_function
@@ -75,10 +76,10 @@ class _ArrayBehaviour:
         return map(self.__getitem__, range(self.shape[0]))
 
     def __dir__(self: Any) -> list[str]:
-        """Debuggers read all that is listed, and reading an unsupported attribute fails the trace."""
+        """Omits unsupported attributes: debuggers read every one that is listed, and that would fail the trace."""
         return [name for name in object.__dir__(self) if name not in MISSING]
 
-    def __contains__(self: Any, value: Any) -> bool:
+    def __contains__(self: Any, value: ArrayLike) -> bool:
         return bool(np.any(self == value))
 
     def __copy__(self: Any, memo: Any = None) -> Array:
@@ -113,7 +114,7 @@ class _ArrayBehaviour:
     def copy(self: Any, order: Any = "C") -> Array:
         return np.copy(self, order) if self._kind is ARRAY else snapshot(self)
 
-    def astype(self: Any, dtype: Any, *args: Any, **options: Any) -> Array:
+    def astype(self: Any, dtype: DTypeLike, *args: Any, **options: Any) -> Array:
         return dispatch.call_override(np.astype, (self, dtype, *args), options)
 
     def conjugate(self: Any) -> Array:
@@ -121,7 +122,7 @@ class _ArrayBehaviour:
 
     conj = conjugate
 
-    def fill(self: Any, value: Any) -> None:
+    def fill(self: Any, value: ArrayLike) -> None:
         self[...] = value
 
     def sort(self: Any, axis: int = -1, *args: Any, **options: Any) -> None:
@@ -130,7 +131,7 @@ class _ArrayBehaviour:
     def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
         self[...] = np.partition(self, kth, operator.index(axis), *args, **options)
 
-    def compress(self: Any, condition: Any, *args: Any, **options: Any) -> Array:
+    def compress(self: Any, condition: ArrayLike, *args: Any, **options: Any) -> Array:
         return np.compress(condition, self, *args, **options)
 
     def to_device(self: Any, device: Any, /, *, stream: None = None) -> Array:
@@ -154,7 +155,7 @@ class _ArrayBehaviour:
 
 
 def _missing(name: str) -> property:
-    """An attribute of ndarray that only a tracer with no derivative to lose can provide."""
+    """A property for an unsupported attribute of ndarray. It works only on a tracer with no derivative to lose."""
 
     def get(self: Tracer) -> Any:
         if self._owner.ended or (name in _EXPORTS and self.dtype.kind in "biu"):

@@ -1,15 +1,16 @@
-"""What every twin does first: make arrays of its arguments, promote them as NumPy does, and normalise axes."""
+"""What every override does first: convert its arguments to arrays, promote them as NumPy does, and normalise axes."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
 from fad.core.tracing import WEAK, Tracer
 from fad.core.tree import WRAPPERS, unwrap
@@ -33,8 +34,8 @@ def holds_tracer(x: Any) -> bool:
     return type(x) is Tracer or (isinstance(x, list | tuple) and any(map(holds_tracer, x)))
 
 
-def operand(x: Any) -> Array:
-    """`np.asarray` for a twin: a tracer as it is, and a nested list with tracers in it as one traced array."""
+def operand(x: ArrayLike) -> Array:
+    """`np.asarray` for an override: a tracer as it is, and a nested list with tracers in it as one traced array."""
     if type(x) is Tracer:
         return x
     if not holds_tracer(x):
@@ -49,7 +50,7 @@ def operand(x: Any) -> Array:
 
 
 def weak_type(x: Any) -> type | None:
-    """The Python type of a Python scalar, traced or not. Such a value adopts the precision of what it meets."""
+    """The type of a Python scalar, traced or not, else `None`. It is weak: it adopts the other operand's precision."""
     if type(x) is Tracer:
         return _PYTHON_TYPES[x.dtype.kind] if x._kind is WEAK else None
     return type(x) if type(x) in PYTHON_SCALARS else None
@@ -60,7 +61,7 @@ def result_type(*xs: Any) -> np.dtype[Any]:
     return np.result_type(*[weak() if (weak := weak_type(x)) else x.dtype if type(x) is Tracer else x for x in xs])
 
 
-def converted(x: Any, dtype: Any) -> Array:
+def converted(x: ArrayLike, dtype: DTypeLike | None) -> Array:
     """`x` as an operand of the given dtype."""
     if type(x) in PYTHON_SCALARS:
         return np.dtype(dtype).type(x)
@@ -70,32 +71,32 @@ def converted(x: Any, dtype: Any) -> Array:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
-def promoted(*xs: Any) -> list[Array]:
+def promoted(*xs: ArrayLike) -> list[Array]:
     """The operands in their common dtype, with Python scalars weak."""
     xs = tuple([x if weak_type(x) else operand(x) for x in xs])
     dtype = result_type(*xs)
     return [converted(x, dtype) for x in xs]
 
 
-def promoted_arrays(*xs: Any) -> list[Array]:
+def promoted_arrays(*xs: ArrayLike) -> list[Array]:
     """The operands in their common dtype, for functions that make arrays of Python scalars first."""
     arrays = [operand(x) for x in xs]
     dtype = np.result_type(*{x.dtype for x in arrays})
     return [converted(x, dtype) for x in arrays]
 
 
-def inexact(x: Any) -> Array:
+def inexact(x: ArrayLike) -> Array:
     """The operand, as float64 if it holds integers or booleans."""
     x = operand(x)
     return x if x.dtype.kind in "fc" else converted(x, np.float64)
 
 
-def check_cast(source: np.dtype[Any], target: Any, casting: Any) -> None:
+def check_cast(source: np.dtype[Any], target: DTypeLike, casting: Any) -> None:
     if not np.can_cast(source, target, casting):
         raise TypeError(f"Cannot cast array data from {source!r} to {np.dtype(target)!r} by the rule {casting!r}")
 
 
-def one_axis(axis: Any, ndim: int) -> int:
+def one_axis(axis: SupportsIndex, ndim: int) -> int:
     return normalize_axis_index(operator.index(axis), ndim)
 
 
@@ -115,16 +116,17 @@ def as_shape(shape: Any) -> Shape:
 def unsupported(
     what: str, remedy: str = "Leave it out, or give the call a derivative with fad.custom_jvp"
 ) -> UnsupportedError:
+    """The error to raise for something that fad cannot trace."""
     return UnsupportedError(f"{what} is not supported on traced arrays. {remedy}")
 
 
-def numeric_dtype(dtype: Any) -> np.dtype[Any]:
+def numeric_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
     dtype = np.dtype(dtype)
     if dtype.kind not in "biufc":
         raise unsupported(f"converting to dtype {dtype}", "Keep traced values numeric")
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
-def check_device(device: Any) -> None:
+def check_device(device: object) -> None:
     if device not in (None, "cpu"):
         raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')

@@ -11,6 +11,7 @@ from fad.array.adapters import adapter_for
 from fad.array.dispatch import call_override, store
 from fad.array.operands import converted, operand, weak_type
 from fad.array.ufuncs import BASIC, apply_ufunc, without_promotion
+from fad.core.arrays import ArrayLike
 from fad.core.overrides import has_override
 from fad.core.tracing import ARRAY, WEAK, Tracer, as_tracer
 from fad.primitives.checks import check_that
@@ -42,6 +43,12 @@ _COMPARISONS = {
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
 
+def _weak_tracer(x: ArrayLike) -> Tracer:
+    tracer = as_tracer(x)
+    tracer._kind = WEAK
+    return tracer
+
+
 def _on_python_scalars(ufunc: np.ufunc, args: tuple[Any, ...]) -> Any:
     if ufunc in _ARITHMETIC.values() or ufunc in (np.negative, np.positive):
         args = tuple([converted(x, np.int64) if weak_type(x) is bool else x for x in args])  # True + True is 2
@@ -56,8 +63,7 @@ def _on_python_scalars(ufunc: np.ufunc, args: tuple[Any, ...]) -> Any:
         if type(result) is Tracer:
             result._kind = WEAK
     if type(results) is np.bool_:  # a comparison under a derivative, whose result must still add up as a Python bool
-        results = as_tracer(results)
-        results._kind = WEAK
+        results = _weak_tracer(results)
     return results
 
 
@@ -66,7 +72,7 @@ def _apply(ufunc: np.ufunc, *args: Any) -> Any:
 
 
 def _defers_to(other: Any) -> bool:
-    """Whether `other` is not an array at all, and may have its own idea of the operator."""
+    """Whether to let `other` handle the operator: it is not an array, or it opts out with `__array_ufunc__ = None`."""
     if isinstance(other, Tracer | int | float | complex | list | range | np.ndarray | np.generic):
         return False
     is_array = isinstance(other, tuple) or hasattr(other, "__array__")

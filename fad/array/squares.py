@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,18 +13,22 @@ from fad.core.values import as_result
 from fad.primitives import arithmetic
 from fad.primitives.elementwise import NO_PARAMS
 
+A = TypeVar("A", bound=Array)
+
 
 def squared_modulus(x: Array) -> Array:
     return np.square(np.real(x)) + np.square(np.imag(x)) if x.dtype.kind == "c" else arithmetic.square(x)
 
 
-def with_square(root: Any, square: Callable[[], Array]) -> Array:
+def with_square(root: A, square: Callable[[], Array]) -> A:
+    """Attach to `root`, a result of `abs` or `norm`, a function that computes its square without the square root."""
     if type(root) is Tracer:
-        root._square = square  # type: ignore[attr-defined]
+        root._square = square
     return root
 
 
-def known_square(x: Any) -> Callable[[], Array] | None:
+def known_square(x: object) -> Callable[[], Array] | None:
+    """The function that `with_square` attached to `x`, unless `x` has been written to since."""
     return x._square if type(x) is Tracer and not x._version else None
 
 
@@ -33,7 +37,7 @@ def snapshot_with_square(x: Tracer) -> Tracer:
 
 
 def squared(x: Array) -> Array:
-    """A modulus or a norm knows its square, which is smooth at 0, where the chain rule would lose its curvature."""
+    """`x**2`. For `abs(y)` or `norm(y)` it is a sum of squares: the chain rule would lose the curvature at 0."""
     if (known := known_square(x)) is not None:
         return as_result(known())
     return bind(arithmetic.square, (x,), NO_PARAMS)

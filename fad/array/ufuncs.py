@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.layout import inherit_order, inherit_stacking
 from fad.array.operands import as_shape, converted, operand, unsupported, weak_type
 from fad.array.squares import squared, squared_modulus, with_square
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import OVERRIDES
+from fad.core.primitive import Primitive
 from fad.core.tracing import Tracer, bind, snapshot
 from fad.core.values import as_result
 from fad.primitives.elementwise import NO_PARAMS, UFUNCS
 
-BASIC: dict[Any, Any] = {u: UFUNCS[u] for u in (np.add, np.subtract, np.multiply, np.divide, np.power)}
+BASIC: dict[np.ufunc, Primitive] = {u: UFUNCS[u] for u in (np.add, np.subtract, np.multiply, np.divide, np.power)}
 
 _MODULI = frozenset({np.absolute, np.fabs, np.hypot})
 
@@ -26,7 +28,7 @@ _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.g
 
 @functools.cache
 def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Any, ...]:
-    """The operands' dtypes in NumPy's loop. A weak operand's kind is its Python type, in a tuple."""
+    """The operand dtypes of the inner loop that NumPy picks. Each of `kinds` is a dtype, or `(type,)` if weak."""
     alone = all(type(kind) is tuple for kind in kinds)
     # A comparison with a Python int is exact, whatever the other operand's range.
     integers = ufunc in _COMPARISONS and not any(getattr(kind, "kind", "i") in "fc" for kind in kinds)
@@ -35,7 +37,9 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> 
     return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), casting=casting, **fixed)[: ufunc.nin]
 
 
-def loop_operands(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> list[Array]:
+def loop_operands(
+    ufunc: np.ufunc, args: Sequence[Any], dtype: DTypeLike | None = None, casting: str = "same_kind"
+) -> list[Array]:
     """The arguments as operands of the dtypes that NumPy would compute in."""
     first = args[0]
     if len(args) == 1 and type(first) is Tracer and dtype is None and first.dtype.char in "fd":
@@ -49,8 +53,10 @@ def loop_operands(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casti
     return [converted(x, dtype) for x, dtype in zip(values, dtypes, strict=True)]
 
 
-def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> Any:
-    """A ufunc's twin, if it has one, gets operands of the loop's dtypes and no keywords."""
+def apply_ufunc(
+    ufunc: np.ufunc, args: Sequence[Any], dtype: DTypeLike | None = None, casting: str = "same_kind"
+) -> Any:
+    """Apply a ufunc's override or primitive. An override gets operands already promoted, and no keywords."""
     if ufunc in OVERRIDES and (function := OVERRIDES[ufunc].function):
         results = function(*loop_operands(ufunc, args, dtype, casting))
         results = [as_result(x) for x in (results if ufunc.nout > 1 else [results])]
@@ -71,7 +77,7 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Any], dtype: Any = None, casting
 
 
 def without_promotion(ufunc: np.ufunc, x: Tracer, y: Any, reflected: bool) -> Array | None:
-    """Most of any program is `BASIC` arithmetic on floats of one dtype. This is its short cut; `None` for the rest."""
+    """Fast path for the commonest case, `BASIC` arithmetic on floats of one dtype. Returns `None` for any other."""
     dtype, kind = x.dtype, type(y)
     if dtype.kind != "f":
         return None
@@ -91,14 +97,14 @@ def without_promotion(ufunc: np.ufunc, x: Tracer, y: Any, reflected: bool) -> Ar
 def along_core_axes(
     ufunc: np.ufunc,
     args: Sequence[Any],
-    dtype: Any,
+    dtype: DTypeLike | None,
     casting: str,
     axes: Any = None,
     axis: int | None = None,
     keepdims: bool = False,
 ) -> Array:
-    """`matmul`, `vecdot`, `matvec` or `vecmat`, with the keywords that say where the vectors and matrices lie."""
-    xs = [operand(x) for x in args]
+    """`matmul`, `vecdot`, `matvec` or `vecmat`, with the keywords that say which axes are the core dimensions."""
+    xs: list[ArrayLike] = [operand(x) for x in args]
     if (ufunc is not np.vecdot and (keepdims or axis is not None)) or (axis is not None and axes is not None):
         raise TypeError(f"{ufunc.__name__}: only vecdot takes axis and keepdims, and axis excludes axes")
     if axes is None and ufunc is not np.vecdot:

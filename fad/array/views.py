@@ -1,4 +1,8 @@
-"""Views and writes. A write becomes a pure equation for a new value of the buffer, which the views then read again."""
+"""Views and in-place writes, expressed in pure primitives.
+
+An array and its views share one *storage*: the root tracer, which is not itself a view. A write computes a new value
+for the root and increments its version. Each view recomputes its own value when it next finds the version changed.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +10,14 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
+from typing_extensions import override
 
 from fad.array.layout import UNKNOWN, Strides, reshaped_strides, strides_of
 from fad.array.operands import operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.context import no_outer_writes_scope, staging_scope
 from fad.core.errors import MutationError
 from fad.core.ownership import owns_its_memory
@@ -27,17 +32,17 @@ Read = Callable[[Any], Array]
 Store = Callable[[Any, Array], None]
 StridesRule = Callable[[Shape], Shape]  # a view's strides from its parent's
 
-_LARGE = 1 << 14  # elements, below which a pass over a whole array costs less than working out positions in it
+_LARGE = 1 << 14  # below this many elements, a pass over a whole array costs less than computing positions in it
 _SPARSE = 64  # how many times smaller than the array a part must be, for the same reason
 
 
 def root_of(x: Any) -> Any:
-    """The array that owns the buffer of `x`."""
+    """The array that owns the storage of `x`."""
     return x if x._view is None else x._view.root
 
 
 class View:
-    """The way from an array to a view of it. `read(parent)` gives the view's value; `write(parent, new)` stores one."""
+    """How a view derives from its parent. `read(parent)` gives the view's value; `write(parent, new)` stores one."""
 
     was_indexed = False
 
@@ -62,6 +67,7 @@ class View:
         return self._write is not None
 
     def refresh(self, tracer: Tracer) -> None:
+        """Recompute the value of `tracer`, this view's tracer, if the storage has been written to."""
         root = root_of(self._root)
         # The value may also have been read again inside a trace that has since ended.
         if self.seen != root._version or tracer._owner.ended:
@@ -79,7 +85,7 @@ class View:
         return None
 
     def place(self, points: list[Any]) -> list[Any] | None:
-        """Where some elements lie in the parent. Points are a plain array of positions for each axis."""
+        """Map positions in the view to positions in the parent, if possible. `points` has an index array per axis."""
         return None
 
     @functools.cached_property
@@ -106,14 +112,17 @@ class WindowView(View):
         super().__init__(parent, lambda x: read_window(x, window), lambda x, new: write_window(x, window, new))
         self.window = window
 
+    @override
     def locate(self, window: Window) -> Window:
         inner = iter(window)
         return tuple([_within(e, next(inner)) if isinstance(e, range) else e for e in self.window])
 
+    @override
     def place(self, points: list[Any]) -> list[Any]:
         inner = iter(points)
         return [e.start + e.step * next(inner) if isinstance(e, range) else np.int64(e) for e in self.window]
 
+    @override
     def strides_from(self, parent: Shape) -> Strides:
         return tuple(s * e.step for s, e in zip(parent, self.window, strict=True) if isinstance(e, range))
 
@@ -128,12 +137,15 @@ class TransposeView(View):
         self.inverse = inverse = sorted(range(len(axes)), key=axes.__getitem__)
         super().__init__(parent, lambda x: permuted(x, axes), lambda x, new: assign(x, permuted(new, inverse)))
 
+    @override
     def locate(self, window: Window) -> Window | None:
         return tuple([window[axis] for axis in self.inverse]) if len(window_shape(window)) < 2 else None
 
+    @override
     def place(self, points: list[Any]) -> list[Any]:
         return [points[axis] for axis in self.inverse]
 
+    @override
     def strides_from(self, parent: Shape) -> Strides:
         return tuple(parent[axis] for axis in self.axes)
 
@@ -143,21 +155,24 @@ class ReshapeView(View):
         super().__init__(parent, lambda x: reshaped(x, shape), lambda x, new: assign(x, reshaped(new, x.shape)))
         self.shape = shape
 
+    @override
     def locate(self, window: Window) -> Window | None:
         if window_shape(window) or not window or not self.parent.shape:
             return None
         return tuple([i.item() for i in self.place(list(window))])
 
+    @override
     def place(self, points: list[Any]) -> list[Any]:
         positions = np.ravel_multi_index(points, self.shape)
         return [i.reshape(positions.shape) for i in np.unravel_index(positions.ravel(), self.parent.shape)]
 
+    @override
     def strides_from(self, parent: Shape) -> Strides:
         return reshaped_strides(self.parent.shape, parent, self.shape)
 
 
 def reshape_view(x: Any, shape: Shape) -> Tracer:
-    """A reshape of a reshape is one of the original, or a loop that goes to and fro would build an endless chain."""
+    """A reshaped view. Successive reshapes are merged, or a loop that reshapes to and fro would build a long chain."""
     return ReshapeView(x._view.parent if type(x._view) is ReshapeView and not x._read_only else x, shape).tracer()
 
 
@@ -167,6 +182,10 @@ def transpose_view(x: Any, axes: Shape) -> Tracer:
     return reshape_view(x, x.shape) if list(axes) == sorted(axes) else TransposeView(x, axes).tracer()
 
 
+@overload
+def view(x: Tracer, read: Read, write: Store | None = None, strides: StridesRule | None = None) -> Tracer: ...
+@overload
+def view(x: Array, read: Read, write: Store | None = None, strides: StridesRule | None = None) -> Array: ...
 def view(x: Array, read: Read, write: Store | None = None, strides: StridesRule | None = None) -> Array:
     """`read(x)` as a view, which follows later writes to `x`. Without `write` it is read-only."""
     if type(x) is not Tracer:
@@ -183,14 +202,13 @@ def as_array(x: Tracer) -> Tracer:
 
 def maybe_view(x: Any, result: Array) -> Tracer:
     """`result`, which NumPy might have made a view of `x` or a copy. While both are alive, writing to either raises."""
-    root, rival = root_of(x), as_tracer(result, x._owner)
-    mine: Any = rival
-    mine._layout = UNKNOWN
-    # The list is shared, so that each of those that may overlap learns of the others.
-    rivals = root._may_alias or [weakref.ref(root)]
-    rivals[:] = [*[ref for ref in rivals if ref() is not None], weakref.ref(rival)]
-    root._may_alias = mine._may_alias = rivals
-    return rival
+    root, alias = root_of(x), as_tracer(result, x._owner)
+    alias._layout = UNKNOWN
+    # All the arrays that may overlap share one list, so each sees those that are added later.
+    aliases = root._may_alias or [weakref.ref(root)]
+    aliases[:] = [*[ref for ref in aliases if ref() is not None], weakref.ref(alias)]
+    root._may_alias = alias._may_alias = aliases
+    return alias
 
 
 def set_shape(x: Any, shape: Shape) -> None:
@@ -209,6 +227,7 @@ def _check_not_read_only(target: Any) -> None:
 
 
 def outer_write(transform: str) -> MutationError:
+    """The error for a write, inside the body of `transform`, to an array that was created outside it."""
     return MutationError(
         f"a function under {transform} writes to an array from outside it, which cannot mean what it does in a "
         "Python loop. Write to a copy, and return it"
@@ -216,9 +235,10 @@ def outer_write(transform: str) -> MutationError:
 
 
 def check_writable(root: Any) -> None:
-    sealed = no_outer_writes_scope.get()
-    if sealed is not None and not sealed.ended and root._born < sealed.serial:
-        raise outer_write(sealed.name)
+    """Raise `MutationError` if a write to this storage could not be given NumPy's semantics."""
+    scope = no_outer_writes_scope.get()
+    if scope is not None and not scope.ended and root._born < scope.serial:
+        raise outer_write(scope.name)
     if root._may_alias and any(ref() is not None and ref() is not root for ref in root._may_alias):
         raise MutationError(
             "this array was reshaped when its memory order was not known, so NumPy might or might not share this write "
@@ -227,7 +247,7 @@ def check_writable(root: Any) -> None:
 
 
 def assign(target: Any, new: Array) -> None:
-    """`target[...] = new`, which has the target's shape and dtype."""
+    """`target[...] = new`, where `new` already has the target's shape and dtype."""
     _check_not_read_only(target)
     if target._view is not None:
         target._view.write(new)
@@ -238,7 +258,7 @@ def assign(target: Any, new: Array) -> None:
 
 
 def is_small_part(shape: Shape, whole: Shape) -> bool:
-    """Whether a part is best reached point by point. To a compiler, any view is just arithmetic on indices."""
+    """Whether a part is small enough to access by index arrays. Never when staging: a compiler makes views free."""
     size = math.prod(whole)
     return size >= _LARGE and 0 < _SPARSE * math.prod(shape) < size and staging_scope.get() is None
 
@@ -249,7 +269,7 @@ def _window_indices(window: Window) -> list[Any]:
 
 
 def _points(x: Any, indices: Sequence[Array], axes: Shape) -> list[Any] | None:
-    """The points of a gather from a view, if they are few, plain and in range."""
+    """An index array per axis for a gather from a view, if the indices are few, plain and in range; else `None`."""
     rest = {axis: n for axis, n in enumerate(x.shape) if axis not in axes}
     if not is_small_part(index_shape(indices) + tuple(rest.values()), x.shape):
         return None
@@ -261,8 +281,8 @@ def _points(x: Any, indices: Sequence[Array], axes: Shape) -> list[Any] | None:
     return [points[axis] for axis in range(len(x.shape))]
 
 
-def _let_go(view: Any) -> None:
-    """Drop the value of a view, so that its buffer can be overwritten."""
+def _drop_value(view: Any) -> None:
+    """Drop the cached value of a view, so that its storage can be overwritten in place."""
     view._inner, view._tag, view._view.seen = None, None, -1
 
 
@@ -275,26 +295,26 @@ def _read_points(x: Any, points: list[Any]) -> Array:
 def _write_points(target: Any, primitive: Write, new: Array, points: list[Any]) -> None:
     new = snapshot(new) if type(new) is Tracer else new
     while target._view is not None and (placed := target._view.place(points)) is not None:
-        _let_go(target)
+        _drop_value(target)
         target, points = target._view.parent, placed
     write(target, primitive, (new, *points), {"axes": tuple(range(len(points)))})
 
 
-def _is_fleeting(view: Any) -> bool:
-    """Whether the value of a view may serve just one read, whose cotangent would then be written out in full."""
+def _may_be_read_once(view: Any) -> bool:
+    """Whether this may be the only read of the view's value. Going through the view would cost a dense cotangent."""
     first, view.was_indexed = not view.was_indexed, True
     return first or view.root._version > 0
 
 
 def read_at(x: Any, indices: Sequence[Array], axes: Shape) -> Array:
-    """`gather`, which reads a few elements of a large view straight from its buffer."""
-    if type(x) is Tracer and x._view and _is_fleeting(x._view) and (points := _points(x, indices, axes)):
+    """`gather`, which reads a few elements of a large view straight from its storage."""
+    if type(x) is Tracer and x._view and _may_be_read_once(x._view) and (points := _points(x, indices, axes)):
         return _read_points(x, points)
     return gather(x, *indices, axes=axes)
 
 
 def write_at(target: Any, primitive: Write, new: Array, indices: Sequence[Array], axes: Shape) -> None:
-    """`write` for a scatter, which takes a few elements of a large view straight to its buffer."""
+    """`write` for a scatter, which writes a few elements of a large view straight to its storage."""
     _check_not_read_only(target)
     if target._view and (points := _points(target, indices, axes)):
         _write_points(target, primitive, new, points)
@@ -305,7 +325,7 @@ def write_at(target: Any, primitive: Write, new: Array, indices: Sequence[Array]
 def read_window(x: Any, window: Window) -> Array:
     while x._view is not None:
         if (located := x._view.locate(window)) is None:
-            if _is_fleeting(x._view) and is_small_part(window_shape(window), x.shape):
+            if _may_be_read_once(x._view) and is_small_part(window_shape(window), x.shape):
                 return _read_points(x, _window_indices(window))
             break
         x, window = x._view.parent, located
@@ -316,7 +336,7 @@ def write_window(target: Any, window: Window, new: Array) -> None:
     _check_not_read_only(target)
     new = snapshot(new) if type(new) is Tracer else new
     while target._view is not None and (located := target._view.locate(window)) is not None:
-        _let_go(target)
+        _drop_value(target)
         target, window = target._view.parent, located
     if window == tuple(map(range, target.shape)):
         assign(target, new)
@@ -327,7 +347,7 @@ def write_window(target: Any, window: Window, new: Array) -> None:
 
 
 def write(target: Any, primitive: Write, operands: Sequence[Array], params: Params) -> None:
-    """Apply a writing primitive to `target`, taking over its memory if nothing else holds that."""
+    """Apply a writing primitive to `target`, in place if nothing else refers to its memory."""
     _check_not_read_only(target)
     operands = [snapshot(x) if x is target else x for x in operands]
     if target._view is not None:
@@ -338,7 +358,7 @@ def write(target: Any, primitive: Write, operands: Sequence[Array], params: Para
     target._version += 1
 
 
-def viewable(a: Any) -> Any:
+def viewable(a: ArrayLike) -> Any:
     """An argument as a traced array to take views of. A scalar has no memory to share, so it is copied."""
     x = operand(a)
     if type(x) is not Tracer:
@@ -346,8 +366,8 @@ def viewable(a: Any) -> Any:
     return x if x._kind is ARRAY else as_array(x)
 
 
-def view_as(a: Any, shape: Shape) -> Any:
-    """A view in a shape that is known to need no copy, as when only axes of length 1 come or go."""
+def view_as(a: ArrayLike, shape: Shape) -> Any:
+    """A reshaped view, for a shape that is known to need no copy, as when axes of length 1 are added or removed."""
     return reshape_view(viewable(a), shape)
 
 
