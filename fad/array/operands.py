@@ -64,7 +64,8 @@ def result_type(*xs: Any) -> np.dtype[Any]:
 def converted(x: ArrayLike, dtype: DTypeLike | None) -> Array:
     """`x` as an operand of the given dtype."""
     if type(x) in PYTHON_SCALARS:
-        return np.dtype(dtype).type(x)
+        scalar: ArrayLike = np.dtype(dtype).type(x)
+        return scalar
     x = operand(x)
     if type(x) is Tracer:
         return as_dtype(x, dtype)

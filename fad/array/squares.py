@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,14 +12,12 @@ from fad.core.values import as_result
 from fad.primitives import arithmetic
 from fad.primitives.elementwise import NO_PARAMS
 
-A = TypeVar("A", bound=Array)
-
 
 def squared_modulus(x: Array) -> Array:
     return np.square(np.real(x)) + np.square(np.imag(x)) if x.dtype.kind == "c" else arithmetic.square(x)
 
 
-def with_square(root: A, square: Callable[[], Array]) -> A:
+def with_square(root: Array, square: Callable[[], Array]) -> Array:
     """Attach to `root`, a result of `abs` or `norm`, a function that computes its square without the square root."""
     if type(root) is Tracer:
         root._square = square
@@ -33,7 +30,9 @@ def known_square(x: object) -> Callable[[], Array] | None:
 
 
 def snapshot_with_square(x: Tracer) -> Tracer:
-    return snapshot(x) if (square := known_square(x)) is None else with_square(snapshot(x), square)
+    square, copy = known_square(x), snapshot(x)
+    copy._square = square
+    return copy
 
 
 def squared(x: Array) -> Array:
