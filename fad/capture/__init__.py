@@ -1,7 +1,8 @@
-"""Reaches the calls that NumPy's protocols miss, such as `np.array([x, y])`, by running a rewritten function.
+"""Intercepts the calls that NumPy's protocols miss, such as `np.array([x, y])`, by running a rewritten function.
 
-`source` recompiles a function with a *hook* at each call site, which makes it *hooked*. `runtime` holds the hooks.
-`analysis` finds what a function reads and writes, and `origins` tells the user's code from libraries.
+`source` rewrites a function so that each call, operator, subscript and attribute goes through a *hook*, a function of
+fad's that can substitute an override. A function so rewritten is *hooked*. `runtime` holds the hooks, `analysis` finds
+what a function reads and writes, and `origins` tells the user's code from libraries.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ set_hooks(hooks)
 
 
 def hooked(f: Callable[..., Any]) -> Callable[..., Any]:
-    """`f` as a transform should call it. The function that is transformed counts as the user's, even if installed."""
+    """The hooked version of `f`, for a transform to call. `f` counts as user code even if it is in site-packages."""
     load_overrides()
     if type(f) is FunctionType and (own := with_hooks_if_any(f)) is not f:
         return own

@@ -1,4 +1,4 @@
-"""Whose code a function, class or module is. That decides whether it is hooked, and how far `jit` looks into it."""
+"""Where a function, class or module comes from. That decides whether it is hooked, and how far `jit` inspects it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os._
 @functools.lru_cache(maxsize=4096)
 def _origin(module: Any) -> Origin:
     package = str(module).partition(".")[0]
-    if str(module).startswith("numpy.polynomial"):  # it is plain Python over NumPy's core, so hooks can carry it
+    if str(module).startswith("numpy.polynomial"):  # it is pure Python on top of NumPy, so it can be hooked
         return INSTALLED
     if package in _BY_PACKAGE:
         return _BY_PACKAGE[package]
@@ -36,13 +36,13 @@ def _origin(module: Any) -> Origin:
     file = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or "")
     if not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep)):
         return INSTALLED
-    # By place as well as name: a user's script may well be called signal.py.
+    # Check the path as well as the name: a user's script may well be called signal.py.
     standard = package in sys.stdlib_module_names and (not file or file.startswith(_STANDARD_LIBRARY))
     return PYTHON if standard else USER
 
 
 def origin_of_namespace(namespace: dict[str, Any]) -> Origin:
-    """The origin of a module, or of a function with these globals. A function's `__module__` may be borrowed."""
+    """The origin of a module, or of a function with these globals. `functools.wraps` makes `__module__` unreliable."""
     return _origin(namespace.get("__name__"))
 
 

@@ -88,7 +88,7 @@ def test_a_traced_float_goes_round_an_lru_cache(run):
         run(fad.grad(lambda x: power(x, 60)))(1.0)
 
 
-def test_jit_watches_what_an_lru_cache_holds():
+def test_jit_guards_what_an_lru_cache_holds():
     table, traces = functools.lru_cache(lambda n: {"w": np.ones(n)}), []
     f = fad.jit(lambda x: traces.append(1) or x * table(2)["w"].sum(), backend="numpy")
     table(3)

@@ -182,7 +182,7 @@ def test_code_that_never_meets_a_tracer_keeps_working(run):
     assert value == pytest.approx(f(2.0)) and gradient == pytest.approx(4 * constants()[1])
 
 
-def test_plain_work_on_a_buffer_is_not_recorded():
+def test_plain_work_on_a_placeholder_is_not_recorded():
     def f(x):
         a = np.zeros((5, 5))
         for i in range(5):
@@ -205,7 +205,7 @@ def test_a_traced_write_is_refused_while_a_library_holds_the_memory():
         fad.grad(f)(1.0)
 
 
-def test_a_mapped_function_may_not_write_to_an_outer_buffer():
+def test_a_mapped_function_may_not_write_to_an_outer_placeholder():
     def f(x):
         count = np.zeros(1)
         return fad.vmap(lambda y: fill(count, count[0] + 1) or y)(x).sum()
@@ -214,6 +214,6 @@ def test_a_mapped_function_may_not_write_to_an_outer_buffer():
         fad.grad(f)(np.ones(2))
 
 
-def test_buffers_are_returned_as_plain_arrays(run):
+def test_placeholders_are_returned_as_plain_arrays(run):
     _, aux = run(fad.grad(lambda x: (x, [np.zeros(2), np.eye(2)[0]]), has_aux=True))(1.0)
     assert [type(a) for a in aux] == [np.ndarray] * 2

@@ -1,4 +1,4 @@
-"""Keeping a function's variables as they are now, for a call that comes later."""
+"""Snapshots a function's free variables and globals, for a call that happens later."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fad.capture.source.recompiling import copy_of, original_code
 
 
 def as_it_is_now(f: Any) -> Callable[[], Any]:
-    """What gives `f` later, with the old values of the cells and globals that it only reads and that were rebound."""
+    """Returns a function that gives `f` later, with the current values of the cells and globals that it only reads."""
     if type(f) is not FunctionType:
         return lambda: f
     reads, cells = reads_of(original_code(f.__code__)), dict(zip(f.__code__.co_freevars, f.__closure__ or ()))

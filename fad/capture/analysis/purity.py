@@ -1,7 +1,7 @@
-"""A proof that a call changes no array, which spares a gradient the copies that it otherwise keeps.
+"""A conservative proof that a call mutates no array, so that reverse mode need not copy the arrays that it saves.
 
-The code must have no statement that writes, and call NumPy only in ways that write nothing. Every value that it can
-reach must be plain data or more such code, so that no operator or attribute runs anything unseen. Whatever is not
+The code must have no statement that writes, and must call NumPy only in ways that write nothing. Every value that it
+can reach must be plain data or more such code, so that no operator or attribute runs unchecked code. Anything not
 listed here fails the proof, which costs only the copies.
 """
 
@@ -40,9 +40,9 @@ _MOST_VALUES = 1000  # looking at more could take longer than a copy
 
 
 def _only_reads(call: ast.Call, outer_names: set[str], modules: set[str]) -> bool:
-    """Adds to `modules` those of the `outer_names` that must be NumPy for the answer to hold."""
+    """Whether a call writes nothing. If that assumes that one of `outer_names` is NumPy, it is added to `modules`."""
     if type(call.func) is not ast.Attribute:
-        return True  # the callee is one of the values that are looked at
+        return True  # the callee itself is checked among the reachable values
     name, owner = call.func.attr, getattr(call.func.value, "id", None)
     if any(keyword.arg in ("out", None) for keyword in call.keywords) or ast.Starred in map(type, call.args):
         return False
@@ -83,7 +83,7 @@ def _conditions(code: CodeType, statement: ast.stmt) -> set[str] | None:
 
 
 def _reached_by(f: FunctionType) -> Iterator[Any]:
-    """The values that `f` reads besides its arguments, or something that fails the proof."""
+    """The values that `f` reads besides its arguments. It yields `NotImplemented` to fail the proof."""
     code = f.__code__
     statement = statement_of(f) if origin_of_namespace(f.__globals__) is USER else None
     if statement is None or (modules := _conditions(code, statement)) is None:
@@ -95,9 +95,10 @@ def _reached_by(f: FunctionType) -> Iterator[Any]:
     yield from (f.__defaults__, f.__kwdefaults__)
 
 
-def changes_no_array(f: Any, arguments: Any) -> bool:
+def changes_no_array(f: object, arguments: object) -> bool:
     """Whether it is certain that `f` changes no array when it is called on what `arguments` holds."""
-    values, functions = [f, arguments], set()
+    values: list[Any] = [f, arguments]
+    functions: set[FunctionType] = set()
     for x in values:
         kind = type(x)
         if kind is tuple or kind is list:

@@ -1,4 +1,4 @@
-"""`resolve`: what hooked code calls in place of the callee that it names."""
+"""`resolve`, the hook at each call site: hooked code runs `f(x)` as `resolve(f)(x)`."""
 
 from __future__ import annotations
 
@@ -47,6 +47,7 @@ _remembered: dict[int, tuple[Any, Any]] = {}  # for libraries' callees, by id: (
 
 
 def resolve(f: Any) -> Any:
+    """What to call in place of `f`: its hooked version, its override, a wrapper for placeholders, or `f` itself."""
     known = _remembered.get(id(f))
     if known is not None:
         return known[1]
@@ -68,7 +69,7 @@ def resolve(f: Any) -> Any:
         return _method(MethodType(call, f))
     callee = _of_library(f)
     is_global = "<locals>" not in getattr(f, "__qualname__", "<locals>") and kind is not MethodWrapperType
-    if is_global or kind is np.ufunc:  # any other may be one of many, and hold the user's data
+    if is_global or kind is np.ufunc:  # caching a local callable would keep the user's data alive
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
         _remembered[id(f)] = f, callee
@@ -77,7 +78,7 @@ def resolve(f: Any) -> Any:
 
 def _method(f: MethodType) -> Any:
     owner, function = f.__self__, f.__func__
-    if type(owner) is Tracer:  # a buffer's methods have been seen to by `owner`
+    if type(owner) is Tracer:  # the `owner` hook has already wrapped a placeholder's methods
         return f
     callee = resolve(function)
     return f if callee is function else MethodType(callee, owner)
@@ -118,14 +119,14 @@ def _constructor(cls: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _generated_signature(cls: Any) -> inspect.Signature | None:
-    """That of `__init__`, if the `dataclass` decorator wrote it for this very class."""
+    """The signature of `__init__`, if the `dataclass` decorator generated it for this class and not for a base."""
     code = getattr(vars(cls).get("__init__"), "__code__", None)
     is_generated = "__dataclass_fields__" in vars(cls) and code and code.co_qualname.startswith("__create_fn__")
     return inspect.signature(cls.__init__) if is_generated else None
 
 
 def _initialise_dataclass(new: Any, /, *args: Any, **kwargs: Any) -> None:
-    """What the `__init__` of a dataclass does. It has no source, so its factories and `__post_init__` need this."""
+    """Emulate a dataclass's `__init__`, which has no source, so that its factories and `__post_init__` are hooked."""
     kind: Any = type(new)
     signature: Any = _generated_signature(kind)
     given = signature.bind(new, *args, **kwargs).arguments
@@ -144,7 +145,7 @@ def _initialise_dataclass(new: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _unwrapping(f: Any) -> Any:
-    """What stands for a function of the user's that a decorator of the standard library has wrapped, if anything."""
+    """For a user function under `singledispatch` or `contextmanager`, an equivalent that hooks it; otherwise `f`."""
     if hasattr(f, "dispatch"):  # singledispatch
         return lambda x, /, *args, **kwargs: resolve(f.dispatch(x.__class__))(x, *args, **kwargs)
     if f.__code__ is _CONTEXT_MANAGER:
@@ -179,8 +180,10 @@ def _of_library(f: Any) -> Any:
         return f
     if type(f) is LRU_CACHE and origin in (USER, INSTALLED):
         return through_cache(f, resolve)
-    if origin is INSTALLED and isinstance(f, FunctionType | type | _DISPATCHER):
-        return installed(f.__wrapped__ if type(f) is _DISPATCHER else f)
+    if origin is INSTALLED and type(f) is _DISPATCHER:
+        return installed(f.__wrapped__)
+    if origin is INSTALLED and isinstance(f, FunctionType | type):
+        return installed(f)
     return library_call(f, directly)
 
 
@@ -191,7 +194,7 @@ def _attributes(x: Any) -> Any:
 
 
 def installed(f: Any) -> Callable[..., Any]:
-    """Other people's code is hooked only if it is passed a tracer, perhaps as an attribute of `self`."""
+    """Wrap a third-party function. It is hooked only if it is passed a tracer, perhaps as an attribute of `self`."""
 
     def traced(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return (with_hooks(f) if type(f) is FunctionType else _constructor(f))(*args, **kwargs)

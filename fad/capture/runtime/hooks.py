@@ -1,4 +1,4 @@
-"""The functions that hooked code calls. Each does what Python would, and first rules out the usual types quickly."""
+"""The hooks that rewritten code calls. Each does what Python would, with a fast path for the common types."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ _NO_PROPERTIES = NUMBERS | CONTAINERS | {ModuleType}
 
 
 def getitem(x: Any, key: Any) -> Any:
+    """The hook for `x[key]`. It also lets a traced key index a plain array."""
     kind = type(x)
     if kind is Tracer:
         return x._inner[key] if x._tag is None and is_element(x, key) else x[key]
@@ -59,8 +60,8 @@ def getitem(x: Any, key: Any) -> Any:
     found = classify_args([key])
     if found != TRACED:
         return x[unwrapped(key, strip_constant) if found else key]
-    moves = any(map(is_dynamic_slice, key if type(key) is tuple else [key]))  # any other slice's bounds are guarded
-    if x.dtype.kind not in "biufc" or not x.shape or not (moves or holds_tracer(key)):
+    dynamic = any(map(is_dynamic_slice, key if type(key) is tuple else [key]))  # any other slice's bounds are guarded
+    if x.dtype.kind not in "biufc" or not x.shape or not (dynamic or holds_tracer(key)):
         return x[key]
     table: Any = CONSTANT.lift(x)
     table._read_only = True  # a write through a view of it would not reach `x`
@@ -69,7 +70,7 @@ def getitem(x: Any, key: Any) -> Any:
 
 
 class _Target:
-    """Stands for an object on the left of an assignment to its items."""
+    """A proxy for `x` in `x[key] = value`, which assigns through `store`."""
 
     __slots__ = ("container", "store")
 
@@ -84,13 +85,14 @@ class _Target:
 
 
 def target(x: Any) -> Any:
+    """The hook on `x` in `x[key] = value`."""
     if type(x) is Tracer:
         return _Target(x, store) if x._tag is None else x
     return x if (method := special(x, "__setitem__")) is None else _Target(x, method.__func__)
 
 
 def updating(x: Any, key: Any, operation: operators.Operation) -> Callable[[Any], None]:
-    """`x[key] += value` in two steps, since Python reads the item before it works out the value."""
+    """`x[key] += value` in two steps, since Python reads the item before it evaluates the value."""
     old = x[key] if type(x) is np.ndarray and not holds_tracer(key) else getitem(x, key)  # a view that takes writes
 
     def update(value: Any) -> None:
@@ -100,7 +102,7 @@ def updating(x: Any, key: Any, operation: operators.Operation) -> Callable[[Any]
 
 
 class _Protocol:
-    """Stands for an object in a `for` or `with` statement."""
+    """A proxy for the object of a `for` or `with` statement, which calls its special methods hooked."""
 
     def __init__(self, x: Any) -> None:
         self.x = x
@@ -125,7 +127,7 @@ def manager(x: Any) -> Any:
     )
 
 
-def _buffer_attribute(x: Tracer, name: str) -> Any:
+def _placeholder_attribute(x: Tracer, name: str) -> Any:
     if type(vars(np.ndarray).get(name)) is MethodDescriptorType and not name.startswith(("_", "resize", "setflags")):
         return MethodType(array_method(name), x)
     return getattr(x, name)
@@ -173,10 +175,10 @@ def _set_property(x: Any, name: str, value: Any) -> None:
 
 
 def owner(x: Any) -> Any:
-    """What an attribute is read from or set on: `x`, unless it is a buffer or has properties that need hooks."""
+    """The hook on `x` in `x.name`: `x` itself, or a proxy if it is a placeholder or its properties need hooks."""
     kind: Any = type(x)
     if kind is Tracer:
-        return Attributes(x, _buffer_attribute) if x._tag is None and is_placeholder(x) else x
+        return Attributes(x, _placeholder_attribute) if x._tag is None and is_placeholder(x) else x
     if kind in WRAPPERS and (adapter := adapter_for(x)):
         return Attributes(x, adapter.attribute)
     return x if kind in _NO_PROPERTIES or not _properties(kind) else Attributes(x, _get_property, _set_property)

@@ -1,6 +1,6 @@
-"""Questions that hooked code asks about a value. A tracer answers as the array or scalar that it stands for would.
+"""Introspection in hooked code: a tracer answers as the array or scalar that it represents would.
 
-One class serves for both, and has attributes of its own, so its true answers would send the code down another branch.
+The one class `Tracer` represents both arrays and scalars, so its true answers could send user code down another branch.
 """
 
 from __future__ import annotations
@@ -17,24 +17,25 @@ def _attributes(kind: type) -> frozenset[str]:
     return frozenset(dir(kind))
 
 
-def lacks(x: Any, name: str) -> bool:
+def lacks(x: object, name: str) -> bool:
+    """Whether `x` is a tracer for a type that has no attribute `name`."""
     return type(x) is Tracer and name not in _attributes(x.__class__)
 
 
 def unboxing(x: Any) -> Any:
-    """What `.value` is read from. Code that unboxes a quantity must not get a tracer's own, which has no derivative."""
+    """The hook on `x` in `x.value`. A tracer has no such attribute, as code that unboxes a quantity expects."""
     if type(x) is Tracer:
         raise AttributeError(f"{x.__class__.__name__!r} object has no attribute 'value'")
     return x
 
 
 def retyping(x: Any) -> Any:
-    """What `.dtype` or `.strides` is set on."""
+    """The hook on `x` in an assignment to `x.dtype` or `x.strides`, which is refused for a tracer."""
     if type(x) is Tracer:
         raise unsupported("setting .dtype or .strides", "Use .astype, .reshape or sliding_window_view")
     return x
 
 
 def singleton(x: Any) -> Any:
-    """What is compared with `True` or `False` by identity."""
+    """The hook on `x` in `x is True` or `x is False`. It makes a traced Python bool concrete."""
     return bool(x) if type(x) is Tracer and x._kind is WEAK and x.dtype.kind == "b" else x

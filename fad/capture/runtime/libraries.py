@@ -1,4 +1,4 @@
-"""Calling a function that is not the user's: as it is, on the memory of buffers, or through its twin."""
+"""Calls a library function: directly, on the memory of placeholder arrays, or through its override."""
 
 from __future__ import annotations
 
@@ -31,11 +31,15 @@ from fad.core.tree import WRAPPERS, unwrap
 _USUAL = frozenset({Tracer, np.ndarray, np.float64, float, int, str, type(None)})
 
 Route = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
-"""`route(f, args, kwargs)` calls `f`, or what stands in for it, on traced arguments."""
+"""`route(f, args, kwargs)` calls `f`, or its override, on traced arguments."""
 
 
 def library_call(f: Any, route: Route, *, views: bool = False, allocates: bool = False) -> Callable[..., Any]:
-    """`f` for hooked code. With `views`, `route` also makes views of buffers; if `f` `allocates`, it gives buffers."""
+    """Wrap `f` for hooked code: it runs directly on plain and placeholder arguments, and by `route` on traced ones.
+
+    With `views`, a call that returns a view of a placeholder also goes by `route`, so that the view follows traced
+    writes. With `allocates`, a new array that `f` returns becomes a placeholder.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
         found = max(classify_args(args), classify_args(kwargs.values())) if kwargs else classify_args(args)
@@ -52,27 +56,28 @@ def library_call(f: Any, route: Route, *, views: bool = False, allocates: bool =
 
 
 def _on_memory(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, bool]:
-    """The result of `f` on the buffers' memory, and whether it keeps hold of any."""
-    loans: dict[int, tuple[Tracer, np.ndarray]] = {}
+    """Call `f` on the placeholders' memory. Returns its result, and whether anything still refers to that memory."""
+    exports: dict[int, tuple[Tracer, np.ndarray]] = {}
 
-    def array_of(buffer: Tracer) -> np.ndarray:
-        if id(buffer) not in loans:
-            loans[id(buffer)] = buffer, export_memory(buffer)
-        return loans[id(buffer)][1]
+    def array_of(placeholder: Tracer) -> np.ndarray:
+        if id(placeholder) not in exports:
+            exports[id(placeholder)] = placeholder, export_memory(placeholder)
+        return exports[id(placeholder)][1]
 
     result = f(*unwrapped(args, array_of), **unwrapped(kwargs, array_of))
-    result = next((buffer for buffer, array in loans.values() if array is result), result)  # as with out=
-    lent = [weakref.ref(array) for _, array in loans.values()]
-    loans.clear()
-    return result, any(array() is not None for array in lent)
+    result = next((placeholder for placeholder, array in exports.values() if array is result), result)  # as with out=
+    references = [weakref.ref(array) for _, array in exports.values()]
+    exports.clear()
+    return result, any(array() is not None for array in references)
 
 
 @functools.cache
 def array_method(name: str) -> Callable[..., Any]:
-    """A method of ndarray, for a plain array or a buffer."""
+    """A method of ndarray, wrapped to take a plain array or a placeholder."""
 
     def route(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if name == "view" and len(args) + len(kwargs) > 1 and is_placeholder(args[0]):  # no tracer can share its bytes
+        # A tracer cannot reinterpret bytes.
+        if name == "view" and len(args) + len(kwargs) > 1 and is_placeholder(args[0]):
             return method(export_memory(args[0]), *args[1:], **kwargs)
         if type(args[0]) is Tracer:
             return getattr(args[0], name)(*args[1:], **kwargs)
@@ -84,11 +89,12 @@ def array_method(name: str) -> Callable[..., Any]:
     return library_call(getattr(np.ndarray, name), route, views=views, allocates=name == "copy")
 
 
-def directly(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def directly(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return f(*args, **kwargs)
 
 
 def by_override(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The `Route` that calls an override, or the adapter of the first argument's library."""
     if args and _USUAL.issuperset(map(type, args)):
         return call_override(f, args, kwargs)
     adapter = adapter_for(args[0] if args else kwargs.get("a"))
@@ -104,13 +110,15 @@ def _for_override(x: Any) -> Any:
 
 
 def by_override_or_refuse(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if has_override(f):  # its family of twins may have been loaded since
+    """The `Route` for a function that had no override when it was resolved. It refuses to drop a derivative."""
+    if has_override(f):  # its override may have been loaded since `f` was resolved
         return by_override(f, args, kwargs)
     package = ".".join(itertools.takewhile(lambda part: not part.startswith("_"), name_of(f).split(".")[:-1]))
     return call_untraced(f, args, kwargs, f"{package}.{getattr(f, '__qualname__', f)}")
 
 
 def by_ufunc(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The `Route` for a ufunc. Lists that hold tracers are converted first, as NumPy's dispatch does not see them."""
     if _USUAL.issuperset(map(type, args)):
         return f(*args, **kwargs)
     if type(f) is np.ufunc and not kwargs and (adapter := next(filter(None, map(adapter_for, args)), None)):

@@ -1,4 +1,4 @@
-"""Hooked operators. They reach the special methods of the user's classes, sparse products, and lists of tracers."""
+"""The hooks for operators. They handle special methods of user classes, sparse products and lists of tracers."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ ORDINARY = NUMBERS | CONTAINERS | {Tracer}
 
 
 def special(x: Any, name: str) -> Any:
-    """A special method of `x` as hooked code should call it, or `None` if Python's own call will do."""
+    """The special method `name` of `x`, bound and hooked; `None` if Python's own dispatch will do."""
     kind = type(x)
     if kind in ORDINARY or origin_of_class(kind) in (PYTHON, FAD):
         return None
@@ -37,7 +37,7 @@ def special(x: Any, name: str) -> Any:
 
 
 def _by_special_methods(name: str, a: Any, b: Any) -> Any:
-    """Python's protocol for a binary operator, as far as hooks can help; `NotImplemented` leaves the rest to Python."""
+    """Python's protocol for a binary operator, with hooked methods. `NotImplemented` leaves the rest to Python."""
     if type(a) is not type(b) and issubclass(type(b), type(a)):
         return NotImplemented
     left, right = special(a, f"__{name}__"), type(a) is not type(b) and special(b, f"__r{name}__")
@@ -56,9 +56,8 @@ def _binary(operation: Operation, name: str, a: Any, b: Any) -> Any:
         return resolve(str.__mod__)(a, b)
     if (is_placeholder(a) or is_placeholder(b)) and classify_args((a, b)) != TRACED:
         if all(type(x) is Tracer or type(x) in NUMBERS for x in (a, b)):
-            return promote_if_unaliased(
-                operation(*unwrapped((a, b), value_in_order))
-            )  # 2 * np.ones(n) is as good a buffer
+            # The result may be written to as well, as in `y = 2 * np.ones(n)`.
+            return promote_if_unaliased(operation(*unwrapped((a, b), value_in_order)))
         if USER not in (origin_of_class(type(a)), origin_of_class(type(b))):
             return operation(*unwrapped((a, b), export_memory))
     if name == "matmul" and adapter_for(b) and holds_tracer(b):

@@ -1,4 +1,8 @@
-"""Arrays that may be written a traced value later. Until then NumPy computes with them, and nothing is traced."""
+"""Placeholder arrays: tracers that hold a plain array until a traced value is written to them.
+
+An ndarray cannot hold a traced value, so an array that hooked code creates and may write to is *promoted* to a
+placeholder. Until such a write, NumPy computes with it directly and nothing is traced.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +18,13 @@ from fad.array.creation import writable
 from fad.array.shared_memory import is_placeholder, memory_of
 from fad.array.views import check_writable, root_of
 from fad.capture.origins import USER, origin_of_class
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ownership import is_sole_holder
 from fad.core.tracing import ARRAY, CONSTANT, WEAK, Tracer, strip_constant
 from fad.core.tree import WRAPPERS, unwrap
 
 PLAIN, PLACEHOLDERS, TRACED = range(3)
-"""What some arguments hold: no tracers, only ones with plain values, or something that a transform follows."""
+"""The results of `classify_args`: no tracers, only tracers that hold plain values, or at least one traced value."""
 
 _NESTING = frozenset({Tracer, list, tuple, dict, slice, collections.deque})
 _INTEGERS = frozenset({int, np.intp})
@@ -32,6 +37,7 @@ def _may_hold_tracers(kind: type) -> bool:
 
 
 def classify_args(values: Iterable[Any], depth: int = 0) -> int:
+    """Whether `values`, and the containers among them, are `PLAIN` or hold `PLACEHOLDERS` or anything `TRACED`."""
     found = PLAIN
     for x in values:
         kind = type(x)
@@ -51,14 +57,14 @@ def classify_args(values: Iterable[Any], depth: int = 0) -> int:
     return found
 
 
-def unwrapped(x: Any, array_of: Callable[[Tracer], np.ndarray]) -> Any:
-    """`x`, in which `classify_args` found nothing traced, with plain values for its tracers."""
+def unwrapped(x: Any, array_of: Callable[[Tracer], Array]) -> Any:
+    """`x`, which holds nothing traced, with its tracers replaced by plain values. `array_of` converts placeholders."""
     kind = type(x)
     if kind is Tracer:
         if is_placeholder(x):
             return array_of(x)
         value = strip_constant(x)
-        if x._kind is ARRAY:  # it has no memory to lend, so a write must be refused
+        if x._kind is ARRAY:  # it has no memory to export, so it is made read-only
             return np.broadcast_to(value, x.shape)
         return value.item() if x._kind is WEAK else value
     if kind is slice or not classify_args([x]):
@@ -69,7 +75,7 @@ def unwrapped(x: Any, array_of: Callable[[Tracer], np.ndarray]) -> Any:
 
 
 def as_placeholder(new: Any) -> Any:
-    """An array that nothing else refers to, as a buffer if a transform is running."""
+    """Promote an array that nothing else refers to into a placeholder, if a transform is running."""
     return writable(new, CONSTANT) if type(new) is np.ndarray and new.flags.writeable else new
 
 
@@ -86,8 +92,8 @@ def _measure() -> tuple[int, int, int]:
 _UNNAMED, _NAMED_ONCE, _ONE_VIEW = _measure()
 
 
-def _claim(limit: int) -> Callable[[Any], Any]:
-    def claim(x: Any) -> Any:
+def _promoter(limit: int) -> Callable[[Any], Any]:
+    def promote(x: Any) -> Any:
         if type(x) is not np.ndarray or sys.getrefcount(x) > limit:
             return x
         if x.base is None:
@@ -95,15 +101,18 @@ def _claim(limit: int) -> Callable[[Any], Any]:
         alone = type(x.base) is np.ndarray and x.base.base is None and sys.getrefcount(x.base) <= _ONE_VIEW
         return as_placeholder(x) if alone and x.flags.forc else x
 
-    return claim
+    return promote
 
 
-promote_if_unaliased, promote_variable_if_unaliased = _claim(_UNNAMED), _claim(_NAMED_ONCE)
-"""A plain array as a buffer, if it has no alias that would miss a write: no other name, holder or view."""
+promote_if_unaliased, promote_variable_if_unaliased = _promoter(_UNNAMED), _promoter(_NAMED_ONCE)
+"""Promote a plain array to a placeholder, unless another name, container or view refers to it and would miss a write.
+
+The first is for a temporary, and the second for a value that one variable or container holds.
+"""
 
 
 def deep_copy(x: Any, memo: Any = None) -> Any:
-    """`copy.deepcopy`, with buffers for the arrays that the copy holds in lists, dicts and the user's objects."""
+    """`copy.deepcopy`, with placeholders for the arrays that the copy holds in lists, dicts and the user's objects."""
     memo = {} if memo is None else memo
     result = [copy.deepcopy(x, memo)]
     fresh, pending = {id(part) for part in memo.values()}, [result]
@@ -117,12 +126,12 @@ def deep_copy(x: Any, memo: Any = None) -> Any:
                 if type(part) in (list, dict):
                     pending.append(part)
                 elif origin_of_class(type(part)) is USER and type(part).__dictoffset__:
-                    pending.append(vars(part))  # type: ignore[arg-type]
+                    pending.append(vars(part))
     return result[0]
 
 
-def is_element(x: Any, key: Any) -> bool:
-    """Whether `key` picks one element of `x`, a tracer with only its own memory. Loops of these deserve a short cut."""
+def is_element(x: Tracer, key: Any) -> bool:
+    """Whether `key` picks one element of `x`, a placeholder that is not a view. Loops over elements get a fast path."""
     if x._owner is not CONSTANT or x._view is not None:
         return False
     if type(key) is tuple:
@@ -130,8 +139,8 @@ def is_element(x: Any, key: Any) -> bool:
     return type(key) in _INTEGERS and len(x.shape) == 1
 
 
-def store(x: Any, key: Any, value: Any) -> None:
-    """`x[key] = value` for a tracer, done by NumPy if it is a buffer and nothing traced is involved."""
+def store(x: Tracer, key: Any, value: ArrayLike) -> None:
+    """`x[key] = value` for a tracer, done by NumPy if it is a placeholder and nothing traced is involved."""
     if type(value) in _SCALARS and is_element(x, key) and not x._read_only and is_sole_holder(x, "_inner"):
         check_writable(x)
         x._inner[key] = value

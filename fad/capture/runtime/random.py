@@ -1,4 +1,4 @@
-"""Refusing random draws where one run of a function stands for many, all of which would get the same numbers."""
+"""Refuses random draws in a function that is traced once but runs many times, since every run would repeat them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from types import FunctionType, ModuleType, TracebackType
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.array.views import outer_write
 from fad.capture.analysis.reachability import Reachability
@@ -22,7 +23,7 @@ _GENERATORS = (
     random.Random,
 )
 
-_LARGEST_SEALED = 1 << 16  # bytes; copying a larger array could take longer than the transform does
+_LARGEST_CHECKED = 1 << 16  # bytes; copying a larger array could take longer than the transform does
 
 _refusing: ContextVar[tuple[NoRandomDraws, ...]] = ContextVar("refusing", default=())
 
@@ -45,18 +46,19 @@ def _state(generator: Any) -> Any:
 
 
 def _shared_generators() -> list[Any]:
-    """Those behind the functions of `np.random` and `random`."""
+    """The global generators behind the functions of `np.random` and `random`."""
     return [np.random.normal.__self__, random.random.__self__]  # type: ignore[attr-defined]
 
 
 class NoRandomDraws(Reachability):
-    """A context manager that raises if a generator which `roots` can reach has moved on.
+    """A context manager that raises on exit if a generator that is reachable from `roots` has changed its state.
 
-    If it `seals`, so does a change to a small plain array, which would be made once in place of many times.
+    With `seals`, it also raises if a small reachable plain array has changed, since that write happened once where the
+    user expects one for each run.
     """
 
     def __init__(self, roots: Iterable[Any], transform: str, *, seals: bool = True) -> None:
-        self._transform, self._seals = transform, seals
+        self._transform, self._checks_arrays = transform, seals
         self._arrays: list[tuple[np.ndarray, bytes]] = []
         self._states: dict[Any, Any] = {}
         self._meets_library = False
@@ -65,13 +67,14 @@ class NoRandomDraws(Reachability):
         if self._meets_library or not {"random", "scipy", "rvs", "sample"}.isdisjoint(self._attributes):
             self._states |= {generator: _state(generator) for generator in _shared_generators()}
 
+    @override
     def found(self, x: Any) -> None:
         kind = type(x)
         module = x.__name__ if kind is ModuleType else x.__module__ if kind is FunctionType else kind.__module__
         self._meets_library |= str(module).startswith(("random", "numpy.random", "scipy", "pandas"))
         if issubclass(kind, _GENERATORS) and kind is not random.SystemRandom:
             self._states[x] = _state(x)
-        elif kind is np.ndarray and self._seals and not self._steps and x.nbytes <= _LARGEST_SEALED:
+        elif kind is np.ndarray and self._checks_arrays and not self._steps and x.nbytes <= _LARGEST_CHECKED:
             self._arrays.append((x, x.tobytes()))
 
     def error(self) -> Exception:
@@ -96,7 +99,10 @@ class NoRandomDraws(Reachability):
 
 
 def seeding(f: Any) -> Callable[..., Any]:
-    """Wraps what makes or seeds a generator. With a seed its draws are constants; without one, they are refused."""
+    """Wrap a function that creates or seeds a generator. Draws after an explicit seed are constants, and allowed.
+
+    Without a seed, every active `NoRandomDraws` checks the generator.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
         owner, seeds, reseeds = getattr(f, "__self__", None), args, f.__name__ == "seed"

@@ -1,4 +1,4 @@
-"""Walks over code objects."""
+"""Helpers that traverse code objects."""
 
 from __future__ import annotations
 

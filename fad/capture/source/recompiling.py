@@ -1,4 +1,4 @@
-"""From a code object to its hooked version, by way of its source, which is used only if it compiles to that code."""
+"""Recompiles a function from its source with hooks. The source is trusted only if it compiles to the running code."""
 
 from __future__ import annotations
 import __future__
@@ -13,7 +13,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from fad.capture.origins import INSTALLED, USER, origin_of_namespace
@@ -41,7 +41,7 @@ _hooks: Any = None
 
 
 def set_hooks(module: Any) -> None:
-    """Set the module that hooked code calls. It hooks the functions that it meets, so this one cannot import it."""
+    """Set the module of hooks. It imports this one to hook the functions that it meets, so it cannot be imported."""
     global _hooks
     _hooks = module
 
@@ -52,7 +52,7 @@ def _remember(table: dict[int, Any], code: CodeType, value: Any) -> None:
 
 
 def _texts(filename: str, namespace: dict[str, Any]) -> Iterator[str]:
-    """What the source may be: as Python last read it, as it is now, or as it stood on the command line."""
+    """Candidates for a file's source: as `linecache` has it, as it is on disk now, and the argument of `python -c`."""
     yield "".join(linecache.getlines(filename, namespace))
     linecache.checkcache(filename)
     yield "".join(linecache.getlines(filename, namespace))
@@ -72,6 +72,8 @@ def _parse(text: str) -> _Source:
 
 
 def _filled_in(code: CodeType) -> CodeType:
+    """`code` with each `HOOKS` constant replaced by the module of hooks."""
+
     def filled(constant: Any) -> Any:
         if isinstance(constant, CodeType):
             return _filled_in(constant)
@@ -84,7 +86,7 @@ def _filled_in(code: CodeType) -> CodeType:
 def _versions(
     text: str, number: int, filename: str, flags: int, whole: bool, asserts: bool
 ) -> dict[CodeType, CodeType]:
-    """The code of each function in one top-level statement, and its hooked version."""
+    """Maps the code of each function in the top-level statement `number` of `text` to its hooked version."""
     source = _parse(text)
     imports = [ast.parse(f"import {name}").body[0] for name in source.imported if whole]
     unit = ast.Module([*imports, copy.deepcopy(source.statements[number])], [])
@@ -141,7 +143,7 @@ def _hooked_code(code: CodeType, namespace: dict[str, Any]) -> tuple[CodeType | 
 
 
 def with_hooks(f: FunctionType) -> FunctionType:
-    """`f` with hooked code, or failing that, resolving globals; `f` itself if it is hooked already, or cannot be."""
+    """The hooked version of `f`, or the `sourceless` fallback. `f` itself if it is already hooked, or cannot be."""
     if id(f.__code__) not in _hooked:
         _remember(_hooked, f.__code__, _hooked_code(f.__code__, f.__globals__))
     code, lacks_source = _hooked[id(f.__code__)]
@@ -151,7 +153,9 @@ def with_hooks(f: FunctionType) -> FunctionType:
     return copy_of(f, code, namespace, f.__closure__)
 
 
-def copy_of(f: FunctionType, code: CodeType, namespace: dict[str, Any], closure: Any) -> FunctionType:
+def copy_of(
+    f: FunctionType, code: CodeType, namespace: dict[str, Any], closure: tuple[CellType, ...] | None
+) -> FunctionType:
     new = FunctionType(code, namespace, None, f.__defaults__, closure)
     new.__kwdefaults__ = f.__kwdefaults__
     return new
@@ -169,5 +173,5 @@ def statement_of(f: FunctionType) -> ast.stmt | None:
 
 
 def original_code(code: CodeType) -> CodeType:
-    """A function that is defined inside a hooked one is born hooked; this is the code that it would have had."""
+    """The unhooked code for `code`. A function that is defined inside a hooked one has hooked code from the start."""
     return _originals.get(id(code), code)

@@ -1,4 +1,4 @@
-"""The change to the syntax tree: each call, operator, subscript and attribute goes through a function of `hooks`."""
+"""The AST rewrite: each call, operator, subscript and attribute goes through a function of `runtime.hooks`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from typing_extensions import override
+
 from fad.capture.source.cache_tests import cache_tests
 from fad.core.overrides import OVERRIDES
 
 HOOKS = "\0hooks"
-"""A constant that the module replaces once the tree is compiled, so hooked code needs no new global or cell."""
+"""A marker constant, replaced by the module of hooks after compiling, so hooked code needs no new global or cell."""
 
 BINARY = {
     ast.Add: "add",
@@ -45,7 +47,7 @@ def _last_name(node: ast.AST) -> str | None:
 
 
 def _viewed(node: ast.AST | None) -> Iterator[str]:
-    """The variables and attributes of whose arrays this expression may be an alias or a view."""
+    """The names of the variables and attributes whose arrays this expression may alias or be a view of."""
     if name := node and _last_name(node):
         yield name
     parts: list[Any] = []
@@ -112,16 +114,16 @@ def _hook(name: str, place: ast.AST, *args: ast.expr) -> Any:
     return call
 
 
-def _claimed(node: Any) -> Any:
-    """The expression, with a claim on the arrays that it makes, or puts straight into a container."""
+def _promoted(node: Any) -> Any:
+    """The expression, with `promote_if_unaliased` around each array that it creates or puts straight in a container."""
     if isinstance(node, ast.List | ast.Tuple):
-        node.elts = [element if isinstance(element, ast.Starred) else _claimed(element) for element in node.elts]
+        node.elts = [element if isinstance(element, ast.Starred) else _promoted(element) for element in node.elts]
     elif isinstance(node, ast.Dict):
-        node.values = list(map(_claimed, node.values))
+        node.values = list(map(_promoted, node.values))
     elif isinstance(node, ast.ListComp):
-        node.elt = _claimed(node.elt)
+        node.elt = _promoted(node.elt)
     elif isinstance(node, ast.DictComp):
-        node.value = _claimed(node.value)
+        node.value = _promoted(node.value)
     elif not isinstance(node, ast.Constant | ast.Name):
         return _hook("promote_if_unaliased", node, node)
     return node
@@ -134,13 +136,14 @@ def _is_literal(node: ast.AST) -> bool:
 
 
 class Rewriter(ast.NodeTransformer):
-    """Rewrites one top-level statement. New nodes take the positions of old ones, so lines stay the user's."""
+    """Rewrites one top-level statement. New nodes take the positions of old ones, so tracebacks stay right."""
 
     def __init__(self, statement: ast.AST, modules: frozenset[str], attributes: frozenset[str]) -> None:
         self._modules, self._written = modules, _written(statement, attributes)
         self._shared = {n for s in ast.walk(statement) if isinstance(s, ast.Global | ast.Nonlocal) for n in s.names}
         self._cache_tests = cache_tests(statement, self._shared)
 
+    @override
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
         node.func = _hook("resolve", node.func, node.func)
@@ -148,18 +151,21 @@ class Rewriter(ast.NodeTransformer):
             node.func = _hook("cache_test", node.func, node.func)
         return node
 
+    @override
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         self.generic_visit(node)
         if type(node.op) not in BINARY or (_is_literal(node.left) and _is_literal(node.right)):
             return node
         return _hook(BINARY[type(node.op)], node, node.left, node.right)
 
+    @override
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         self.generic_visit(node)
         return (
             node if type(node.op) not in UNARY or _is_literal(node) else _hook(UNARY[type(node.op)], node, node.operand)
         )
 
+    @override
     def visit_Compare(self, node: ast.Compare) -> Any:
         self.generic_visit(node)
         other = node.comparators[0]
@@ -170,6 +176,7 @@ class Rewriter(ast.NodeTransformer):
             node.left = _hook("singleton", node.left, node.left)
         return node
 
+    @override
     def visit_For(self, node: ast.For | ast.comprehension) -> Any:
         self.generic_visit(node)
         if not getattr(node, "is_async", False):
@@ -178,11 +185,12 @@ class Rewriter(ast.NodeTransformer):
 
     visit_comprehension = visit_For
 
+    @override
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)
         if isinstance(node.target, ast.Attribute) or type(node.op) not in BINARY:
             return node
-        if isinstance(node.target, ast.Subscript):  # `target(x)[key]` by now
+        if isinstance(node.target, ast.Subscript):  # already rewritten to `target(x)[key]`
             container: Any = node.target.value
             update = _hook("updating", node, container.args[0], node.target.slice, _member("i" + BINARY[type(node.op)]))
             return ast.copy_location(ast.Expr(ast.copy_location(ast.Call(update, [node.value], []), node)), node)
@@ -190,6 +198,7 @@ class Rewriter(ast.NodeTransformer):
         new = _hook("i" + BINARY[type(node.op)], node, old, node.value)
         return ast.copy_location(ast.Assign([node.target], new), node)
 
+    @override
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Store):
@@ -198,6 +207,7 @@ class Rewriter(ast.NodeTransformer):
             return _hook("getitem", node, node.value, node.slice)
         return node
 
+    @override
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         root: ast.expr = node
         while isinstance(root, ast.Attribute):
@@ -212,11 +222,13 @@ class Rewriter(ast.NodeTransformer):
             node.value = _hook("retyping" if node.attr in ("dtype", "strides") else "owner", node.value, node.value)
         return node
 
+    @override
     def visit_withitem(self, node: ast.withitem) -> Any:
         self.generic_visit(node)
         node.context_expr = _hook("manager", node.context_expr, node.context_expr)
         return node
 
+    @override
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> Any:
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         is_written = not self._written.isdisjoint([name for target in targets for name in _viewed(target)])
@@ -225,31 +237,34 @@ class Rewriter(ast.NodeTransformer):
             return node
         names = [n.id for t in targets for n in ast.walk(t) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
         if self._shared.isdisjoint(names):
-            node.value = _claimed(node.value)
+            node.value = _promoted(node.value)
         unpacks = any(isinstance(target, ast.Tuple | ast.List) for target in targets)
-        return [node, *self._claims(names, node)] if unpacks else node
+        return [node, *self._promotions(names, node)] if unpacks else node
 
     visit_AnnAssign = visit_Assign
 
+    @override
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
         self.generic_visit(node)
         start = 0 if ast.get_docstring(node) is None else 1
         names = [arg.arg for arg in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)]
-        node.body[start:start] = self._claims(names, node.body[min(start, len(node.body) - 1)])
+        node.body[start:start] = self._promotions(names, node.body[min(start, len(node.body) - 1)])
         return node
 
-    def _claims(self, names: list[str], place: ast.AST) -> list[ast.stmt]:
-        claims = []
+    def _promotions(self, names: list[str], place: ast.AST) -> list[ast.stmt]:
+        """Statements that promote to placeholders those of the variables `names` that may be written to."""
+        statements: list[ast.stmt] = []
         for name in names:
             if name in self._written and name not in self._shared and name != "self":
                 old, new = (ast.copy_location(ast.Name(name, use), place) for use in (ast.Load(), ast.Store()))
-                claims.append(
+                statements.append(
                     ast.copy_location(ast.Assign([new], _hook("promote_variable_if_unaliased", place, old)), place)
                 )
-        return claims  # type: ignore[return-value]
+        return statements
 
+    @override
     def generic_visit(self, node: ast.AST) -> Any:
-        """Patterns allow no calls, and annotations may be kept as text."""
+        """Skips `match` patterns, which allow no calls, and annotations, which may be kept as text."""
         if isinstance(node, ast.pattern):
             return node
         kept = {field: getattr(node, field) for field in ("annotation", "returns") if hasattr(node, field)}

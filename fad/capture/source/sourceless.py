@@ -1,7 +1,8 @@
-"""The shorter reach into a function with no source, as at the plain prompt: the globals that it calls are resolved.
+"""Fallback for functions with no source: patch the bytecode so that calls of globals go through `resolve`.
 
-Where its code loads a global in order to call it or a member of it, the name is changed to `np.linalg.solve()`, say.
-It is run with a namespace that understands such names, and looks all others up in the real one.
+Where the code loads a global in order to call it or one of its attributes, the global's name is replaced by one such as
+`np.linalg.solve()`. The function then runs with a `Namespace` as its globals, which resolves such names and looks all
+others up in the real globals.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any
 from fad.capture.source.code_objects import instructions, nested_codes
 
 _NEED_THE_REAL_GLOBALS = frozenset({"STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "globals", "eval", "exec"})
-_MOST_NAMES = 128  # a further one would not fit the instruction's one byte, of which a bit is a flag
+_MOST_NAMES = 128  # a higher index would not fit the instruction's argument byte, of which one bit is a flag
 
 
 def _is_callee(chain: list[dis.Instruction], following: dis.Instruction) -> bool:
@@ -42,13 +43,15 @@ def _renamed(code: CodeType) -> CodeType:
 
 
 def with_callees_named(code: CodeType) -> CodeType | None:
-    """The code to run in a `Namespace`, unless it needs its real globals."""
+    """The patched code to run in a `Namespace`; `None` if the code needs its real globals."""
     steps = [step for part in nested_codes(code) for step in instructions(part)]
     words = {step.argval if step.opname == "LOAD_GLOBAL" else step.opname for step in steps}
     return _renamed(code) if words.isdisjoint(_NEED_THE_REAL_GLOBALS) else None
 
 
 class Namespace(dict[str, Any]):
+    """The globals of a patched function. A name that ends in `()` gives the resolved callee."""
+
     def __init__(self, real: dict[str, Any], resolve: Callable[[Any], Any]) -> None:
         super().__init__({name: real[name] for name in ("__name__", "__package__", "__builtins__") if name in real})
         self.real, self._resolve = real, resolve
@@ -62,12 +65,12 @@ class Namespace(dict[str, Any]):
         return self._callee(source[first], len(path)) if name.endswith("()") else source[first]
 
     def _callee(self, x: Any, steps: int) -> Any:
-        """What stands for `x`, from which the callee is this many attributes away."""
+        """`resolve(x)`, or a proxy for `x` that resolves the callee, which is `steps` attributes further on."""
         return Attributes(x, lambda x, name: self._callee(getattr(x, name), steps - 1)) if steps else self._resolve(x)
 
 
 class Attributes:
-    """Stands for an object while one of its attributes is read or set."""
+    """A proxy for `x` in one attribute access, which calls `read(x, name)` or `write(x, name, value)`."""
 
     __slots__ = ("parts",)
 
