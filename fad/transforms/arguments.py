@@ -1,4 +1,4 @@
-"""From the user's arguments and results to flat lists of arrays and back, with the errors for those that do not fit."""
+"""Flattens the user's arguments and results to lists of arrays and back, with errors for those that do not fit."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fad.array.operands import converted, operand, weak_type
 from fad.capture import hooked
 from fad.capture.runtime.memos import warn_of_derived_attributes
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import ArgumentError, warn
 from fad.core.ir import Type, type_of
 from fad.core.ownership import Snapshots, is_sole_holder
@@ -26,7 +26,7 @@ _STATIC_INSIDE = (np.ndarray, np.generic, range)  # an array of names, say, besi
 
 
 def standing_for(tracer: Any, original: Any) -> Tracer:
-    """Give a new input the kind and the memory order of the argument that it replaces."""
+    """Give a new input tracer the `Kind` and the memory layout of the argument that it replaces."""
     tracer._kind = kind_of(original)
     if tracer.shape and (layout := layout_of(original)) is not None:
         tracer._layout = layout
@@ -38,14 +38,14 @@ def _as_passed(tracer: Tracer, original: Any) -> Any:
     return adapter.wrap_like(tracer, original) if adapter else standing_for(tracer, original)
 
 
-def private_value(x: Any) -> Array:
-    """The value of an argument as it is now, which nothing that the user does later can change."""
+def private_value(x: ArrayLike) -> Array:
+    """A copy of an argument's current value, which later writes by user code cannot change."""
     x = strip_ended(as_value(x))
     return snapshot(x) if type(x) is Tracer else x.copy("K") if x.shape else x
 
 
 def warn_of_labels(arguments: Any) -> None:
-    """For arguments that a function of the user's will get once they have been flattened."""
+    """Warn if flattening `arguments` will strip a traced pandas object to its array before user code gets it."""
     if tree.WRAPPERS and tree.holds_wrapper(arguments):
         warn(
             "a traced series or frame arrives in this function as its array, whose methods differ from pandas': "
@@ -54,7 +54,7 @@ def warn_of_labels(arguments: Any) -> None:
 
 
 def to_user(x: Any) -> Any:
-    """A leaf of a result, with the traces that have ended taken off."""
+    """A leaf of a result as the caller should get it, with the tracers of ended traces unwrapped."""
     if type(x) is not Tracer:
         return x
     value = as_result(x)
@@ -63,12 +63,15 @@ def to_user(x: Any) -> Any:
     return value
 
 
-def _is_spare(cell: Cell) -> bool:
+def _is_unshared(cell: Cell) -> bool:
     return type(cell.value) is np.ndarray and cell.value.ndim > 0 and is_sole_holder(cell, "value")
 
 
 class Variables(NamedTuple):
-    """A pytree split into the leaves that have a derivative, and the rest."""
+    """A pytree split into its variables, the leaves that have a derivative, and the rest.
+
+    `positions` are the variables' indices in `leaves`, and `values` are their values as arrays.
+    """
 
     structure: tree.Structure
     leaves: list[Any]
@@ -87,7 +90,7 @@ class Variables(NamedTuple):
         return tree.assemble(self.structure, iter(leaves))
 
     def traced(self, tracers: Iterable[Tracer]) -> Any:
-        """The pytree as the function should see it."""
+        """The pytree to pass to the user's function, with `tracers` for its variables."""
         return self.replaced([_as_passed(t, self.leaves[i]) for t, i in zip(tracers, self.positions, strict=True)])
 
     def value(self) -> Any:
@@ -98,11 +101,11 @@ class Variables(NamedTuple):
             [None if i in variable else to_user(leaf) for i, leaf in enumerate(self.leaves)],
         )
 
-    def derivative(self, values: Iterable[Array]) -> Any:
-        """A pytree of this structure for the caller: zeros for `None`, and `None` where there is no derivative."""
+    def derivative(self, values: Iterable[Array | None]) -> Any:
+        """A derivative with this structure, for the caller. `None` in `values` is zero; other leaves are `None`."""
         cells = [Cell(zeros(x) if d is None else d) for d, x in zip(values, self.values, strict=True)]
         del values  # so that an array that only the list held needs no copy
-        fresh = [c.value if _is_spare(c) else as_result(c.value) for c in cells]
+        fresh = [c.value if _is_unshared(c) else as_result(c.value) for c in cells]
         return self.replaced(fresh, [None] * len(self.leaves))
 
     def matching(self, given: Any, name: str) -> list[Array]:
@@ -167,7 +170,7 @@ def variables(args: tuple[Any, ...], transform: str, snapshots: Snapshots | None
 
 
 def results(out: Any, transform: str) -> Variables:
-    """What a differentiated function returned. Only floating leaves have a derivative."""
+    """Split what a differentiated function returned. Only floating-point leaves have a derivative."""
     leaves, structure = tree.flatten(out)
     positions, values = [], []
     leaves = [as_value(leaf) if adapter_for(leaf) else leaf for leaf in leaves]  # a traced one is an array already
@@ -178,7 +181,7 @@ def results(out: Any, transform: str) -> Variables:
                 f"{structure.paths()[position]}. Return numbers, arrays or containers of them; use has_aux for the rest"
             )
         if is_number(leaf):
-            value = strip_ended(as_value(leaf))
+            value: ArrayLike = strip_ended(as_value(leaf))
             if is_inexact(value) or type(leaf) in PYTHON_SCALARS - {bool}:
                 positions.append(position)
                 values.append(value if is_inexact(value) else np.float64(value))
@@ -200,7 +203,7 @@ def primal_tuple(primals: Any, name: str) -> tuple[Any, ...]:
 
 
 class Chosen:
-    """The arguments that `argnums` picks out."""
+    """The arguments that `argnums` selects."""
 
     def __init__(self, argnums: int | Sequence[int]) -> None:
         self.single = not isinstance(argnums, tuple | list | range)

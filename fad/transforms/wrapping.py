@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from typing_extensions import override
+
 from fad.core.errors import ArgumentError
 
 # The parameters and the result of the function that is transformed.
@@ -21,7 +23,7 @@ class Wrapper:
     __wrapped__: Callable[..., Any]
 
     def __init__(self, f: Any, remake: Callable[..., Any]) -> None:
-        """`remake(f)` gives an equal wrapper."""
+        """`remake(f)` applies the same transform again, as unpickling does."""
         if not callable(f):
             raise ArgumentError(f"expected a function to transform, but got {type(f).__name__}; write grad(f)(x)")
         functools.update_wrapper(self, f, updated=())  # type: ignore[arg-type]
@@ -37,7 +39,7 @@ class Wrapper:
         name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        # As a decorator it has taken its function's name, so that function cannot be pickled.
+        # Used as a decorator, the wrapper has taken the function's name, so the function itself cannot be pickled.
         return name if found is self else (self._remake, (self.__wrapped__,), self._state())
 
     def jitted_after(self, transform: functools.partial[Any], bound: bool) -> Any:
@@ -50,6 +52,8 @@ class Wrapper:
 
 
 class Transformed(Wrapper):
+    """The result of a transform of `f`. Calling it calls `run`."""
+
     def __init__(self, f: Any, remake: Callable[..., Any], run: Callable[..., Any]) -> None:
         super().__init__(f, remake)
         self.run = run
@@ -57,6 +61,7 @@ class Transformed(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.run(*args, **kwargs)
 
+    @override
     def jitted_after(self, transform: functools.partial[Any], bound: bool) -> Any:
         return _jitted_after(self.run, transform, bound)
 
@@ -68,7 +73,12 @@ def _jitted_after(f: Any, transform: functools.partial[Any], bound: bool = False
     return f.jitted_after(transform, bound) if isinstance(f, Wrapper) else None
 
 
-def result_of(transform: Any, f: Any, *, compiles: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """A decorator for the function that `transform(f, **options)` returns. If `f` is jitted, it `compiles` too."""
+def result_of(
+    transform: Callable[..., Any], f: Any, *, compiles: bool = True, **options: Any
+) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator for the function that `transform(f, **options)` returns.
+
+    If `f` is `jit(g)` and `compiles` is true, `jit(transform(g, **options))` runs in place of the decorated function.
+    """
     remake = functools.partial(transform, **options)
     return lambda run: Transformed(f, remake, (compiles and _jitted_after(f, remake)) or run)

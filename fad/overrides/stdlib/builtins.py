@@ -1,6 +1,6 @@
 """Built-in functions, and the few others that take or make objects: conversions, reductions and introspection.
 
-A tracer answers `type`, `isinstance` and `hasattr` as the array or scalar that it stands for would, or the user's code
+A tracer answers `type`, `isinstance` and `hasattr` as the array or scalar that it represents would, or the user's code
 would take another branch.
 """
 
@@ -41,7 +41,7 @@ def _float(*args: Any) -> Any:
 
 @intercepts(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    rest = iter(iterable)  # not a list: a generator may yield one array again and again, changed
+    rest = iter(iterable)  # not a list: a generator may yield the same array repeatedly, mutating it in between
     first = list(itertools.islice(rest, 1))
     items = itertools.chain(first, rest)
     if not first or type(first[0]) in ORDINARY:
@@ -50,7 +50,7 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
 
 
 def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """Without values to compare, `min` and `max` select, which needs no guard under `jit` and works under `vmap`."""
+    """`min` or `max`, using `np.where` if the values are unknown. That needs no guard in `jit`, and works in `vmap`."""
 
     def call(*args: Any, **options: Any) -> Any:
         if options or not args:

@@ -16,6 +16,8 @@ from fad.core.overrides import intercepts
 
 
 def with_callback(f: Any, position: int) -> Callable[..., Any]:
+    """Wrap `f` so that its positional argument at `position`, a function, is hooked."""
+
     def call(*args: Any, **options: Any) -> Any:
         return f(*[resolve(x) if i == position else x for i, x in enumerate(args)], **options)
 
@@ -23,6 +25,8 @@ def with_callback(f: Any, position: int) -> Callable[..., Any]:
 
 
 def with_key(f: Any) -> Callable[..., Any]:
+    """Wrap `f` so that its `key=` function is hooked."""
+
     def call(*args: Any, **options: Any) -> Any:
         return f(*args, **(options | {"key": resolve(options["key"])} if "key" in options else options))
 
@@ -35,8 +39,8 @@ def _replace(x: Any, /, **changes: Any) -> Any:
     return resolve(type(x))(**{field.name: getattr(x, field.name) for field in fields if field.init} | changes)
 
 
-for _original in (sorted, list.sort):
-    intercepts(_original)(with_key(_original))
+for _sort in (sorted, list.sort):
+    intercepts(_sort)(with_key(_sort))
 for _original, _position in {
     map: 0,
     filter: 0,

@@ -1,4 +1,4 @@
-"""`logging`, which would format a traced value with `%` where no hook reaches."""
+"""`logging`, which would otherwise format a traced value with `%` inside the standard library, which is not hooked."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
 
 
 def _log(method: Callable[..., Any], before: int, /, *args: Any, stacklevel: int = 1, **options: Any) -> Any:
-    """`before` arguments precede the message. One more level skips this frame, so the record names the user's line."""
+    """Call a logging method whose message is `args[before]`. `stacklevel` skips this frame, to name the user's line."""
     if classify_args(values := args[before + 1 :]):
         one_dict = len(values) == 1 and type(values[0]) is dict
         args = (*args[:before], percent(str(args[before]), values[0] if one_dict else values))

@@ -12,7 +12,7 @@ import numpy as np
 from fad.array.operands import converted, operand
 from fad.array.squares import snapshot_with_square
 from fad.capture.runtime.placeholders import TRACED, classify_args
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import intercepts
 from fad.core.tracing import WEAK, Tracer, known_value, strip_constant
 
@@ -27,18 +27,21 @@ _IN_MATH_ONLY = (
 )
 
 
-def python_scalar(x: Any) -> Any:
+def python_scalar(x: ArrayLike) -> Any:
+    """A scalar result, or a tuple of them, as Python scalars. A traced one becomes a weak tracer."""
     if type(x) is tuple:
         return tuple(map(python_scalar, x))
     x = strip_constant(x)
     if type(x) is not Tracer:
         return x.item()
-    x = snapshot_with_square(converted(x, np.int64) if x.dtype.kind == "i" else x)
+    if x.dtype.kind == "i":
+        x = converted(x, np.int64)
+    x = snapshot_with_square(x)
     x._kind = WEAK
     return x
 
 
-def _number(x: Any, dtype: type) -> Array:
+def _number(x: ArrayLike, dtype: type) -> Array:
     x = operand(x if type(x) is Tracer else dtype(x))
     if x.size != 1:
         raise TypeError("only size-1 arrays can be converted to Python scalars")
@@ -48,7 +51,7 @@ def _number(x: Any, dtype: type) -> Array:
 
 
 def override_scalar_function(original: Any, formula: Callable[..., Any], dtype: type = float) -> Callable[..., Any]:
-    """`formula` is given its positional arguments as NumPy scalars of double precision."""
+    """Override `original` with `formula`, which gets the positional arguments as double-precision scalars."""
 
     def call(*args: Any, **options: Any) -> Any:
         if Tracer not in map(type, args) or classify_args(args) != TRACED:
@@ -64,6 +67,8 @@ def override_scalar_function(original: Any, formula: Callable[..., Any], dtype: 
 
 
 def override_for_iterables(original: Any, formula: Callable[..., Any], count: int = 1) -> None:
+    """Override `original`, a function of `count` iterables, with `formula`, which gets them as float arrays."""
+
     def call(*iterables: Any, **options: Any) -> Any:
         if options or len(iterables) != count:
             return original(*iterables, **options)
@@ -89,8 +94,8 @@ def _is_close(a: Array, b: Array, *, rel_tol: float = 1e-9, abs_tol: float = 0.0
     return (a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= tolerance))
 
 
-def _length(legs: Any) -> Array:
-    """`hypot` is the quickest for two, but only a norm knows the square of more."""
+def _length(legs: ArrayLike) -> ArrayLike:
+    """The Euclidean length. `hypot` is fastest for two; for more, only `norm` gives a square that is smooth at 0."""
     return np.hypot(*legs) if len(legs) == 2 else np.linalg.norm(operand(legs))
 
 
@@ -104,7 +109,7 @@ def _ldexp(x: Any, i: Any, /) -> Any:
     return python_scalar(np.ldexp(_number(x, float), i)) if classify_args((x, i)) == TRACED else math.ldexp(x, i)
 
 
-def _logarithm(x: Array, base: Array = None) -> Array:
+def _logarithm(x: Array, base: Array | None = None) -> Array:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 

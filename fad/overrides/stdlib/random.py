@@ -1,4 +1,4 @@
-"""Seeding a generator of `random`."""
+"""Creating and seeding a `random.Random`, which decides whether draws from it are allowed while tracing."""
 
 import random
 

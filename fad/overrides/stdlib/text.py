@@ -21,6 +21,7 @@ def _shown(x: Any) -> Any:
 
 @intercepts(str.__mod__)
 def percent(template: str, values: Any) -> str:
+    """`template % values`, with a tracer shown as its value, or as its type if it has no single value."""
     if type(values) is dict:
         values = {key: _shown(x) for key, x in values.items()}
     else:

@@ -16,14 +16,14 @@ from fad.core.values import as_value, is_number, kind_of
 
 
 class Static:
-    """Stands in the place of a static argument, as one leaf."""
+    """Wraps a static argument, so that it is a single pytree leaf."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
 def key_of_static(x: Any) -> Any:
-    """Equal only for values that behave alike: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
+    """A cache key that is equal only for values that behave alike: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
     if type(x) is Static:
         leaves, structure = tree.flatten(x.value)
         return structure, *map(key_of_static, leaves)
@@ -38,11 +38,11 @@ def key_of_static(x: Any) -> Any:
     try:
         return type(x), x, hash(x)
     except (TypeError, ValueError):
-        return type(x), id(x)  # its variant's watch keeps it alive, and notices changes
+        return type(x), id(x)  # the variant's `DependencyGuard` keeps it alive, and notices changes
 
 
 def describe(x: Any, key: list[Any], values: list[Any]) -> bool:
-    """Add to the cache key and to the program's inputs. False if there is a tracer of a running transform."""
+    """Append the cache key of `x` to `key` and its arrays to `values`. False if it holds an active trace's tracer."""
     kind = type(x)
     if kind is tuple or kind is list:
         key += kind, len(x)
@@ -73,7 +73,7 @@ def describe(x: Any, key: list[Any], values: list[Any]) -> bool:
 
 
 def static_parameters(f: Any, numbers: Any, names: Any) -> tuple[frozenset[int], frozenset[str]]:
-    """A static parameter is static whether it is passed by position or by name."""
+    """The positions and names of the static parameters, so that each is static however it is passed."""
     numbers = set(numbers if isinstance(numbers, Iterable) else [numbers]) - {None}
     names = set(names if isinstance(names, Iterable) and not isinstance(names, str) else [names]) - {None}
     if not all(type(n) is int or isinstance(n, np.integer) for n in numbers) or not all(type(n) is str for n in names):

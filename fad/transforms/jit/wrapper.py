@@ -1,13 +1,14 @@
-"""`jit` and `make_program`: tracing a function to a `Program`, and keeping its compiled variants."""
+"""`jit` and `make_program`: tracing a function to a `Program`, and caching its compiled variants."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, overload
 
 import numpy as np
+from typing_extensions import override
 
 from fad.backends import compile_program, resolve_backend
 from fad.backends.on_device import OnDevice, on_host
@@ -30,10 +31,10 @@ from fad.transforms.jit.keys import Static, describe, key_of_static, static_para
 from fad.transforms.wrapping import P, R, Wrapper, result_of
 
 _MAX_VARIANTS = 8
-"""How many sets of branches are compiled for one set of argument types, before the rest run uncompiled."""
+"""How many paths through the branches are compiled for one set of argument types. Further ones run uncompiled."""
 
 _MAX_KEYS = 1024
-"""How many sets of argument types are kept. Each holds its static arguments alive, such as the `self` of a method."""
+"""How many sets of argument types are cached. Each keeps its static arguments alive, such as the `self` of a method."""
 
 
 def _classes(structure: tree.Structure) -> set[Any]:
@@ -85,9 +86,11 @@ def make_program(f: Callable[P, Any]) -> Callable[P, TracedProgram]:
 
 
 class _Variant(NamedTuple):
+    """One compiled path through the function's branches. `run` raises `GuardFailed` for inputs that take another."""
+
     run: Callable[..., list[Any]]
     rebuild: Callable[[list[Any]], Any]
-    watch: DependencyGuard
+    dependencies: DependencyGuard
     unconfirmed: list[Program]  # the program, until the interpreter has confirmed an error from `run`
 
 
@@ -100,15 +103,21 @@ def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
 class Jitted(Wrapper):
     """A function that is traced and compiled once for each set of argument types and branches taken."""
 
-    def __init__(self, f: Any, static_argnums: Any, static_argnames: Any, backend: str | None) -> None:
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        static_argnums: int | Iterable[int],
+        static_argnames: str | Iterable[str],
+        backend: str | None,
+    ) -> None:
         options = {"static_argnums": static_argnums, "static_argnames": static_argnames, "backend": backend}
         super().__init__(f, functools.partial(jit, **options))
         self._f, self._backend = f, resolve_backend(backend)
         self._static_numbers, self._static_names = static_parameters(f, static_argnums, static_argnames)
         self._variants: dict[Any, tuple[_Variant, ...]] = {}
-        self._moved_outside: dict[Any, Jitted] = {}
+        self._transformed: dict[Any, Jitted] = {}
         self._warned = False
-        self._restless = 0  # how many traces in a row were stale as soon as they were made
+        self._stale_traces = 0  # how many traces in a row changed something that they depend on
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._static_numbers or self._static_names:
@@ -120,7 +129,7 @@ class Jitted(Wrapper):
             return self._uncompiled(args, kwargs)
         variants = () if debugging_nans.get() else self._variants.get(tuple(key), ())
         for variant in variants:
-            if not variant.watch.holds():
+            if not variant.dependencies.holds():
                 return self._compile_and_run(args, kwargs, tuple(key), values, ())
             try:
                 results = variant.run(*values)
@@ -136,13 +145,14 @@ class Jitted(Wrapper):
             return self._compile_and_run(args, kwargs, tuple(key), values, variants)
         return self._uncompiled(args, kwargs)  # so that the error arises at its own line, where it may be caught
 
+    @override
     def jitted_after(self, transform: functools.partial[Any], bound: bool) -> Jitted:
-        # Kept, so that grad(f)(x) written inside a loop compiles only once.
+        # Cached, so that grad(f)(x) written inside a loop compiles only once.
         key = transform.func, key_of_static(Static(transform.keywords)), bound
-        if key not in self._moved_outside:
+        if key not in self._transformed:
             transformed = _of_method(transform, self._f) if bound else transform(self._f)
-            self._moved_outside[key] = Jitted(transformed, self._static_numbers, self._static_names, self._backend)
-        return self._moved_outside[key]
+            self._transformed[key] = Jitted(transformed, self._static_numbers, self._static_names, self._backend)
+        return self._transformed[key]
 
     def _with_statics_marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         numbers = self._static_numbers
@@ -167,9 +177,11 @@ class Jitted(Wrapper):
     def _compile_and_run(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, values: list[Any], others: tuple[_Variant, ...]
     ) -> Any:
-        if homes := {x.backend for x in values if issubclass(type(x), OnDevice)}:
-            for home in homes - {self._backend}:
-                raise ArgumentError(f'an argument is on the GPU. Use jit(f, backend="{home}"), or pass np.asarray(x)')
+        if backends := {x.backend for x in values if issubclass(type(x), OnDevice)}:
+            for backend in backends - {self._backend}:
+                raise ArgumentError(
+                    f'an argument is on the GPU. Use jit(f, backend="{backend}"), or pass np.asarray(x)'
+                )
             args, kwargs = tree.map(on_host, (args, kwargs))  # tracing needs their values
         if len(others) >= _MAX_VARIANTS:
             if not self._warned:
@@ -180,12 +192,12 @@ class Jitted(Wrapper):
                 )
             return self._uncompiled(args, kwargs)
         statics = [x.value if type(x) is Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
-        watch = DependencyGuard([self._f, *statics, *_classes(tree.flatten((args, kwargs))[1])])
+        dependencies = DependencyGuard([self._f, *statics, *_classes(tree.flatten((args, kwargs))[1])])
         try:
-            with watch.following_caches():
+            with dependencies.following_caches():
                 program = _trace(self._call_plain, args, kwargs, "jit")
-            return self._run_new(program, watch, key, values, others)
-        except GuardFailed:  # native code rounded a comparison the other way
+            return self._run_new(program, dependencies, key, values, others)
+        except GuardFailed:  # native code rounded differently, and a comparison came out the other way
             pass
         except FAILURES as error:
             if isinstance(error, FadError):
@@ -193,21 +205,29 @@ class Jitted(Wrapper):
         return self._uncompiled(args, kwargs)
 
     def _run_new(
-        self, program: TracedProgram, watch: DependencyGuard, key: Any, values: list[Any], others: tuple[_Variant, ...]
+        self,
+        program: TracedProgram,
+        dependencies: DependencyGuard,
+        key: Any,
+        values: list[Any],
+        others: tuple[_Variant, ...],
     ) -> Any:
-        self._restless = 0 if watch.holds() else self._restless + 1
-        if self._restless == 3:  # filling a cache takes one trace or two
+        self._stale_traces = 0 if dependencies.holds() else self._stale_traces + 1
+        if self._stale_traces == 3:  # a function that only fills a cache settles after a trace or two
             warn(
                 f"{getattr(self, '__name__', 'a function')} changes something that it reads, or reads an iterator, so "
                 "jit traces it on every call. Pass that state as an argument, and return the new state"
             )
         signature = program.signature
+        assert signature is not None
         # An outer transform, or debug_nans, must see each operation; and a stale program is not worth compiling.
-        if signature.captured or debugging_nans.get() or self._restless:
+        if signature.captured or debugging_nans.get() or self._stale_traces:
             return signature.returned(
                 list(map(as_result, evaluate(program, [*signature.captured, *map(on_host, values)])))
             )
-        variant = _Variant(compile_program(program, self._backend, values), _rebuilder(signature), watch, [program])
+        variant = _Variant(
+            compile_program(program, self._backend, values), _rebuilder(signature), dependencies, [program]
+        )
         self._variants[key] = (variant, *others)
         for oldest in list(self._variants)[:-_MAX_KEYS]:
             self._variants.pop(oldest, None)
@@ -277,8 +297,8 @@ def jit(
     `"wgpu"` compiles it for a GPU, in float32: see `to_device`. Without `f` it returns a decorator.
 
     It is traced again for new shapes, dtypes, static arguments or branches, and when a global that it reads changes.
-    `grad(jit(f))`, `vmap(jit(f))` and their kin are compiled as `jit(grad(f))` is. But where a function that is being
-    transformed calls it, it runs as plain `f`, so put `jit` outermost.
+    `grad(jit(f))`, `vmap(jit(f))` and the like are compiled just as `jit(grad(f))` is. But when it is called from
+    inside a function that is being transformed, it runs as plain `f`, so put `jit` outermost.
 
     >>> gradient = fad.jit(fad.grad(lambda x: x**2 if x > 0 else -x))
     >>> print(gradient(3.0), gradient(-3.0))

@@ -167,24 +167,24 @@ def test_the_walk_into_an_installed_package_is_bounded(tmp_path, monkeypatch):
     theirs.__file__ = str(tmp_path / "site-packages" / "theirs.py")
     helpers = "".join(f"rate{i} = 1\ndef f{i}(): return rate{i}\n" for i in range(300))
     exec(helpers + f"def total(): return {' + '.join(f'f{i}()' for i in range(300))}", vars(theirs))
-    watch = DependencyGuard([lambda: theirs.total()])
+    guard = DependencyGuard([lambda: theirs.total()])
     theirs.rate299 = 2
-    assert watch.holds()
+    assert guard.holds()
     theirs.rate0 = 2
-    assert not watch.holds()
+    assert not guard.holds()
 
 
 def test_a_cell_is_followed_by_value_and_type():
     a = float("1.5")
-    watch = DependencyGuard([lambda: a])  # noqa: F821 (it is deleted below)
+    guard = DependencyGuard([lambda: a])  # noqa: F821 (it is deleted below)
     a = float("1.5")
-    assert watch.holds()
+    assert guard.holds()
     a = np.float32(1.5)
-    assert not watch.holds()
+    assert not guard.holds()
     a = 1.5
-    assert watch.holds()
+    assert guard.holds()
     del a
-    assert not watch.holds()
+    assert not guard.holds()
 
 
 def test_logs_and_counters_do_not_cause_traces():
@@ -245,9 +245,9 @@ def test_reads_that_look_like_logging_are_followed():
         n, following = 1, n + 1
         return following * x
 
-    watches = DependencyGuard([stored]), DependencyGuard([swapped])
+    guards = DependencyGuard([stored]), DependencyGuard([swapped])
     rate = n = 2
-    assert not any(watch.holds() for watch in watches)
+    assert not any(guard.holds() for guard in guards)
 
 
 def test_a_custom_rule_and_a_view_of_a_dict_are_followed():
