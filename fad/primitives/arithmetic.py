@@ -7,7 +7,7 @@ import operator
 
 import numpy as np
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.primitive import Primitive, Rule
 from fad.core.tracing import Tracer
@@ -27,7 +27,7 @@ cbrt = elementwise(np.cbrt, lambda x, out: np.where(_is_regular(x), out / x, 1 /
 
 
 def is_fixed(x: Array) -> bool:
-    """Whether `x` is one number that no trace follows, so that a rule may choose its formula by it."""
+    """Whether `x` is an untraced scalar, so that a rule may choose its formula from the value."""
     return type(x) is not Tracer and not x.shape
 
 
@@ -35,11 +35,14 @@ def _is_regular(x: Array) -> Array:
     return np.isfinite(x) & (x != 0)
 
 
-_MOST_FACTORS = 8  # so many products are still quicker than np.power
+_MOST_FACTORS = 8  # up to this exponent, repeated multiplication is quicker than np.power
 
 
-def _power_by_base(x: Array, y: Array, out: Array) -> Array:
-    """`y x**(y - 1)`. For y below 1/2 it is `y out / x`, since y - 1 may be rounded, and log(x) would magnify that."""
+def _power_partial_base(x: Array, y: ArrayLike, out: Array) -> Array:
+    """The partial derivative of `x**y` with respect to `x`, which is `y x**(y - 1)`.
+
+    For y below 1/2 it is computed as `y out / x`, since y - 1 may be rounded, and log(x) would magnify that error.
+    """
     if not (is_fixed(y) and y.dtype.kind == "f" and _is_regular(y)):
         return np.where((y.real < 0.5) & _is_regular(x), chain(out, y) / x, chain(x ** (y - 1), y))
     if y < 0:
@@ -53,15 +56,16 @@ def _power_by_base(x: Array, y: Array, out: Array) -> Array:
     return y * x ** (y - 1)
 
 
-def _power_by_exponent(x: Array, y: Array, out: Array) -> Array:
+def _power_partial_exponent(x: Array, y: Array, out: Array) -> Array:
     return chain(out, np.log(x if is_fixed(x) and x != 0 else np.where((x == 0) & (y == 0), 1, x)))
 
 
 # Both partials are 0 at 0 ** 0, and the second wherever the power is 0.
-power = elementwise(np.power, _power_by_base, _power_by_exponent)
+power = elementwise(np.power, _power_partial_base, _power_partial_exponent)
 
 
 def _direction(x: Array, out: Array) -> Array:
+    """The partial derivative of `abs`, taken to be 0 at 0."""
     return np.conjugate(x) / np.where(out == 0, np.inf, out) if x.dtype.kind == "c" else np.sign(x)
 
 
@@ -82,9 +86,10 @@ from_parts = Elementwise("complex", _from_parts, 1, lambda: 1j)
 
 
 def _rescaled(x: Array, y: Array) -> tuple[Array, Array, Array]:
-    """`x / m`, `(x² + y²) / m²` and `m`, the larger magnitude, so that no square overflows or underflows.
+    """`x / m`, `(x² + y²) / m²` and `m`, where `m` is the larger magnitude, so no square overflows or underflows.
 
-    The larger becomes its sign, a constant, so its curvature does not cancel. At the origin the results are 0, 1, 1.
+    The larger operand is replaced by its sign, a constant, so that its second derivative does not suffer cancellation.
+    At the origin the results are 0, 1, 1.
     """
     larger = np.abs(stop_gradient(x)) >= np.abs(stop_gradient(y))
     size = np.abs(np.where(larger, x, y))
@@ -109,7 +114,7 @@ arctan2 = elementwise(np.arctan2, lambda x, y: _over_squared_radius(y, x), lambd
 
 
 def _share(winner: Array, loser: Array) -> Array:
-    """1 where the first is larger, 0 where it is smaller, and half at a tie."""
+    """The partial derivative of a maximum: 1 where `winner` is larger, 0 where it is smaller, and 1/2 at a tie."""
     return np.where(winner == loser, 0.5, (winner > loser).astype(winner.real.dtype))
 
 

@@ -1,19 +1,17 @@
-"""Checks on values that need no guard, so that they also hold under `vmap` and inside `scan`."""
+"""Run-time checks on values. They are primitives and not guards, so they also work under `vmap` and in `scan`."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.context import no_outer_writes_scope
 from fad.core.primitive import Primitive
 from fad.core.tracing import Tracer, strip_constant
 from fad.primitives.elementwise import batch_broadcasting
 
 
-def _check(condition: Any, *figures: Any, error: type[Exception], message: str) -> list[Any]:
+def _check(condition: ArrayLike, *figures: ArrayLike, error: type[Exception], message: str) -> list[Array]:
     if not np.all(condition):
         holds, *quoted = np.broadcast_arrays(condition, *figures)
         raise error(message.format(*[x.flat[np.argmin(holds)] for x in quoted]) if figures else message)
@@ -27,11 +25,14 @@ check: Primitive = Primitive(
     lambda size, mapped, *args, **params: batch_broadcasting(check, mapped, args, params),
     multiple=True,
 )
-"""`check(condition, *figures, error=, message=)`. The message quotes the figures where the condition first fails."""
+"""`check(condition, *figures, error=, message=)`.
+
+The message is formatted with the elements of `figures` at the first position where the condition is false.
+"""
 check.effect = True
 
 
-def check_that(condition: Array, message: str, error: type[Exception] = ValueError) -> None:
+def check_that(condition: ArrayLike, message: str, error: type[Exception] = ValueError) -> None:
     """Raise the error, now or when the program runs, unless the condition holds everywhere."""
     if type(strip_constant(condition)) is Tracer:
         check(np.all(condition), error=error, message=message)
@@ -39,6 +40,9 @@ def check_that(condition: Array, message: str, error: type[Exception] = ValueErr
         _check(strip_constant(condition), error=error, message=message)
 
 
-def can_branch_on(x: Array) -> bool:
-    """Whether Python is sure to get the value of a boolean or integer `x`, if only at the price of a guard."""
+def can_branch_on(x: ArrayLike) -> bool:
+    """Whether Python can branch on the boolean or integer `x`, which under `jit` adds a guard.
+
+    It may not be able to under `vmap` or in a control-flow body, where `x` stands for many values.
+    """
     return type(strip_constant(x)) is not Tracer or no_outer_writes_scope.get() is None

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.ir import Type
@@ -25,13 +26,13 @@ from fad.primitives.windows import slice_, window_shape
 Window = tuple[range, ...]
 
 
-def _abstract(a: Type, b: Type, *, window: Window) -> Type:
+def _abstract(a: Array | Type, b: Array | Type, *, window: Window) -> Type:
     n = len(window)
     return Type((*broadcast_shapes(a.shape[:-n], b.shape[:-n]), *window_shape(window)), a.dtype)
 
 
-def _of_vectors(a: Any, b: Any, window: range) -> Any:
-    """For `a` no shorter than `b`."""
+def _of_vectors(a: np.ndarray, b: np.ndarray, window: range) -> np.ndarray:
+    """A window of the convolution of two vectors, where `a` is no shorter than `b`."""
     if len(window) >= len(a) and window.start >= 0 and window.stop < len(a) + len(b):
         return np.convolve(a, b)[window.start : window.stop]
     first = window.start - len(b) + 1  # of the elements of `a` that the window reads
@@ -40,26 +41,26 @@ def _of_vectors(a: Any, b: Any, window: range) -> Any:
     return np.convolve(read, b, "valid")
 
 
-def _by_rows(out: Any, a: Any, b: Any, window: Window) -> None:
+def _by_rows(out: np.ndarray, a: np.ndarray, b: np.ndarray, window: Window) -> None:
     a, b = (np.broadcast_to(x, (*out.shape[:-1], x.shape[-1])) for x in (a, b))
     for row in np.ndindex(out.shape[:-1]):
         out[row] = _of_vectors(a[row], b[row], window[0])
 
 
 def _overlap(start: int, length: int, size: int) -> tuple[slice, slice]:
-    """Where `length` places from `start` on meet an axis of `size`: among those places, and on the axis."""
+    """The intersection of `range(start, start + length)` with an axis of `size`, as a slice of each of the two."""
     low, high = max(start, 0), max(min(start + length, size), start, 0)
     return slice(low - start, high - start), slice(low, high)
 
 
-def _by_taps(out: Any, a: Any, b: Any, window: Window) -> None:
+def _by_taps(out: np.ndarray, a: np.ndarray, b: np.ndarray, window: Window) -> None:
     n = len(window)
     for tap in np.ndindex(b.shape[-n:]):
         here, there = zip(*[_overlap(w.start - j, len(w), m) for w, j, m in zip(window, tap, a.shape[-n:])])
         out[..., *here] += a[..., *there] * b[..., *tap, *[None] * n]
 
 
-def _by_results(out: Any, a: Any, b: Any, window: Window) -> None:
+def _by_results(out: np.ndarray, a: np.ndarray, b: Array, window: Window) -> None:
     n = len(window)
     b, summed = b[..., *[slice(None, None, -1)] * n], string.ascii_letters[:n]
     for place, k in zip(np.ndindex(out.shape[-n:]), itertools.product(*window)):
@@ -67,12 +68,12 @@ def _by_results(out: Any, a: Any, b: Any, window: Window) -> None:
         out[..., *place] = np.einsum(f"...{summed},...{summed}->...", a[..., *there], b[..., *here])
 
 
-def _convolve(a: Any, b: Any, *, window: Window) -> Any:
+def _convolve(a: np.ndarray, b: np.ndarray, *, window: Window) -> np.ndarray:
     n = len(window)
     out = np.zeros(*_abstract(a, b, window=window))
     if math.prod(a.shape[-n:]) < math.prod(b.shape[-n:]):
         a, b = b, a
-    # Python loops over whatever is fewest, and NumPy over the rest.
+    # Loop in Python over the rows, the taps or the results, whichever are fewest. NumPy vectorises the rest.
     steps = {_by_rows: math.prod(out.shape[:-1])} if n == 1 else {}
     steps |= {_by_taps: math.prod(b.shape[-n:]), _by_results: math.prod(out.shape[-n:])}
     if out.size and a.size and b.size:
@@ -90,7 +91,7 @@ def flipped(x: Array, n: int) -> Array:
 
 
 def cotangent(g: Array, shape: Shape, other: Array, window: Window) -> Array:
-    """Of the operand of `shape`, from that of its convolution with `other`."""
+    """The cotangent of an operand of `shape`, given the cotangent `g` of its convolution with `other`."""
     n = len(window)
     starts = [m - 1 - w.start for m, w in zip(other.shape[-n:], window, strict=True)]
     back = tuple([range(start, start + m) for start, m in zip(starts, shape[-n:], strict=True)])
@@ -100,13 +101,18 @@ def cotangent(g: Array, shape: Shape, other: Array, window: Window) -> Array:
 class _Convolve(Primitive):
     differentiable = True
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return needs_grad[::-1], False
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         return total(*[self(d, b, **params) for d, b in zip(tangents, args[::-1], strict=True) if d is not None])
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         return [cotangent(g, args[i].shape, args[1 - i], **params) if needs_grad[i] else None for i in (0, 1)]
 
 

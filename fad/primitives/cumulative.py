@@ -1,6 +1,7 @@
-"""Running totals along the last axis, and the linear recurrence that is the derivative of every one of them.
+"""Cumulative operations along the last axis, and the linear recurrence that is the derivative of each of them.
 
-The rules never divide by an element, so a running product is right at zeros, at every order, and at linear cost.
+The rules never divide by an element, so the derivatives of a cumulative product are right at zeros, at every order, and
+take linear time.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.primitive import Flags, Params, Primitive
@@ -20,7 +22,7 @@ from fad.primitives.rules import Linear, Nonlinear, unary_linear, zeros
 EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
 
-def _cumsum(x: Any, *, reverse: bool) -> Any:
+def _cumsum(x: np.ndarray, *, reverse: bool) -> np.ndarray:
     if not reverse:
         return np.add.accumulate(x, -1, x.dtype)
     out = np.empty(x.shape, x.dtype)
@@ -38,12 +40,12 @@ cumsum: Linear = unary_linear(
 
 
 def padded(x: Array, value: int, *, at_end: bool = False) -> Array:
-    """`x` with one more element along its last axis."""
+    """`x` with `value` added at the start of its last axis, or `at_end`."""
     extra = broadcast_to(x.dtype.type(value), (*x.shape[:-1], 1))
     return concatenate(*((x, extra) if at_end else (extra, x)), axis=len(x.shape) - 1)
 
 
-def _solve(links: Any, terms: Any, out: Any) -> None:
+def _solve(links: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
     """Cyclic reduction: the odd elements obey a recurrence of half the length, and the even ones follow from them."""
     out[..., :1] = terms[..., :1]
     if terms.shape[-1] > 1:
@@ -53,8 +55,11 @@ def _solve(links: Any, terms: Any, out: Any) -> None:
         out[..., 2::2] = scale.impl(into_even, out[..., 1:-1:2]) + terms[..., 2::2]
 
 
-def _solve_in_closed_form(links: Any, terms: Any, out: Any) -> bool:
-    """`P * cumsum(terms / P)`, for the links' running product `P`. It fails unless every step stays in range."""
+def _solve_in_closed_form(links: np.ndarray, terms: np.ndarray, out: np.ndarray) -> bool:
+    """Solve as `P * cumsum(terms / P)`, where `P` is the cumulative product of `links`.
+
+    Returns False if a link is 0, or a step overflows or underflows.
+    """
     if not links.all():
         return False
     try:
@@ -69,7 +74,7 @@ def _solve_in_closed_form(links: Any, terms: Any, out: Any) -> bool:
     return bool(np.isfinite(out[..., -1:]).all())
 
 
-def _recurrence(links: Any, terms: Any, *, reverse: bool) -> Any:
+def _recurrence(links: np.ndarray, terms: np.ndarray, *, reverse: bool) -> np.ndarray:
     out = np.empty(terms.shape, terms.dtype)
     arrays = [x[..., ::-1] if reverse else x for x in (links, terms, out)]
     if not _solve_in_closed_form(*arrays):
@@ -79,28 +84,36 @@ def _recurrence(links: Any, terms: Any, *, reverse: bool) -> Any:
 
 
 class _Recurrence(Primitive):
-    """`out[i] = links[i - 1] * out[i - 1] + terms[i]`, or in `reverse`, its transpose. The products are `scale`."""
+    """`out[i] = links[i - 1] * out[i - 1] + terms[i]`, or with `reverse`, the transpose of that linear map.
+
+    The products are those of `scale`, in which zero times anything is zero.
+    """
 
     differentiable = True
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, False), needs_grad[0]
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         (dlinks, dterms), reverse = tangents, params["reverse"]
         if dlinks is not None:
             carried = padded(chain(dlinks, _sources(out, reverse)), 0, at_end=reverse)
             dterms = carried if dterms is None else dterms + carried
         return self(args[0], dterms, **params)
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         reverse = params["reverse"]
         back = self(args[0], g, reverse=not reverse)
         return chain(_sources(back, not reverse), _sources(out, reverse)) if needs_grad[0] else None, back
 
 
 def _sources(x: Array, reverse: bool) -> Array:
-    """The element that each link leads from."""
+    """For each link of the recurrence, the element of `x` that it multiplies."""
     return x[..., 1:] if reverse else x[..., :-1]
 
 
@@ -113,7 +126,7 @@ recurrence: Primitive = _Recurrence(
 
 
 def _shared_between_ties(dx: Array, x: Array, out: Array) -> Array:
-    """The mean tangent of the elements so far that equal the running extreme, as `max` has it."""
+    """The JVP of a cumulative extreme: the mean tangent of the elements so far that tie for it, as for `max`."""
     winners, unchanged = x == out, out[..., 1:] == out[..., :-1]
     wins = cumsum(winners.astype(np.int64), reverse=False)
     overtaken = accumulate(padded(where(unchanged, np.int64(0), wins[..., :-1]), 0), ufunc=np.maximum)
@@ -127,12 +140,12 @@ def _accumulate_jvp(dx: Array, x: Array, out: Array, ufunc: np.ufunc) -> Array:
         return _shared_between_ties(dx, x, out)
     step, results, operands = UFUNCS[ufunc], out[..., 1:], (out[..., :-1], x[..., 1:])
 
-    def pushed(*tangents: Array) -> Array:
+    def step_jvp(*tangents: Array | None) -> Array:
         tangent = step.jvp(tangents, results, operands, NO_PARAMS) if step.differentiable else None
         return zeros(results) if tangent is None else tangent
 
-    links = pushed(broadcast_to(x.dtype.type(1), results.shape), None)
-    terms = concatenate(dx[..., :1], pushed(None, dx[..., 1:]), axis=len(x.shape) - 1)
+    links = step_jvp(broadcast_to(x.dtype.type(1), results.shape), None)
+    terms = concatenate(dx[..., :1], step_jvp(None, dx[..., 1:]), axis=len(x.shape) - 1)
     return recurrence(links, terms, reverse=False)
 
 

@@ -1,6 +1,7 @@
-"""Elementwise primitives: how partial derivatives become both modes, and the three that the chain rule itself uses.
+"""Elementwise primitives, whose JVP and VJP both follow from their partial derivatives.
 
-They broadcast their operands, and the rules here undo it, so a partial derivative never has to.
+The few primitives that the chain rule itself uses, such as `scale`, `add` and `cast`, are defined here too. All
+broadcast their operands, and the rules here undo that, so a partial derivative never has to.
 """
 
 from __future__ import annotations
@@ -12,8 +13,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
+from typing_extensions import override
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.nans import has_nan
 from fad.core.primitive import Flags, Params, Primitive, Rule
@@ -24,7 +27,7 @@ from fad.primitives.rules import Cell, Linear
 from fad.primitives.scaling import LARGE, negated, quick_product, scaled
 
 NO_PARAMS: Params = {}
-UFUNCS: dict[Any, Elementwise] = {}
+UFUNCS: dict[np.ufunc, Elementwise] = {}
 """The primitive for each ufunc that has one of its own."""
 
 _OPERANDS = ("x", "y", "z")
@@ -32,6 +35,7 @@ _OPERANDS = ("x", "y", "z")
 
 @functools.lru_cache(maxsize=1024)
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    """`np.broadcast_shapes`, cached, and with the error message of a ufunc."""
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -40,6 +44,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def batch_broadcasting(primitive: Primitive, mapped: Flags, args: Sequence[Array], params: Params) -> Array:
+    """The batching rule of a primitive that broadcasts its operands."""
     ndims = [len(x.shape) - mapped[i] for i, x in enumerate(args)]
     if (ndim := max(ndims)) > min(ndims):
         args = [padded_batch(x, ndim) if mapped[i] and ndims[i] < ndim else x for i, x in enumerate(args)]
@@ -55,7 +60,7 @@ class Elementwise(Primitive):
 
     elementwise = True
 
-    def __init__(self, name: str, impl: Rule, *partials: Rule | int | None, ufunc: Any = None) -> None:
+    def __init__(self, name: str, impl: Rule, *partials: Rule | int | None, ufunc: np.ufunc | None = None) -> None:
         super().__init__(
             name, impl, self._abstract, lambda size, mapped, *args: batch_broadcasting(self, mapped, args, NO_PARAMS)
         )
@@ -67,7 +72,7 @@ class Elementwise(Primitive):
             else []
             for partial in partials
         ]
-        self._dtypes: dict[tuple[Any, ...], Any] = {}
+        self._dtypes: dict[tuple[np.dtype[Any], ...], np.dtype[Any]] = {}
 
     def _abstract(self, *types: Type) -> Type:
         dtypes = tuple([t.dtype for t in types])
@@ -75,12 +80,13 @@ class Elementwise(Primitive):
             self._dtypes[dtypes] = self.impl(*[np.empty(0, dtype) for dtype in dtypes]).dtype
         return Type(broadcast_shapes(*[t.shape for t in types]), self._dtypes[dtypes])
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         read = {i for reads, want in zip(self._reads, needs_grad, strict=True) if want for i in reads}
         return tuple(i in read for i in range(len(needs_grad))), -1 in read
 
-    def _chain(self, i: int, d: Array, values: Sequence[Array], shape: Shape | None = None) -> Array:
-        """`d` times a partial. Given the `shape` that it will be summed to, it may be summed already."""
+    def _chain(self, i: int, d: Array, values: Sequence[Array], shape: Shape | None = None) -> Array | None:
+        """`d` times the partial for operand `i`. If the caller will sum it to `shape`, that may be done already."""
         partial, reads = self.partials[i], self._reads[i]
         if not callable(partial):
             if partial == -1:
@@ -90,15 +96,20 @@ class Elementwise(Primitive):
             return chain_with(d, functools.partial(partial, *map(values.__getitem__, reads)), shape)
         return chain(d, partial(values[reads[0]]) if len(reads) == 1 else partial(*map(values.__getitem__, reads)))
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         values, total = (*args, out), None
         for i, tangent in enumerate(tangents):
             if tangent is not None and (term := self._chain(i, tangent, values)) is not None:
                 total = term if total is None else total + term
         return None if total is None else broadcast_to(as_dtype(total, out.dtype), out.shape)
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
-        values, cotangents = [*args, out], [None] * len(args)
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
+        values = [*args, out]
+        cotangents: list[Array | None] = [None] * len(args)
         for i, x in enumerate(args):
             if needs_grad[i]:
                 shape = x.shape
@@ -109,14 +120,17 @@ class Elementwise(Primitive):
         return cotangents
 
 
-def elementwise(ufunc: Any, *partials: Rule | int | None, impl: Rule | None = None) -> Elementwise:
-    """The primitive of a ufunc. `impl` may be its operator, which is far quicker on scalars."""
+def elementwise(ufunc: np.ufunc, *partials: Rule | int | None, impl: Rule | None = None) -> Elementwise:
+    """Define and register the primitive of a ufunc. `impl` may be its operator, which is far quicker on scalars."""
     UFUNCS[ufunc] = Elementwise(ufunc.__name__, impl or ufunc, *partials, ufunc=ufunc)
     return UFUNCS[ufunc]
 
 
-def chain(d: Array, partial: Array) -> Array:
-    """`scale` for operands of any dtypes: the product, in the precision of `d`, and 0 where either factor is."""
+def chain(d: Array, partial: ArrayLike) -> Array:
+    """The chain rule's product of a tangent or cotangent `d` and a partial derivative, of any dtypes.
+
+    It has the precision of `d`, and is 0 where either factor is 0, even if the other is infinite or NaN.
+    """
     if type(partial) in PYTHON_SCALARS:
         partial = np.asarray(partial)[()]
     if partial.dtype is not d.dtype:
@@ -128,17 +142,25 @@ def chain(d: Array, partial: Array) -> Array:
 
 
 def chain_with(d: Array, partial: Callable[[], Array], summed_to: Shape | None) -> Array:
-    """`chain(d, partial())`, by a short cut if both are plain. It may then be summed already, to `summed_to`."""
+    """`chain(d, partial())`, with a fast path for large untraced arrays that may reuse the partial's memory.
+
+    The fast path may also have summed the result to the shape `summed_to`.
+    """
     factor = Cell(partial())
-    is_plain = type(d) is np.ndarray and d.size > LARGE and not is_observed()
-    if is_plain and (product := quick_product(d, factor, summed_to)) is not None:
-        return product
+    if type(d) is np.ndarray and d.size > LARGE and not is_observed():
+        product = quick_product(d, factor, summed_to)
+        if product is not None:
+            return product
     return chain(d, partial() if factor.value is None else factor.value)
 
 
 class _Scale(Elementwise):
+    @override
     def explain_nan(self, args: Sequence[Any], results: Sequence[Any]) -> str | None:
-        """Its zero hides the NaN of the plain product, and its factors come from plain NumPy, which is not checked."""
+        """Report a NaN in the ordinary product of the factors.
+
+        `scale` would hide it if one factor is 0, and the factors come from plain NumPy, which is not checked.
+        """
         with np.errstate(all="ignore"):
             is_nan = has_nan(args[0] * args[1])
         return "the chain rule met a NaN, or zero times infinity (otherwise taken as 0)" if is_nan else None
@@ -157,16 +179,17 @@ class _ElementwiseLinear(Linear):
         super().__init__(name, impl, abstract, batch, transpose, linear)
 
 
-def as_dtype(x: Array, dtype: Any) -> Array:
+def as_dtype(x: Array, dtype: DTypeLike) -> Array:
     return x if x.dtype == dtype else cast(x, dtype=np.dtype(dtype))
 
 
-def _cast(x: Any, *, dtype: np.dtype[Any]) -> Any:
+def _cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
     return (x.real if x.dtype.kind == "c" and dtype.kind not in "cb" else x).astype(dtype)
 
 
 class _Cast(_ElementwiseLinear):
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         return super().jvp(tangents, out, args, params) if params["dtype"].kind in "fc" else None
 
 
@@ -175,12 +198,12 @@ cast = _Cast(
 )
 
 
-def _where(condition: Any, a: Any, b: Any) -> Any:
+def _where(condition: Array, a: Array, b: Array) -> Array:
     chosen: Any = np.where(condition, a, b)
     return chosen[()]
 
 
-def _where_transpose(g: Array, needs_grad: Flags, condition: Array, a: Type, b: Type) -> Sequence[Array]:
+def _where_transpose(g: Array, needs_grad: Flags, condition: Array, a: Type, b: Type) -> Sequence[Array | None]:
     zero = g.dtype.type(0)
     return (
         None,

@@ -24,7 +24,7 @@ def _along_axis(function: Rule, abstract: Rule, transpose: Rule) -> Linear:
     return primitive
 
 
-def _resized(x: Type, axis: int, n: int, dtype: Any) -> Type:
+def _resized(x: Type, axis: int, n: int, dtype: np.dtype[Any]) -> Type:
     return Type((*x.shape[:axis], n, *x.shape[axis + 1 :]), dtype)
 
 
@@ -44,7 +44,7 @@ def _irfft_transpose(g: Array, x: Type, n: int, axis: int, norm: str) -> Array:
     return conjugate(rfft(g, axis=axis, norm=OPPOSITE_NORM[norm])) * _multiplicity(n, g, axis)
 
 
-# These two take complex operands. Their matrices are symmetric.
+# These two take complex operands. Their matrices are symmetric, so each is its own transpose.
 fft: Linear = _along_axis(np.fft.fft, lambda x, **params: x, lambda g, x, **params: fft(g, **params))
 ifft: Linear = _along_axis(np.fft.ifft, lambda x, **params: x, lambda g, x, **params: ifft(g, **params))
 

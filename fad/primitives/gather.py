@@ -1,7 +1,8 @@
 """Reading and writing at positions that are held in integer arrays.
 
-There is one int64 array for each of the sorted `axes`. They broadcast to one shape, and the window has that shape
-followed by the remaining axes. Negative positions count from the end; those out of range raise `IndexError`.
+There is one int64 array for each of the sorted `axes`. They broadcast to one shape, and the window (the elements
+read or written) has that shape followed by the remaining axes. Negative positions count from the end; those out of
+range raise `IndexError`.
 """
 
 from __future__ import annotations
@@ -17,13 +18,13 @@ from fad.core.ir import Type
 from fad.core.primitive import Flags, Primitive
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.movement import Shape, moved, padded_batch, reduced_type, reshaped, shifted, with_batch_axis
-from fad.primitives.rules import Linear, zeros
+from fad.primitives.rules import Deferred, Linear, zeros
 from fad.primitives.writes import Erased, Sparse, Write
 
 INDEX = np.dtype(np.int64)
 
 
-def index_shape(indices: Sequence[Array]) -> Shape:
+def index_shape(indices: Sequence[Array | Type]) -> Shape:
     try:
         return broadcast_shapes(*[i.shape for i in indices])
     except ValueError as error:
@@ -34,11 +35,11 @@ def _gathered_type(x: Type, *indices: Type, axes: Shape) -> Type:
     return Type(index_shape(indices) + reduced_type(x, axes=axes).shape, x.dtype)
 
 
-def _axes_first(x: Any, axes: Shape) -> Any:
+def _axes_first(x: np.ndarray, axes: Shape) -> np.ndarray:
     return x if axes[-1] == len(axes) - 1 else np.moveaxis(x, axes, range(len(axes)))
 
 
-def _gather(x: Any, *indices: Any, axes: Shape) -> Any:
+def _gather(x: np.ndarray, *indices: np.ndarray, axes: Shape) -> Array:
     if axes == (0,) and x.size and x.flags.c_contiguous:
         return x.take(indices[0], 0)
     window = _axes_first(x, axes)[indices]
@@ -46,7 +47,7 @@ def _gather(x: Any, *indices: Any, axes: Shape) -> Any:
 
 
 def _batched_indices(size: int, mapped: Flags, indices: Sequence[Array]) -> list[Array]:
-    """The indices with the batch as their first axis, after one that counts through the batch."""
+    """The indices with the batch as their first axis, preceded by a new index `arange(size)` for that axis."""
     ndim = max(len(i.shape) - m for i, m in zip(indices, mapped, strict=True))
     counter = np.arange(size, dtype=INDEX).reshape(size, *[1] * ndim)
     return [counter, *[padded_batch(i, ndim) if m else i for i, m in zip(indices, mapped, strict=True)]]
@@ -59,7 +60,9 @@ def _gather_batch(size: int, mapped: Flags, x: Array, *indices: Array, axes: Sha
     return gather(x, counter, *rest, axes=(0, *shifted(axes))) if mapped[0] else gather(x, *rest, axes=axes)
 
 
-def _gather_transpose(g: Array, needs_grad: Flags, x: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
+def _gather_transpose(
+    g: Array, needs_grad: Flags, x: Type, *indices: Array, axes: Shape
+) -> Sequence[Array | Deferred | None]:
     sparse = Sparse(scatter_add, (g, *indices), {"axes": axes}, lambda: scatter_add(zeros(x), g, *indices, axes=axes))
     return sparse, *[None] * len(indices)
 
@@ -67,7 +70,7 @@ def _gather_transpose(g: Array, needs_grad: Flags, x: Type, *indices: Array, axe
 gather: Linear = Linear("gather", _gather, _gathered_type, _gather_batch, _gather_transpose, linear=slice(1))
 
 
-def _flat_positions(indices: Sequence[Any], sizes: Sequence[int]) -> Any:
+def _flat_positions(indices: Sequence[np.ndarray], sizes: Sequence[int]) -> np.ndarray:
     for index, n in zip(indices, sizes, strict=True):
         for end in (index.min(), index.max()) if index.size else ():
             if not -n <= end < n:
@@ -75,13 +78,13 @@ def _flat_positions(indices: Sequence[Any], sizes: Sequence[int]) -> Any:
     return np.ravel_multi_index(tuple(indices), tuple(sizes), mode="wrap")
 
 
-def _set(buffer: Any, v: Any, *indices: Any, axes: Shape) -> None:
+def _set(buffer: np.ndarray, v: np.ndarray, *indices: np.ndarray, axes: Shape) -> None:
     # NumPy picks its order of writing from the strides; with all in C order, the last write is the last in C order.
     ordered = tuple([np.ascontiguousarray(i) if i.shape else i for i in indices])
     _axes_first(buffer, axes)[ordered] = np.ascontiguousarray(v) if v.shape else v
 
 
-def _add(buffer: Any, v: Any, *indices: Any, axes: Shape) -> None:
+def _add(buffer: np.ndarray, v: np.ndarray, *indices: np.ndarray, axes: Shape) -> None:
     target = _axes_first(buffer, axes)
     if not any(i.shape for i in indices):
         target[indices] += v
@@ -89,8 +92,8 @@ def _add(buffer: Any, v: Any, *indices: Any, axes: Shape) -> None:
         # np.add.at has a fast loop for one flat index only.
         rows = _flat_positions(indices, target.shape[: len(axes)]).ravel()
         matrix, v = target.reshape(-1, v.size // rows.size), v.reshape(rows.size, -1)
-        if v.dtype.char in "fd" and v.shape[1] % 2 == 0 and v.flags.c_contiguous:  # two columns to each step
-            matrix, v = matrix.view(v.dtype.char.upper()), v.view(v.dtype.char.upper())
+        if v.dtype.char in "fd" and v.shape[1] % 2 == 0 and v.flags.c_contiguous:  # add two columns at a time
+            matrix, v = matrix.view(v.dtype.char.upper()), v.view(v.dtype.char.upper())  # as complex numbers
         if matrix.shape[1] <= 4:
             for column, terms in zip(matrix.T, v.T):
                 np.add.at(column, rows, terms)
@@ -111,7 +114,7 @@ def _write_batch(
     return [buffer, v, *_batched_indices(size, mapped[2:], indices)], {"axes": (0, *shifted(axes))}
 
 
-def _last_writes(*indices: Any, sizes: Shape) -> Any:
+def _last_writes(*indices: np.ndarray, sizes: Shape) -> Array:
     last = np.zeros(index_shape(indices), bool)
     if last.size:
         backwards = _flat_positions(indices, sizes).ravel()[::-1]
@@ -125,14 +128,17 @@ last_writes: Primitive = Primitive(
     lambda *indices, sizes: Type(index_shape(indices), np.dtype(bool)),
     lambda size, mapped, *indices, sizes: last_writes(*_batched_indices(size, mapped, indices), sizes=(size, *sizes)),
 )
-"""Which of the positions are not written again later."""
+"""A mask of the positions that do not occur again later, and so of the writes of a `scatter` that survive."""
 
 
-def _set_transpose(g: Array, needs_grad: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
+def _set_transpose(
+    g: Array, needs_grad: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape
+) -> Sequence[Array | Deferred | None]:
     written = gather(g, *indices, axes=axes) if needs_grad[1] else None
     shape = index_shape(indices)
     if written is not None and math.prod(shape) > 1:
-        # A single position, such as a loop's counter, has no say in what repeats. Without it the rest may be constant.
+        # A one-element index, such as a loop counter, does not affect which positions repeat. With zero in its place,
+        # the mask may be a constant.
         arrays = [zeros(i) if math.prod(i.shape) == 1 else i for i in indices]
         last = last_writes(*arrays, sizes=tuple([g.shape[axis] for axis in axes]))
         written = where(reshaped(last, shape + (1,) * (len(v.shape) - len(shape))), written, g.dtype.type(0))
@@ -140,7 +146,9 @@ def _set_transpose(g: Array, needs_grad: Flags, buffer: Type, v: Type, *indices:
     return erased, written, *[None] * len(indices)
 
 
-def _add_transpose(g: Array, needs_grad: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape) -> Sequence[Any]:
+def _add_transpose(
+    g: Array, needs_grad: Flags, buffer: Type, v: Type, *indices: Array, axes: Shape
+) -> Sequence[Array | Deferred | None]:
     return g, gather(g, *indices, axes=axes) if needs_grad[1] else None, *[None] * len(indices)
 
 
@@ -148,7 +156,7 @@ scatter: Write = Write("scatter", _set, _write_batch, _set_transpose)
 scatter_add: Write = Write("scatter_add", _add, _write_batch, _add_transpose)
 
 
-def _true_positions(mask: Any, *, count: int) -> Any:
+def _true_positions(mask: np.ndarray, *, count: int) -> np.ndarray:
     # A stable sort puts the true ones first in each row of a batch.
     positions = np.flatnonzero(mask) if mask.ndim == 1 else np.argsort(~mask, stable=True)
     return positions[..., :count].astype(INDEX, copy=False)
@@ -160,4 +168,4 @@ true_positions: Primitive = Primitive(
     lambda mask, count: Type((*mask.shape[:-1], count), INDEX),
     lambda size, mapped, mask, count: true_positions(mask, count=count),
 )
-"""Where a mask is true along its last axis. A guard has made sure that it is so `count` times."""
+"""Where a mask is true along its last axis. A guard has checked that exactly `count` elements are true."""

@@ -5,11 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.primitive import Flags
 from fad.primitives.rows import summed
@@ -19,7 +18,7 @@ Shape = tuple[int, ...]
 
 
 def shifted(axes: Sequence[int]) -> tuple[int, ...]:
-    """The same axes once a batch axis stands before them."""
+    """The same axes after a batch axis has been inserted before them."""
     return tuple(axis + 1 for axis in axes)
 
 
@@ -46,6 +45,7 @@ def moved(x: Array, source: int, destination: int) -> Array:
 
 
 def with_batch_axis(x: Array, size: int, mapped: bool) -> Array:
+    """`x` with a leading batch axis, which is made by broadcasting unless `x` is `mapped`."""
     return x if mapped else broadcast(x, shape=(size, *x.shape))
 
 
@@ -72,7 +72,7 @@ def reduced_type(x: Type, *, axes: Sequence[int]) -> Type:
     return Type(tuple([n for axis, n in enumerate(x.shape) if axis not in axes]), x.dtype)
 
 
-def _reshape(x: Any, *, shape: Shape) -> Any:
+def _reshape(x: Array, *, shape: Shape) -> Array:
     return x.reshape(shape) if shape else x.reshape(())[()]
 
 
@@ -93,7 +93,7 @@ transpose: Linear = unary_linear(
 )
 
 
-def _broadcast(x: Any, *, shape: Shape) -> Any:
+def _broadcast(x: ArrayLike, *, shape: Shape) -> Array:
     if not x.shape:  # the start of every gradient of a sum; several times faster than np.broadcast_to
         return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
@@ -116,7 +116,7 @@ sum_: Linear = unary_linear(
 )
 
 
-def _roll(x: Any, *, shift: int, axis: int) -> Any:
+def _roll(x: Array, *, shift: int, axis: int) -> Array:
     before = (slice(None),) * axis
     return np.concatenate([x[*before, -shift:], x[*before, :-shift]], axis)
 
@@ -139,7 +139,7 @@ def _concatenate_batch(size: int, mapped: Flags, *xs: Array, axis: int) -> Array
     return concatenate(*[with_batch_axis(x, size, m) for x, m in zip(xs, mapped, strict=True)], axis=axis + 1)
 
 
-def _concatenate_transpose(g: Array, needs_grad: Flags, *xs: Type, axis: int) -> list[Array]:
+def _concatenate_transpose(g: Array, needs_grad: Flags, *xs: Type, axis: int) -> list[Array | None]:
     edges = itertools.pairwise(itertools.accumulate((x.shape[axis] for x in xs), initial=0))
     before = (slice(None),) * axis
     return [g[*before, start:stop] if want else None for want, (start, stop) in zip(needs_grad, edges, strict=True)]

@@ -1,23 +1,25 @@
 """`sinc` and `i0`, whose derivatives have no formula in NumPy's functions that holds at 0.
 
-Each is a tower: one primitive computes the derivative of any `order`, and its own derivative is the next order.
+For each, one primitive computes the nth derivative for any `order`, and its own derivative is the next order.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array
 from fad.primitives.elementwise import chain
 from fad.primitives.rules import Nonlinear
 
 
-def _nth_derivative(function: Callable[[Any], Any], derivative: Callable[[Any, int], Any]) -> Nonlinear:
-    """`derivative(x, order)` gets a vector in double precision or better."""
+def _nth_derivative(
+    function: Callable[[Array], Array], derivative: Callable[[np.ndarray, int], np.ndarray]
+) -> Nonlinear:
+    """The primitive for `function` and its derivatives. `derivative(x, order)` gets a vector in float64 or better."""
 
-    def impl(x: Any, *, order: int) -> Any:
+    def impl(x: Array, *, order: int) -> Array:
         if order == 0:
             return np.asarray(function(x), x.dtype)[()]
         with np.errstate(all="ignore"):
@@ -35,10 +37,11 @@ def _nth_derivative(function: Callable[[Any], Any], derivative: Callable[[Any, i
     return primitive
 
 
-def _sinc_derivative(x: Any, order: int) -> Any:
+def _sinc_derivative(x: np.ndarray, order: int) -> np.ndarray:
     """With u = πx, the k-th derivative g[k] of sin(u) / u obeys `u g[k] + k g[k-1] = sin(u + kπ/2)`.
 
-    That is stable upwards for large |u|, and downwards for small |u|, where it soon forgets how it was started.
+    The recurrence is stable for increasing k at large |u|, and for decreasing k at small |u|, where the error of an
+    arbitrary starting value soon decays.
     """
     whole = np.rint(x.real)
     rest, sign = x - whole, 1 - 2 * (whole % 2)  # exact, which πx is not
@@ -61,13 +64,13 @@ def _sinc_derivative(x: Any, order: int) -> Any:
 _BLOCK = 1024  # elements whose integrands are held at once
 
 
-def _i0_derivative(x: Any, order: int) -> Any:
+def _i0_derivative(x: np.ndarray, order: int) -> np.ndarray:
     """The mean of `cos(t)**order * exp(x cos(t))` over a period, by the midpoint rule, which converges geometrically.
 
     Folded onto a quarter period and divided by `exp(|x|)`, every term is positive and no exponent is large.
     """
 
-    def scaled(size: Any, nodes: int) -> Any:
+    def scaled(size: np.ndarray, nodes: int) -> np.ndarray:
         t = (np.arange(nodes) + 0.5) * (np.pi / 2 / nodes)
         peak, mirrored = np.exp(-2 * size * np.sin(t / 2) ** 2), np.expm1(-2 * size * np.cos(t))
         return np.mean(np.cos(t) ** order * peak * (-mirrored if order % 2 else 2 + mirrored), axis=1)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from typing_extensions import override
+
 from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
@@ -14,6 +16,7 @@ from fad.primitives.movement import Shape, moved, padded_batch, reshaped, sum_, 
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:
+    """The shape of `np.matmul`'s result for operands of these shapes."""
     if not a or not b:
         raise ValueError("matmul: an operand does not have enough dimensions; use * for scalars")
     inner = b[-2] if len(b) > 1 else b[0]
@@ -31,7 +34,7 @@ def _rows(x: Array) -> Array:
     return reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _matmul(a: Any, b: Any) -> Any:
+def _matmul(a: Array, b: Array) -> Array:
     if a.ndim > 2 and b.ndim == 2 and a.shape[-1] == b.shape[0]:  # one large product instead of many small ones
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
@@ -63,7 +66,7 @@ def _as_matrices(g: Array, a: Shape, b: Shape) -> tuple[Array, Shape, Shape]:
 
 
 def _times(a: Array, b: Array) -> Array:
-    """An outer product needs no sum, and as a `scale` it keeps a zero from meeting a NaN."""
+    """`a @ b`. An outer product needs no sum, so it uses `scale`, in which zero times NaN is zero."""
     return scale(a, b) if a.shape[-1] == 1 else matmul(a, b)
 
 
@@ -86,16 +89,21 @@ def _right_cotangent(g: Array, a: Array, b: Shape) -> Array:
 class _Matmul(Primitive):
     differentiable = True
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return needs_grad[::-1], False
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         (da, db), (a, b) = tangents, args
         if da is None or db is None:
             return matmul(a, db) if da is None else matmul(da, b)
         return matmul(da, b) + matmul(a, db)
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         a, b = args
         return (
             _left_cotangent(g, a.shape, b) if needs_grad[0] else None,

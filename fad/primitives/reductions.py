@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.ir import Type, type_of
@@ -27,13 +28,18 @@ from fad.primitives.movement import (
     shifted,
     sum_,
 )
+from fad.primitives.rules import Deferred
 from fad.primitives.scaling import LARGE
 
 _FEW_FACTORS = 4
 
 
 class Reduction(Primitive):
-    """`partial(x, out, axes)` is the derivative of each result by each of its elements; `out` has kept its axes."""
+    """A reduction by a ufunc. Without `partial` it has no derivative.
+
+    `partial(x, out, axes)` is the derivative of each result with respect to each of its elements. It gets `out` with
+    the reduced axes kept, at length 1.
+    """
 
     def __init__(self, name: str, ufunc: np.ufunc, partial: Rule | None = None) -> None:
         super().__init__(
@@ -48,10 +54,15 @@ class Reduction(Primitive):
         assert self.partial is not None
         return self.partial(x, reshaped(out, kept_shape(x.shape, axes)), axes)
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
+        assert tangents[0] is not None
         return sum_(chain(tangents[0], self._partials(args[0], out, params["axes"])), **params)
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | Deferred | None]:
         (x,), axes = args, params["axes"]
         g = broadcast_to(reshaped(g, kept_shape(x.shape, axes)), x.shape)
         return (chain_with(g, lambda: self._partials(x, out, axes), x.shape),)
@@ -64,8 +75,11 @@ def _shared_between_ties(x: Array, out: Array, axes: Shape) -> Array:
 
 
 class _Extreme(Reduction):
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Any]:
-        """With one winner for each result, the cotangent of a large array is that of reading the winners."""
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | Deferred | None]:
+        """For a large array with no ties, the cotangent is sparse: that of a `gather` of the extreme elements."""
         (x,), kept = args, kept_shape(args[0].shape, params["axes"])
         if type(x) is np.ndarray and x.size > LARGE and type(g) is not Tracer and not is_observed():
             winners = np.flatnonzero(x == out.reshape(kept))
@@ -84,7 +98,10 @@ def merged_last(x: Array, axes: Shape) -> Array:
 
 
 def _product_of_others(x: Array, out: Array, axes: Shape) -> Array:
-    """Those before times those after. `out / x` would fail at a zero, and when `out` underflows."""
+    """For each element, the product of those before it times the product of those after it.
+
+    `out / x` would fail at a zero, and when `out` underflows.
+    """
     rows = merged_last(x, axes)
     if not (n := rows.shape[-1]):
         return x

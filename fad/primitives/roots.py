@@ -20,7 +20,7 @@ def _evaluated(p: Array, x: Array) -> Array:
 
 
 def _consistent_slopes(p: Array, roots: Array) -> Array:
-    """`p'` at each root, from its distances to the others; NaN where only rounding parts it from one of them.
+    """`p'` at each root, from its distances to the other roots; NaN where one of those is within rounding error.
 
     Close roots have large derivatives that cancel in a sum, which they would not do with the slopes of Horner's rule.
     """
@@ -31,8 +31,8 @@ def _consistent_slopes(p: Array, roots: Array) -> Array:
     return np.where(noise < np.abs(slopes) * gaps(roots), slopes, np.nan)
 
 
-def _jvp(dp: Array, p: Array, out: Array) -> Array:
-    """Each root stands alone in `dp(r) + p'(r) dr = 0`, so a simple root is right beside repeated ones."""
+def _jvp(dp: Array | None, p: Array, out: Array) -> Array | None:
+    """Solve `dp(r) + p'(r) dr = 0` for each root separately, so that repeated roots do not spoil a simple one."""
     if dp is None or not out.shape[-1]:
         return None
     slopes = _evaluated(p[..., :-1] * np.arange(p.shape[-1] - 1, 0, -1).astype(p.dtype), out)

@@ -1,9 +1,8 @@
-"""Kernels for large arrays whose last axis is short, such as the coordinates of points. NumPy pays for each row."""
+"""Kernels for large arrays with a short last axis, such as coordinates, where NumPy's overhead per row dominates."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,11 @@ UNSPLIT = 128  # NumPy's pairwise summation does not split a sum this short
 _FEW_COLUMNS = 4
 
 
-def difference(a: Any, b: Any) -> Any:
-    """`a - b`. For all pairs of rows, as in `x[:, None] - y[None]`, the first is repeated, so that the rows merge."""
+def difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a - b`, with a fast path for all pairs of rows, as in `x[:, None] - y[None]`.
+
+    Repeating `a` first lets NumPy merge the last two axes into one long inner loop.
+    """
     if a.ndim < 3 or a.shape[-2] != 1 or not 1 < b.ndim <= a.ndim or b.size != math.prod(b.shape[-2:]):
         return a - b
     if a.size * b.shape[-2] < _MANY or not a.shape[-1] == b.shape[-1] <= _SHORT:
@@ -24,7 +26,7 @@ def difference(a: Any, b: Any) -> Any:
     return result
 
 
-def summed(x: Any, *, axes: tuple[int, ...]) -> Any:
+def summed(x: np.ndarray, *, axes: tuple[int, ...]) -> np.ndarray:
     """`np.sum`. The short cuts are only for sums that NumPy does not add pairwise, so they are no less accurate."""
     if x.size < _MANY or x.dtype.char not in "fd" or len(axes) == x.ndim or not x.flags.c_contiguous:
         return np.add.reduce(x, axes, x.dtype)

@@ -1,6 +1,6 @@
-"""The kinds of primitive, by how their derivative is stated. It is stated once, and both modes follow.
+"""The kinds of primitive, by how their derivative is stated. Forward and reverse mode both follow from one rule.
 
-A tangent or cotangent that is `None` is zero. Rules are plain NumPy, so they are traced at higher order.
+A tangent or cotangent that is `None` is zero. Rules are plain NumPy, so they can be traced for higher derivatives.
 Batching rules see the batch axis first on each operand that is `mapped`, and put it first on the result.
 """
 
@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.ir import Type
@@ -30,12 +31,12 @@ def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 class Cell:
-    """Holds a cotangent while `is_sole_holder` asks whether anything else does."""
+    """Holds the one reference to an array, so that `is_sole_holder` can tell whether its memory may be reused."""
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Array) -> None:
-        self.value = value
+    def __init__(self, value: Array | None) -> None:
+        self.value: Any = value  # None while the cell is empty
 
 
 class Deferred:
@@ -55,7 +56,7 @@ class Unmapped(NamedTuple):
 class Linear(Primitive):
     """Linear in the operands that `linear` selects; the others, such as indices, have no derivative.
 
-    `transpose(g, wanted, *args, **params)` gives a cotangent for each operand.
+    `transpose(g, needs_grad, *args, **params)` gives a cotangent for each operand.
     """
 
     differentiable = True
@@ -66,20 +67,29 @@ class Linear(Primitive):
         super().__init__(name, impl, abstract, batch)
         self.transpose, self.linear = transpose, linear
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         linear = range(len(needs_grad))[self.linear]
         return tuple(i not in linear for i in range(len(needs_grad))), False
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         operands = list(args)
         for i in range(len(args))[self.linear]:
-            operands[i] = zeros(args[i]) if tangents[i] is None else tangents[i]
+            tangent = tangents[i]
+            operands[i] = zeros(args[i]) if tangent is None else tangent
         return bind(self, operands, params)
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
+    @override
+    def forward(
+        self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params
+    ) -> tuple[Array, Array | None]:
         return bind(self, args, params), self.jvp(tangents, None, args, params)
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | Deferred | None]:
         return self.transpose(g, needs_grad, *args, **params)
 
 
@@ -95,10 +105,10 @@ def unary_linear(name: str, impl: Rule, abstract: Rule, batch: Rule, transpose: 
 
 
 class Nonlinear(Primitive):
-    """States its JVP, which reverse mode transposes, so the rule must be visibly linear in the tangents.
+    """States its JVP, which reverse mode transposes, so the rule may apply only linear operations to tangents.
 
-    The rule's parameter names declare what it reads, and so what reverse mode keeps: any of the `operands`,
-    the same names after `d` for their tangents, `out`, and the primitive's params.
+    The rule's parameter names declare what it reads, and so the residuals that reverse mode keeps: any of the
+    `operands`, the same names prefixed with `d` for their tangents, `out`, and the primitive's params.
     """
 
     differentiable = True
@@ -110,9 +120,11 @@ class Nonlinear(Primitive):
         self.operands, self.rule = operands.split(), jvp
         self.reads = tuple(inspect.signature(jvp).parameters)
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return tuple(name in self.reads for name in self.operands), "out" in self.reads
 
+    @override
     def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         known = {"out": out, **params}
         for name, arg, tangent in zip(self.operands, args, tangents, strict=True):

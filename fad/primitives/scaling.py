@@ -1,4 +1,4 @@
-"""The chain rule's product on plain arrays, in as few passes over memory and as few new arrays as it can be."""
+"""The chain rule's product on plain arrays, with as few passes over memory and as few allocations as possible."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ownership import compact, is_sole_holder
 from fad.primitives.movement import Shape
 from fad.primitives.rows import UNSPLIT
@@ -16,20 +17,20 @@ LARGE = 4096
 """The number of elements from which a pass over an array costs more than working out how to avoid it."""
 
 
-def _may_hold_nan(x: Any) -> bool:
+def _may_hold_nan(x: np.ndarray) -> bool:
     """One pass with no temporary: a sum is NaN if any term is. BLAS is quickest until it starts its threads."""
     flat = x if x.ndim == 1 else x.ravel("K")
     total = flat.dot(flat) if flat.size < 10_000 else np.einsum("i->", flat)
     return total != total
 
 
-def _is_ordinary(x: Any) -> bool:
+def _is_ordinary(x: Array) -> bool:
     """Whether `x` is one finite number other than 0, whose products need no check."""
     return x.ndim == 0 and 0 < abs(x) < np.inf
 
 
-def scaled(a: Any, b: Any) -> Any:
-    """`a * b`, but 0 where either factor is."""
+def scaled(a: ArrayLike, b: ArrayLike) -> Any:
+    """`a * b`, but 0 where either factor is 0, even if the other is infinite or NaN."""
     product = a * b
     if type(product) is not np.ndarray:
         return product if product == product or (a != 0 and b != 0) else product.dtype.type(0)
@@ -38,16 +39,17 @@ def scaled(a: Any, b: Any) -> Any:
     return product
 
 
-def negated(d: Any) -> Any:
+def negated(d: Array) -> Array:
+    """`-d`. A large broadcast array stays a broadcast."""
     if type(d) is np.ndarray and d.size > LARGE and 0 in d.strides:
         return np.broadcast_to(-compact(d), d.shape)
     return -d
 
 
-def quick_product(d: np.ndarray, factor: Cell, summed_to: Shape | None) -> Any:
-    """`scaled(d, factor.value)`, perhaps summed, or `None` if there is no short cut.
+def quick_product(d: np.ndarray, factor: Cell, summed_to: Shape | None) -> Array | None:
+    """`scaled(d, factor.value)`, perhaps summed to the shape `summed_to`, or `None` if no fast path applies.
 
-    It may use up the factor's memory, and then leaves the cell empty.
+    It may overwrite the factor's memory, and then leaves the cell empty.
     """
     if not issubclass(type(factor.value), np.ndarray | np.generic) or factor.value.dtype != d.dtype:
         return None
@@ -67,8 +69,11 @@ def quick_product(d: np.ndarray, factor: Cell, summed_to: Shape | None) -> Any:
     return product if _is_ordinary(small) or not _may_hold_nan(product) else None
 
 
-def _summed_product(d: np.ndarray, factor: Any, full: Shape, shape: Shape) -> Any:
-    """Only where einsum is about as accurate as `sum`, which adds pairwise along the trailing axes alone."""
+def _summed_product(d: np.ndarray, factor: Array, full: Shape, shape: Shape) -> Array | None:
+    """The product summed to `shape` by one einsum, or `None` where that would be much less accurate than `sum`.
+
+    `sum` adds pairwise along the trailing axes only, so einsum is as good unless those are long.
+    """
     ndim = len(full)
     padded = (1,) * (ndim - len(shape)) + shape
     kept = [axis for axis in range(ndim) if padded[axis] == full[axis]]

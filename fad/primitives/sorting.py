@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fad.core.staging import no_single_value
 from fad.primitives.gather import INDEX
 from fad.primitives.movement import Shape, moved, with_batch_axis
 
-_LONG = 500  # elements, from which NumPy's vectorised sort is enough faster than its stable one to try it first
+_LONG = 500  # from this length on, it pays to try NumPy's vectorised sort before its slower stable one
 
 
 def _permutation(name: str, impl: Rule) -> Primitive:
@@ -26,7 +26,7 @@ def _permutation(name: str, impl: Rule) -> Primitive:
     return primitive
 
 
-def _argsort(x: Any, *, kind: str) -> Any:
+def _argsort(x: np.ndarray, *, kind: Literal["quicksort", "mergesort", "heapsort", "stable"]) -> np.ndarray:
     if kind == "stable" and x.dtype.kind == "f" and x.shape[-1] >= _LONG:
         order = x.argsort()
         ordered = np.take_along_axis(x, order, -1)
@@ -35,7 +35,7 @@ def _argsort(x: Any, *, kind: str) -> Any:
     return x.argsort(kind=kind)
 
 
-def _partition_order(x: Any, *, kth: Shape) -> Any:
+def _partition_order(x: np.ndarray, *, kth: Shape) -> np.ndarray:
     """Where `np.partition` takes each element from. `np.argpartition` may arrange the two sides in another way."""
     order = np.empty(x.shape, INDEX)
     np.put_along_axis(order, _argsort(np.partition(x, kth), kind="stable"), _argsort(x, kind="stable"), -1)
@@ -47,7 +47,7 @@ argpartition = _permutation("argpartition", lambda x, kth: x.argpartition(kth))
 partition_order = _permutation("partition_order", _partition_order)
 
 
-def _searchsorted(table: Any, values: Any, *, side: Any) -> Any:
+def _searchsorted(table: np.ndarray, values: np.ndarray, *, side: Literal["left", "right"]) -> np.ndarray:
     if table.ndim == 1:
         return table.searchsorted(values, side).astype(INDEX, copy=False)
     if not values.size:
@@ -70,10 +70,10 @@ def _searchsorted_batch(size: int, mapped: Flags, table: Array, values: Array, *
 searchsorted: Primitive = Primitive(
     "searchsorted", _searchsorted, lambda table, values, side: Type(values.shape, INDEX), _searchsorted_batch
 )
-"""Both have one dtype. The leading axes of a stack of tables are also the leading axes of the values."""
+"""`searchsorted(table, values, side=)`, of one dtype. A stack of tables shares its leading axes with the values."""
 
 
-def _no_batch(*args: Any, **params: Any) -> Array:
+def _no_batch(*args: Any, **params: Any) -> NoReturn:
     raise no_single_value("under vmap")
 
 

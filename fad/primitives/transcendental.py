@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ sinh = elementwise(np.sinh, lambda x: np.cosh(x))
 cosh = elementwise(np.cosh, lambda x: np.sinh(x))
 
 
-def _sech2(x: Any) -> Any:
+def _sech2(x: Array) -> Array:
     if x.dtype.kind == "c":  # the reciprocal of a complex infinity is NaN
         decay = np.exp(np.where(x.real < 0, x, -x))
         return np.square(2 * decay / (1 + decay * decay))
@@ -75,7 +74,7 @@ arccosh = elementwise(np.arccosh, lambda x: 1 / np.sqrt(x - 1) / np.sqrt(x - (-1
 arctanh = elementwise(np.arctanh, _arctanh_slope)
 
 
-def _logistic(x: Any) -> Any:
+def _logistic(x: Array) -> Array:
     decay = np.exp(-np.abs(x))
     return np.maximum(decay, x >= 0) / (1 + decay)
 

@@ -1,4 +1,4 @@
-"""Reading and writing a window that is known when tracing.
+"""Reading and writing a window: a part of an array that is selected by integers and slices known when tracing.
 
 An `index` has an entry for each axis of the large array: a position, which drops the axis, or a `range` of positions.
 """
@@ -15,12 +15,12 @@ from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags
 from fad.primitives.movement import Shape, with_batch_axis
-from fad.primitives.rules import Linear, unary_linear, zeros
+from fad.primitives.rules import Deferred, Linear, unary_linear, zeros
 from fad.primitives.writes import Erased, Sparse, Write
 
 Window = tuple[int | range, ...]
 
-# A view would keep its base from being overwritten, so a window this many times smaller is copied out.
+# A view would prevent in-place writes to its base, so a window this many times smaller than the base is copied.
 _COPY_RATIO = 8
 
 
@@ -39,7 +39,7 @@ def basic_index(index: Window) -> tuple[int | slice, ...]:
     return tuple([as_slice(entry) if isinstance(entry, range) else entry for entry in index])
 
 
-def _slice(x: Any, *, index: Window) -> Any:
+def _slice(x: Array, *, index: Window) -> Array:
     window = x[basic_index(index)]
     return window.copy() if window.ndim and window.size * _COPY_RATIO <= x.size else window
 
@@ -53,7 +53,7 @@ slice_: Linear = unary_linear(
 )
 
 
-def _embed(v: Any, *, index: Window, shape: Shape) -> Any:
+def _embed(v: Array, *, index: Window, shape: Shape) -> Array:
     out = np.zeros(shape, v.dtype)
     out[basic_index(index)] = v
     return out if shape else out[()]
@@ -68,11 +68,11 @@ embed: Linear = unary_linear(
 )
 
 
-def _set(buffer: Any, v: Any, *, index: Window) -> None:
+def _set(buffer: np.ndarray, v: Array, *, index: Window) -> None:
     buffer[basic_index(index)] = v
 
 
-def _add(buffer: Any, v: Any, *, index: Window) -> None:
+def _add(buffer: np.ndarray, v: Array, *, index: Window) -> None:
     buffer[basic_index(index)] += v
 
 
@@ -81,14 +81,18 @@ def _batch_write(size: int, mapped: Flags, *args: Array, index: Window) -> tuple
     return operands, {"index": (range(size), *index)}
 
 
-def _set_transpose(g: Array, needs_grad: Flags, buffer: Type, v: Type, *, index: Window) -> Sequence[Any]:
+def _set_transpose(
+    g: Array, needs_grad: Flags, buffer: Type, v: Type, *, index: Window
+) -> Sequence[Array | Deferred | None]:
     return (
         Erased(g, set_slice, (zeros(v),), {"index": index}) if needs_grad[0] else None,
         slice_(g, index=index) if needs_grad[1] else None,
     )
 
 
-def _add_transpose(g: Array, needs_grad: Flags, buffer: Type, v: Type, *, index: Window) -> Sequence[Any]:
+def _add_transpose(
+    g: Array, needs_grad: Flags, buffer: Type, v: Type, *, index: Window
+) -> Sequence[Array | Deferred | None]:
     return g, slice_(g, index=index) if needs_grad[1] else None
 
 

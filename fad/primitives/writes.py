@@ -1,7 +1,7 @@
-"""What the primitives that write into a buffer share: a variant that overwrites it, and sparse cotangents.
+"""What the primitives that write into an array share: an in-place variant, and sparse cotangents.
 
-A write gives a new buffer. When nothing else can see the old one, its memory is taken over, so that a write, and the
-cotangent of a read, cost only as much as the window that they touch.
+A write is functional: it returns a new array. When nothing else refers to the old one, its memory is reused, so that a
+write, and the cotangent of a read, cost only as much as the window that they touch.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.ownership import is_sole_holder
@@ -20,7 +21,7 @@ from fad.primitives.rules import Cell, Deferred, Linear
 
 
 class Write(Linear):
-    """`primitive(buffer, v, *indices)`, from `store`, which does the same in place.
+    """The functional write `primitive(buffer, v, *indices)`, defined by `store`, which does the same in place.
 
     `batch(size, mapped, *args, **params)` gives the operands and the params of the batched write.
     """
@@ -28,8 +29,8 @@ class Write(Linear):
     in_place: Write
 
     def __init__(self, name: str, store: Rule, batch: Rule, transpose: Rule, pure: Write | None = None) -> None:
-        def impl(buffer: Any, *args: Any, **params: Any) -> Any:
-            # A rule may have put a broadcast in the place of the buffer that was given up.
+        def impl(buffer: np.ndarray, *args: Array, **params: Any) -> Array:
+            # Even the in-place variant may have to copy: a rule may have replaced the donated array with a broadcast.
             if pure is None or buffer.base is not None or not buffer.flags.writeable:
                 buffer = np.array(buffer, order="C")
             store(buffer, *args, **params)
@@ -57,16 +58,18 @@ class Sparse(Deferred):
     def __init__(self, write: Write, operands: Sequence[Array], params: Params, dense: Callable[[], Array]) -> None:
         self.write, self.operands, self.params, self.dense = write, operands, params, dense
 
+    @override
     def added_to(self, total: Cell) -> Array:
         return self.dense() if total.value is None else self.write.onto(total, self.operands, self.params)
 
 
 class Erased(Deferred):
-    """The cotangent of a buffer before a write: that of the buffer after it, with zeros written over the window."""
+    """The cotangent of an array before a write: its cotangent after the write, with zeros over the window."""
 
     def __init__(self, g: Array, write: Write, operands: Sequence[Array], params: Params) -> None:
         self.g, self.write, self.operands, self.params = Cell(g), write, operands, params
 
+    @override
     def added_to(self, total: Cell) -> Array:
         erased = self.write.onto(self.g, self.operands, self.params)
         return erased if total.value is None else add(total.value, erased)

@@ -6,7 +6,6 @@ Any basis of the remaining space would do. LAPACK's comes from Householder refle
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from fad.primitives.linalg.stacks import (
 
 
 def _is_unique(out: Array) -> bool:
-    """A single real column has no freedom to turn."""
+    """Whether the completion is a single real column, which is determined up to its sign."""
     return out.shape[-1] == 1 and out.dtype.kind != "c"
 
 
@@ -52,7 +51,7 @@ def _reflections_jvp(a: Array, da: Array, out: Array) -> Array:
 of_reflections = attaching("completion_of_reflections", _reflections_jvp)
 
 
-def _reflect(a: Any, others: Any) -> None:
+def _reflect(a: np.ndarray, others: np.ndarray) -> None:
     """Reflect the rows of `a` so that its first column is zero below the top, and the rows of `others` with them."""
     h, tau = np.linalg.qr(a[..., :1], "raw")
     h[..., 0] = 1
@@ -60,7 +59,7 @@ def _reflect(a: Any, others: Any) -> None:
         x -= tau[..., None].conj() * h.mT * (h.conj() @ x)
 
 
-def _bidiagonalise(a: Any) -> list[Any]:
+def _bidiagonalise(a: np.ndarray) -> list[np.ndarray]:
     n = a.shape[-1]
     b, ph = np.array(a), np.broadcast_to(np.eye(n, dtype=a.dtype), (*a.shape[:-2], n, n)).copy()
     for j in range(n - 1):
@@ -73,7 +72,10 @@ def _bidiagonalise(a: Any) -> list[Any]:
 
 
 def _bidiagonalise_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array]:
-    """With K = Qᴴ dQ and J = Pᴴ dP, Qᴴ dA P = K B + dB - B J. As dB is real and bidiagonal, columns follow in turn."""
+    """With K = Qᴴ dQ and J = Pᴴ dP, Qᴴ dA P = K B + dB - B J.
+
+    As dB is real and bidiagonal, the columns of K and J can be solved for one after another.
+    """
     q, p = out
     n, moved = p.shape[-1], chain_matmul(da, p)
     b, x = chain_matmul(chain_matmul(adjoint(q), a), p), chain_matmul(adjoint(q), moved)
@@ -83,7 +85,8 @@ def _bidiagonalise_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array]
         below = masked(rows > j, y)
         return chain(below + 1j * masked(rows == j, np.imag(y)) if y.dtype.kind == "c" else below, 1 / pivot)
 
-    ks, js = list[Array](), [np.zeros((*p.shape[:-1], 1), p.dtype)]
+    ks: list[Array] = []
+    js: list[Array] = [np.zeros((*p.shape[:-1], 1), p.dtype)]
     for j in range(n):
         y = x[..., j : j + 1] + chain_matmul(b, js[j])
         ks.append(column(y - chain(ks[-1], beta[..., j - 1 : j]) if j else y, j, alpha[..., j : j + 1]))
@@ -104,7 +107,7 @@ _bidiagonal = stacked(
 )
 
 
-def _singular_vectors_jvp(a: Array, da: Array, out: Array) -> Array:
+def _singular_vectors_jvp(a: Array, da: Array, out: Array) -> Array | None:
     m, n = a.shape[-2:]
     if not n:
         return None

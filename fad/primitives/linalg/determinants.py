@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.ir import Type
@@ -19,13 +20,13 @@ from fad.primitives.products import swapped
 _CHECKERBOARD = np.array([[1, -1], [-1, 1]], np.int8)
 
 
-def _products_of_others(s: Any) -> Any:
+def _products_of_others(s: np.ndarray) -> np.ndarray:
     before, after = np.ones_like(s), np.ones_like(s)
     before[..., 1:], after[..., :-1] = np.cumprod(s[..., :-1], -1), np.cumprod(s[..., :0:-1], -1)[..., ::-1]
     return before * after
 
 
-def _by_singular_values(a: Any, *directions: Any) -> Any:
+def _by_singular_values(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     """The cofactors of a product are the product of the cofactors, and those of a diagonal matrix need no division."""
     u, s, vh = np.linalg.svd(a)
     u, vh, eye = u.conj(), vh.conj(), np.eye(a.shape[-1], dtype=bool)
@@ -38,7 +39,7 @@ def _by_singular_values(a: Any, *directions: Any) -> Any:
     return np.linalg.slogdet(u @ vh).sign.conj()[..., None, None] * (u @ middle @ vh)
 
 
-def _row_by_row(a: Any, first: Any, *others: Any) -> Any:
+def _row_by_row(a: np.ndarray, first: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """The determinant is linear in each row, so its derivative is a sum with one row replaced at a time."""
     result = np.zeros(a.shape, a.dtype)
     for row in np.eye(a.shape[-1], dtype=bool)[..., None]:
@@ -46,7 +47,7 @@ def _row_by_row(a: Any, first: Any, *others: Any) -> Any:
     return result
 
 
-def _cofactors(a: Any, *directions: Any) -> Any:
+def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     n = a.shape[-1]
     if len(directions) >= n:
         return np.zeros(a.shape, a.dtype)
@@ -73,9 +74,9 @@ def _cofactors(a: Any, *directions: Any) -> Any:
 
 
 class Gradient(Primitive):
-    """`self(a, *directions)` is the gradient of some scalar function of a matrix, differentiated along each direction.
+    """`self(a, *directions)` is the gradient of a scalar function of a matrix, differentiated along each direction.
 
-    Paired with one more matrix it is symmetric in that and the directions, so it is its own transpose.
+    Its inner product with one more matrix is symmetric in that matrix and the directions, so it is its own transpose.
     """
 
     differentiable = True
@@ -85,16 +86,21 @@ class Gradient(Primitive):
             name, impl, lambda a, *directions: a, lambda size, mapped, *args: stack_batch(self, size, mapped, args, {})
         )
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, *[sum(needs_grad) > want for want in needs_grad[1:]]), False
 
     def _along(self, i: int, d: Array, args: Sequence[Array]) -> Array:
         return self(*args[:i], d, *args[i + 1 :]) if i else self(*args, d)
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         return total(*[self._along(i, d, args) for i, d in enumerate(tangents) if d is not None])
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         return [self._along(i, g, args) if want else None for i, want in enumerate(needs_grad)]
 
 
@@ -105,7 +111,7 @@ def _paired(da: Array, gradient: Array) -> Array:
     return sum_(chain(da, gradient), axes=(da.ndim - 2, da.ndim - 1))
 
 
-def _slogdet_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array]:
+def _slogdet_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array | None]:
     dlog = _paired(da, swapped(inverse_or_nan(a)))
     return [chain(np.imag(dlog), 1j * out[0]) if a.dtype.kind == "c" else None, as_dtype(dlog, real_dtype(a))]
 

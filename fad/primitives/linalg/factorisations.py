@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.ir import Type
@@ -41,15 +41,16 @@ def _qr_types(a: Type, mode: str) -> list[Type]:
 
 
 def qr_jvp(da: Array, out: Sequence[Array]) -> list[Array]:
+    """The tangents of the reduced factors `out = (q, r)`."""
     q, r = out
     m, k = q.shape[-2:]
     c = divided_by_upper(da[..., :k], r[..., :k])
     x = chain_matmul(adjoint(q), c)
-    turn = lower(x, -1) - adjoint(lower(x, -1))  # Qᴴ dQ
+    rotation = lower(x, -1) - adjoint(lower(x, -1))  # Qᴴ dQ
     if q.dtype.kind == "c":  # LAPACK keeps the diagonal of R real
-        turn = turn + 1j * diagonal_part(np.imag(x))
-    dq = chain_matmul(q, turn) if m == k else chain_matmul(q, turn - x) + c
-    return [dq, upper(chain_matmul(adjoint(q), da) - chain_matmul(turn, r))]
+        rotation = rotation + 1j * diagonal_part(np.imag(x))
+    dq = chain_matmul(q, rotation) if m == k else chain_matmul(q, rotation - x) + c
+    return [dq, upper(chain_matmul(adjoint(q), da) - chain_matmul(rotation, r))]
 
 
 qr = stacked("qr", lambda a: list(np.linalg.qr(a)), lambda a: _qr_types(a, "reduced"), qr_jvp, multiple=True)
@@ -75,7 +76,7 @@ def _lu_jvp(da: Array, out: Array) -> Array:
 packed_lu = attaching("packed_lu", _lu_jvp)
 
 
-def _stein(p: Any, q: Any, c: Any) -> Any:
+def _stein(p: np.ndarray, q: np.ndarray, c: np.ndarray) -> np.ndarray:
     """The sum of pᵏ c qᵏ, in which each pass doubles the number of terms."""
     limits, x = np.finfo(c.dtype), c.copy()
     for _ in range(limits.nmant + 10):
@@ -92,9 +93,11 @@ def _stein(p: Any, q: Any, c: Any) -> Any:
 class _Stein(MatrixEquation):
     """`stein(p, q, c)` solves `x - p @ x @ q = c`, where the spectral radii of `p` and `q` have a product below 1."""
 
-    def change(self, x: Array, args: Sequence[Array], da: Array, db: Array) -> Array:
+    @override
+    def change(self, x: Array, args: Sequence[Array], da: Array | None, db: Array | None) -> Array | None:
         return total(None if da is None else da @ x @ args[1], None if db is None else args[0] @ x @ db)
 
+    @override
     def pulled(self, i: int, y: Array, x: Array, args: Sequence[Array]) -> Array:
         return swapped(args[0] @ x) @ y if i else y @ swapped(x @ args[1])
 
@@ -106,12 +109,13 @@ def _pinv_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array]:
     """Golub and Pereyra's formula, with the terms in `cut` that singular values below the cutoff add to it."""
     x, null = out
     cut, gram, relative = a @ null, x @ adjoint(x), x @ da
-    turn = stein(adjoint(cut) @ cut, gram, null @ adjoint(relative) + adjoint(cut) @ da @ gram)
-    outside = adjoint(da) - adjoint(da) @ a @ x + adjoint(cut @ turn)
-    return [(turn - relative) @ x + gram @ outside, -turn - adjoint(turn)]
+    rotation = stein(adjoint(cut) @ cut, gram, null @ adjoint(relative) + adjoint(cut) @ da @ gram)
+    outside = adjoint(da) - adjoint(da) @ a @ x + adjoint(cut @ rotation)
+    return [(rotation - relative) @ x + gram @ outside, -rotation - adjoint(rotation)]
 
 
-# Attaches their derivatives to the pseudo-inverse of a tall matrix and to the projector on what it cuts off.
+# `pseudo_inverse(a, x, null)` returns the constants `x` and `null` with their derivatives with respect to a tall `a`.
+# `x` is the pseudo-inverse, and `null` projects onto the right singular vectors that are below the cutoff.
 pseudo_inverse = stacked(
     "pseudo_inverse",
     lambda a, x, null: [x.copy(), null.copy()],

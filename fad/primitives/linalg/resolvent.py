@@ -1,4 +1,4 @@
-"""The reduced resolvent, by which eigenvectors and singular vectors move.
+"""The reduced resolvent, which gives the derivatives of eigenvectors and singular vectors.
 
 For the eigenvalue w_j it is the inverse of w_j - A on the other eigenvectors. Its own derivative reads eigenpair j
 alone, so a simple eigenvalue has derivatives of every order, whatever the others do. Singular vectors are the
@@ -8,9 +8,10 @@ eigenvectors of [[0, A], [Aᴴ, 0]]; the parameter `split` is then the row where
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.primitive import Flags, Params, Primitive
@@ -19,14 +20,16 @@ from fad.primitives.linalg.solves import inverse_or_nan
 from fad.primitives.linalg.stacks import adjoint, as_row, chain_matmul, column_sums, conjugated, stack_batch, total
 from fad.primitives.products import swapped
 
+A = TypeVar("A", bound=Array)
+
 
 def rounding(x: Array) -> float:
-    """The relative gap that rounding opens in a repeated eigenvalue. NumPy works in float64 for any dtype."""
+    """The relative gap that rounding errors open in a repeated eigenvalue. NumPy solves in float64 for any dtype."""
     return max(4 * float(np.finfo(x.dtype).eps), 64 * float(np.finfo(np.float64).eps))
 
 
 def resolution(w: Array) -> Array:
-    """The least gap that tells two of these eigenvalues apart."""
+    """The smallest gap at which two of the eigenvalues `w` count as distinct."""
     return rounding(w) * np.max(np.abs(w), -1, keepdims=True, initial=0)
 
 
@@ -36,13 +39,13 @@ def gaps(w: Array) -> Array:
     return np.min(np.where(np.eye(w.shape[-1], dtype=bool), np.inf, distances), -1, initial=np.inf)
 
 
-def nearly_defective(left: Any) -> Any:
+def nearly_defective(left: np.ndarray) -> np.ndarray:
     """Which matrices of a stack have eigenvectors too nearly parallel to serve as a basis."""
     return ~(np.abs(left).max((-2, -1), initial=0) < np.finfo(left.dtype).eps ** -0.45)
 
 
-def _over_gaps(c: Any, widths: Any, w: Any, b: Any) -> Any:
-    """`c / widths`. Where a gap has closed, that is 0 if `c` is only the rounding of `b`, and otherwise NaN."""
+def _over_gaps(c: np.ndarray, widths: np.ndarray, w: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`c / widths`. For a gap below `resolution(w)` it is 0 if `c` is only rounding error in `b`, and otherwise NaN."""
     closed = np.abs(widths) <= resolution(w)[..., None]
     quotient = c / np.where(closed, 1, widths)
     if closed.any():
@@ -51,13 +54,13 @@ def _over_gaps(c: Any, widths: Any, w: Any, b: Any) -> Any:
     return quotient
 
 
-def _over_differences(c: Any, w: Any, b: Any, sign: int = -1) -> Any:
+def _over_differences(c: np.ndarray, w: np.ndarray, b: np.ndarray, sign: int = -1) -> np.ndarray:
     """c_ij / (w_j + sign * w_i), and 0 on the diagonal."""
     own = np.eye(w.shape[-1], dtype=bool)
     return _over_gaps(np.where(own, 0, c), np.where(own, np.inf, w[..., None, :] + sign * w[..., None]), w, b)
 
 
-def _by_elimination(a: Any, w: Any, right: Any, left: Any, b: Any) -> Any:
+def _by_elimination(a: np.ndarray, w: np.ndarray, right: np.ndarray, left: np.ndarray, b: np.ndarray) -> np.ndarray:
     """For one matrix with no basis of eigenvectors: a linear system for each column."""
     x, size = np.zeros(b.shape, b.dtype), np.abs(a).max()
     for j in np.flatnonzero(b.any(0)):
@@ -67,36 +70,38 @@ def _by_elimination(a: Any, w: Any, right: Any, left: Any, b: Any) -> Any:
     return x
 
 
-def _of_eigenvalues(a: Any, w: Any, right: Any, left: Any, b: Any) -> Any:
+def _of_eigenvalues(a: np.ndarray, w: np.ndarray, right: np.ndarray, left: np.ndarray, b: np.ndarray) -> np.ndarray:
     x = right @ _over_differences(left.mT @ b, w, b)
     for index in map(tuple, np.argwhere(nearly_defective(left) | nearly_defective(right))):
         x[index] = _by_elimination(a[index], w[index], right[index], left[index], b[index])
     return x
 
 
-def _of_singular_values(s: Any, right: Any, left: Any, b: Any, split: int) -> Any:
+def _of_singular_values(s: np.ndarray, right: np.ndarray, left: np.ndarray, b: np.ndarray, split: int) -> np.ndarray:
     bases, duals, parts = (_blocks(x, split) for x in (right, left, b))
     p, q = (dual.mT @ part for dual, part in zip(duals, parts, strict=True))
     even, odd = _over_differences((p + q) / 2, s, b), _over_differences((p - q) / 2, s, b, 1)
     blocks = []
-    for basis, part, inside, turn in zip(bases, parts, (p, q), (even + odd, even - odd), strict=True):
-        blocks.append(basis @ turn)
+    for basis, part, inside, rotation in zip(bases, parts, (p, q), (even + odd, even - odd), strict=True):
+        blocks.append(basis @ rotation)
         if basis.shape[-2] > basis.shape[-1]:  # the rest of the longer side has the eigenvalue 0
             blocks[-1] += _over_gaps(part - basis @ inside, s[..., None, :], s, b)
     return np.concatenate(blocks, -2)
 
 
-def _resolvent(a: Any, w: Any, right: Any, left: Any, b: Any, *, split: int) -> Any:
+def _resolvent(
+    a: np.ndarray, w: np.ndarray, right: np.ndarray, left: np.ndarray, b: np.ndarray, *, split: int
+) -> np.ndarray:
     with np.errstate(all="ignore"):
         return _of_singular_values(w, right, left, b, split) if split else _of_eigenvalues(a, w, right, left, b)
 
 
-def _blocks(x: Array, split: int) -> list[Array]:
+def _blocks(x: A, split: int) -> list[A]:
     return [x[..., :split, :], x[..., split:, :]] if split else [x]
 
 
 def applied(a: Array, x: Array, split: int) -> Array:
-    """The matrix whose eigenvectors these are, times `x`."""
+    """`a @ x`, or with `split`, `[[0, a], [aᴴ, 0]] @ x`."""
     if not split:
         return chain_matmul(a, x)
     u, v = _blocks(x, split)
@@ -104,7 +109,7 @@ def applied(a: Array, x: Array, split: int) -> Array:
 
 
 def _outer(y: Array, x: Array, split: int) -> Array:
-    """The transpose of `applied` in its matrix."""
+    """The transpose of `applied` with respect to its matrix."""
     if not split:
         return chain_matmul(y, swapped(x))
     (y_u, y_v), (x_u, x_v) = _blocks(y, split), _blocks(x, split)
@@ -127,11 +132,13 @@ class _Resolvent(Primitive):
 
     differentiable = True
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
-        moving = any(needs_grad[:4])
-        return (True, True, True, True, moving), moving
+        needs_out = any(needs_grad[:4])
+        return (True, True, True, True, needs_out), needs_out
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         (da, dw, dright, dleft, db), (a, w, right, left, b), split = tangents, args, params["split"]
         source = total(
             db,
@@ -144,7 +151,10 @@ class _Resolvent(Primitive):
             None if dleft is None else -_along(right, dleft, out, split),
         )
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         (a, w, right, left, b), split = args, params["split"]
         y = self(conjugated(a) if split else swapped(a), w, left, right, g, split=split)
         return (

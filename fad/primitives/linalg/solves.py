@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.ir import Type
-from fad.core.primitive import Flags, Params, Primitive
+from fad.core.primitive import Flags, Params, Primitive, Rule
 from fad.primitives.elementwise import batch_broadcasting, chain, where
 from fad.primitives.linalg.stacks import as_row, chain_matmul, diagonal_of, stack_batch, stacked, total
 from fad.primitives.movement import unbroadcast
@@ -19,7 +20,7 @@ from fad.primitives.products import matmul, product_shape, swapped
 _BLOCK = 48  # below this size, LAPACK's general solver costs less than another split
 
 
-def _back_substitution(a: Any, b: Any) -> Any:
+def _back_substitution(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """NumPy has no triangular solver, but its general one never pivots on an upper triangle."""
     n = a.shape[-1]
     if n <= _BLOCK:
@@ -30,11 +31,11 @@ def _back_substitution(a: Any, b: Any) -> Any:
     return np.concatenate([top, bottom], -2)
 
 
-def _forward_substitution(a: Any, b: Any) -> Any:
+def _forward_substitution(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return _back_substitution(np.ascontiguousarray(a[..., ::-1, ::-1]), b[..., ::-1, :])[..., ::-1, :].copy()
 
 
-def each_system(solver: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def each_system(solver: Callable[[np.ndarray, np.ndarray], np.ndarray], a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`solver(a, b)`, with one factorisation if a single matrix meets a whole stack of right-hand sides."""
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim > 2 or b.ndim > 2 else ()
     if not stack or math.prod(a.shape[:-2]) != 1:
@@ -44,7 +45,7 @@ def each_system(solver: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     return np.ascontiguousarray(np.moveaxis(x.reshape(n, *stack, k), 0, -2))
 
 
-_SOLVERS: dict[str, Any] = {"full": np.linalg.solve, "lower": _forward_substitution, "upper": _back_substitution}
+_SOLVERS: dict[str, Rule] = {"full": np.linalg.solve, "lower": _forward_substitution, "upper": _back_substitution}
 _TRANSPOSED = {"full": "full", "lower": "upper", "upper": "lower"}
 
 
@@ -53,7 +54,7 @@ class Solve(Primitive):
 
     differentiable = True
 
-    def __init__(self, name: str, impl: Callable[..., Any]) -> None:
+    def __init__(self, name: str, impl: Rule) -> None:
         super().__init__(
             name,
             impl,
@@ -62,23 +63,29 @@ class Solve(Primitive):
         )
 
     def times(self, a: Array, x: Array, params: Params) -> Array:
+        """`a @ x`, for `a` as this class stores it."""
         return matmul(a, x)
 
     def outer(self, y: Array, x: Array, params: Params) -> Array:
-        """The transpose of `times` in its matrix."""
+        """The transpose of `times` with respect to its matrix."""
         return matmul(y, swapped(x))
 
     def transposed_solve(self, a: Array, b: Array, params: Params) -> Array:
         return self(swapped(a), b, form=_TRANSPOSED[params["form"]])
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, False), needs_grad[0]
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         da, db = tangents
         return self(args[0], total(db, None if da is None else -self.times(da, out, params)), **params)
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         a, b = args
         y = self.transposed_solve(a, g, params)
         return (
@@ -96,27 +103,32 @@ class MatrixEquation(Primitive):
 
     differentiable = True
 
-    def __init__(self, name: str, impl: Callable[..., Any]) -> None:
+    def __init__(self, name: str, impl: Rule) -> None:
         super().__init__(
             name, impl, lambda a, b, c: c, lambda size, mapped, *args: stack_batch(self, size, mapped, args, {})
         )
 
-    def change(self, x: Array, args: Sequence[Array], da: Array, db: Array) -> Array:
-        """The tangent of `-f(x)` as `a` and `b` move."""
+    def change(self, x: Array, args: Sequence[Array], da: Array | None, db: Array | None) -> Array | None:
+        """The tangent of `-f(x)` for the tangents `da` and `db` of the coefficients, with `x` held fixed."""
         raise NotImplementedError
 
     def pulled(self, i: int, y: Array, x: Array, args: Sequence[Array]) -> Array:
-        """The transpose of `change` in operand `i`, applied to `y`."""
+        """The transpose of `change` with respect to operand `i`, applied to `y`."""
         raise NotImplementedError
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, True, False), needs_grad[0] or needs_grad[1]
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         da, db, dc = tangents
         return self(args[0], args[1], total(dc, self.change(out, args, da, db)))
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         y = self(swapped(args[0]), swapped(args[1]), g)
         return *[self.pulled(i, y, out, args) if needs_grad[i] else None for i in (0, 1)], y
 
@@ -130,7 +142,7 @@ def divided_by_upper(x: Array, r: Array) -> Array:
     return chain(swapped(solve(swapped(regular), swapped(x), form="lower")), as_row(np.where(lost, np.nan, 1.0)))
 
 
-def _inverse_or_nan(a: Any) -> Any:
+def _inverse_or_nan(a: np.ndarray) -> np.ndarray:
     try:
         return np.linalg.inv(a)
     except np.linalg.LinAlgError:

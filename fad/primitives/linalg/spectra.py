@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
 from fad.primitives.elementwise import as_dtype, chain, stop_gradient, where
@@ -36,7 +37,7 @@ from fad.primitives.products import swapped
 from fad.primitives.rules import Linear
 
 
-def _repeated(w: Any) -> Any:
+def _repeated(w: np.ndarray) -> np.ndarray:
     if w.dtype.kind == "c":
         return gaps(w) <= resolution(w)
     close, result = np.abs(np.diff(w)) <= resolution(w), np.zeros(w.shape, bool)  # real ones come sorted
@@ -48,14 +49,14 @@ def _repeated(w: Any) -> Any:
 repeated = stacked("repeated", _repeated, lambda w: Type(w.shape, np.dtype(bool)))
 
 
-def _tied_transpose(g: Array, needs_grad: Flags, dw: Type, ties: Array) -> Sequence[Array]:
+def _tied_transpose(g: Array, needs_grad: Flags, dw: Type, ties: Array) -> Sequence[Array | None]:
     size = np.abs(stop_gradient(g))
     flat = size <= np.finfo(g.dtype).eps ** 0.5 * np.max(size, -1, keepdims=True, initial=0)
     return no_derivative_where(g, ties & flat), None
 
 
-# The identity on the tangent of eigenvalues. The curvature of a function of tied ones is out of the chain rule's
-# reach, and comes out NaN; this keeps it so where the function's slope is zero, which would erase that NaN.
+# The identity, applied to the tangent of eigenvalues. The chain rule cannot find the second derivative of a function
+# of tied eigenvalues, and gives NaN. This keeps that NaN where the function's slope is zero, which would erase it.
 _tied: Linear = Linear(
     "tied",
     lambda dw, ties: dw.copy(),
@@ -66,10 +67,11 @@ _tied: Linear = Linear(
 )
 
 
-def _unaccounted(w: Any, g: Any, ambiguous: Any) -> Any:
-    """The ambiguous values whose cotangent `g` says that they may multiply their own vectors, as in `V f(w) Vᵀ`.
+def _unaccounted(w: np.ndarray, g: np.ndarray, ambiguous: np.ndarray) -> np.ndarray:
+    """Where the cotangent `g` of the values suggests that they multiply their ambiguous vectors, as in `V f(w) Vᵀ`.
 
-    It is innocent if it is the same for equal values, as a symmetric function's is, and some other vector is simple.
+    `g` is harmless if it is the same for equal values, as that of a symmetric function is, and some other vector
+    belongs to a simple value.
     """
     if not ambiguous.any():
         return np.zeros(ambiguous.shape, bool)
@@ -83,13 +85,15 @@ unaccounted = stacked("unaccounted", _unaccounted, lambda w, g, ambiguous: ambig
 
 
 def _undetermined(dv: Array, ambiguous: Array) -> Array:
+    """The tangent or cotangent `dv`, with NaN for its non-zero entries that are `ambiguous`."""
     return chain(dv, np.where(ambiguous, np.nan, 1.0))
 
 
-def _out_of_subspaces(g: Any, w: Any, v: Any, ambiguous: Any) -> Any:
+def _out_of_subspaces(g: np.ndarray, w: np.ndarray, v: np.ndarray, ambiguous: np.ndarray) -> np.ndarray:
     """The cotangent of orthogonal vectors, less its part within each repeated value's subspace.
 
-    That part, c = vᵀ g, is Hermitian if turning the basis changes nothing, and then has no effect. Otherwise it is NaN.
+    That part, c = vᵀ g, is Hermitian if the function is invariant under a change of that subspace's basis, and then
+    has no effect. Otherwise the cotangent is NaN.
     """
     if not ambiguous.any():
         return g.copy()
@@ -114,23 +118,31 @@ out_of_subspaces = stacked(
 
 
 class _Determined(Primitive):
-    """Of `(w, v, ambiguous)`, it is the values and their vectors, whose ambiguous entries have no derivative.
+    """`determined(w, v, ambiguous)` returns the values and vectors, with NaN derivatives for the ambiguous entries.
 
-    Such a vector is any of a subspace, and jumps when the matrix moves. So the product with an `f(w)` that is exactly 0
-    has a derivative that the chain rule misses, and that zero must not erase the NaN. But if the vectors are
-    `orthogonal` and the values go unused, reverse mode can tell that a result reads only the subspace.
+    An ambiguous vector is an arbitrary one of a subspace, and jumps when the matrix changes. So its product with an
+    `f(w)` that is exactly 0 has a derivative that the chain rule misses, and that zero must not erase the NaN. But if
+    the vectors are `orthogonal` and the values go unused, reverse mode can tell that a result depends only on the
+    subspace.
     """
 
     differentiable = True
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, True, True), False
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(
+        self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params
+    ) -> list[Array | None]:
         dw, dv, _ = tangents
         return [dw, None if dv is None else _undetermined(dv, args[2])]
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         (gw, gv), (w, _, ambiguous) = g, args
         if gv is None:
             return gw, None, None
@@ -149,8 +161,8 @@ _determined: Primitive = _Determined(
 )
 
 
-def determined(w: Array, v: Array, null: Array = False, *, orthogonal: bool = True) -> list[Array]:
-    """The values and vectors, ambiguous where a value is repeated, and in the entries of `v` that are `null`."""
+def determined(w: Array, v: Array, null: ArrayLike = False, *, orthogonal: bool = True) -> list[Array]:
+    """The values `w` and vectors `v`, with NaN derivatives for the vectors of repeated values, and where `null`."""
     return _determined(w, v, as_row(repeated(w)) | null, orthogonal=orthogonal)
 
 
@@ -165,11 +177,12 @@ def _first_entries(v: Array) -> Array:
 
 
 def _phase(v: Array, dv: Array, anchors: Array) -> Array:
-    """The c for which `dv + c * v` leaves the phase of each column's anchor alone."""
+    """The c for which the tangent `dv + c * v` keeps the phase of each column's anchor, the entry that LAPACK fixes."""
     return -1j * np.imag(chain(column_sums(masked(anchors, dv)), 1 / column_sums(masked(anchors, v))))
 
 
 def eigh_jvp(a: Array, da: Array, out: Sequence[Array], uplo: str) -> list[Array]:
+    """The tangents of `out`, the eigenvalues and eigenvectors of a Hermitian matrix."""
     w, v = out
     left, moved = conjugated(v), applied(da, v, 0)
     dv = resolvent(a, w, v, left, moved, split=0)
@@ -190,10 +203,10 @@ eigh = stacked(
 
 
 @np.errstate(all="ignore")
-def _left_vectors(a: Any, w: Any, v: Any, by_inverse: Any) -> Any:
-    """For one matrix whose eigenvectors are a poor basis. They are NaN where only rounding parts two eigenvalues.
+def _left_vectors(a: np.ndarray, w: np.ndarray, v: np.ndarray, by_inverse: np.ndarray) -> np.ndarray:
+    """The left eigenvectors of one nearly defective matrix; NaN where eigenvalues are equal within rounding error.
 
-    Each is found alone, so that the others cannot spoil it. But ill-conditioned ones have large derivatives that
+    Each is found separately, so that the others cannot spoil it. But ill-conditioned ones have large derivatives that
     cancel in a sum over all, which they do accurately only if they come from the inverse of `v`.
     """
     alone = np.stack([np.linalg.svd(a - value * np.eye(len(a)))[0][:, -1].conj() for value in w], 1)
@@ -205,7 +218,7 @@ def _left_vectors(a: Any, w: Any, v: Any, by_inverse: Any) -> Any:
     return np.where(np.abs(alone).max(0) < np.finfo(w.dtype).eps ** -0.25, alone, by_inverse)
 
 
-def _eig(a: Any) -> list[Any]:
+def _eig(a: np.ndarray) -> list[np.ndarray]:
     w, v = (x.astype(np.result_type(a, np.complex64)) for x in np.linalg.eig(a))
     left = inverse_or_nan.impl(v).mT.copy()
     for index in map(tuple, np.argwhere(nearly_defective(left))):
@@ -218,7 +231,7 @@ def _eig_types(a: Type) -> list[Type]:
     return [Type(a.shape[:-1], dtype), Type(a.shape, dtype), Type(a.shape, dtype)]
 
 
-def _eig_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array]:
+def _eig_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array | None]:
     w, v, left = out
     if not v.size:
         return [None] * 3
@@ -243,15 +256,15 @@ def _svd_types(a: Type, full: bool = False) -> list[Type]:
     return [Type((*stack, *u), a.dtype), Type((*stack, k), real_dtype(a)), Type((*stack, *vh), a.dtype)]
 
 
-def _svd_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array]:
+def _svd_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array | None]:
     (u, s, vh), (m, n) = out, a.shape[-2:]
     if not s.size:
         return [None] * 3
     v = adjoint(vh)
     both = np.concatenate([u, v], -2)
     moved = applied(da, both, m)
-    turned = resolvent(a, s, both, conjugated(both), moved, split=m)
-    du, dv, change = turned[..., :m, :], turned[..., m:, :], column_dots(moved[..., :m, :], conjugated(u))
+    dboth = resolvent(a, s, both, conjugated(both), moved, split=m)
+    du, dv, change = dboth[..., :m, :], dboth[..., m:, :], column_dots(moved[..., :m, :], conjugated(u))
     if a.dtype.kind == "c":  # the shorter side has LAPACK's phases, and the other keeps the singular values real
         lag = chain(1j * np.imag(change), 1 / s)
         phase = _phase(v, dv, _first_entries(v)) if m >= n else _phase(u, du, _first_entries(u))

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive, Rule
 from fad.core.tracing import bind
@@ -29,7 +30,8 @@ def real_dtype(x: Array | Type) -> np.dtype[Any]:
     return np.finfo(x.dtype).dtype
 
 
-def masked(mask: Array, x: Array) -> Array:
+def masked(mask: ArrayLike, x: Array) -> Array:
+    """`x` where `mask` is true, and 0 elsewhere."""
     return where(mask, x, x.dtype.type(0))
 
 
@@ -72,7 +74,7 @@ def column_sums(x: Array) -> Array:
     return sum_(x, axes=(x.ndim - 2,))
 
 
-def total(*terms: Array) -> Array:
+def total(*terms: Array | None) -> Array | None:
     """The sum of tangents, of which `None` is zero."""
     given = [term for term in terms if term is not None]
     return sum(given[1:], given[0]) if given else None
@@ -100,11 +102,11 @@ def stacked(
 
 
 def attaching(name: str, jvp: Rule) -> Primitive:
-    """A primitive `(a, value)` that returns `value`, a constant worked out from `a`, with the derivative `jvp`."""
+    """A primitive `(a, value)` that returns `value`, a constant computed from `a`, with the derivative rule `jvp`."""
     return stacked(name, lambda a, value: value.copy(), lambda a, value: value, jvp, "a value")
 
 
-def _chain_matmul(a: Any, b: Any) -> Any:
+def _chain_matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         product = a @ b
     if not np.isnan(product).any():
@@ -119,14 +121,19 @@ class _ChainMatmul(Primitive):
 
     differentiable = True
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return needs_grad[::-1], False
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
         (da, db), (a, b) = tangents, args
         return total(None if da is None else self(da, b), None if db is None else self(a, db))
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         a, b = args
         return (
             unbroadcast(self(g, swapped(b)), a.shape) if needs_grad[0] else None,
