@@ -3,13 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: packaging demo test docs lint bench clean
+.PHONY: packaging demo test test-quick generate docs lint bench clean
 
 demo: $(VENV)/extra-demo
 	$(BIN)/python examples/digits.py $(ARGS)
 
 test: $(VENV)/extra-test
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+test-quick: $(VENV)/extra-test
+	$(BIN)/python -m pytest -q -n auto --sample 10 $(ARGS)
+
+generate: $(VENV)/extra-test
+	$(BIN)/python -m scripts.api_page
+	$(BIN)/python -m scripts.coverage_page
 
 docs: $(VENV)/extra-docs
 	$(BIN)/python -m mkdocs build --strict $(ARGS)

@@ -1,10 +1,16 @@
-"""The examples in docstrings take `np` and `fad` as imported. Tests and examples of the GPU need an adapter."""
+"""The options of the test suite, and what the examples in docstrings take as imported: `np` and `fad`."""
+
+import collections
+import hashlib
+import math
 
 import numpy as np
 import pytest
 
 import fad
 from fad.backends.wgpu.device import the_device
+
+collect_ignore = ["docs/reference/api.md"]  # its examples run where they are written, in the docstrings
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -13,11 +19,29 @@ def _doctest_names(doctest_namespace):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, default=1, metavar="N", help="run one in N of the tests of each file")
     parser.addoption("--require-gpu", action="store_true", help="fail, and do not skip, tests that lack a GPU adapter")
     parser.addoption("--all-gpu-rows", action="store_true", help="run the whole rule table on the GPU, not a sample")
 
 
+@pytest.hookimpl(trylast=True)  # after -k and -m have chosen
+def pytest_collection_modifyitems(config, items):
+    """`--sample` ranks each file's tests by a hash of their names, so every run and every worker picks the same."""
+    step = config.getoption("sample")
+    if step < 1:
+        raise pytest.UsageError("--sample must be at least 1")
+    if step == 1:
+        return
+    by_file = collections.defaultdict(list)
+    for item in sorted(items, key=lambda item: hashlib.sha256(item.nodeid.encode()).digest()):
+        by_file[item.path].append(item)
+    left_out = {item for ranked in by_file.values() for item in ranked[math.ceil(len(ranked) / step) :]}
+    config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+    items[:] = [item for item in items if item not in left_out]
+
+
 def pytest_runtest_setup(item):
+    """The tests and examples of the GPU need an adapter."""
     if item.path.name == "gpu.md" or item.path.parent.name == "wgpu":
         try:
             the_device()

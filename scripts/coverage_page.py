@@ -45,7 +45,7 @@ def _covered(module: Any) -> set[str]:
 
 
 def _refused() -> Iterable[str]:
-    """The functions that NumPy hands to a tracer, and that have no twin."""
+    """The functions that NumPy hands to a tracer, and that have no override."""
     for prefix, module in (("", np), ("linalg.", np.linalg), ("fft.", np.fft)):
         for name, f in _functions(module).items():
             if isinstance(f, np.ufunc | type(np.sum)) and not _is_covered(f):

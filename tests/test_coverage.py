@@ -1,4 +1,4 @@
-"""The rule table leaves nothing out, and the coverage page says what the code does."""
+"""The rule table leaves nothing out, and the generated pages say what the code does."""
 
 import operator
 import pathlib
@@ -9,7 +9,7 @@ import fad
 from fad.core.overrides import has_override
 from fad.core.primitive import PRIMITIVES
 from fad.primitives.elementwise import UFUNCS
-from scripts import coverage_page
+from scripts import api_page, coverage_page
 from tests.helpers.rows import ROWS, with_derivatives
 
 FUNCTIONS = pathlib.Path(__file__).with_name("numpy_functions.txt").read_text().split()
@@ -17,7 +17,7 @@ INSTALLED = [name for name in FUNCTIONS if name not in coverage_page.ADDED or ha
 PACKAGES_PRIMITIVES = frozenset(PRIMITIVES)  # before tests define their own
 
 
-def test_every_listed_function_has_a_twin():
+def test_every_listed_function_has_an_override():
     functions = {name: operator.attrgetter(name)(np) for name in INSTALLED}
     assert [name for name, f in functions.items() if not has_override(f) and f not in UFUNCS] == []
 
@@ -43,3 +43,7 @@ def test_every_primitive_is_run_by_a_row(monkeypatch):
 
 def test_the_coverage_page_is_up_to_date():
     assert coverage_page.PAGE.read_text() == coverage_page.page(), "run `python -m scripts.coverage_page`"
+
+
+def test_the_api_reference_is_up_to_date():
+    assert api_page.PAGE.read_text(encoding="utf-8") == api_page.page(), "run `python -m scripts.api_page`"
