@@ -172,7 +172,8 @@ def variables(args: tuple[Any, ...], transform: str, snapshots: Snapshots | None
 def results(out: Any, transform: str) -> Variables:
     """Split what a differentiated function returned. Only floating-point leaves have a derivative."""
     leaves, structure = tree.flatten(out)
-    positions, values = [], []
+    positions: list[int] = []
+    values: list[ArrayLike] = []
     leaves = [as_value(leaf) if adapter_for(leaf) else leaf for leaf in leaves]  # a traced one is an array already
     for position, leaf in enumerate(leaves):
         if not is_number(leaf) and not isinstance(leaf, str):
