@@ -15,19 +15,19 @@ from fad.process.collector import collector_paused
 
 
 class Backend(NamedTuple):
-    """All that the rest of fad knows of a back end."""
+    """A back end's entry in the table. The rest of fad knows nothing else about it."""
 
     name: str
     module: str
-    """Imported on first use. Its `build(program)` turns a simplified program into a callable."""
+    """The module to import on first use. Its `build(program)` turns a simplified program into a callable."""
     requires: Requirement | None = None
     rolled_from: int | None = None
     """The number of equations from which unrolled loops are rolled up again, which may slow them a little."""
     specialises_on_strides: bool = False
-    """It copies arguments that are not in C order, unless it is compiled for their memory order."""
+    """Whether the back end copies arguments that are not in C order, unless it is compiled for their memory order."""
 
     def obstacle(self) -> str | None:
-        """Why it cannot be used here, with the remedy."""
+        """Why the back end cannot be used on this machine, with the remedy; `None` if it can."""
         return self.requires and self.requires.obstacle(self.name)
 
 

@@ -10,7 +10,7 @@ from fad.core.errors import BackendError, FadError
 
 @contextlib.contextmanager
 def reporting_faults(backend: str) -> Iterator[None]:
-    """Wraps a compilation. A bare `IndexError` from it would look like one that the user's own code had raised."""
+    """Wraps a compilation, since a bare `IndexError` from the compiler would look like the user's own error."""
     try:
         yield
     except (FadError, MemoryError, Warning):

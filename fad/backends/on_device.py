@@ -10,12 +10,12 @@ from fad.core.values import as_value
 
 
 class OnDevice:
-    """The base class of such arrays. Their `__array__` copies them to the host."""
+    """The base class of device arrays. Their `__array__` copies them to the host."""
 
     __slots__ = ()
 
     backend: ClassVar[str]
-    """The name of the only back end whose functions take it."""
+    """The name of the only back end whose compiled functions accept this array."""
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 

@@ -1,4 +1,4 @@
-"""The native back end: loop nests compiled by LLVM. docs/internals/compiler.md is the tour."""
+"""The native back end: loop nests compiled by LLVM. See docs/internals/compiler.md."""
 
 from __future__ import annotations
 

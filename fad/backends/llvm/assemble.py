@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,16 +14,16 @@ from fad.backends.llvm.nests import LoopEmitter
 from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, NEXT, OTHER
 from fad.backends.llvm.signature import ARENA, Signature
 from fad.backends.llvm.threads import ALONE, THEN_SLEEP, THEN_SPIN
-from fad.backends.loops.plan import Branch, Buffer, Copy, Fill, HostCall, Kernel, Plan, Step, While, walk
+from fad.backends.loops.plan import Branch, Buffer, Copy, ErrorMaker, Fill, HostCall, Kernel, Plan, Step, While, walk
 
 _STEP_WORK, _HOST_WORK = 50, 20_000
-_MANY_KERNELS = 32  # beyond this, kernels are general, so that more of them are equal
+_MANY_KERNELS = 32  # beyond this, kernels take their constants as operands, so that more of them share code
 _OPTIMISED_OPS = 3000  # beyond this, kernels with little to do for their size are compiled without optimisation
-_REPAYS_OPTIMISING = 1000  # turns of a kernel's loops
+_REPAYS_OPTIMISING = 1000  # iterations of a kernel's loops
 _NEGLIGIBLE = 0.004  # a share of the work that is not worth optimising
 _WORTH_WAKING = 3_000_000
 _BLAS_THREADS_FROM = 100 * 100  # elements
-_LOOP_TURNS = 1000  # a guess at the length of a `while`, and the most turns that one call of a kernel makes
+_LOOP_ITERATIONS = 1000  # a guess at the length of a `while`, and the most iterations in one call of a kernel
 
 
 @dataclass
@@ -34,31 +33,38 @@ class _Code:
     name: str
     function: Function
     ops: int
-    overwrites: set[int]  # the blank buffers that need no fill, by their numbers in the signature
+    overwrites: set[int]  # the buffers that it stores whole, so they need no fill; numbered as in the signature
     work: int = 0
 
 
 class Assembly:
-    """`words` is the table. It lacks the addresses of `calls`, which maps positions to names of functions."""
+    """The instruction table of a plan, and the kernels that it calls.
+
+    `words` is the table. Function addresses are not known until the code is loaded, so `calls` maps each position that
+    needs one to the function's name.
+    """
 
     def __init__(self, plan: Plan, processor: Processor) -> None:
         self.processor = processor
         self.words: list[int] = []
         self.calls: dict[int, str] = {}
         self.host_calls: dict[int, HostCall] = {}
-        self.errors: list[Callable[[int], Exception]] = []
+        self.errors: list[ErrorMaker] = []
         self.slots = {buffer: ARRAYS + number for number, buffer in enumerate(plan.inputs + plan.outputs)}
-        self.codes: dict[Any, _Code] = {}
+        self.codes: dict[Hashable, _Code] = {}
         self.parallel = False
         self._total_work = 0
-        self._blank: dict[Buffer, Fill] = {}  # held back until a step shows whether it needs them
+        self._blank: dict[Buffer, Fill] = {}  # fills that are deferred until a kernel shows whether it needs them
         self._general = sum(isinstance(step, Kernel) for step in walk(plan.steps)) > _MANY_KERNELS
         self._uses_blas = any(isinstance(step, HostCall) and _is_threaded(step) for step in walk(plan.steps))
         self._block(plan.steps, 1)
         self.end = self._instruction(None, [])
 
     def compile(self) -> list[bytes]:
-        """Optimising takes several times as long, so it is spent on the kernels that do most for their size."""
+        """Object code for the kernels.
+
+        Optimising makes compilation several times slower, so only the kernels that do most work for their size get it.
+        """
         fast: dict[str, Function] = {}
         quick: dict[str, Function] = {}
         budget, remaining = _OPTIMISED_OPS, sum(code.work for code in self.codes.values())
@@ -70,16 +76,22 @@ class Assembly:
         return compile_objects(fast, quick, self.processor)
 
     def locate(self, buffer: Buffer) -> tuple[int, int]:
+        """The slot in `bases` of the memory that holds `buffer`, and its byte offset there."""
         if buffer.offset is not None:
             return ARENA, buffer.offset
         return self.slots.setdefault(buffer.borrows or buffer, ARRAYS + len(self.slots)), 0
 
-    def _status_of(self, error: Any) -> int:
+    def _status_of(self, error: ErrorMaker) -> int:
+        """The status that a kernel returns to have `error` raised."""
         self.errors.append(error)
         return FIRST_ERROR + len(self.errors) - 1
 
     def _patience(self, work: int) -> int:
-        """BLAS's threads spin long after a call, so beside them only a long kernel is shared, and nothing spins."""
+        """Whether a kernel uses the thread pool, and how long the pool's threads then spin before they sleep.
+
+        BLAS's threads spin long after a call and compete for the cores. So in a program that calls BLAS, only a long
+        kernel runs in parallel, and the pool does not spin.
+        """
         if not self._uses_blas:
             return THEN_SPIN
         return THEN_SLEEP if work > _WORTH_WAKING else ALONE
@@ -92,11 +104,11 @@ class Assembly:
             self.calls[position] = name
         return position
 
-    def _block(self, steps: list[Step], turns: int) -> None:
+    def _block(self, steps: list[Step], iterations: int) -> None:
         for step in steps:
             match step:
                 case Kernel():
-                    self._kernel(step, turns)
+                    self._kernel(step, iterations)
                 case Fill(neutral=True):
                     self._blank[step.buffer] = step
                 case Fill():
@@ -105,22 +117,22 @@ class Assembly:
                     self._instruction("copy", [*self.locate(buffer), *self.locate(source), buffer.nbytes], buffer.size)
                 case HostCall():
                     self.host_calls[self._instruction(None, [])] = step
-                    self._total_work += turns * _host_work(step)
+                    self._total_work += iterations * _host_work(step)
                 case While(flag, body):
                     entry = self._test(flag)
                     if len(body) == 1 and isinstance(body[0], Kernel) and not body[0].nests[0].extents:
-                        last = self._kernel(body[0], turns, step)
+                        last = self._kernel(body[0], iterations, step)
                     else:
-                        self._block(body, turns * _LOOP_TURNS)
+                        self._block(body, iterations * _LOOP_ITERATIONS)
                         last = self._test(flag)
                     self.words[last + OTHER] = self.words[entry + OTHER]
                     self.words[entry + NEXT] = len(self.words)
                 case Branch(flag, if_false, if_true):
                     entry = self._test(flag)
-                    self._block(if_false, turns)
+                    self._block(if_false, iterations)
                     leave = self._test(flag)  # a jump: both of its exits lead past the other branch
                     self.words[entry + OTHER] = len(self.words)
-                    self._block(if_true, turns)
+                    self._block(if_true, iterations)
                     self.words[leave + NEXT] = self.words[leave + OTHER] = len(self.words)
 
     def _fill(self, step: Fill) -> None:
@@ -130,13 +142,13 @@ class Assembly:
         self._instruction("fill" if any(data) else "clear", operands, buffer.size)
 
     def _test(self, flag: Buffer) -> int:
-        """An instruction that goes on to the next either way, until one of its exits is changed."""
+        """Add a conditional jump on `flag`. Both exits lead to the next instruction until the caller patches one."""
         position = self._instruction("test", list(self.locate(flag)))
         self.words[position + OTHER] = len(self.words)
         return position
 
-    def _kernel(self, kernel: Kernel, turns: int, loop: While | None = None) -> int:
-        """With a `loop`, the kernel is its whole body and repeats itself."""
+    def _kernel(self, kernel: Kernel, iterations: int, loop: While | None = None) -> int:
+        """Add a call of a kernel. With a `loop`, the kernel is that loop's whole body and iterates by itself."""
         signature = Signature(kernel, self.locate, self._status_of, self._general and not loop, self._blank)
         key = id(loop) if loop else signature.key
         code = self.codes.get(key) or self.codes.setdefault(key, self._emit(kernel, signature, loop))
@@ -144,9 +156,9 @@ class Assembly:
             fill = self._blank.pop(buffer, None)
             if fill and number not in code.overwrites:
                 self._fill(fill)
-        work = kernel.work * (_LOOP_TURNS if loop else 1)
-        code.work += work * turns
-        self._total_work += work * turns
+        work = kernel.work * (_LOOP_ITERATIONS if loop else 1)
+        code.work += work * iterations
+        self._total_work += work * iterations
         self.parallel |= kernel.chunks > 1
         return self._instruction(code.name, signature.operands, work, kernel.chunks)
 
@@ -158,14 +170,14 @@ class Assembly:
             return _Code(name, nests.f, ops, {signature.buffers[buffer] for buffer in nests.whole})
         straight = StraightEmitter(kernel, signature)
         if loop:
-            straight.emit_repeated(loop, _LOOP_TURNS)
+            straight.emit_repeated(loop, _LOOP_ITERATIONS)
         else:
             straight.emit()
         return _Code(name, straight.f, ops, set())
 
 
 def _is_threaded(call: HostCall) -> bool:
-    """A guess: it works on a large floating matrix, and not just element by element."""
+    """Guess whether a host call starts BLAS's threads: it takes a large float matrix and is not elementwise."""
     matrices = [array for array in call.operands if len(array.shape) > 1 and array.buffer.dtype.kind in "fc"]
     large = any(array.shape[-2] * array.shape[-1] >= _BLAS_THREADS_FROM for array in matrices)
     return large and not call.equation.primitive.elementwise and not {"axis", "axes"} & set(call.equation.params)

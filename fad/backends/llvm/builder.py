@@ -12,7 +12,7 @@ import numpy as np
 
 
 class Value(NamedTuple):
-    """A scalar of the type `element`, or with a `width` a vector of them."""
+    """An SSA value: a scalar of the LLVM type `element`, or a vector of them if `width` is not 0."""
 
     element: str
     width: int
@@ -65,7 +65,8 @@ class Function:
 
     def text(self, name: str) -> str:
         head = f"define {self.result} @{name}({', '.join(map(str, self.parameters))}) nounwind {{"
-        # In a block of their own: LLVM's quick instruction selector gives up on a block that names a far function.
+        # Indirect callees are named in a block of their own, because LLVM's fast instruction selector (FastISel) gives
+        # up on any block that names a far function.
         callees = [f"%{callee} = freeze ptr @{callee}" for callee in self._indirect]
         return "\n".join([head, *self._variables, *callees, "br label %start\nstart:", *self._lines, "}"])
 
@@ -154,7 +155,7 @@ class Function:
         self.do(f"store atomic {x}, {pointer} release, align 8")
 
     def atomic(self, operation: str, pointer: Value, x: int) -> Value:
-        """Change the word at `pointer`, and return what it was."""
+        """An atomic read-modify-write of the word at `pointer`. Returns its old value."""
         return self.new("i64", 0, f"atomicrmw {operation} {pointer}, i64 {x} seq_cst")
 
     def variable(self, initial: Value) -> Value:
@@ -174,7 +175,7 @@ class Function:
         self.do(f"br label %{label}.end\n{label}.end:")
 
     def leave(self, x: Value) -> None:
-        """Return. What follows in the same block is never run."""
+        """Return early. What follows in the same block is unreachable."""
         self.do(f"ret {x}\nb{len(self._lines)}:")
 
     def finish(self, x: Value) -> None:
@@ -201,6 +202,7 @@ class Function:
 
 
 def _like(x: Value, other: Value | float) -> Value:
+    """`other`, or if it is a Python number, a constant of the same type as `x`."""
     return other if isinstance(other, Value) else constant(x.element, other, x.width)
 
 

@@ -1,4 +1,4 @@
-"""A compiled plan as a Python callable: it lends each call an arena, makes the outputs and serves the host calls."""
+"""A compiled plan as a Python callable: it gives each call an arena, makes the outputs and serves the host calls."""
 
 from __future__ import annotations
 
@@ -41,11 +41,11 @@ class _Host:
             for number, array in enumerate(self._arrays)
             if array.buffer.offset is None and array.buffer.data is None and array.buffer.size
         ]
-        # The user's code may keep its operands, and the arena will be reused.
+        # User code may keep a reference to its operands, so it gets copies: the arena will be reused.
         self._copies = self._primitive.effect or any(map(callable, self._params.values()))
 
     def run(self, frame: _Frame, arrays: Sequence[np.ndarray]) -> int:
-        """Returns the position of the next instruction."""
+        """Run the call, and return the position of the next instruction."""
         if self not in frame.views:
             frame.views[self] = [_lasting_view(array, frame) for array in self._arrays]
         views = frame.views[self].copy()

@@ -1,5 +1,6 @@
-"""Emits a kernel as the function `status = kernel(bases, operands, chunk)`: here the ops, and bodies without loops.
+"""Emits a kernel as the function `status = kernel(bases, operands, chunk)`.
 
+This file has the single ops and the straight-line kernels; `nests` has the kernels with loops.
 `bases` is the table of a call's arrays, and `operands` is what the kernel's `Signature` says.
 """
 
@@ -14,8 +15,8 @@ import numpy as np
 from fad.backends.llvm import operations
 from fad.backends.llvm.builder import Function, Value, constant, element_of, i64
 from fad.backends.llvm.signature import CULPRIT, Signature
-from fad.backends.loops.affine import constant_of
-from fad.backends.loops.plan import Kernel, Op, While
+from fad.backends.loops.affine import Index, constant_of
+from fad.backends.loops.plan import Buffer, Kernel, Op, While
 
 
 def kernel_function() -> Function:
@@ -47,7 +48,10 @@ class Emitter:
         return result
 
     def combine(self, name: str, dtype: np.dtype[Any], total: Value, term: Value) -> Value:
-        """One step of a reduction. Only here is a product fused with its sum, so no recomputed value can differ."""
+        """One step of a reduction.
+
+        A multiply and an add are fused only here, so a value that is recomputed in two kernels is the same in both.
+        """
         if name == "add" and term in self._factors:
             return self.f.intrinsic("fmuladd", *self._factors[term], total)
         return operations.apply(self.f, name, dtype, total, term)
@@ -71,14 +75,17 @@ class StraightEmitter(Emitter):
         self._body(self.kernel.nests[0].body, {})
         self.f.finish(i64(0))
 
-    def emit_repeated(self, loop: While, turns: int) -> None:
-        """The whole body of `loop`, with its tiny carries in registers. Returns 1 if `turns` do not finish it."""
+    def emit_repeated(self, loop: While, iterations: int) -> None:
+        """Emit `loop` itself around the kernel, which is its whole body, with the tiny carries in registers.
+
+        The kernel returns 1 if the loop has not ended after `iterations`, and is then called again.
+        """
         f, body = self.f, self.kernel.nests[0].body
         accesses = [op for op in body if op.buffer is not None]
         in_registers = set(loop.carried) - {op.buffer for op in accesses if op.position is not None}
         pointers = {(op.buffer, op.offset): (self._pointer(op), stored_as(op.dtype)) for op in accesses}
         cells = {key: f.variable(f.load(*pointers[key])) for key in pointers if key[0] in in_registers}
-        left = f.variable(i64(turns))
+        left = f.variable(i64(iterations))
         with f.forever():
             self._body(body, cells)
             f.store(left, f.binary("sub", f.load(left), 1))
@@ -96,7 +103,7 @@ class StraightEmitter(Emitter):
         word = self.signature.words.get((slot, start))
         return f.at(self._bases[slot], start if word is None else self.operand(word), "i8")
 
-    def _body(self, body: list[Op], cells: dict[Any, Value]) -> None:
+    def _body(self, body: list[Op], cells: dict[tuple[Buffer | None, Index], Value]) -> None:
         f = self.f
         for number, op in enumerate(body):
             args = [self.values[arg] for arg in op.args]
@@ -119,6 +126,7 @@ class StraightEmitter(Emitter):
 
 
 def stored_as(dtype: np.dtype[Any]) -> str:
+    """The LLVM type of a value in memory, where a boolean takes a byte."""
     return "i8" if dtype.kind == "b" else element_of(dtype)
 
 

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -26,7 +26,7 @@ class Processor(NamedTuple):
 
     @property
     def register_bytes(self) -> int:
-        """With AVX-512 too: a short loop works on two of these at a time, which LLVM joins into one register."""
+        """32 with AVX-512 too: a short loop works on two vectors at a time, which LLVM joins into one register."""
         return 32 if "+avx" in self.features.split(",") else 16
 
 
@@ -39,7 +39,7 @@ def host() -> Processor:
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def _new_machine(processor: Processor, level: int) -> Any:
+def _new_machine(processor: Processor, level: int) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(processor.triple)

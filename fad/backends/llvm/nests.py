@@ -24,14 +24,18 @@ class LoopEmitter(Emitter):
     """
 
     def emit(self, register_bytes: int, blank: Iterable[Buffer]) -> None:
-        """`blank` buffers are filled just before. Those left in `whole` need not be: each sum in them is stored."""
+        """Emit the kernel.
+
+        `blank` buffers are due to be filled with a reduction's neutral value just before the kernel. Those that end up
+        in `whole` need no fill, because the kernel stores each of their sums complete.
+        """
         f, kernel = self.f, self.kernel
         self.pointers = {}
         for key, (word, first) in self.signature.pointers.items():
             base = f.load(f.at(f.parameters[0], self.operand(word)), "ptr")
             self.pointers[key] = f.at(base, self.operand(word + 1), "i8"), first
         orders = [choose_order(kernel, nest, register_bytes) for nest in kernel.nests]
-        blank = () if kernel.in_place else blank  # its repeated lanes are wrong, and so must be masked out
+        blank = () if kernel.in_place else blank  # in place, repeated lanes are wrong and must be masked out
         self.whole = {buffer for buffer in blank if _written_once(buffer, kernel.nests, orders)}
         for nest, order in zip(kernel.nests, orders):
             self._nest(nest, order)
@@ -68,7 +72,7 @@ class LoopEmitter(Emitter):
         return sums
 
     def _unless_repeated(self, number: int, x: Value) -> Value:
-        """In place, the repeated lanes have read results instead of operands, so what is stored there is kept."""
+        """The value to store. In place, repeated lanes have read results, not operands, so they keep what is there."""
         if not (self.mask and self.kernel.in_place):
             return x
         return self.f.select(self.mask, x, self._value(number, self.nest.body[number]._replace(name="load")))
@@ -80,7 +84,7 @@ class LoopEmitter(Emitter):
         sums = [number for number, op in enumerate(body) if op.name == "accumulate" and self.levels[number] <= depth]
         blocked = any(body[number].detail == "add" and body[number].dtype.kind == "f" for number in sums)
 
-        def turn(counter: Value) -> dict[int, Value]:
+        def iteration(counter: Value) -> dict[int, Value]:
             self.counters[axis] = counter
             if n % step:
                 self.counters[axis] = f.intrinsic("smin", counter, n - step)
@@ -93,7 +97,7 @@ class LoopEmitter(Emitter):
             entered = f.compare("slt", start, stop) if may_be_empty else constant("i1", 1)
             with f.when(entered), f.loop(start, stop, stride) as counter:
                 if stride == step:
-                    parts = turn(counter)
+                    parts = iteration(counter)
                 else:
                     parts = run(counter, f.intrinsic("smin", f.binary("add", counter, stride), stop), stride // _BLOCK)
                 for number, part in parts.items():
@@ -103,13 +107,14 @@ class LoopEmitter(Emitter):
 
         cut = chunks > 1 and axis == self.kernel.axis
         if n == step and not cut:
-            return turn(i64(0))
+            return iteration(i64(0))
         stride = step
         while blocked and n // (chunks if cut else 1) > 2 * _BLOCK * stride:
             stride *= _BLOCK
         return run(*self._chunk(n), stride, n < chunks) if cut else run(i64(0), i64(n), stride)
 
     def _chunk(self, n: int) -> tuple[Value, Value]:
+        """The start and stop of this call's chunk of an axis of length `n`."""
         f, chunk, chunks = self.f, self.counters[CHUNK], self.kernel.chunks
         granule = GRANULE if n >= GRANULE * chunks else 1
         start, stop = (
@@ -158,7 +163,7 @@ class LoopEmitter(Emitter):
             self.write(op, places[0], self._forwards(op, x))
 
     def _across(self, number: int, x: Value) -> Value:
-        """The lanes of `x`, combined by halves."""
+        """A horizontal reduction: the lanes of `x`, combined by halves."""
         f = self.f
         while x.width > 2:
             half = x.width // 2
@@ -169,7 +174,7 @@ class LoopEmitter(Emitter):
         return 0 if self.order.vector is None else factor_of(op.offset, self.order.vector)
 
     def _forwards(self, op: Op, x: Value) -> Value:
-        """Between the order of lanes and the order in memory."""
+        """Convert between lane order and memory order, which differ for an access with a stride of -1."""
         return self.f.shuffle(x, range(x.width)[::-1]) if self._stride(op) == -1 else x
 
     def _offset(self, op: Op, start: int) -> Value:

@@ -76,7 +76,7 @@ def _float_divmod(f: Function, a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def _truncated_rest(f: Function, a: Value, b: Value) -> tuple[Value, Value]:
-    """A divisor that cannot trap, being 1 in place of 0 or -1, and the remainder by it."""
+    """A divisor that cannot trap (1 in place of 0 or -1), and the remainder of dividing `a` by it."""
     safe = f.select(f.compare("ugt", f.binary("add", b, 1), 1), b, 1)
     return safe, f.binary("srem", a, safe)
 
@@ -184,6 +184,7 @@ _RULES = {"f": _FLOAT, "b": _BOOL, "u": _UNSIGNED, "i": _SIGNED}
 
 
 def computes(name: str, dtypes: list[np.dtype[Any]]) -> bool:
+    """Whether there is native code for the elementwise op `name` on operands of these dtypes."""
     kind = dtypes[-1].kind
     mixed = name != "where" and any(dtype != dtypes[-1] for dtype in dtypes)  # as when int64 is compared with uint64
     return not mixed and (name == "cast" or name in _RULES[kind] or (kind == "f" and name in FUNCTIONS))

@@ -10,22 +10,22 @@ from fad.backends.loops.affine import CHUNK, terms_of
 from fad.backends.loops.chunks import GRANULE
 from fad.backends.loops.plan import Kernel, Nest, Op, cost_of
 
-_SMALL_BODY = 100  # a body that costs less is given two registers a value, which hides the latency of sums
+_SMALL_BODY = 100  # a cheaper body gets two registers for each value, which hides the latency of sums
 _CACHE_BYTES, _PAGE_BYTES, _LINE_BYTES, _WAYS = 1 << 15, 4096, 64, 8
 
 # Costs, in additions.
 _ACCESS = {"load": 1, "store": 1.5, "accumulate": 3}
-_LANE = 2  # times as much, to move one lane of a vector alone
-_MISS, _NEAR_MISS = 24, 2  # a step to another line of a large array, and to one that an outer loop comes back to
-_PAGE_MISS = 72  # the first of those, by whole pages
-_TURN = 2
-_LATENCY = 7  # the least that a turn of a sum takes
+_LANE = 2  # the factor for moving one lane of a vector alone
+_MISS, _NEAR_MISS = 24, 2  # a cache miss in a large array, and one on a line that an outer loop comes back to
+_PAGE_MISS = 72  # a cache miss with a stride of whole pages
+_ITERATION = 2
+_LATENCY = 7  # the least that an iteration of a sum takes
 _ACROSS = 14  # adding up the lanes of a vector
-_CODE = 40  # turns that an op is charged for being compiled
+_CODE = 40  # an op's compile time is charged as this many iterations
 
 
 class Order(NamedTuple):
-    """The loops from the outermost in. That over `vector` advances by `width`."""
+    """The loops, outermost first. The loop over the axis `vector` is vectorised, and advances by `width`."""
 
     loops: tuple[int, ...]
     vector: int | None = None
@@ -68,7 +68,7 @@ def dependencies(body: list[Op]) -> list[int]:
 
 @lru_cache(maxsize=256)
 def depths(loops: tuple[int, ...]) -> dict[int, int]:
-    """For each mask of axes, how many of `loops` must be open."""
+    """For each bit mask of axes, the least depth in `loops` at which all of their counters are defined."""
     table = {0: 0}
     for depth, axis in enumerate(loops, 1):
         table.update({mask | 1 << axis: depth for mask in table})
@@ -121,7 +121,7 @@ def _timed(summary: _Summary, loops: tuple[int, ...], vector: int | None = None,
     for axis in loops:
         trips.append(trips[-1] * (-(-sizes[axis] // width) if axis == vector else sizes[axis]))
     bit, registers = (0, 1) if vector is None else (1 << vector, -(-width // summary.lanes))
-    total, floor, code, rivals = sum(trips) * _TURN, 0.0, _CODE / summary.chunks, 0
+    total, floor, code, rivals = sum(trips) * _ITERATION, 0.0, _CODE / summary.chunks, 0
     for mask, cost in summary.arithmetic:
         total += (trips[depth[mask]] + code) * cost * (registers if mask & bit else 1)
     for (name, mask, scattered, jumps, itemsize), count in summary.accesses:
@@ -146,5 +146,5 @@ def _timed(summary: _Summary, loops: tuple[int, ...], vector: int | None = None,
 
 
 def _is_whole_pages(jump: int) -> bool:
-    """Lines that are so far apart compete for one set of the cache, which holds only `_WAYS` of them."""
+    """Whether cache lines this far apart compete for one set of the cache, which holds only `_WAYS` of them."""
     return jump > 0 and jump % _PAGE_BYTES == 0

@@ -21,7 +21,7 @@ FUNCTION, CHUNKS, PATIENCE, WORK, NEXT, OTHER, OPERANDS = range(7)
 POOL, CODE, ARRAYS = 2, 3, 4  # slots of `bases`, after the kernels' own; the call's arrays follow, then the constants
 UNSUITABLE = -1  # the status for an argument that is not a C-contiguous, aligned ndarray
 FIRST_ERROR = 2
-_FUEL = 200_000_000  # work between two returns to Python: some tens of milliseconds
+_FUEL = 200_000_000  # the work between two returns to Python: some tens of milliseconds
 
 # Byte offsets in Python's and NumPy's objects, which their ABIs fix.
 _HEAD = object.__basicsize__

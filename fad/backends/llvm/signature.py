@@ -1,18 +1,17 @@
 """Splits a kernel into what its code depends on and what is handed to it, so that equal kernels are compiled once.
 
-The turns of a loop that stays unrolled, for one, differ only in their buffers and numbers.
+For example, the iterations of an unrolled loop differ only in their buffers and constants.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Hashable
 
 from fad.backends.loops.affine import constant_of, terms_of
-from fad.backends.loops.plan import Buffer, Kernel, Op
+from fad.backends.loops.plan import Buffer, ErrorMaker, Kernel, Op
 
-ARENA, CULPRIT = 0, 1  # the first slots of a call's `bases`; a failed check leaves its value in the second
+ARENA, CULPRIT = 0, 1  # the first slots of a call's `bases`; a failed check leaves the bad value in CULPRIT
 
 Locate = Callable[[Buffer], tuple[int, int]]
 
@@ -21,20 +20,26 @@ class Signature:
     """Kernels with equal `key`s have the same code, and differ in their `operands`.
 
     `locate` gives a buffer's slot in `bases` and its byte offset, and `status_of` the number that a failed check
-    returns. Loops always take their pointers as operands. A `general` kernel takes its floating constants too, and
-    the places that a body without loops touches. `blank` buffers hold the starting values of their sums.
+    returns. Loops always take their pointers as operands. A `general` kernel also takes its floating constants as
+    operands, and the addresses that a straight-line body accesses. `blank` buffers hold the neutral values that their
+    sums start from.
     """
 
     def __init__(
-        self, kernel: Kernel, locate: Locate, status_of: Callable[[Any], int], general: bool, blank: Collection[Buffer]
+        self,
+        kernel: Kernel,
+        locate: Locate,
+        status_of: Callable[[ErrorMaker], int],
+        general: bool,
+        blank: Collection[Buffer],
     ) -> None:
         self.locate, self.general = locate, general
         self.operands: list[int] = []
-        self.words: dict[Any, int] = {}  # where the operands hold each number, status and place
-        self.pointers: dict[Any, tuple[int, int]] = {}  # likewise for each pointer of a loop, with its offset
+        self.words: dict[Hashable, int] = {}  # where the operands hold each number, status and place
+        self.pointers: dict[Hashable, tuple[int, int]] = {}  # likewise for each pointer of a loop, with its offset
         self.buffers: dict[Buffer, int] = {}
         describe = self._pointer if kernel.nests[0].extents else self._place
-        parts: list[Any] = [kernel.ordered, kernel.axis, kernel.chunks, kernel.in_place, general]
+        parts: list[Hashable] = [kernel.ordered, kernel.axis, kernel.chunks, kernel.in_place, general]
         for extents, body in kernel.nests:
             parts.append(extents)
             for op in body:
@@ -49,7 +54,7 @@ class Signature:
                     parts.append(op)
         self.key = (*parts, *((buffer.size, buffer in blank) for buffer in self.buffers))
 
-    def _word(self, key: Any, word: int) -> int:
+    def _word(self, key: Hashable, word: int) -> int:
         position = self.words.setdefault(key, len(self.operands))
         if position == len(self.operands):
             self.operands.append(word)
@@ -65,7 +70,7 @@ class Signature:
         slot, start = self.locate(op.buffer)
         return slot, start + constant_of(op.offset) * op.dtype.itemsize
 
-    def _pointer(self, op: Op, buffer: Buffer) -> tuple[Any, ...]:
+    def _pointer(self, op: Op, buffer: Buffer) -> tuple[Hashable, ...]:
         terms, offset = terms_of(op.offset), constant_of(op.offset)
         if (buffer, terms) not in self.pointers:
             self.pointers[buffer, terms] = len(self.operands), offset

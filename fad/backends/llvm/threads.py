@@ -1,8 +1,9 @@
 """The pool of native threads that share a kernel's chunks.
 
 The caller publishes a job and starts on it at once. Each thread claims chunks from a starting point of its own, so it
-meets the same memory from kernel to kernel, and the caller never waits for a thread that has not claimed one. A caller
-that finds the pool taken runs its chunks alone. Idle threads spin briefly, then sleep on a lock.
+works on the same memory from kernel to kernel and keeps its cache warm. The caller never waits for a thread that has
+claimed no chunk. A caller that finds the pool busy runs its chunks alone. Idle threads spin briefly, then sleep on a
+lock.
 """
 
 from __future__ import annotations
@@ -29,13 +30,14 @@ _GENERATION, _FUNCTION, _BASES, _OPERANDS, _CHUNKS, _THREADS, _PATIENCE = range(
 _CLAIMS = 3 * _LINE
 _WORKERS = _CLAIMS + MAX_CHUNKS  # for each thread: whether it sleeps, its lock, its number and the pool
 _ASLEEP, _LOCK, _NUMBER, _POOL = range(4)
-_SPINS_A_YIELD = 64
+_SPINS_PER_YIELD = 64
 
 #: How a job is run: by the caller alone, or with threads that then spin for this many yields before they sleep.
 ALONE, THEN_SLEEP, THEN_SPIN = -1, 0, 200
 
 
 def thread_limit() -> int:
+    """How many threads may share a kernel: the cores available to the process, or `FAD_NUM_THREADS` if lower."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     setting = os.environ.get("FAD_NUM_THREADS", "").strip() or str(cores)
     if not setting.isdecimal() or int(setting) < 1:
@@ -55,15 +57,15 @@ def _call_c(f: Function, function: Any, result: str, *args: Value) -> None:
 
 @contextmanager
 def _spinning(f: Function, processor: Processor) -> Iterator[Value]:
-    """Repeat for ever, now and then offering the core to another thread. Gives the number of offers so far."""
+    """Emit a spin loop that now and then yields the core to another thread. Gives the number of yields so far."""
     spins = f.variable(i64(0))
     with f.forever():
         count = f.binary("add", f.load(spins), 1)
         f.store(spins, count)
-        yield f.binary("udiv", count, _SPINS_A_YIELD)
+        yield f.binary("udiv", count, _SPINS_PER_YIELD)
         if processor.triple.startswith("x86"):
             f.call("@llvm.x86.sse2.pause", "void", 0)
-        with f.when(f.compare("eq", f.binary("urem", count, _SPINS_A_YIELD), 0)):
+        with f.when(f.compare("eq", f.binary("urem", count, _SPINS_PER_YIELD), 0)):
             if sys.platform == "win32":
                 _call_c(f, ctypes.windll.kernel32.SwitchToThread, "i32")
             else:
@@ -76,11 +78,12 @@ def _help() -> Function:
     pool, thread = f.parameters
     chunks, done = f.load_atomic(f.at(pool, _CHUNKS)), f.variable(i64(0))
     first = f.binary("udiv", f.binary("mul", thread, chunks), f.load_atomic(f.at(pool, _THREADS)))
-    with f.loop(i64(0), chunks) as turn:
-        # Its own share forwards, then the others' backwards, so that it meets their owners as late as can be.
+    with f.loop(i64(0), chunks) as step:
+        # A thread takes its own chunks forwards, then the others' backwards, so that it competes with their owners as
+        # late as possible.
         share = f.binary("udiv", chunks, f.load_atomic(f.at(pool, _THREADS)))
-        beyond = f.binary("sub", f.binary("add", chunks, share), f.binary("add", turn, 1))
-        chunk = f.binary("urem", f.binary("add", first, f.select(f.compare("slt", turn, share), turn, beyond)), chunks)
+        beyond = f.binary("sub", f.binary("add", chunks, share), f.binary("add", step, 1))
+        chunk = f.binary("urem", f.binary("add", first, f.select(f.compare("slt", step, share), step, beyond)), chunks)
         claim = f.at(pool, f.binary("add", chunk, _CLAIMS))
         with f.when(f.compare("ne", f.load_atomic(claim), 0)), f.when(f.compare("ne", f.atomic("xchg", claim, 0), 0)):
             function, bases, operands = (f.load(f.at(pool, word), "ptr") for word in (_FUNCTION, _BASES, _OPERANDS))
@@ -120,7 +123,7 @@ def _share(processor: Processor) -> Function:
 
 
 def _await_job(processor: Processor) -> Function:
-    """`await_job(worker, seen)` returns the pool's generation, once it is another than `seen` or on being woken."""
+    """`await_job(worker, seen)` returns the pool's generation (its count of jobs) when that changes or on waking."""
     f = Function("i64", "ptr", "i64")
     worker, seen = f.parameters
     pool, asleep = f.load(f.at(worker, _POOL), "ptr"), f.at(worker, _ASLEEP)
@@ -130,7 +133,7 @@ def _await_job(processor: Processor) -> Function:
         with f.when(f.compare("ne", latest, seen)):
             f.leave(latest)
         with f.when(f.compare("sge", yields, f.load_atomic(f.at(pool, _PATIENCE)))):
-            # A job that is published just now is missed, which costs only its help.
+            # A job that is published just now is missed, and simply runs without this thread.
             f.atomic("xchg", asleep, 1)
             lock = f.load(f.at(worker, _LOCK), "ptr")
             _call_c(f, ctypes.pythonapi.PyThread_acquire_lock, "i32", lock, Value("i32", 0, "1"))

@@ -1,7 +1,7 @@
 """Rewrites a heavy nest for vector registers, where the estimate of its time says that this pays.
 
 Packing lays out a small array that is used many times so that the vector loop finds it contiguous. Jamming unrolls an
-outer loop into the inner ones, so that its turns share loads and sums. Together they make a matrix product's tiles.
+outer loop into the inner ones, so that its iterations share loads and sums. Together they tile a matrix product.
 """
 
 from __future__ import annotations
@@ -10,14 +10,16 @@ import math
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from fad.backends.llvm.order import choose_order
 from fad.backends.loops.affine import Index, Shape, counter, factor_of, flatten, substitute, terms_of
 from fad.backends.loops.bodies import renumber
 from fad.backends.loops.nodes import neutral
 from fad.backends.loops.plan import Buffer, Fill, Kernel, Nest, Op, Step
 
-_HEAVY = 30_000  # work that repays the search
-_REUSE = 8  # uses of each element that repay packing
+_HEAVY = 30_000  # the least work that is worth the search
+_REUSE = 8  # the fewest uses of each element that are worth packing
 _JAM, _JAMMED_OPS = 4, 12
 _MANY_CORNERS, _SLIGHT = 4, 0.0005
 _GAIN = 0.85  # a rewrite makes more code, so it must save a clear part of the time
@@ -29,10 +31,10 @@ def tune(kernel: Kernel, register_bytes: int) -> list[Step]:
         return _set_corners_apart(kernel)
     if len(nest.extents) < 2 or kernel.ordered or kernel.work < _HEAVY:
         return [kernel]
-    # The choice is made on stand-ins for the buffers, so that equal kernels share one search.
+    # The choice is made on dummy buffers, so that equal kernels share one search.
     numbers: dict[Buffer, int] = {}
     body = [
-        op._replace(buffer=_stand_in(numbers.setdefault(op.buffer, len(numbers)), op.buffer.size, op.dtype))
+        op._replace(buffer=_dummy_buffer(numbers.setdefault(op.buffer, len(numbers)), op.buffer.size, op.dtype))
         if op.buffer
         else op._replace(detail=None)
         for op in nest.body
@@ -41,7 +43,7 @@ def tune(kernel: Kernel, register_bytes: int) -> list[Step]:
 
 
 @lru_cache(maxsize=1024)
-def _stand_in(number: int, size: int, dtype: Any) -> Buffer:
+def _dummy_buffer(number: int, size: int, dtype: np.dtype[Any]) -> Buffer:
     return Buffer(size, dtype)
 
 
@@ -66,7 +68,7 @@ def _rewrite(nest: Nest, packed: int | None, jammed: int | None) -> list[Step]:
 
 
 def _set_corners_apart(kernel: Kernel) -> list[Step]:
-    """A stencil's corners and edges are most of its code and none of its work, so they need not be optimised."""
+    """Move a stencil's corners and edges to their own kernel: they are much code and little work to optimise."""
     slight = _SLIGHT * kernel.work
     corners = [nest for nest in kernel.nests if nest.work < slight]
     if len(corners) < _MANY_CORNERS:
@@ -99,7 +101,7 @@ def _pack(nest: Nest, axis: int) -> tuple[list[Step], Nest, list[Step]]:
 
 
 def _shares(nest: Nest, axis: int) -> bool:
-    """Whether a short sum has an access that is the same in every turn of `axis`."""
+    """Whether `nest` is a sum with a short body, and has an access that is invariant along `axis`."""
     accesses = [op for op in nest.body if op.buffer is not None]
     return (
         len(nest.body) <= _JAMMED_OPS
@@ -111,7 +113,7 @@ def _shares(nest: Nest, axis: int) -> bool:
 
 
 def _jam(nest: Nest, axis: int) -> list[Nest]:
-    """The nest with `_JAM` turns of `axis` in its body, and another for the turns that are left over."""
+    """Unroll and jam: the nest with `_JAM` iterations of `axis` in its body, and another for the remainder."""
     extents, body = nest
 
     def at(index: Index) -> list[Index]:
@@ -122,10 +124,10 @@ def _jam(nest: Nest, axis: int) -> list[Nest]:
 
     ops: dict[Op, int] = {}
     writes: dict[Op, int] = {}
-    for turn in range(_JAM):
+    for iteration in range(_JAM):
         numbers: list[int] = []
         for op in body:
-            offset = substitute(op.offset, at(counter(axis) * _JAM + turn))
+            offset = substitute(op.offset, at(counter(axis) * _JAM + iteration))
             op = op._replace(args=tuple(numbers[arg] for arg in op.args), offset=offset)
             if op.name in ("store", "accumulate"):
                 place, (value,) = op._replace(args=()), op.args

@@ -60,10 +60,12 @@ def terms_of(index: Index) -> tuple[tuple[int, int], ...]:
 
 
 def factor_of(index: Index, axis: int) -> int:
+    """The coefficient of the counter of `axis` in `index`: for an offset, the stride."""
     return next((factor for other, factor in terms_of(index) if other == axis), 0)
 
 
 def substitute(index: Index, counters: Sequence[Index]) -> Index:
+    """`index`, with the counter of each axis replaced by `counters[axis]`."""
     if isinstance(index, int):
         return index
     total: Index = index.constant
@@ -74,7 +76,7 @@ def substitute(index: Index, counters: Sequence[Index]) -> Index:
 
 @lru_cache(maxsize=1024)
 def identity(shape: Shape) -> Point:
-    """The index of every element of `shape`, with one counter an axis."""
+    """The index of every element of `shape`, with one counter for each axis."""
     return tuple(0 if n == 1 else counter(axis) for axis, n in enumerate(shape))
 
 
@@ -96,4 +98,5 @@ def unflatten(offset: int, shape: Shape) -> Point:
 
 @lru_cache(maxsize=1024)
 def contiguous(shape: Shape) -> Index:
+    """The offset of every element of a C-ordered array of `shape`."""
     return flatten(identity(shape), shape)

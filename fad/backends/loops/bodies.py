@@ -33,17 +33,21 @@ from fad.backends.loops.plan import EFFECTS, Buffer, Nest, Op
 from fad.backends.loops.windows import Box
 
 _SPARSE_AXIS, _SPARSE_GAIN = 16, 2.5
-_FOLDED: dict[str, Any] = {"add": operator.add, "subtract": operator.sub, "negative": operator.neg}
+_FOLDED: dict[str, Callable[..., np.generic]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "negative": operator.neg,
+}
 
 
 class _Body:
-    """The ops of one nest, whose counters start at `corner`. Equal ops are written once."""
+    """The ops of one nest, whose counters start at `corner`. Equal ops are merged (value numbering)."""
 
     def __init__(self, fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer], corner: Shape) -> None:
         self.fusion, self.group, self.buffer_of = fusion, group, buffer_of
         self.corner = corner
         self.ops: list[Op] = []
-        self._known: dict[Any, int] = {}
+        self._known: dict[Op | tuple[Op, Node], int] = {}
         self._elements: dict[tuple[Node, Point], int] = {}
 
     def op(self, op: Op, version: Node | None = None) -> int:
@@ -54,7 +58,7 @@ class _Body:
             self.ops.append(op)
         return number
 
-    def constant(self, value: Any) -> int:
+    def constant(self, value: np.generic) -> int:
         return self.op(Op("constant", value.dtype, detail=value.tobytes()))
 
     def apply(self, name: str, dtype: np.dtype[Any], args: tuple[int, ...]) -> int:
@@ -109,7 +113,7 @@ class _Body:
         return args[0]
 
     def _combine(self, name: str, dtype: np.dtype[Any], terms: list[int]) -> int:
-        """In NumPy's order for a few terms, and pairwise for more."""
+        """Reduce `terms` with the op `name`: in NumPy's order for a few terms, and pairwise for more."""
         if len(terms) == 1:
             return terms[0]
         half = len(terms) // 2 if len(terms) >= 2 * SHORT else -1
@@ -118,7 +122,7 @@ class _Body:
         )
 
     def write(self, node: Node, points: list[Point]) -> None:
-        """Compute a root at `points` of its space."""
+        """Compute and store one of the group's roots, at `points` of its iteration space."""
         if isinstance(node, Check):
             self.ops.append(Op("check", BOOL, tuple(self.element(x, ()) for x in node.operands), detail=node.error))
         elif isinstance(node, Assign):
@@ -151,6 +155,7 @@ class _Body:
 
 
 def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) -> list[Nest]:
+    """The loop nests that compute a group's roots: several if the loops are split at the edges of windows."""
     extents = group.extents
     if not extents:
         body = _Body(fusion, group, buffer_of, ())
@@ -194,6 +199,7 @@ def _sparse_axes(nest: Nest) -> list[int]:
 
 
 def renumber(body: list[Op], counters: list[Index]) -> list[Op]:
+    """`body`, with the counter of each axis replaced by `counters[axis]`."""
     return [op if isinstance(op.offset, int) else op._replace(offset=substitute(op.offset, counters)) for op in body]
 
 
@@ -209,7 +215,7 @@ def _in_memory_order(nest: Nest) -> Nest:
 
 
 def _merge_loops(nest: Nest, ordered: bool) -> Nest:
-    """Make one loop of two wherever every access runs straight on from the inner to the outer."""
+    """Collapse two adjacent loops into one wherever every access is contiguous across them."""
     extents, body = nest if ordered or len(nest.extents) == 1 else _in_memory_order(nest)
     for outer in reversed(range(len(extents) - 1)):
         inner = outer + 1
@@ -222,7 +228,7 @@ def _merge_loops(nest: Nest, ordered: bool) -> Nest:
 
 
 def live(ops: list[Op]) -> list[Op]:
-    """The ops that an effect depends on."""
+    """Dead code elimination: the ops that a store or a check depends on."""
     needed = [op.name in EFFECTS for op in ops]
     for number in reversed(range(len(ops))):
         if needed[number]:

@@ -1,4 +1,7 @@
-"""Cuts large kernels into chunks that threads can share. The cuts depend on shapes alone, and so do all sums."""
+"""Splits large kernels into chunks that threads can share.
+
+The split depends on shapes alone, so no sum depends on the number of threads.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,13 @@ _LINE = 128  # bytes that two threads should not share
 
 
 def _shared(kernel: Kernel, axis: int) -> dict[Buffer, Op]:
-    """The writes that different chunks of `axis` could aim at one element."""
+    """The writes by which different chunks of `axis` could race for one element."""
     ops = (op for nest in kernel.nests for op in nest.body if op.name in ("store", "accumulate"))
     return {op.buffer: op for op in ops if op.buffer and not factor_of(op.offset, axis)}
 
 
 def _count(kernel: Kernel, axis: int) -> int:
+    """How many chunks `axis` is worth splitting into: a power of two."""
     shared, work = _shared(kernel, axis), kernel.work
     if kernel.ordered or any(op.name == "store" for op in shared.values()):
         return 1

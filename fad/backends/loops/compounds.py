@@ -35,7 +35,7 @@ def sparse_matmul(graph: Graph, x: Node, csr: Sequence[Node], shape: Shape, tran
     if columns is None or starts is None or entries.size * math.prod(shape[1:]) > _MOST_SPARSE_TERMS:
         return None
     rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    if len(rows) != len(columns):  # its arrays have room to spare
+    if len(rows) != len(columns):  # the CSR arrays have unused entries at the end
         return None
     read, written = (graph.literal(at.astype(INT)) for at in ((rows, columns) if transposed else (columns, rows)))
     taken = graph.gather(x, [0], [graph.checked(read, 0, x.shape[0])], (entries.size, *shape[1:]))
@@ -72,7 +72,7 @@ def convolve(graph: Graph, a: Node, b: Node, window: Sequence[range], shape: Sha
 
 
 def first_extreme(graph: Graph, name: str, x: Node, axis: int) -> Node:
-    """`argmax` or `argmin`, by the op `name`: the least position that holds the extreme, or a NaN."""
+    """`argmax` if `name` is "maximum", else `argmin`: the first position that holds the extreme value or a NaN."""
     kept = identity(x.shape)[:axis] + identity(x.shape)[axis + 1 :]
     extreme = graph.view(graph.reduce(name, x, [axis]), x.shape, kept)
     found = graph.map("logical_or", graph.map("equal", x, extreme, dtype=BOOL), graph.map("isnan", x, dtype=BOOL))
@@ -85,7 +85,7 @@ def searchsorted(graph: Graph, table: Node, values: Node, side: str) -> Node:
     is_nan = graph.map("isnan", values, dtype=BOOL)
 
     def advanced(position: Node, ahead: int, by: int) -> Node:
-        """`position`, moved on `by` so many where the entry `ahead` of it comes before the value."""
+        """`position + by` where `table[position + ahead]` sorts before the value, and `position` elsewhere."""
         entry = graph.gather(graph.slice(table, [range(ahead, table.size)]), [0], [position], values.shape)
         if side == "left":
             is_less = graph.map("less", entry, values, dtype=BOOL)

@@ -8,7 +8,7 @@ from fad.backends.loops.nodes import Node
 from fad.backends.loops.plan import Buffer, Kernel, Nest, Op
 from fad.core.ir import Type
 
-_STEPS = 8  # between loads of the total, each of which waits for its store
+_STEPS = 8  # steps between loads of the running total, since each load waits for the store before it
 
 
 def cumulative(graph: Graph, name: str, terms: Node, links: Node | None = None, reverse: bool = False) -> Node:
@@ -21,14 +21,14 @@ def cumulative(graph: Graph, name: str, terms: Node, links: Node | None = None, 
     # The loops and the result follow the memory of the terms, so a total down the columns is vectorised along the rows.
     order = sorted(range(len(shape)), key=lambda axis: (shape[axis] > 1, -abs(factor_of(offsets[0], axis))))
     stored = tuple(shape[axis] for axis in order)
-    turn = counter(order.index(last))
+    iteration = counter(order.index(last))
 
     def at(index: Index, length: int = n) -> Point:
         position = index * -1 + (length - 1) if reverse else index
         return (*[counter(order.index(axis)) for axis in range(last)], position)
 
-    def nest(turns: int, body: list[Op]) -> Nest:
-        extents = tuple(turns if axis == last else shape[axis] for axis in order)
+    def nest(iterations: int, body: list[Op]) -> Nest:
+        extents = tuple(iterations if axis == last else shape[axis] for axis in order)
         # Only the innermost loop of an ordered kernel is vectorised, so that must be another.
         return Nest((*extents, 1) if order[-1] == last else extents, body)
 
@@ -39,9 +39,9 @@ def cumulative(graph: Graph, name: str, terms: Node, links: Node | None = None, 
         def result(access: str, point: Point, *args: int) -> Op:
             return Op(access, dtype, args, results[0], flatten([point[axis] for axis in order], stored))
 
-        def steps(start: int, turns: int, count: int) -> Nest:
-            """Turns of `count` steps each, which hand the total on in a register."""
-            first = turn * count + start
+        def steps(start: int, iterations: int, count: int) -> Nest:
+            """A loop that does `count` steps in each iteration, passing the total on in a register."""
+            first = iteration * count + start
             body, total = [result("load", at(first))], 0
             for k in range(count):
                 if links is not None:
@@ -50,10 +50,10 @@ def cumulative(graph: Graph, name: str, terms: Node, links: Node | None = None, 
                 body += [load(0, at(first + k + 1)), Op(name, dtype, (total, len(body)))]
                 total = len(body) - 1
                 body.append(result("store", at(first + k + 1), total))
-            return nest(turns, body)
+            return nest(iterations, body)
 
-        turns, rest = divmod(n - 1, _STEPS) if order[-1] == last and n > 2 * _STEPS else (0, n - 1)
-        nests = [steps(0, turns, _STEPS)] * (turns > 0) + [steps(turns * _STEPS, rest, 1)] * (rest > 0)
+        iterations, rest = divmod(n - 1, _STEPS) if order[-1] == last and n > 2 * _STEPS else (0, n - 1)
+        nests = [steps(0, iterations, _STEPS)] * (iterations > 0) + [steps(iterations * _STEPS, rest, 1)] * (rest > 0)
         return Kernel([nest(1, [load(0, at(0)), result("store", at(0), 0)]), *nests], ordered=True)
 
     (total,) = graph.call(make, bases, [Type(stored, dtype)])

@@ -41,16 +41,19 @@ _MAX_CONE = 32
 _MAX_COPIES = 300  # ops that recomputing one node may add to the code
 _MAX_ROOTS = 12
 _MAX_PARTS = 9  # of one axis
-_MIN_SCALARS, _MAX_SCALARS = 160, 360  # nodes in a straight-line kernel: LLVM's time is more than linear in a block
+_MIN_SCALARS, _MAX_SCALARS = 160, 360  # nodes in a straight-line kernel: LLVM's time is superlinear in a block's length
 _CUT_ONE_IN = 61
-_SIBLING_RANGE = 16  # kernels back to look for one with the same loops
+_SIBLING_RANGE = 16  # how many kernels back to look for a sibling: one with the same loops
 _KERNEL_COST = 400  # in additions, like these costs of storing and loading one element
 _CACHED_COST, _MEMORY_COST, _CACHE_BYTES = 5, 16, 1 << 18
 
 
 @dataclass(eq=False)
 class Group:
-    """A kernel that stores `roots`, last first, or with no `extents` a step of another kind. Higher ranks run first."""
+    """A kernel that stores `roots`, which are listed last first. With `extents` of None, a step of another kind.
+
+    Groups of higher rank run first.
+    """
 
     rank: int
     extents: Shape | None
@@ -59,8 +62,8 @@ class Group:
     cuts: set[tuple[int, int]] = field(default_factory=set)  # (axis, the counter at which a new nest starts)
     patched: bool = False
     ordered: bool = False
-    closed: bool = False  # it takes no siblings
-    pinned: bool = False  # something has been placed before it that must stay so
+    closed: bool = False  # no more nodes may join it
+    pinned: bool = False  # it cannot be moved earlier, since a group that it depends on is already placed
 
     @cached_property
     def counters(self) -> list[Point]:
@@ -114,7 +117,7 @@ class Fusion:
         self.groups.sort(key=lambda group: -group.rank)
 
     def _take_over(self, node: Node) -> list[Node]:
-        """Copy each operand that `node` would overwrite though it is not the last reader. Returns the copies."""
+        """Copy each operand that `node` would overwrite while another node still needs it. Returns the copies."""
         copies: list[Node] = []
         for number, x in enumerate(taken_by(node)):
             if isinstance(x, Constant):
@@ -197,7 +200,7 @@ class Fusion:
     # Whether to store
 
     def _find_cone(self, node: Node) -> None:
-        """The cheap nodes that recomputing `node` would evaluate, and the loads that they start from."""
+        """Find the cone of `node`: the cheap nodes that recomputing it would evaluate, and the loads they need."""
         if node.size > self.tiny and _is_expression(node):
             cone = {node}
             for x in node.operands:
@@ -208,10 +211,11 @@ class Fusion:
             self._cones[node] = frozenset(itertools.islice(cone, _MAX_CONE))
 
     def _is_looped_view(self, node: Node, uses: Uses) -> bool:
-        """Whether `node` is a view that only loops read. However tiny, they read it where it lies."""
+        """Whether `node` is a view that only loops read. They index its base directly, however tiny it is."""
         return isinstance(node, View) and all(group.extents for group, _ in uses) and self._recomputes(node, uses)
 
     def _recomputes(self, node: Node, uses: Uses) -> bool:
+        """Whether to inline `node` into each of its uses, rather than store it."""
         if not _is_expression(node) or self._depth.get(node, 0) > _MAX_DEPTH:
             return False
         if any(point is None for _, point in uses):
@@ -244,6 +248,7 @@ class Fusion:
             group.pinned |= group is not home
 
     def _must_precede(self, node: Node) -> list[Group]:
+        """The groups that overwrite an operand of `node`, and so must run after it."""
         return [self._overwriter[x] for x in node.operands if x in self._overwriter]
 
     def _scalar_group(self, node: Node, uses: Uses) -> Group:
@@ -275,7 +280,7 @@ class Fusion:
         return group
 
     def _join(self, node: Node, uses: Uses, group: Group, latest: int) -> bool:
-        """Whether `group` can take `node`, which needs a rank of at least `latest`. It is moved there if need be."""
+        """Whether `group` can take `node`, which needs a rank of at least `latest`. The group is moved if need be."""
         moves = group.rank < latest
         if group.closed or (moves and group.pinned) or len(group.roots) >= _MAX_ROOTS:
             return False
@@ -294,6 +299,7 @@ class Fusion:
 
 
 def _is_expression(node: Node) -> bool:
+    """Whether each element of `node` can be computed on its own, so that it can be inlined."""
     return node.unrolled if isinstance(node, Reduce) else not isinstance(node, Update | Source | Constant | Call)
 
 
@@ -325,7 +331,7 @@ def _own_cost(node: Node) -> int:
 
 
 def _count(point: Point, box: Box) -> int:
-    """How often a loop over `box` evaluates an element at `point`. A fixed one is hoisted out of it."""
+    """How often a loop over `box` evaluates the element at `point`. A loop-invariant one is hoisted."""
     return math.prod(high - low for low, high in box) if any(map(terms_of, point)) else 1
 
 

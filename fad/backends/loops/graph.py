@@ -1,4 +1,4 @@
-"""Builds the nodes of one block, in program order. Movement becomes index arithmetic here."""
+"""Builds the nodes of one block, in program order. Reshapes, transposes and slices become indexing."""
 
 from __future__ import annotations
 
@@ -29,21 +29,21 @@ from fad.backends.loops.nodes import (
     neutral,
     taken_by,
 )
-from fad.backends.loops.plan import Buffer
+from fad.backends.loops.plan import Buffer, ErrorMaker
 from fad.core.ir import Type
 from fad.core.ownership import compact
 
 SHORT = 4  # an axis this short is unrolled
 MAX_BOXES = 27  # the most nests that the edges of windows may cut a kernel into
 _MAX_PIECES = 8
-_SMALL_WINDOW = 8  # a window below this fraction of its array is written in place
+_SMALL_WINDOW = 8  # a window under 1/8 of its array is written in place
 
 StaticIndex = Sequence[int | range]
 N = TypeVar("N", bound=Node)
 
 
 class Graph:
-    """An array of at most `tiny` elements is computed one element at a time, in registers."""
+    """The nodes of one block. An array of at most `tiny` elements is computed element by element, in registers."""
 
     def __init__(self, tiny: int) -> None:
         self.tiny = tiny
@@ -56,18 +56,18 @@ class Graph:
         self.nodes.append(node)
         return node
 
-    def constant(self, value: Any, shape: Shape = ()) -> Node:
+    def constant(self, value: np.generic, shape: Shape = ()) -> Node:
         return self.add(Constant(shape, value.dtype, value=value))
 
     def zeros(self, shape: Shape, dtype: np.dtype[Any]) -> Node:
-        return self.constant(np.zeros((), dtype)[()], shape)
+        return self.constant(np.zeros(1, dtype)[0], shape)
 
     def source(self, buffer: Buffer, shape: Shape, owned: bool = False) -> Node:
         if not buffer.size:
             return self.zeros(shape, buffer.dtype)
         return self.add(Source(shape, buffer.dtype, buffer=buffer, owned=owned))
 
-    def literal(self, value: Any) -> Node:
+    def literal(self, value: np.ndarray) -> Node:
         if not value.size:
             return self.zeros(value.shape, value.dtype)
         data = np.require(compact(value), requirements=["C", "A"])
@@ -80,12 +80,18 @@ class Graph:
         shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
         return self.add(Map(shape, operands[-1].dtype if dtype is None else dtype, operands, name=name))
 
-    def call(self, make: Any, operands: Sequence[Node], types: Sequence[Type], taken: int = 0) -> list[Node]:
+    def call(
+        self,
+        make: Callable[[list[Buffer], list[Buffer]], Any],
+        operands: Sequence[Node],
+        types: Sequence[Type],
+        taken: int = 0,
+    ) -> list[Node]:
         call = self.add(Call((), BOOL, tuple(operands), make=make, taken=taken))
         call.results = [Node(*type) for type in types]
         return [result if result.size else self.zeros(result.shape, result.dtype) for result in call.results]
 
-    def check(self, holds: Node, error: Callable[[int], Exception], culprit: Node | None = None) -> None:
+    def check(self, holds: Node, error: ErrorMaker, culprit: Node | None = None) -> None:
         self.add(Check((), BOOL, (holds, culprit or self.zeros((), INT)), error=error))
 
     def reduce(self, name: str, x: Node, axes: Sequence[int], alone: bool = False) -> Node:
@@ -198,7 +204,10 @@ class Graph:
     # Integer arrays
 
     def checked(self, index: Node, axis: int, n: int) -> Node:
-        """`index`, wrapped. It is clamped too, so that memory is safe wherever the check is scheduled."""
+        """`index` with a bounds check, and negative entries wrapped.
+
+        It is also clamped, so that accesses stay in bounds wherever the check is scheduled.
+        """
         least, most = _bounds(index)
         if least >= 0 and most < n:
             return index
@@ -247,7 +256,7 @@ def _is_window(x: Node) -> bool:
 
 
 def _bounds(index: Node) -> tuple[float, float]:
-    """The least and the most that an index can be. They are known if it is read from constants, or is a sum of two."""
+    """The bounds of an index array. They are known only if it is read from constants, or is a sum of two such."""
     is_sum = isinstance(index, Map) and index.name == "add"
     lows, highs = zip(*map(_constant_bounds, index.operands if is_sum else [index]))
     return sum(lows), sum(highs)

@@ -27,20 +27,24 @@ from fad.primitives.writes import Write
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 _ACCUMULATED = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logaddexp")
-_INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that does not repay a call to BLAS
+_INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that is not worth a call to BLAS
 _TINY_SIZES = (16, 9)
 _SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loops
 
 
 @dataclass(frozen=True)
 class Target:
-    """What an emitter can do. Everything else becomes a host call, except movement, which needs no arithmetic."""
+    """What a back end's kernels can compute. Anything else becomes a host call (a call back into NumPy).
+
+    Ops that only move data need no arithmetic, so kernels do them for any dtype.
+    """
 
     dtypes: frozenset[np.dtype[Any]]
-    computes: Callable[[str, list[np.dtype[Any]]], bool]  # an elementwise op, by its name and its operands' dtypes
-    tune: Callable[[Kernel], list[Step]] = lambda kernel: [kernel]  # its own rewrite, before memory is planned
+    computes: Callable[[str, list[np.dtype[Any]]], bool]  # whether it has an elementwise op, given the name and dtypes
+    # its own rewrite of a kernel, before memory is planned
+    tune: Callable[[Kernel], list[Step]] = lambda kernel: [kernel]
     inline_product: int = _INLINE_PRODUCT
-    sequential: bool = False  # a turn of an ordered kernel may load what the turn before it stored
+    sequential: bool = False  # whether an iteration of an ordered kernel may load what the previous one stored
 
 
 class Block(Graph):
@@ -152,7 +156,7 @@ class Block(Graph):
         return self.call(make, [base for base, _ in layouts], types)
 
     def _suits_blas(self, x: Node) -> bool:
-        """Whether its matrices are stored by rows or by columns. NumPy multiplies any others slowly."""
+        """Whether the matrices of `x` are row-major or column-major. NumPy multiplies any others slowly."""
         offset = self.layout(x)[1]
         axes = sorted((factor_of(offset, axis), n) for axis, n in list(enumerate(x.shape))[-2:] if n > 1)
         return not axes or (axes[0][0] == 1 and (len(axes) == 1 or axes[1][0] >= axes[0][1]))
@@ -178,7 +182,12 @@ class Block(Graph):
         ]
 
     def _loop(
-        self, body: Program, carry: list[Node], fixed: list[Node], step: Callable[..., Any], turns: int | None = None
+        self,
+        body: Program,
+        carry: list[Node],
+        fixed: list[Node],
+        step: Callable[[Block, list[Node], list[Node]], list[Node]],
+        iterations: int | None = None,
     ) -> list[Node]:
         """While `carry[0]`, replace the carry by `step(block, carry, fixed)`."""
 
@@ -186,7 +195,7 @@ class Block(Graph):
             block = Block(self.target, body)
             before = [block.source(buffer, x.shape, owned=True) for buffer, x in zip(results, carry)]
             after = step(block, before, block._inherit(fixed, buffers[len(carry) :]))
-            return While(results[0], schedule(block, after, results, read=True, flag=results[0]), results, turns)
+            return While(results[0], schedule(block, after, results, read=True, flag=results[0]), results, iterations)
 
         operands = [*map(self.memory, carry), *self._in_memory(fixed)]
         return self.call(make, operands, [Type(x.shape, x.dtype) for x in carry], taken=len(carry))[1:]
@@ -218,7 +227,7 @@ class Block(Graph):
         return self._loop(body, start + carry + stacks, consts + xs, step, length)[1:]
 
     def _cond(self, equation: Equation, operands: list[Node], branches: Sequence[Program]) -> list[Node]:
-        """A result that both branches get by writing into one operand, or by passing it on, takes its memory."""
+        """Lower a `cond`. A result reuses an operand's memory if both branches only write into it or pass it on."""
         predicate, *operands = operands
         takers = {
             j: k for k, (j, other) in enumerate(zip(*map(_written_inputs, branches))) if j is not None and j == other
@@ -242,7 +251,7 @@ class Block(Graph):
 
 
 def _written_inputs(program: Program) -> list[int | None]:
-    """For each output, the input that it is, apart from writes."""
+    """For each output, the input that it is an updated version of, if any."""
     origins: dict[Atom, int] = {v: number for number, v in enumerate(program.inputs)}
     for equation in program.equations:
         if isinstance(equation.primitive, Write) and equation.inputs[0] in origins:
@@ -251,6 +260,6 @@ def _written_inputs(program: Program) -> list[int | None]:
 
 
 def _tiny_size(program: Program) -> int:
-    """The largest size of array that the program can afford to have unrolled."""
+    """The size up to which arrays are unrolled into scalars, chosen so that the program still compiles quickly."""
     sizes = [v.type.size for equation in program.equations for v in equation.outputs]
     return next((tiny for tiny in _TINY_SIZES if sum(n for n in sizes if SHORT < n <= tiny) <= _SCALAR_BUDGET), SHORT)

@@ -24,10 +24,10 @@ def place(steps: list[Step], inputs: Collection[Buffer], outputs: Collection[Buf
     lifetimes, kernels = lifetimes_of(steps)
     for buffer in [buffer for buffer in lifetimes if buffer.data is not None or buffer in inputs]:
         del lifetimes[buffer]
-    heirs = _work_in_place(kernels, lifetimes, outputs)
+    successors = _work_in_place(kernels, lifetimes, outputs)
     events: defaultdict[int, tuple[list[Buffer], list[Buffer]]] = defaultdict(lambda: ([], []))
     for buffer, (first, last) in lifetimes.items():
-        if buffer not in outputs and buffer not in heirs:
+        if buffer not in outputs and buffer not in successors:
             events[first][0].append(buffer)
             events[last][1].append(buffer)
     arena = _Arena()
@@ -46,32 +46,35 @@ def place(steps: list[Step], inputs: Collection[Buffer], outputs: Collection[Buf
         for buffer in dying:
             if not buffer.borrows:
                 arena.release(buffer)
-    for buffer, heir in reversed(heirs.items()):
-        buffer.offset, buffer.borrows = heir.offset, heir if heir in outputs else heir.borrows
+    for buffer, successor in reversed(successors.items()):
+        buffer.offset, buffer.borrows = successor.offset, successor if successor in outputs else successor.borrows
     return arena.size
 
 
 def _work_in_place(
     kernels: _Places, lifetimes: dict[Buffer, list[int]], outputs: Collection[Buffer]
 ) -> dict[Buffer, Buffer]:
-    """Let elementwise kernels store over what they load for the last time. Maps each such buffer to its heir."""
-    heirs: dict[Buffer, Buffer] = {}
+    """Let an elementwise kernel store over a buffer that it is the last to load.
+
+    Maps each such buffer to its successor: the buffer that takes over its memory.
+    """
+    successors: dict[Buffer, Buffer] = {}
     for time, block, number, kernel in kernels:
         ((extents, body),) = kernel.nests
-        accesses: defaultdict[Buffer, set[Any]] = defaultdict(set)
+        accesses: defaultdict[Buffer, set[tuple[Any, ...]]] = defaultdict(set)
         for op in body:
             if op.buffer in lifetimes and op.buffer.size == math.prod(extents) and op.buffer.nbytes >= _WORTH_SHARING:
                 accesses[op.buffer].add((op.name, op.offset, op.position, op.dtype.itemsize))
-        for heir in [buffer for buffer in accesses if lifetimes[buffer][0] == time]:
-            loads = {("load", *rest) for name, *rest in accesses[heir] if name == "store" and rest[1] is None}
-            # Integers stay as they are, since a vector's repeated lanes may read them again as positions.
+        for successor in [buffer for buffer in accesses if lifetimes[buffer][0] == time]:
+            loads = {("load", *rest) for name, *rest in accesses[successor] if name == "store" and rest[1] is None}
+            # Integers are never overwritten, since a vector's repeated lanes may read them again as indices.
             floats = (b for b in accesses if b.dtype.kind == "f")
-            dying = (b for b in floats if lifetimes[b][1] == time and b not in heirs and b not in outputs)
+            dying = (b for b in floats if lifetimes[b][1] == time and b not in successors and b not in outputs)
             buffer = next((buffer for buffer in dying if accesses[buffer] == loads), None)
             if buffer and not kernel.ordered:
-                heirs[buffer], lifetimes[heir][0] = heir, lifetimes[buffer][0]
+                successors[buffer], lifetimes[successor][0] = successor, lifetimes[buffer][0]
                 block[number] = kernel._replace(in_place=True)
-    return heirs
+    return successors
 
 
 def lifetimes_of(steps: list[Step]) -> tuple[dict[Buffer, list[int]], _Places]:
@@ -90,7 +93,7 @@ def lifetimes_of(steps: list[Step]) -> tuple[dict[Buffer, list[int]], _Places]:
             if isinstance(step, Kernel) and len(step.nests) == 1 and step.nests[0].extents:
                 kernels.append((start, block, number, step))
             if isinstance(step, While):
-                # What exists before a loop, and what it hands on, must last through every turn.
+                # Buffers that are live before a loop, and its carries, must last through every iteration.
                 end = next(clock)
                 for buffer in own.intersection(step.carried):
                     lifetimes[buffer][0] = min(lifetimes[buffer][0], start)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fad.backends.loops.affine import Index, Point, Shape, substitute
-from fad.backends.loops.plan import Buffer
+from fad.backends.loops.plan import Buffer, ErrorMaker
 
 BOOL, INT = np.dtype(bool), np.dtype(np.int64)
 Window = tuple[range, ...]
@@ -20,7 +20,7 @@ Window = tuple[range, ...]
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """By itself, an array that starts with no values. `updated` says that a later node may overwrite its memory."""
+    """An array. The base class itself is an uninitialised one. `updated` says that a later node may overwrite it."""
 
     shape: Shape
     dtype: np.dtype[Any]
@@ -33,7 +33,7 @@ class Node:
 
     @property
     def space(self) -> Shape:
-        """What a kernel loops over to compute it."""
+        """The iteration space: what a kernel loops over to compute this node."""
         return self.shape
 
     def reads(self, point: Point) -> list[tuple[Node, Point]]:
@@ -53,7 +53,7 @@ class Source(Node):
 class Constant(Node):
     """Every element is `value`."""
 
-    value: Any
+    value: np.generic
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -95,7 +95,7 @@ class Read(Node):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Patch(Node):
-    """Each operand fills its window. Where windows overlap, the first counts."""
+    """An array that is pieced together: each operand fills its window. Where windows overlap, the first wins."""
 
     windows: list[Window]
 
@@ -120,7 +120,7 @@ class Reduce(Node):
     name: str
     axes: tuple[int, ...]
     unrolled: bool
-    alone: bool  # it needs the registers and the order of loops to itself
+    alone: bool  # it gets a kernel of its own, since it needs all the registers and its own loop order
 
     @property
     def space(self) -> Shape:
@@ -137,7 +137,10 @@ class Reduce(Node):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Update(Node):
-    """The first operand's memory, with the second written at `offset` plus the third, or added if `name` says so."""
+    """An in-place update: the second operand is written into the first, at `offset` plus the third operand if any.
+
+    With a `name`, it is combined with what is there by that op.
+    """
 
     offset: Index
     name: str | None
@@ -152,21 +155,21 @@ class Update(Node):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Check(Node):
-    """Unless the first operand is true, the run stops by raising `error` of the second."""
+    """If the first operand is false, the run stops and raises `error(second operand)`."""
 
-    error: Callable[[int], Exception]
+    error: ErrorMaker
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Assign(Node):
-    """Writes tiny operands to `buffers`, all at once, as the last act of a block that reads them."""
+    """A parallel assignment of tiny operands to `buffers`. It comes last in a block that also reads those buffers."""
 
     buffers: list[Buffer]
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Call(Node):
-    """A step of its own: `make(operands, results)` gives it, from their buffers.
+    """A step that is not fused, such as a loop or a host call. `make(operands, results)` builds it from the buffers.
 
     It overwrites its first `taken` operands, which become its first results.
     """
@@ -177,6 +180,7 @@ class Call(Node):
 
 
 def broadcast_point(point: Point, shape: Shape) -> Point:
+    """The element of an operand of `shape` that broadcasting puts at `point`."""
     return tuple([0 if n == 1 else index for index, n in zip(point[len(point) - len(shape) :], shape)])
 
 
@@ -190,7 +194,7 @@ def taken_by(node: Node) -> Iterator[Node]:
     yield from node.operands[: node.taken if isinstance(node, Call) else isinstance(node, Update)]
 
 
-def neutral(name: str, dtype: np.dtype[Any]) -> Any:
+def neutral(name: str, dtype: np.dtype[Any]) -> np.generic:
     """The value that a reduction by the op `name` starts from."""
     if name in ("add", "multiply") or dtype == BOOL:
         return dtype.type(name in ("multiply", "minimum"))

@@ -15,6 +15,9 @@ import numpy as np
 from fad.backends.loops.affine import Index, Shape, constant_of, counter_name, factor_of
 from fad.core.ir import Equation, Type
 
+ErrorMaker = Callable[[int], Exception]
+"""Makes the exception of a failed check from the offending value, such as an index that is out of range."""
+
 
 @dataclass(eq=False, slots=True)
 class Buffer:
@@ -81,7 +84,7 @@ class Kernel(NamedTuple):
 
     Only the innermost loop of an ordered nest may be vectorised, so along another it can load what it has stored.
     The counter of `axis` is cut into `chunks` parts, which never write to the same element. A kernel that works
-    `in_place` stores where it has loaded, so each turn must run just once, with its loads before its stores.
+    `in_place` stores where it has loaded, so each iteration must run just once, with its loads before its stores.
     """
 
     nests: list[Nest]
@@ -96,10 +99,10 @@ class Kernel(NamedTuple):
 
 
 class Fill(NamedTuple):
-    """A `neutral` value is where the sums of the next kernel start."""
+    """Set every element of `buffer` to `value`. A `neutral` fill initialises the sums of the next kernel."""
 
     buffer: Buffer
-    value: Any
+    value: np.generic
     neutral: bool = False
 
 
@@ -116,7 +119,7 @@ class Strided(NamedTuple):
     offset: Index
 
     def viewer(self) -> Callable[[np.ndarray], np.ndarray]:
-        """What gives the array, as a view of the memory of its buffer."""
+        """A function from the memory of the buffer to this array, as a view of it."""
         shape, dtype = self.shape, self.buffer.dtype
         start = constant_of(self.offset) * dtype.itemsize
         strides = tuple(factor_of(self.offset, axis) * dtype.itemsize for axis in range(len(shape)))
@@ -124,7 +127,7 @@ class Strided(NamedTuple):
 
 
 class HostCall(NamedTuple):
-    """An equation that no kernel covers."""
+    """An equation that no kernel covers, so its NumPy implementation runs on the host."""
 
     equation: Equation
     operands: list[Strided]
@@ -132,12 +135,12 @@ class HostCall(NamedTuple):
 
 
 class While(NamedTuple):
-    """Repeat `body` while the boolean in `flag` is true. The `carried` buffers keep their values between turns."""
+    """Repeat `body` while the boolean in `flag` is true. The `carried` buffers last from one iteration to the next."""
 
     flag: Buffer
     body: list[Step]
     carried: list[Buffer]
-    turns: int | None = None  # a scan's length: how many times `flag` is found true, here or by a branch in the body
+    iterations: int | None = None  # a scan's length: how often `flag` tests true, here or at a branch in the body
 
 
 class Branch(NamedTuple):

@@ -33,8 +33,8 @@ def schedule(
     origin: dict[Node, Node] = {}
     for node in graph.nodes:
         if isinstance(node, Update | Call):
-            heirs = node.results[: node.taken] if isinstance(node, Call) else [node]
-            origin.update((heir, origin.get(x, x)) for heir, x in zip(heirs, node.operands))
+            successors = node.results[: node.taken] if isinstance(node, Call) else [node]
+            origin.update((successor, origin.get(x, x)) for successor, x in zip(successors, node.operands))
     buffers = {} if read else {origin.get(x, x): buffer for x, buffer in zip(end.operands, targets)}
 
     def buffer_of(node: Node) -> Buffer:
@@ -61,15 +61,15 @@ def schedule(
 
 
 def _without_copies(body: list[Step], flag: Buffer, temporaries: set[Buffer]) -> list[Step]:
-    """A loop's body that copies no new carry over the old one: every other turn, the two buffers change roles."""
+    """Double buffering: a loop's body unrolled twice, so that each carry swaps buffers instead of being copied."""
     copies = [step for step in body if isinstance(step, Copy)]
     if not copies or any(map(blocks_of, body)) or not all(c.source in temporaries for c in copies):
         return body
-    turn: list[Step] = [step for step in body if not isinstance(step, Copy)]
+    iteration: list[Step] = [step for step in body if not isinstance(step, Copy)]
     other = {buffer: Buffer(buffer.size, buffer.dtype) for buffer in temporaries}
     for carry, result in copies:
         other[carry], other[result] = result, carry
-    return [*turn, Branch(flag, list(copies), [_renamed(step, other) for step in turn])]
+    return [*iteration, Branch(flag, list(copies), [_renamed(step, other) for step in iteration])]
 
 
 def _renamed(step: Step, new: dict[Buffer, Buffer]) -> Step:
@@ -84,7 +84,7 @@ def _renamed(step: Step, new: dict[Buffer, Buffer]) -> Step:
 
 
 def _move(sources: list[Buffer], targets: list[Buffer]) -> list[Step]:
-    """Copy all at once: a source that is also a target is put aside first."""
+    """A parallel move: a source that is also a target is first copied to a temporary."""
     moves = [(source, target) for source, target in zip(sources, targets) if source is not target]
     aside = {source: Buffer(source.size, source.dtype) for source, _ in moves if source in targets}
     moves = [*aside.items(), *((aside.get(source, source), target) for source, target in moves)]

@@ -1,4 +1,4 @@
-"""Where a loop meets the edges of a `Patch`'s windows. Cut there, no loop has to test its counters."""
+"""Finds where a loop crosses the edges of a `Patch`'s windows. Split there, the loop needs no bounds tests."""
 
 from __future__ import annotations
 

@@ -83,10 +83,10 @@ def _release(source: Source, values: Sequence[Value]) -> None:
 
 
 @contextlib.contextmanager
-def _lent(homes: Sequence[Value], spent: Sequence[Value]) -> Iterator[None]:
-    """While a body runs, the buffers that will hold its results are its own to overwrite, but are never given away.
+def _overwritable(homes: Sequence[Value], spent: Sequence[Value]) -> Iterator[None]:
+    """Let a loop's or branch's body overwrite the buffers of its `homes`, but never free them for reuse.
 
-    `spent` are the operands whose buffers were taken over for that.
+    A home is the value that will hold a result of the body. `spent` are the operands whose buffers the homes took.
     """
     holders = [(x, x.buffer) for x in dict.fromkeys([*homes, *spent]) if x.buffer is not None]
     for x, buffer in holders:
@@ -99,7 +99,7 @@ def _lent(homes: Sequence[Value], spent: Sequence[Value]) -> Iterator[None]:
 
 
 def _settle(source: Source, homes: Sequence[Value], results: Sequence[Value]) -> None:
-    """Move a body's results to their homes, as if all at once, and release them."""
+    """Move a body's results to their homes as a parallel assignment, and release them."""
     occupied = {home.buffer for home in homes if home.buffer is not None}
     moves, spares = [], []
     for home, x in zip(homes, results):
@@ -115,7 +115,7 @@ def _settle(source: Source, homes: Sequence[Value], results: Sequence[Value]) ->
 
 
 def _carries(source: Source, initial: Sequence[Value], operands: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-    """A home for each carry, holding its first value, and the operands whose buffers those took over."""
+    """A home for each carry, holding its initial value, and the operands whose buffers those homes took over."""
     spent = [x for x in initial if x.can_overwrite and operands.count(x) == 1]
     return [source.copy(x) if is_large(x.type) and x not in spent else source.alias(x) for x in initial], spent
 
@@ -125,7 +125,7 @@ def _scan(source: Source, params: ScanParams, operands: Sequence[Value]) -> list
     consts, initial, xs = params.split(operands)
     carries, spent = _carries(source, initial, operands)
     ys = [source.allocate(t) for t in params.output_types[count:]]
-    with _lent(carries, spent), source.block(f"for {step} in {params.rows}:"):
+    with _overwritable(carries, spent), source.block(f"for {step} in {params.rows}:"):
         rows = [
             source.view(row.type, f"{x}[{step}]", Value(x.name, x.type))
             for x, row in zip(xs, params.split(body.inputs)[2])
@@ -141,7 +141,7 @@ def _scan(source: Source, params: ScanParams, operands: Sequence[Value]) -> list
 def _while(source: Source, params: WhileParams, operands: Sequence[Value]) -> list[Value]:
     (test, body), (consts, initial) = params.programs, params.split(operands)
     carries, spent = _carries(source, initial, operands)
-    with _lent(carries, spent), source.block("while True:"):
+    with _overwritable(carries, spent), source.block("while True:"):
         (proceed,) = _inline(source, test, [*map(source.borrow, [*consts, *carries])])
         source.write(f"if not {proceed}: break")
         source.release(proceed)
@@ -160,7 +160,7 @@ def _cond(source: Source, params: CondParams, operands: Sequence[Value]) -> list
             homes.append(source.alias(donor))
         else:
             homes.append(source.allocate(type) if is_large(type) else source.variable(type))
-    with _lent(homes, spent):
+    with _overwritable(homes, spent):
         for header, branch in zip([f"if not {predicate}:", "else:"], params.branches):
             with source.block(header):
                 inputs = [source.alias(x) if x in spent else source.borrow(x) for x in arguments]

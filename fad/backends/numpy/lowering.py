@@ -1,6 +1,6 @@
 """Rewrites into the forms that NumPy runs fastest.
 
-NumPy pays for each row, so an array whose last axis is short is computed with its longest axis last instead. The
+NumPy has an overhead for each row, so an array whose last axis is short is computed with its longest axis last. The
 transpose that restores it sinks through the operations that follow, and usually vanishes into a reduction.
 """
 
@@ -92,7 +92,7 @@ def _reduction(name: str, scope: Scope, out: Type, x: Atom, axes: Shape) -> Atom
     return None
 
 
-def _einsum(a: Any, b: Any, *, subscripts: str, shape: Shape) -> Any:
+def _einsum(a: np.ndarray, b: np.ndarray, *, subscripts: str, shape: Shape) -> np.ndarray:
     return np.einsum(subscripts, a, b)
 
 

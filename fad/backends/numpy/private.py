@@ -1,4 +1,4 @@
-"""Operations that exist only between the passes of this back end."""
+"""Primitives that exist only between the passes of this back end."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from fad.core.primitive import Primitive
 
 
 class PrivatePrimitive(Primitive):
-    """It is never traced, so it has no derivative and stays out of the table of primitives."""
+    """A primitive that is never traced, so it has no derivative and stays out of the table of primitives."""
 
     def __init__(
         self, name: str, impl: Callable[..., Any], abstract: Callable[..., Any], *, is_check: bool = False

@@ -1,13 +1,13 @@
 """Run each `scale` as a plain product, and notice afterwards if that was wrong.
 
-The two differ only where the product is NaN. Most operations pass a NaN on, so it is enough to look for one where it
-could vanish: before a comparison, say, and in the results. If one turns up, the exact program runs instead.
+`scale` is the chain rule's product, in which zero times anything is zero. It differs from `multiply` only where that
+gives NaN. Most operations pass a NaN on, so it is enough to look for one where it could vanish: before a comparison,
+say, and in the results. If there is one, the exact program runs instead.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,14 +19,14 @@ from fad.primitives.control import (
 )
 from fad.primitives.elementwise import UFUNCS, scale
 
-#: Each element of the result is NaN if any that it depends on is.
+#: Primitives that propagate NaN: each element of the result is NaN if any that it depends on is.
 _PASS_NAN_ON = frozenset(
     {"add", "subtract", "multiply", "scale", "divide", "negative", "absolute", "maximum", "minimum", "where", "cast"}
     | {"sqrt", "exp", "log", "log1p", "sin", "cos", "tanh", "sech2", "logistic"}
     | {"sum", "max", "min", "matmul", "reshape", "transpose", "broadcast", "roll", "concatenate"}
     | {"slice", "embed", "set_slice", "add_slice", "gather", "scatter", "scatter_add"}
 )
-#: Effects that may happen twice.
+#: Effects that can safely run twice, as they only raise.
 _ONLY_RAISE = frozenset({"guard", "check"})
 
 
@@ -34,8 +34,8 @@ class NaNSeen(Exception):
     """A speculative run met a NaN, which an exact `scale` might not have made."""
 
 
-def _reject_nan(x: Any) -> list[Any]:
-    # Either is NaN only if an element is, and needs no temporary. The first is quicker to start.
+def _reject_nan(x: np.ndarray) -> list[np.ndarray]:
+    # Both probes are NaN only if an element is, and need no temporary. The first has less overhead.
     probe = np.vdot(x, x) if x.size < 4096 else np.maximum.reduce(x, None)
     if probe != probe:
         raise NaNSeen
@@ -46,7 +46,7 @@ reject_nan = PrivatePrimitive("reject_nan", _reject_nan, lambda x: [], is_check=
 
 
 def speculate(program: Program) -> Program | None:
-    """The quicker program, or None if there is no `scale`, or an effect that must not happen twice."""
+    """The speculative program; None if there is no `scale`, or if there is an effect that must not run twice."""
     primitives = {equation.primitive for equation in all_equations(program)}
     if scale not in primitives or any(p.effect and p.name not in _ONLY_RAISE for p in primitives):
         return None
@@ -61,7 +61,7 @@ def _checks(atoms: Sequence[Atom], doubtful: set[Atom]) -> list[Equation]:
 
 
 def _with_products(program: Program, doubtful_inputs: Sequence[bool]) -> tuple[Program, set[Atom]]:
-    """The program with products for scales, and its values that may hold a wrong NaN."""
+    """The program with `multiply` for each `scale`, and its doubtful values: those that may hold a spurious NaN."""
     doubtful: set[Atom] = {v for v, flag in zip(program.inputs, doubtful_inputs) if flag and _is_real(v)}
     equations = []
     for equation in program.equations:

@@ -57,19 +57,23 @@ def write_equation(source: Source, equation: Equation, operands: Sequence[Value]
     return call(source, equation, operands) if result is None else [result]
 
 
-def _invocation(source: Source, equation: Equation, operands: Sequence[Value | str], function: Any = None) -> str:
+def _invocation(
+    source: Source, equation: Equation, operands: Sequence[Value | str], function: Callable[..., Any] | None = None
+) -> str:
     keywords = [f"{name}={source.refer(param)}" for name, param in equation.params.items()]
     return f"{source.refer(function or equation.primitive.impl)}({', '.join([*map(str, operands), *keywords])})"
 
 
 def _detached(result: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+    """`result`, copied if it may be a view of an operand, whose buffer will be reused."""
     return result.copy() if any(np.may_share_memory(result, x) for x in operands) else result
 
 
 def call(source: Source, equation: Equation, operands: Sequence[Value]) -> list[Value]:
+    """Write a call of the primitive's own implementation."""
     primitive = equation.primitive
     large = [x.name for x in operands if is_large(x.type)]
-    # An effect may keep its operands, which must then outlive their buffers.
+    # An effect may keep a reference to its operands, so it gets copies: their buffers will be reused.
     keeps = primitive.effect and primitive.name != "reject_nan"
     invocation = _invocation(source, equation, [f"{x}.copy()" if keeps and x.name in large else x for x in operands])
     results = [source.variable(v.type) for v in equation.outputs]
@@ -94,7 +98,7 @@ def _elementwise(source: Source, equation: Equation, *operands: Value) -> Value 
         return result
     if not isinstance(ufunc, np.ufunc):
         return None
-    # A ufunc takes a 0-d array sooner than a scalar.
+    # A ufunc is faster with a 0-d array than with a scalar.
     arguments = [
         source.refer(np.asarray(atom.value)) if isinstance(atom, Literal) else x.name
         for atom, x in zip(equation.inputs, operands)

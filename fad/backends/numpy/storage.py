@@ -38,11 +38,13 @@ class Buffer:
 
 @dataclass(eq=False)
 class Value:
+    """A variable of the generated function."""
+
     name: str
     type: Type
     buffer: Buffer | None = None
-    is_whole: bool = False  # it is all of its buffer, in order
-    is_spent: bool = False  # the statement being written is the last to read it
+    is_whole: bool = False  # whether it covers all of its buffer, in C order
+    is_spent: bool = False  # whether the statement being written is its last use
 
     def __str__(self) -> str:
         return self.name
@@ -77,7 +79,7 @@ class Source:
         yield
         self.depth -= 1
 
-    def refer(self, item: Any) -> str:
+    def refer(self, item: object) -> str:
         """A global name for any object."""
         if id(item) not in self._known:
             self._known[id(item)] = name = f"g{len(self._known)}"
@@ -103,7 +105,7 @@ class Source:
         return self.assign(x.type, x.name, x.buffer, is_whole=x.is_whole)
 
     def borrow(self, x: Value) -> Value:
-        """x for reading only, by code that ends before x does."""
+        """A read-only name for x, for code that ends before x is released."""
         return self.assign(x.type, x.name)
 
     def view(self, type: Type, expression: str, base: Value, *, is_whole: bool = False) -> Value:
@@ -148,7 +150,7 @@ class Source:
         return self.copy(x)
 
     def release(self, x: Value) -> None:
-        """Nothing reads x from here on."""
+        """Mark x as dead, so that its name and perhaps its buffer can be reused."""
         self._free_names.append(x.name)
         if x.buffer is not None:
             del x.buffer.holders[x]
@@ -158,7 +160,10 @@ class Source:
             self.write(f"del {x}")
 
     def finish(self, results: Sequence[Value]) -> WorkspacePlan:
-        """Return results that share no memory, and give each buffer its memory: a result's is fresh from the start."""
+        """Write the `return`, with results that share no memory, and assign memory to each buffer.
+
+        A buffer that ends up as a result is allocated afresh on each call, which spares a copy out of the workspace.
+        """
         expressions, fresh = [], set()
         for x in results:
             if x.buffer is not None and x.is_whole and x.buffer not in fresh:

@@ -59,11 +59,11 @@ def _number(x: Atom) -> Any:
     return x.value if isinstance(x, Literal) and not x.type.shape and x.type.dtype.kind in "fiub" else math.nan
 
 
-# Elementwise. These rules may return less than the whole shape.
+# Elementwise. These rules may return a smaller shape, which `_elementwise` broadcasts.
 
 
 def _elementwise(name: str, scope: Scope, out: Type, /, *operands: Atom, **params: Any) -> Atom | None:
-    """Work on what is broadcast, and broadcast the result instead."""
+    """Sink broadcasts: compute on the operands as they were before broadcasting, and broadcast the result."""
     sources = tuple(map(scope.unbroadcast, operands))
     if sources != operands:
         return _broadcast_to(scope, scope.emit(name, *sources, **params), out.shape)
@@ -154,7 +154,7 @@ def _multiply(scope: Scope, out: Type, a: Atom, b: Atom) -> Atom | None:
 def _scale(scope: Scope, out: Type, a: Atom, b: Atom) -> Atom | None:
     if _number(a) == 0 or _number(b) == 0:
         return _filled(scope, out, 0)
-    # Beside a finite factor other than 0, or beside itself, 0 never meets infinity or NaN.
+    # If one factor is finite and nonzero, or both are the same, 0 never multiplies infinity or NaN.
     if a is b or any(isinstance(x, Literal) and np.isfinite(x.value).all() and x.value.all() for x in (a, b)):
         return scope.emit("multiply", a, b)
     return None
@@ -200,7 +200,7 @@ def _whole_power(scope: Scope, x: Atom, n: int) -> Atom:
     return scope.emit("multiply", _whole_power(scope, x, n - 1), x) if n else _filled(scope, x.type, 1)
 
 
-# Movement. Broadcasts sink below it too.
+# Data movement. Broadcasts sink below these primitives too.
 
 
 def _repeated(scope: Scope, x: Atom) -> tuple[Atom, Shape] | None:
@@ -273,14 +273,14 @@ def _embed(scope: Scope, out: Type, v: Atom, index: Window, shape: Shape) -> Ato
 
 
 @_rule("set_slice")
-def _set_slice(scope: Scope, out: Type, buffer: Atom, v: Atom, index: Window) -> Atom | None:
+def _set_slice(scope: Scope, out: Type, array: Atom, v: Atom, index: Window) -> Atom | None:
     return _embed(scope, out, v, index, out.shape)
 
 
 @_rule("add_slice")
-def _add_slice(scope: Scope, out: Type, buffer: Atom, v: Atom, index: Window) -> Atom | None:
+def _add_slice(scope: Scope, out: Type, array: Atom, v: Atom, index: Window) -> Atom | None:
     whole = _embed(scope, out, v, index, out.shape)
-    return None if whole is None else scope.emit("add", buffer, whole)
+    return None if whole is None else scope.emit("add", array, whole)
 
 
 @_rule("concatenate")

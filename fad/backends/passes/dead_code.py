@@ -1,4 +1,4 @@
-"""One backward walk that drops what no output needs, down to single operands and results of loops and branches.
+"""Dead code elimination in one backward walk, down to single operands and results of loops and branches.
 
 Effects stay. So does the index check of a dropped gather or scatter, unless another equation makes the same check:
 an index that NumPy rejects must not be accepted because only the derivative was asked for.
@@ -29,9 +29,9 @@ def remove_dead_code(program: Program) -> Program:
     return _prune(program, [True] * len(program.outputs))[0]
 
 
-def _prune(program: Program, wanted: Sequence[bool]) -> tuple[Program, list[bool]]:
-    """The program with only the wanted outputs, and which of its inputs it then reads."""
-    outputs = list(compress(program.outputs, wanted))
+def _prune(program: Program, used_outputs: Sequence[bool]) -> tuple[Program, list[bool]]:
+    """The program with only the used outputs, and which of its inputs it then reads."""
+    outputs = list(compress(program.outputs, used_outputs))
     needed = set(outputs)
     checked: set[tuple[Atom, int]] = set()
     kept: list[Equation] = []
@@ -89,7 +89,7 @@ def _narrowed(
 def _prune_loop(
     params: ScanParams | WhileParams, carried: list[bool], stacked: list[bool]
 ) -> tuple[Program, list[bool]]:
-    """Prune a loop's body, keeping as well each carry that it reads. Returns the inputs that it must take."""
+    """Prune a loop's body, but keep each carry that it reads. Returns it, and which of its inputs it needs."""
     while True:
         pruned, read = _prune(params.body, carried + stacked)
         read[params.carry] = _either(read[params.carry], carried)

@@ -1,4 +1,4 @@
-"""Lets native code read a transposed or Fortran-ordered argument where it lies, instead of copying it on each call."""
+"""Lets native code read a transposed or Fortran-ordered argument in place, instead of copying it on each call."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def compiled_for(examples: Sequence[Any], program: Program, build: Callable[[Pro
     return lambda *args: run(*[x.transpose(orders[n]) if n in orders else x for n, x in enumerate(args)])
 
 
-def _memory_order(x: Any) -> list[int] | None:
+def _memory_order(x: np.ndarray) -> list[int] | None:
     """The transposition that makes `x` C-contiguous, if it needs one and there is one."""
     axes = sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
     return axes if not x.flags.c_contiguous and x.transpose(axes).flags.c_contiguous else None

@@ -1,7 +1,7 @@
 """One forward walk that inlines, folds constants, applies the algebraic rules and merges equal equations.
 
 The body of a loop or branch is rewritten in a nested `Scope`, which reads its parent's values directly. So constants
-flow into it, what does not vary moves out of a loop, and whatever it still reads from outside becomes its operands.
+flow into it, loop-invariant code is hoisted, and whatever it still reads from outside becomes its operands.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ class Scope:
         return atom if equation is None else equation.inputs[0]
 
     def constant(self, value: Any) -> Atom:
-        """The one atom for this value: a literal without repeats, broadcast if need be."""
+        """The interned atom for this value: a literal with its broadcast axes cut to length 1, broadcast if need be."""
         stored = value
         if value.ndim and value.size:
             stored = compact(value).view()
@@ -172,14 +172,14 @@ class Scope:
                 return None
             values.append(source.value if source is atom else np.broadcast_to(source.value, atom.type.shape))
             stored += source.type.size
-        # Folding each link of a chain of updates would copy the whole buffer each time.
+        # Folding each link of a chain of updates would copy the whole array each time.
         limit = _SMALL if isinstance(primitive, Write) else max(_SMALL, stored)
         if primitive.name == "broadcast" or sum(t.size for t in types) > limit:
             return None
         try:
             with np.errstate(all="ignore"):
                 results = primitive.impl(*values, **params)
-        except Exception:  # the error belongs to the run, which may never get here
+        except Exception:  # leave the error to run time, since the run may never get here
             return None
         return [self.constant(np.asarray(r).view()) for r in (results if primitive.multiple else [results])]
 

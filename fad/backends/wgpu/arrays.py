@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
 from fad.backends.on_device import OnDevice, on_host
 from fad.backends.wgpu.device import WORD, Span, the_device
 from fad.core import tree
+from fad.core.arrays import ArrayLike
 from fad.core.errors import BackendError, MutationError
 from fad.core.ir import Type, type_of
 from fad.core.values import PYTHON_SCALARS, as_value, is_number
@@ -32,11 +34,11 @@ def refuse_double(type: Type) -> None:
 
 
 def width(dtype: np.dtype[Any]) -> int:
-    """Words an element."""
+    """The number of 32-bit words that an element takes on the device."""
     return -(-dtype.itemsize // WORD)
 
 
-def to_words(x: Any) -> np.ndarray:
+def to_words(x: ArrayLike) -> np.ndarray:
     flat = np.require(np.asarray(x), requirements=["C", "A"]).reshape(-1)
     return flat.view(f"u{min(flat.itemsize, WORD)}").astype(np.uint32, copy=False)
 
@@ -64,7 +66,7 @@ class DeviceArray(OnDevice, NDArrayOperatorsMixin):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("an array on the GPU cannot be read without a copy")
         (words,) = the_device().read([Span(self._memory, 0, self.size * width(self.dtype))])

@@ -80,12 +80,12 @@ class Device:
         return memory
 
     def write(self, memory: Any, start: int, words: np.ndarray) -> None:
-        """Takes effect after all that has been submitted."""
+        """Copy `words` to the device. The write takes effect after all the work that has been submitted."""
         if words.size:
             self._device.queue.write_buffer(memory, start * WORD, words)
 
     def read(self, spans: Sequence[Span]) -> list[np.ndarray]:
-        """Waits for all that has been submitted, once for as many spans as one buffer holds."""
+        """Copy spans to the host. This waits for all submitted work, once for each staging buffer that they fill."""
         ends = list(itertools.accumulate(span.words for span in spans))
         if ends[-1] * WORD > self.max_bytes:
             return self.read(spans[: len(spans) // 2]) + self.read(spans[len(spans) // 2 :])

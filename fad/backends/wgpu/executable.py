@@ -117,20 +117,20 @@ class _Run:
     def __init__(self, executable: Executable, frame: _Frame, outside: dict[Storage, Any]) -> None:
         self.executable, self.device, self.layout = executable, executable.device, executable.layout
         self.frame, self.memory = frame, frame.memory | outside
-        self.bindings: dict[int, Any] = {}  # those that hold an argument or a result
+        self.bindings: dict[int, Any] = {}  # those that involve an argument or a result, and so last for one call
         self.queued: list[tuple[Any, Any, int]] = []
-        self.turns: dict[Buffer, int] = {}  # how many more times the flag of each scan will be found true
+        self.iterations: dict[Buffer, int] = {}  # how many more times the flag of each scan will be found true
         if executable.errors:
             self.device.write(self.memory[self.layout.pool], 0, np.zeros(STATUS_WORDS, np.uint32))
 
     def block(self, steps: list[Step]) -> None:
         for step in steps:
             if isinstance(step, While):
-                if step.turns is not None:
-                    self.turns[step.flag] = step.turns
+                if step.iterations is not None:
+                    self.iterations[step.flag] = step.iterations
                 while self._test(step.flag):
                     self.block(step.body)
-                self.turns.pop(step.flag, None)
+                self.iterations.pop(step.flag, None)
             elif isinstance(step, Branch):
                 self.block(step.if_true if self._test(step.flag) else step.if_false)
             elif isinstance(step, HostCall) and not is_product(step):
@@ -140,10 +140,10 @@ class _Run:
                     self._queue(launch)
 
     def _test(self, flag: Buffer) -> bool:
-        if flag not in self.turns:
+        if flag not in self.iterations:
             return bool(self.fetch([flag])[0][0])
-        self.turns[flag] -= 1
-        return self.turns[flag] >= 0
+        self.iterations[flag] -= 1
+        return self.iterations[flag] >= 0
 
     def _queue(self, launch: _Launch) -> None:
         bindings = self.frame.bindings.get(id(launch)) or self.bindings.get(id(launch))
@@ -165,7 +165,7 @@ class _Run:
         return Span(self.memory[storage], start, words_in(buffer))
 
     def fetch(self, buffers: Sequence[Buffer]) -> list[np.ndarray]:
-        """The contents of `buffers` after all the steps so far. It raises the error of a check that has failed."""
+        """The contents of `buffers` after all the steps so far. Raises the error of any failed check."""
         self._submit()
         if not buffers and not self.executable.errors:
             return []

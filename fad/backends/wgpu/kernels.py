@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from fad.backends.loops.affine import CHUNK, constant_of
 from fad.backends.loops.nodes import INT, neutral
-from fad.backends.loops.plan import Kernel, Op
+from fad.backends.loops.plan import ErrorMaker, Kernel, Op
 from fad.backends.wgpu.arrays import width
 from fad.backends.wgpu.operations import apply, decode, encode, type_name
 from fad.backends.wgpu.passes import THREADS, axes_of, is_reduction, lanes_of
 from fad.backends.wgpu.shader import Dispatch, Shader
 from fad.backends.wgpu.storage import Layout
 
-Errors = list[Callable[[int], Exception]]
+Errors = list[ErrorMaker]
 
 
 def _combined(op: Op, a: str, b: str) -> str:
@@ -25,7 +24,11 @@ def _combined(op: Op, a: str, b: str) -> str:
 
 
 class NestShader(Shader):
-    """Its checks are added to `errors`. One that fails leaves its number there, from 1, and the run goes on safely."""
+    """The shader of one nest.
+
+    Its checks are appended to `errors`. A failed check records its position in that list, counting from 1, in the
+    pool's status words. The run then continues, which is safe because indices are clamped.
+    """
 
     def __init__(self, kernel: Kernel, layout: Layout, errors: Errors) -> None:
         (self.nest,), self.chunks, self.errors = kernel.nests, kernel.chunks, errors
@@ -125,7 +128,7 @@ class NestShader(Shader):
     def _update_atomically(self, op: Op, value: str, position: str) -> None:
         assert op.buffer is not None
         words, bits = self.words(op.buffer, op.offset, position, written=True), encode(value, op.dtype)
-        if op.dtype.kind == "f":  # WGSL has no atomic floats: try until no other thread has come between
+        if op.dtype.kind == "f":  # WGSL has no atomic floats, so this is a compare-and-swap loop
             with self.block("loop"):
                 self.line(f"let seen = atomicLoad(&{words[0]});")
                 self.line(f"let both = bitcast<u32>({decode(['seen'], op.dtype)} + {value});")

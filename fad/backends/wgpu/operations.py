@@ -87,7 +87,7 @@ def with_library(source: str) -> str:
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
-    """What holds a value. A dtype that is only moved is held as its words."""
+    """The WGSL type that holds a value. A dtype without arithmetic is held as an array of words."""
     if dtype not in DTYPES:
         return f"array<u32, {width(dtype)}>"
     return "bool" if dtype.kind == "b" else f"{dtype.kind}{32 * width(dtype)}"
@@ -111,7 +111,7 @@ def encode(value: str, dtype: np.dtype[Any]) -> list[str]:
 
 
 def _wrapped(value: str, dtype: np.dtype[Any]) -> str:
-    """A 32-bit integer in the range of a shorter one."""
+    """Wrap a 32-bit integer into the range of a narrower `dtype`."""
     spare = 32 - 8 * dtype.itemsize
     return f"((({value}) << {spare}u) >> {spare}u)" if spare > 0 else value
 

@@ -18,10 +18,10 @@ from fad.backends.wgpu.device import WORD, Device
 from fad.core.errors import BackendError
 
 THREADS = 64  # in a workgroup
-_RUN = 128  # terms that a thread adds in a row: few, for accuracy, and since Mesa cuts loops short at 65,535 turns
+_RUN = 128  # terms that a thread adds in a row: few, for accuracy, and since Mesa stops loops at 65,535 iterations
 _LONG_RUN, _MANY_TERMS = 4096, 1 << 31  # beyond this many in all, short runs would leave too many partial results
-_MAX_TERMS = 1 << 30  # that a shader counts
-_TURN = np.dtype(np.uint32)
+_MAX_TERMS = 1 << 30  # the most that a shader's counter can reach
+_ITERATION = np.dtype(np.uint32)
 
 
 def rewrite(steps: list[Step], rule: Callable[[Any], Iterator[Step]]) -> None:
@@ -56,7 +56,7 @@ def lanes_of(nest: Nest) -> int:
 
 
 def into_dispatches(step: Kernel | Fill | Copy) -> Iterator[Step]:
-    """Kernels of one nest each."""
+    """Split a step into kernels of one nest each."""
     if isinstance(step, Copy):
         yield _copy(step.buffer, 0, step.source, 0, step.buffer.size)
     elif isinstance(step, Fill):
@@ -90,7 +90,7 @@ def _by_reduced_axes(nest: Nest) -> Iterator[Step]:
 
 
 def _in_stages(nest: Nest) -> Iterator[Step]:
-    """A long reduction leaves partial results, which another one combines."""
+    """Split a long reduction into one that stores partial results, and another that combines them."""
     kept, combined = axes_of(nest)
     shape = tuple(nest.extents[axis] for axis in kept)
     terms = math.prod(nest.extents[axis] for axis in combined)
@@ -120,18 +120,25 @@ def _in_stages(nest: Nest) -> Iterator[Step]:
 
 
 def _last_write_wins(nest: Nest) -> Iterator[Step]:
-    """A scatter in three passes: clear the claims to its places, let the latest turn claim each, and let it write."""
+    """A scatter in which the last write to an element wins, as in NumPy.
+
+    It takes three passes: clear the claim on each target element, let the latest iteration claim it (an atomic
+    maximum), and let that iteration write.
+    """
     *body, store = nest.body
     assert store.buffer is not None and store.position is not None
-    claims, turn, position = Buffer(store.buffer.size, _TURN), len(body) + 1, store.position
-    body += [Op("index", INT, offset=contiguous(nest.extents)), Op("cast", _TURN, (turn - 1,))]
+    claims, iteration, position = Buffer(store.buffer.size, _ITERATION), len(body) + 1, store.position
+    body += [Op("index", INT, offset=contiguous(nest.extents)), Op("cast", _ITERATION, (iteration - 1,))]
     endings = [
-        [Op("constant", _TURN, detail=bytes(WORD)), Op("store", _TURN, (turn + 1, position), claims, store.offset)],
-        [Op("accumulate", _TURN, (turn, position), claims, store.offset, "maximum")],
         [
-            Op("load", _TURN, (position,), claims, store.offset),
-            Op("equal", BOOL, (turn, turn + 1)),
-            store._replace(args=(*store.args, turn + 2)),  # a third argument is a condition
+            Op("constant", _ITERATION, detail=bytes(WORD)),
+            Op("store", _ITERATION, (iteration + 1, position), claims, store.offset),
+        ],
+        [Op("accumulate", _ITERATION, (iteration, position), claims, store.offset, "maximum")],
+        [
+            Op("load", _ITERATION, (position,), claims, store.offset),
+            Op("equal", BOOL, (iteration, iteration + 1)),
+            store._replace(args=(*store.args, iteration + 2)),  # a third argument is a condition
         ],
     ]
     for ending in endings:

@@ -19,7 +19,7 @@ _DEPTH = 4096  # terms in one dispatch, which bounds its loops and the rounding 
 
 
 def is_product(call: HostCall) -> bool:
-    """Whether the lowering left it to a library, which on the GPU is this module."""
+    """Whether a host call is a matrix product that was left to BLAS, which this module replaces on the GPU."""
     matrices = all(len(array.shape) > 1 and array.buffer.dtype == np.float32 for array in call.operands)
     return call.equation.primitive.name == "matmul" and matrices
 

@@ -1,4 +1,4 @@
-"""Takes the float64 arithmetic on scalar arguments out of a program. A Python float is one, and the GPU has none."""
+"""Moves float64 arithmetic on scalar arguments to the host. A Python float is a float64, which the GPU lacks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from fad.primitives.control import (
 
 
 def split_off_numbers(program: Program) -> tuple[Program, Program]:
-    """A program for the host, on some of the inputs, and one for the device, on its results and all of them."""
+    """Split a program in two: one for the host and one for the device.
+
+    The host's takes some of the inputs. The device's takes the host's results, and then all of the inputs.
+    """
     early: list[Equation] = []
     (rest,), numbers = _hoist([program], {n: v for n, v in enumerate(program.inputs) if not v.type.shape}, early)
     needed: set[Atom] = set(numbers)
@@ -27,7 +30,10 @@ def split_off_numbers(program: Program) -> tuple[Program, Program]:
 def _hoist(
     programs: Sequence[Program], given: dict[int, Var], early: list[Equation]
 ) -> tuple[list[Program], list[Var]]:
-    """Programs with like inputs, of which the host knows those `given`. Also the numbers that now lead their inputs."""
+    """Move scalar equations into `early`, out of programs that take the same inputs.
+
+    The host knows the inputs that are `given`. Returns the new programs, and the scalars that they now take first.
+    """
     numbers: list[Var] = []
     parts = []
     for program in programs:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Dispatch(NamedTuple):
 
 
 class Shader:
-    """Its code knows `group` and `thread`. Storages that it updates with atomics must be named in advance."""
+    """A shader's body, which can use the variables `group` and `thread`. `atomic` storages get atomic accesses."""
 
     def __init__(self, layout: Layout, atomic: Collection[Storage] = ()) -> None:
         self.layout, self._atomic = layout, atomic
@@ -40,7 +40,7 @@ class Shader:
         self._numbers = [0, 0]  # math.wgsl needs zeros that the driver cannot see
         self._bindings: dict[Storage, int] = {}
         self._written: set[Storage] = set()
-        self._origins: dict[Any, tuple[str, int]] = {}
+        self._origins: dict[Hashable, tuple[str, int]] = {}
 
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
@@ -53,7 +53,7 @@ class Shader:
         self._depth -= 1
         self.line("}")
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: np.generic) -> str:
         first = len(self._numbers)
         self._numbers += to_words(value).tolist()
         return decode([f"numbers[{n // 4}].{'xyzw'[n % 4]}" for n in range(first, len(self._numbers))], value.dtype)
@@ -78,7 +78,7 @@ class Shader:
         return f"memory{self._bindings.setdefault(storage, len(self._bindings))}[{at}]"
 
     def words(self, buffer: Buffer, offset: Index, position: str | None, written: bool = False) -> list[str]:
-        """The words of `buffer[offset + position]`. Like accesses are a fixed distance from the first of them."""
+        """The words of `buffer[offset + position]`. Accesses with equal strides share one base offset."""
         storage, start = self.layout.places[buffer]
         size, key = width(buffer.dtype), (buffer, terms_of(offset))
         if key not in self._origins:

@@ -1,4 +1,4 @@
-"""Gives each of a plan's buffers a place in a GPU buffer. Temporaries whose lifetimes are apart share one."""
+"""Gives each of a plan's buffers a place in a GPU buffer. Temporaries with disjoint lifetimes share one."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from fad.backends.loops.memory import lifetimes_of
 from fad.backends.loops.plan import Buffer, Step
 from fad.backends.wgpu.arrays import width
 
-STATUS_WORDS = 3  # at the start of the pool: the number of the first check that failed, and its int64 culprit
+STATUS_WORDS = 3  # at the start of the pool: the number of the first failed check, and its bad value (int64)
 _POOLED_WORDS = 256
 
 
 @dataclass(eq=False)
 class Storage:
-    """Stands for one GPU buffer."""
+    """A GPU buffer of this size, before it is allocated."""
 
     words: int
 

@@ -26,7 +26,7 @@ def awkward(dtype):
     return np.array([n for n in (0, 1, -1, 2, 7, -7, 8, 33, 64, limits.min, limits.max) if n >= limits.min], dtype)
 
 
-def stand_in(ufunc):
+def bare_primitive(ufunc):
     """Back ends know a primitive by its name alone, so this needs none of the real one's rules."""
     primitive = object.__new__(Primitive)
     primitive.name, primitive.impl, primitive.elementwise = ufunc.__name__, ufunc, True
@@ -48,7 +48,7 @@ def test_ufuncs(dtype, in_a_loop):
     with np.errstate(all="ignore"):
         want = [ufunc(*pairs[: ufunc.nin]) for ufunc in ufuncs]
     outputs = [Var(Type(inputs[0].type.shape, x.dtype)) for x in want]
-    equations = [Equation(stand_in(u), tuple(inputs[: u.nin]), (v,), {}) for u, v in zip(ufuncs, outputs)]
+    equations = [Equation(bare_primitive(u), tuple(inputs[: u.nin]), (v,), {}) for u, v in zip(ufuncs, outputs)]
     program = Program(inputs, equations, outputs)
     assert "host" not in repr(make_plan(program, TARGET))
     run = build(program)

@@ -16,12 +16,12 @@ ROWS = 70
 
 @pytest.fixture
 def short_loops_too(monkeypatch):
-    monkeypatch.setattr("fad.backends.rolling.repeats._MIN_EQUATIONS", 8)
-    monkeypatch.setattr("fad.backends.rolling.repeats._MIN_TURNS", 4)
+    monkeypatch.setattr("fad.backends.passes.rolling.repeats._MIN_EQUATIONS", 8)
+    monkeypatch.setattr("fad.backends.passes.rolling.repeats._MIN_TURNS", 4)
 
 
 def random_window(rng):
-    """A function from the turn to an index of a `(ROWS, 4, 3)` array."""
+    """A function from the iteration to an index of a `(ROWS, 4, 3)` array."""
     jumps, step = rng.integers(0, ROWS - 8, ROWS), int(rng.integers(1, 4))
     choices = [
         [lambda i: i, lambda i: -1 - i, jumps.__getitem__, lambda i: 5, lambda i: min(i, 1), lambda i: slice(None)],
@@ -34,7 +34,7 @@ def random_window(rng):
 
 
 def random_statement(rng, depth):
-    """A function from the turn and the state to the next vector. Its values stay small, so rounding does too."""
+    """A function from the iteration and the state to the next vector. Its values stay small, so rounding does too."""
     lag, window, odd_turn = int(rng.choice([1, 1, 2, 3, 5, 9])), random_window(rng), rng.choice([0, 1, 2, 4, 11])
     numbers, order = rng.integers(-2, 3, (ROWS, 3)) / 4, rng.integers(0, 8, ROWS)
 
@@ -84,8 +84,8 @@ def random_loops(seed):
 
     def f(x):
         past, buffer = list(x[:10, 0]), x.copy()
-        for statements, turns in loops:
-            for i in range(turns):
+        for statements, iterations in loops:
+            for i in range(iterations):
                 for statement in statements:
                     past.append(statement(i, past, x, buffer))
         joined = np.stack(past[kept], axis) if seed % 3 else np.concatenate(past[kept][::-1])
@@ -136,7 +136,7 @@ def nested(x, n):
 
 
 @pytest.mark.parametrize("f", [chain, element_writes, trajectory, long_loop_in_a_scan, nested])
-def test_the_length_does_not_depend_on_the_number_of_turns(f):
+def test_the_length_does_not_depend_on_the_number_of_iterations(f):
     def length(program):
         return sum(1 + sum(map(length, equation.subprograms())) for equation in program.equations)
 
@@ -147,7 +147,7 @@ def test_the_length_does_not_depend_on_the_number_of_turns(f):
     np.testing.assert_allclose(fad.jit(gradient)(x), gradient(x), rtol=1e-10)
 
 
-def test_what_every_turn_computes_alike_is_computed_before_the_loop():
+def test_what_every_iteration_computes_alike_is_computed_before_the_loop():
     def f(a, x):
         for _ in range(100):
             x = np.tanh(np.linalg.inv(a).T @ x)
@@ -175,7 +175,7 @@ def test_a_loop_whose_stacks_would_be_large_stays_unrolled():
     assert "scan" not in names(roll_up(fad.make_program(fad.grad(lambda x: chain(x, 200)))(np.ones(5000)), 100))
 
 
-def test_guards_and_index_checks_hold_in_every_turn():
+def test_guards_and_index_checks_hold_in_every_iteration():
     def f(x, index):
         total = 0.0
         for i in range(300):

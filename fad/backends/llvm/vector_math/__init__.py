@@ -1,8 +1,8 @@
 """Elementary functions as portable LLVM IR, for float and double, on scalars and on vectors of any width.
 
-Left to itself LLVM calls the C library once a lane. The common functions are instead short inline polynomials, within
-2.5 ulp (`exp` and the logarithms within 1.2) whether or not the processor fuses multiply-adds. A lane's result never
-depends on its neighbours. `sin` and `cos` add basic blocks, so read `builder.block` again after them.
+Left to itself LLVM calls the C library once for each lane. The common functions are instead short inline polynomials,
+within 2.5 ulp (`exp` and the logarithms within 1.2) whether or not the processor fuses multiply-adds. A lane's result
+never depends on its neighbours. `sin` and `cos` add basic blocks, so read `builder.block` again after them.
 """
 
 from __future__ import annotations

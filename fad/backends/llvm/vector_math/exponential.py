@@ -1,4 +1,4 @@
-"""`exp` and its kin. All start from `exp(x) = 2ⁿ (1 + q)`, with n whole and `1 + q` within √2 of 1."""
+"""`exp` and related functions. All start from `exp(x) = 2ⁿ (1 + q)`, with n whole and `1 + q` within √2 of 1."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`log` and its kin. All start from `x = 2ᵏ (1 + f)`, with k whole and `1 + f` within √2 of 1."""
+"""`log` and related functions. All start from `x = 2ᵏ (1 + f)`, with k whole and `1 + f` within √2 of 1."""
 
 from __future__ import annotations
 

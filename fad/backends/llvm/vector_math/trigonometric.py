@@ -1,4 +1,4 @@
-"""`sin` and `cos`, from `|x| = n π/2 + r` with |r| ≤ π/4. Of one argument, they share all but their last steps."""
+"""`sin` and `cos`, from `|x| = n π/2 + r` with |r| ≤ π/4. On one argument, they differ only at the end."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ _SIN = fit(lambda k: -((-1) ** k) / math.factorial(2 * k + 3), 0, 0.6172, single
 _COS = fit(lambda k: (-1) ** k / math.factorial(2 * k + 4), 0, 0.6172, single=3, double=6)
 
 # The reduction is exact enough while n has at most this many bits.
-_TURN_BITS = {SINGLE: 12, DOUBLE: 22}
+_QUOTIENT_BITS = {SINGLE: 12, DOUBLE: 22}
 
 
-def _sine_after(quarter_turns: int, magnitude: Lanes) -> Lanes:
-    """`sin(magnitude + quarter_turns π/2)`."""
+def _sine_after(quadrants: int, magnitude: Lanes) -> Lanes:
+    """`sin(magnitude + quadrants π/2)`."""
     form = magnitude.format
     n, quadrant = nearest_whole(magnitude, 2 / math.pi)
-    first, second, third, fourth = split(-PI / 2, form.mantissa + 1 - _TURN_BITS[form], parts=4)
+    first, second, third, fourth = split(-PI / 2, form.mantissa + 1 - _QUOTIENT_BITS[form], parts=4)
     exact = n.fma(first, magnitude)
     rounded = n.fma(second, exact)
     lost = n.fma(second, exact - rounded)
@@ -29,7 +29,7 @@ def _sine_after(quarter_turns: int, magnitude: Lanes) -> Lanes:
     square = r * r
     sine = (polynomial(square, _SIN[form]) * square).fma(r, r)
     cosine = polynomial(square, _COS[form]).fma(square, -0.5).fma(square, 1)
-    quadrant += quarter_turns
+    quadrant += quadrants
     unsigned = where((quadrant << (form.bits - 1)) < 0, cosine, sine)
     return _flip_sign(unsigned, quadrant << (form.bits - 2))
 
@@ -40,16 +40,16 @@ def _flip_sign(x: Lanes, bits: Lanes) -> Lanes:
 
 
 def _with_huge_lanes(name: str, x: Lanes, result: Lanes) -> Lanes:
-    """`result`, but the C library's in the rare lanes that are too large for the reduction."""
+    """`result`, except that the C library computes the rare lanes that are too large for the range reduction."""
     builder = x.builder
-    huge = abs(x) > 1.5 * 2.0 ** _TURN_BITS[x.format]
+    huge = abs(x) > 1.5 * 2.0 ** _QUOTIENT_BITS[x.format]
     usual = builder.block
     with builder.if_then(huge.any(), likely=False):
-        mended = where(huge, call_libm(name, x), result)
+        corrected = where(huge, call_libm(name, x), result)
         rare = builder.block
     merged = builder.phi(result.value.type)
     merged.add_incoming(result.value, usual)
-    merged.add_incoming(mended.value, rare)
+    merged.add_incoming(corrected.value, rare)
     return x.new(merged)
 
 
