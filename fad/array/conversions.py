@@ -39,7 +39,7 @@ def plain_array(x: Tracer, dtype: DTypeLike | None = None, copy: bool | None = N
     if not copy and is_placeholder(x):
         return np.asarray(export_memory(x), dtype)
     is_integral = dtype is not None and np.dtype(dtype).kind in "biu"  # as in `counts[:] = x`, which has no derivative
-    array = np.array(_value(converted(x, dtype) if is_integral else x, _AS_ARRAY), dtype)
+    array = np.array(_value(converted(x, np.dtype(dtype)) if is_integral else x, _AS_ARRAY), dtype)
     array.flags.writeable = bool(copy) or x._owner.ended
     return array
 

@@ -61,7 +61,7 @@ def result_type(*xs: Any) -> np.dtype[Any]:
     return np.result_type(*[weak() if (weak := weak_type(x)) else x.dtype if type(x) is Tracer else x for x in xs])
 
 
-def converted(x: ArrayLike, dtype: DTypeLike | None) -> Array:
+def converted(x: ArrayLike, dtype: DTypeLike) -> Array:
     """`x` as an operand of the given dtype."""
     if type(x) in PYTHON_SCALARS:
         scalar: ArrayLike = np.dtype(dtype).type(x)
