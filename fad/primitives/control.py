@@ -7,13 +7,14 @@ transform the programs, so they are written in `fad.transforms.control`, which a
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.ir import Equation, Program, Type
 from fad.core.primitive import Flags, Params, Primitive, Rule
+from fad.primitives.rules import Unmapped
 
 T = TypeVar("T")
 
@@ -118,10 +119,44 @@ class CondParams(NamedTuple):
 
 
 ControlParams = ScanParams | WhileParams | CondParams
-"""What the three share. Each of the `programs` takes the operands from `consts.start` onwards. Those in `consts` are
-the same in every iteration, and those in `carry` are replaced by the body's results."""
+"""The parameters of any of the three. Each of the `programs` takes the operands from `consts.start` onwards. Those in
+`consts` are the same in every iteration, and those in `carry` are replaced by the body's results."""
 
 P = TypeVar("P", ScanParams, WhileParams, CondParams)
+P_contra = TypeVar("P_contra", contravariant=True)
+
+
+class ControlRules(Protocol[P_contra]):
+    """The rules of one control primitive. Each is as `Primitive` describes it, but takes the typed parameters."""
+
+    def run(self, args: Sequence[Array], params: P_contra, /) -> list[Array]:
+        """Compute the results from plain arrays."""
+
+    def batch(
+        self, size: int, mapped: Flags, args: Sequence[Array], params: P_contra, /
+    ) -> Sequence[Array | Unmapped]: ...
+
+    def active(self, needs_grad: Flags, params: P_contra, /) -> Flags: ...
+
+    def forward(
+        self, args: Sequence[Array], tangents: Sequence[Array | None], params: P_contra, /
+    ) -> tuple[list[Array], list[Array | None]]: ...
+
+    def record(self, args: Sequence[Array], needs_grad: Flags, params: P_contra, /) -> tuple[list[Array], Any]: ...
+
+    def adds_to(self, params: P_contra, /) -> slice | None: ...
+
+    def vjp(
+        self,
+        g: list[Array | None],
+        needs_grad: Flags,
+        residual: Any,
+        args: Sequence[Array],
+        params: P_contra,
+        totals: Sequence[Array | None],
+        /,
+    ) -> Sequence[Array | None]:
+        """`residual` is from `record`. `totals` are the cotangents so far of the operands in `adds_to`, if any."""
 
 
 class HigherOrderPrimitive(Primitive):
@@ -143,8 +178,8 @@ class HigherOrderPrimitive(Primitive):
 class ControlFlow(HigherOrderPrimitive, Generic[P]):
     """`scan`, `while` or `cond`. It passes each call on to its `rules`, with the parameters as a typed record."""
 
-    rules: Any
-    """Has the methods of `Primitive` that are overridden here, and `run` and `batch`."""
+    rules: ControlRules[P]
+    """Set by `fad.transforms.control`."""
 
     def __init__(self, name: str, params_class: type[P]) -> None:
         super().__init__(name)
@@ -159,7 +194,7 @@ class ControlFlow(HigherOrderPrimitive, Generic[P]):
     def types(self, *_: Type, **params: Any) -> list[Type]:
         return self.params_class(**params).output_types
 
-    def batched(self, size: int, mapped: Flags, *args: Array, **params: Any) -> Sequence[Any]:
+    def batched(self, size: int, mapped: Flags, *args: Array, **params: Any) -> Sequence[Array | Unmapped]:
         return self.rules.batch(size, mapped, args, self.params_class(**params))
 
     @override
@@ -178,8 +213,16 @@ class ControlFlow(HigherOrderPrimitive, Generic[P]):
     def adds_to(self, params: Params) -> slice | None:
         return self.rules.adds_to(self.params_class(**params))
 
-    def vjp(self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params, **totals: Any) -> Any:
-        return self.rules.vjp(g, needs_grad, out, args, self.params_class(**params), **totals)
+    def vjp(
+        self,
+        g: list[Array | None],
+        needs_grad: Flags,
+        out: Any,
+        args: Sequence[Array],
+        params: Params,
+        totals: Sequence[Array | None] = (),
+    ) -> Sequence[Array | None]:
+        return self.rules.vjp(g, needs_grad, out, args, self.params_class(**params), totals)
 
 
 scan_p = ControlFlow("scan", ScanParams)

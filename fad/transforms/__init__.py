@@ -3,6 +3,6 @@
 from fad.process.allocator import keep_freed_memory
 from fad.transforms.control import cond, scan, while_loop
 
-__all__ = ["cond", "scan", "while_loop"]  # these attach the rules of control flow, which any transform may meet
+__all__ = ["cond", "scan", "while_loop"]  # importing these attaches the rules of the control primitives
 
 keep_freed_memory()

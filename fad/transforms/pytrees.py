@@ -12,6 +12,7 @@ import numpy as np
 from fad.array.operands import converted, operand
 from fad.capture import hooked
 from fad.core import tree as _tree
+from fad.core.arrays import ArrayLike
 from fad.core.context import current_trace
 from fad.core.errors import ArgumentError
 from fad.transforms.arguments import variables
@@ -22,7 +23,7 @@ def map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
     return _tree.map(f if current_trace.get() is None else hooked(f), tree, *others)
 
 
-def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+def ravel(tree: Any) -> tuple[Any, Callable[[ArrayLike], Any]]:
     """All the numbers of a pytree that `grad` would differentiate, as one vector, and the function that undoes this.
 
     >>> vector, unravel = fad.tree.ravel({"w": np.ones(2), "b": 3.0})
@@ -34,7 +35,7 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     parts = variables((tree,), "ravel")
     edges = list(itertools.accumulate((t.size for t in parts.types), initial=0))
 
-    def unravel(vector: Any) -> Any:
+    def unravel(vector: ArrayLike) -> Any:
         vector = operand(vector)
         if vector.shape != (edges[-1],):
             raise ArgumentError(f"expected a vector of {edges[-1]} numbers, but got shape {vector.shape}")

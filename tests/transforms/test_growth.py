@@ -79,13 +79,13 @@ def test_an_index_out_of_range_of_a_large_view_raises():
 
 
 @pytest.mark.parametrize(
-    "turn", [lambda y: y.T, lambda y: y.ravel().reshape(2, 2), lambda y: y.T.T.reshape(4).reshape(2, 2)]
+    "take_view", [lambda y: y.T, lambda y: y.ravel().reshape(2, 2), lambda y: y.T.T.reshape(4).reshape(2, 2)]
 )
-def test_views_of_views_do_not_pile_up(turn):
+def test_views_of_views_do_not_pile_up(take_view):
     def f(x):
         y = x * 1
         for _ in range(1000):
-            y = turn(y)
+            y = take_view(y)
             y[0, 0] += x[1, 1]
         return y.sum()
 

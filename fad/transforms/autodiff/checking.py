@@ -8,50 +8,54 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.transforms.arguments import primal_tuple, results, variables
 from fad.transforms.autodiff.forward import jvp
 from fad.transforms.autodiff.reverse import vjp
 
-_Flat = Callable[..., list[Any]]
+_Flat = Callable[..., list[Array]]
 
 
-def _random_like(xs: Sequence[Any], rng: np.random.Generator) -> list[Any]:
-    def draw(x: Any) -> Any:
+def _random_like(xs: Sequence[Array], rng: np.random.Generator) -> list[Array]:
+    def draw(x: Array) -> Array:
         values = rng.normal(size=x.shape) + (1j * rng.normal(size=x.shape) if x.dtype.kind == "c" else 0)
         return np.asarray(values, x.dtype)
 
     return [draw(x) for x in xs]
 
 
-def _flat(xs: Sequence[Any]) -> Any:
+def _flat(xs: Sequence[Array]) -> np.ndarray:
     return np.concatenate([np.ravel(x) for x in xs] + [np.zeros(0)])
 
 
-def _differences(f: _Flat, xs: Sequence[Any], directions: Sequence[Any], step: float) -> Any:
-    def at(t: float) -> Any:
+def _differences(f: _Flat, xs: Sequence[Array], directions: Sequence[Array], step: float) -> np.ndarray:
+    """The directional derivative by central differences of fourth order."""
+
+    def at(t: float) -> np.ndarray:
         return _flat(f(*[np.asarray(x + t * d, x.dtype) for x, d in zip(xs, directions, strict=True)]))
 
     return (8 * (at(step) - at(-step)) - (at(2 * step) - at(-2 * step))) / (12 * step)
 
 
-def _check(f: _Flat, xs: list[Any], order: int, rtol: float | None, rng: np.random.Generator, name: str) -> None:
+def _check(f: _Flat, xs: list[Array], order: int, rtol: float | None, rng: np.random.Generator, name: str) -> None:
+    """Compare `jvp` with finite differences and `vjp` with `jvp`, then do the same for those two functions."""
     directions = [
         d * np.maximum(np.abs(x), 0.1).astype(d.real.dtype) for d, x in zip(_random_like(xs, rng), xs, strict=True)
     ]
-    out, pushed = jvp(f, xs, directions)
+    out, tangents = jvp(f, xs, directions)
     epsilon = max(float(np.finfo(x.dtype).eps) for x in [*xs, *out])
-    tolerance, tangent = epsilon**0.35 if rtol is None else rtol, _flat(pushed)
-    misses = []
+    tolerance, tangent = epsilon**0.35 if rtol is None else rtol, _flat(tangents)
+    errors = []
     for step in epsilon**0.33 * np.array([1, 10, 0.1, 0.01]):  # one of them should suit the function's own scale
         expected = _differences(f, xs, directions, float(step))
         noise = 20 * epsilon / step * np.abs(_flat(out)) + 10 * epsilon
-        misses.append(np.linalg.norm(tangent - expected))
-        if misses[-1] <= tolerance * np.linalg.norm(expected) + np.linalg.norm(noise) * (step >= epsilon**0.33):
+        errors.append(np.linalg.norm(tangent - expected))
+        if errors[-1] <= tolerance * np.linalg.norm(expected) + np.linalg.norm(noise) * (step >= epsilon**0.33):
             break
     else:
         raise AssertionError(
-            f"jvp of {name} differs from finite differences by {min(misses):.3g}, against a norm of "
+            f"jvp of {name} differs from finite differences by {min(errors):.3g}, against a norm of "
             f"{np.linalg.norm(tangent):.3g}"
         )
     weights = _random_like(out, rng)
@@ -75,7 +79,7 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], order: int = 2, *, r
     if order < 1 or not inputs.values:
         raise ArgumentError("check_grads needs an order of at least 1, and an argument to differentiate")
 
-    def flat(*xs: Any) -> list[Any]:
+    def flat(*xs: Array) -> list[Array]:
         return results(hooked(f)(*inputs.replaced([x.copy() for x in xs])), "check_grads").values
 
     if not flat(*inputs.values):

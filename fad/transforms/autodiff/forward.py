@@ -1,37 +1,44 @@
-"""Forward mode. Each tracer carries its tangent, so an operation is consumed as it is written and leaves no history."""
+"""Forward mode. Each tracer carries its tangent, which is computed along with its value, so nothing is recorded."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from typing_extensions import override
 
 from fad.capture import hooked
 from fad.core import tree
 from fad.core.arrays import Array
+from fad.core.primitive import Params, Primitive
 from fad.core.tracing import Trace, Tracer, bind, strip_ended
 from fad.core.values import as_value, is_inexact
 from fad.transforms.arguments import primal_tuple, results, split_aux, to_user, variables
 
 
 class DerivativeTrace(Trace):
-    """What the two modes share: a tracer carries its value, and its tag is `None` if its derivative is zero."""
+    """The base of the derivative traces. A tracer carries its value, and its tag is `None` if its derivative is 0."""
 
     carries_values = True
 
-    def wrap(self, value: Array, tag: Any) -> Array:
-        """Integers and booleans have no derivative, and leave the trace."""
+    def wrap(self, value: Array, tag: Any) -> Any:
+        """A tracer for a floating value. Integers and booleans have no derivative, and are returned as they are."""
         return Tracer(self, value, tag, value.shape, value.dtype) if is_inexact(value) else value
 
     def split(self, values: Sequence[Array]) -> tuple[list[Array], list[Any]]:
-        """The value and the tag of each. Those that are not this trace's are their own value."""
+        """The inner value and the tag of each. One that is not this trace's tracer is kept as it is, with no tag."""
         inner, tags = [], []
         for x in values:
-            mine = type(x) is Tracer and x._owner is self
-            inner.append(x._inner if mine else x)
-            tags.append(x._tag if mine else None)
+            if type(x) is Tracer and x._owner is self:
+                inner.append(x._inner)
+                tags.append(x._tag)
+            else:
+                inner.append(x)
+                tags.append(None)
         return inner, tags
 
-    def constant(self, primitive: Any, values: Sequence[Array], params: Mapping[str, Any]) -> Any:
+    def constant(self, primitive: Primitive, values: Sequence[Array], params: Params) -> Any:
+        """Apply a primitive whose results have a zero derivative."""
         out = bind(primitive, values, params)
         return [self.wrap(x, None) for x in out] if primitive.multiple else self.wrap(out, None)
 
@@ -39,7 +46,8 @@ class DerivativeTrace(Trace):
 class ForwardTrace(DerivativeTrace):
     """A tracer's tag is its tangent."""
 
-    def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+    @override
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         values, tangents = self.split(args)
         if not primitive.differentiable or all(t is None for t in tangents):
             return self.constant(primitive, values, params)
@@ -48,13 +56,14 @@ class ForwardTrace(DerivativeTrace):
             return [self.wrap(x, t) for x, t in zip(out, tangent, strict=True)]
         return self.wrap(out, tangent)
 
+    @override
     def parts(self, tracer: Tracer) -> tuple[str, ...]:
         return ("_inner",) if tracer._tag is None else ("_inner", "_tag")
 
 
 def push_forward(
-    f: Callable[..., Sequence[Array]], values: Sequence[Array], tangents: Sequence[Array], name: str = "jvp"
-) -> tuple[list[Array], list[Array]]:
+    f: Callable[..., Sequence[Array]], values: Sequence[Array], tangents: Sequence[Array | None], name: str = "jvp"
+) -> tuple[list[Array], list[Array | None]]:
     """The results of `f`, a function from arrays to a list of arrays, and their tangents. `None` is a zero tangent."""
     with ForwardTrace(name) as trace:
         out = f(*[trace.wrap(x, t) for x, t in zip(values, tangents, strict=True)])
@@ -73,6 +82,6 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     with ForwardTrace("jvp") as trace:
         out, aux = split_aux(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, directions))), has_aux)
         outputs = results(out, "jvp")
-        _, pushed = trace.split(outputs.values)
-    pair = outputs.value(), outputs.derivative(pushed)
+        _, tangents_out = trace.split(outputs.values)
+    pair = outputs.value(), outputs.derivative(tangents_out)
     return (*pair, tree.map(to_user, aux)) if has_aux else pair

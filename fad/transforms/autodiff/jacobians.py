@@ -1,4 +1,4 @@
-"""Jacobians and Hessians: one run of the function, then batches of unit vectors through its derivative."""
+"""Jacobians and Hessians: the function runs once, and its derivative is applied to batches of unit vectors."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from fad.capture import hooked
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.context import staging_scope
 from fad.core.errors import ArgumentError
 from fad.core.ir import Type
@@ -27,8 +27,8 @@ from fad.transforms.batching.trace import BatchTrace
 from fad.transforms.control.scan import plain_scan
 from fad.transforms.wrapping import P, result_of
 
-_CHUNK_ELEMENTS = 1 << 22  # in the largest array of a batch of unit vectors
-_FEW_INPUTS = 16  # so few that forward mode takes them in one batch, and needs no tape
+_CHUNK_ELEMENTS = 1 << 22  # the limit on the size of any array that one batch of unit vectors makes
+_FEW_INPUTS = 16  # up to this many, forward mode takes all the unit vectors in one batch and needs no tape
 
 Argnums = int | Sequence[int]
 
@@ -47,10 +47,10 @@ def spans(types: Sequence[Type]) -> list[tuple[Type, int, int]]:
     return [(t, stop - t.size, stop) for t, stop in zip(types, stops, strict=True)]
 
 
-def _unit_vectors(trace: BatchTrace, start: Array, types: Sequence[Type]) -> list[Array]:
-    """Unit vectors number `start` onwards, in the space of all the arrays laid end to end."""
-    numbers: Any = np.arange(trace.size)[:, None]
-    if (scope := staging_scope.get()) is not None:  # computed by the program, not stored in it
+def _unit_vectors(trace: BatchTrace, start: ArrayLike, types: Sequence[Type]) -> list[Array]:
+    """A batch of unit vectors, from number `start` onwards, in the space of all the arrays laid end to end."""
+    numbers: Array = np.arange(trace.size)[:, None]
+    if (scope := staging_scope.get()) is not None:  # have the program compute them, rather than store a constant
         numbers = as_tracer(numbers, scope)
     return [
         trace.wrap(reshaped((numbers + start == np.arange(a, b)).astype(t.dtype), (trace.size, *t.shape)))
@@ -58,17 +58,24 @@ def _unit_vectors(trace: BatchTrace, start: Array, types: Sequence[Type]) -> lis
     ]
 
 
-def _stacked(trace: BatchTrace, images: Sequence[Array], types: Sequence[Type]) -> list[Array]:
+def _stacked(trace: BatchTrace, images: Sequence[Array | None], types: Sequence[Type]) -> list[Array]:
+    """Results of `trace` as arrays with the batch axis first. `None` becomes zeros."""
     values, mapped = trace.split([zeros(t) if x is None else x for x, t in zip(images, types, strict=True)])
     return [with_batch_axis(x, trace.size, m) for x, m in zip(values, mapped, strict=True)]
 
 
-def in_chunks(images: Callable[[BatchTrace, Array], Any], n: int, codomain: list[Type], largest: int) -> list[Array]:
-    """`n` images stacked along a first axis. `images(trace, start)` gives a batch of them, number `start` onwards."""
+def in_chunks(
+    images: Callable[[BatchTrace, ArrayLike], Sequence[Array | None]], n: int, codomain: list[Type], largest: int
+) -> list[Array]:
+    """The images of `n` vectors under a linear map, stacked along a first axis, and computed in batches.
+
+    `images(trace, start)` gives one batch, from vector number `start` onwards. `largest` is the size of the largest
+    array that it makes for one vector, which decides how many go in a batch.
+    """
     n_chunks = max(math.ceil(n / max(_CHUNK_ELEMENTS // max(largest, n, 1), 1)), 1)
     size = math.ceil(n / n_chunks)
 
-    def chunk(start: Array) -> list[Array]:
+    def chunk(start: ArrayLike) -> list[Array]:
         with BatchTrace(size, "a Jacobian") as trace:
             return _stacked(trace, images(trace, start), codomain)
 
@@ -81,7 +88,7 @@ def in_chunks(images: Callable[[BatchTrace, Array], Any], n: int, codomain: list
 
 
 def unit_images(linear: Callable[..., Any], domain: list[Type], codomain: list[Type], largest: int) -> list[Array]:
-    """The images of all the unit vectors of `domain`, stacked along a first axis."""
+    """The images under `linear` of all the unit vectors of `domain`, stacked along a first axis. See `in_chunks`."""
     n = sum(t.size for t in domain)
     return in_chunks(lambda trace, start: linear(_unit_vectors(trace, start, domain)), n, codomain, largest)
 
@@ -102,18 +109,19 @@ def _is_real(x: Variables) -> bool:
 
 
 def _by_forward_mode(f: Callable[..., Any], inputs: Variables, has_aux: bool) -> tuple[Variables, Any, Any]:
-    """The batch is the older trace, so only the tangents are batched and `f` may branch on its values."""
-    with BatchTrace(sum(t.size for t in inputs.types), "a Jacobian", seals=False) as batch:
+    """`jvp` inside `vmap`, with no tape. Only the tangents are batched, so `f` may branch on its values."""
+    with BatchTrace(sum(t.size for t in inputs.types), "a Jacobian", forbids_outer_writes=False) as batch:
         tangents = _unit_vectors(batch, 0, inputs.types)
         with ForwardTrace("jacfwd") as trace:
             out, aux = split_aux(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, tangents))), has_aux)
             outputs = results(out, "jacfwd")
-            _, pushed = trace.split(outputs.values)
-        images = _stacked(batch, pushed, outputs.types)
+            _, tangents_out = trace.split(outputs.values)
+        images = _stacked(batch, tangents_out, outputs.types)
     return outputs, _blocks(images, inputs.types, forward=True), tree.map(to_user, aux)
 
 
 def _by_tape(f: Callable[..., Any], inputs: Variables, has_aux: bool, mode: _Mode) -> tuple[Variables, Any, Any]:
+    """Record `f` once, then walk the tape forward or backward for each batch of unit vectors."""
     run = Recording(f, inputs, Tape(mode.value), has_aux)
     ins, outs = inputs.types, run.outputs.types
     if mode is _Mode.CHEAPER:

@@ -1,4 +1,4 @@
-"""The transforms that record a tape: `grad`, `vjp`, `linearize` and their kin."""
+"""The transforms that record a tape: `grad`, `vjp`, `linearize` and those built on them."""
 
 from __future__ import annotations
 
@@ -44,10 +44,12 @@ class Recording:
         self.outputs = outputs._replace(values=values)
         self.aux = (tree.map(to_user, aux),) if has_aux else ()
 
-    def pull(self, cotangents: Sequence[Array], *, once: bool = False) -> list[Array]:
+    def pull(self, cotangents: Sequence[Array | None], *, once: bool = False) -> list[Array | None]:
+        """`pullback` on flat lists. With `once`, the tape is freed as it is walked."""
         return self.tape.backward(list(zip(self.variables, cotangents, strict=True)), once=once)
 
-    def push(self, tangents: Sequence[Array]) -> list[Array]:
+    def push(self, tangents: Sequence[Array | None]) -> list[Array | None]:
+        """`pushforward` on flat lists."""
         return self.tape.forward(tangents, self.variables)
 
     def pullback(self, cotangent: Any) -> tuple[Any, ...]:
@@ -77,6 +79,7 @@ class Derivative:
 
 
 def scalar_result(outputs: Variables, transform: str) -> Array:
+    """The one real number that a function returned. Raises `ArgumentError` if it returned anything else."""
     if outputs.structure.kind is not None:
         found = "None; is a `return` missing?" if outputs.structure.kind is type(None) else f"{outputs.structure}."
     elif not outputs.values:
@@ -105,7 +108,7 @@ def value_and_grad(
     @result_of(value_and_grad, f, argnums=argnums, has_aux=has_aux)
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         partial, primals = chosen.bound(f, args, kwargs)
-        snapshots = Snapshots(lambda: changes_no_array(f, (args, kwargs)))  # only `f` runs before the walk back
+        snapshots = Snapshots(lambda: changes_no_array(f, (args, kwargs)))  # only `f` runs before the backward pass
         run = Recording(partial, variables(primals, "grad", snapshots), Tape("grad", snapshots), has_aux)
         value = as_result(scalar_result(run.outputs, "grad"))
         gradient = chosen.unpacked(run.inputs.derivative(run.pull([value.dtype.type(1)], once=True)))

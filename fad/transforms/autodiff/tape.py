@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 
 
 class _Residuals(NamedTuple):
-    """What to keep of a primitive's operands, by position."""
+    """The positions of a primitive's constant operands, and of those that its derivative does and does not read."""
 
     needs_grad: Flags
     constant: list[int]
@@ -78,7 +78,7 @@ class Tape(DerivativeTrace):
 
     @override
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        # Reverse mode spends its overhead here, so `split` and `type_of` are written out.
+        # This is the hot path of reverse mode, so `split` and `type_of` are inlined.
         values: list[Any] = []
         inputs: list[Any] = []
         flags = []
@@ -96,7 +96,7 @@ class Tape(DerivativeTrace):
             x = values[i]
             inputs[i] = Var(_new(Type, (x.shape, x.dtype)))
         for i in read:
-            if values[i] is args[i]:  # this trace's own values never change, but the user may write to any other
+            if values[i] is args[i]:  # not this trace's tracer, so the user may write to it later
                 values[i] = self._snapshots.take(values[i])
         if primitive.multiple:
             result, outputs, out = self._record_several(primitive, values, needs_grad, params, reads_out)
@@ -158,8 +158,8 @@ class Tape(DerivativeTrace):
         return max((math.prod(getattr(x, "shape", ())) for x in arrays), default=0)
 
     @np.errstate(all="ignore")
-    def backward(self, seeds: Sequence[tuple[Var | None, Array | None]], *, once: bool) -> list[Any]:
-        """The cotangents of the inputs, given those of some variables. Walking `once` frees the tape as it goes."""
+    def backward(self, seeds: Sequence[tuple[Var | None, Array | None]], *, once: bool) -> list[Array | None]:
+        """The cotangents of the inputs, given those of some variables. With `once`, it frees the tape as it goes."""
         totals: dict[Atom, Any] = {}
         entries = self.entries if once else list(self.entries)
         for var, g in seeds:
@@ -176,7 +176,7 @@ class Tape(DerivativeTrace):
         return [totals.pop(var, None) for var in self.inputs]
 
     @np.errstate(all="ignore")
-    def forward(self, tangents: Sequence[Array | None], outputs: Sequence[Var | None]) -> list[Any]:
+    def forward(self, tangents: Sequence[Array | None], outputs: Sequence[Var | None]) -> list[Array | None]:
         """The tangents of some variables, given those of the inputs."""
         last_use: dict[Atom | None, int] = {a: n for n, entry in enumerate(self.entries) for a in entry.equation.inputs}
         last_use |= dict.fromkeys(outputs, -1)
@@ -216,7 +216,7 @@ def _pull(entry: Entry, totals: dict[Atom, Any]) -> None:
     else:
         so_far = [totals.pop(var, None) for var in inputs[adds_to]]
         cotangents = primitive.vjp(g, needs_grad, out, args, params, totals=so_far)
-    del g  # a deferred cotangent may now be its only holder
+    del g  # so that a deferred cotangent can hold the only reference to it, and write to it in place
     for i, var in enumerate(inputs):
         if needs_grad[i] and (cotangent := cotangents[i]) is not None:
             if var in totals or isinstance(cotangent, Deferred):
@@ -225,7 +225,8 @@ def _pull(entry: Entry, totals: dict[Atom, Any]) -> None:
                 totals[var] = cotangent
 
 
-def _accumulate(totals: dict[Atom, Any], var: Atom, g: Any) -> None:
+def _accumulate(totals: dict[Atom, Any], var: Atom, g: Array | Deferred) -> None:
+    """Add `g` to the cotangent of `var`, in place where the total is large and nothing else refers to it."""
     if isinstance(g, Deferred):
         totals[var] = g.added_to(Cell(totals.pop(var, None)))
     elif var not in totals:
@@ -261,7 +262,7 @@ class LinearTape(Tape):
 
 def pull_back(
     f: Callable[..., Sequence[Array | None]], values: Sequence[Array], cotangents: Sequence[Array | None], tape: Tape
-) -> list[Any]:
+) -> list[Array | None]:
     """The cotangents of the arguments of `f`, a function from arrays to a list of arrays. `None` is zero."""
     with tape:
         out = f(*[tape.new_input(x) for x in values])
@@ -272,17 +273,17 @@ def pull_back(
 
 def transposed(
     f: Callable[..., Sequence[Array | None]], types: Sequence[Type], gs: Sequence[Array | None], name: str
-) -> list[Any]:
+) -> list[Array | None]:
     """Apply to `gs` the transpose of `f`, a linear function of arrays of these types."""
     return pull_back(f, [zeros(t) for t in types], gs, LinearTape(name))
 
 
 def _transposed_jvp(
     primitive: Primitive, g: Any, needs_grad: Flags, out: Any, args: list[Any], params: Params
-) -> list[Any]:
-    """The VJP of a primitive that states only its JVP."""
+) -> list[Array | None]:
+    """The VJP of a primitive that states only its JVP, found by transposing that."""
 
-    def linear(*tangents: Array) -> Sequence[Array]:
+    def linear(*tangents: Array) -> Sequence[Array | None]:
         result = primitive.jvp(merge(needs_grad, tangents), out, args, params)
         return result if primitive.multiple else [result]
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, Self
 
+from typing_extensions import override
+
 from fad.core.arrays import Array
 from fad.core.context import no_outer_writes_scope
-from fad.core.primitive import FAILURES, Flags
+from fad.core.primitive import FAILURES, Flags, Params, Primitive
 from fad.core.staging import no_single_value
 from fad.core.tracing import Trace, Tracer, bind, example, strip_ended
 from fad.core.values import as_value
@@ -18,12 +20,13 @@ from fad.primitives.rules import Unmapped
 class BatchTrace(Trace):
     """A tracer whose tag is `True` holds the whole batch in its value, along the first axis."""
 
-    def __init__(self, size: int, name: str = "vmap", *, seals: bool = True) -> None:
-        """It `seals` older arrays against writes, unless only derivatives are batched."""
+    def __init__(self, size: int, name: str = "vmap", *, forbids_outer_writes: bool = True) -> None:
+        """Writes to arrays made outside the trace are errors, which is unnecessary if only derivatives are batched."""
         super().__init__(name)
-        self.size, self._seals = size, seals
+        self.size, self._forbids_outer_writes = size, forbids_outer_writes
 
     def wrap(self, value: Any) -> Tracer:
+        """A tracer for one member of a batch, which has the batch axis first unless it is marked `Unmapped`."""
         if type(value) is Unmapped:
             return self.lift(value.value)
         return Tracer(self, value, True, value.shape[1:], value.dtype)
@@ -32,38 +35,46 @@ class BatchTrace(Trace):
         """The value of each, and whether it is mapped."""
         inner, mapped = [], []
         for x in values:
-            mine = type(x) is Tracer and x._owner is self
-            inner.append(x._inner if mine else x)
-            mapped.append(mine and x._tag is not None)
+            if type(x) is Tracer and x._owner is self:
+                inner.append(x._inner)
+                mapped.append(x._tag is not None)
+            else:
+                inner.append(x)
+                mapped.append(False)
         return inner, tuple(mapped)
 
-    def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+    @override
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         values, mapped = self.split(args)
         wrap: Callable[[Any], Tracer]
         if True not in mapped:
             out, wrap = bind(primitive, values, params), self.lift
-        elif primitive.batch is None:  # a guard
+        elif primitive.batch is None:  # a guard, which needs one value for the whole batch
             raise self.refuse(no_single_value(f"under {self.name}"))
         else:
             try:
                 out, wrap = primitive.batch(self.size, mapped, *values, **params), self.wrap
-            except FAILURES as error:  # an `except` of the user's would send the members that did not fail its way too
+            except FAILURES as error:  # if the user caught it, every member would take the `except` path
                 error.add_note(f"Under {self.name} one member's error stops them all. Test for it, and use fad.cond.")
                 self.refuse(error)
                 raise
         return [wrap(x) for x in out] if primitive.multiple else wrap(out)
 
+    @override
     def example(self, tracer: Tracer) -> Any:
         batch = example(tracer._inner)
         return None if batch is None or not self.size else batch[0]
 
+    @override
     def concrete(self, tracer: Tracer) -> Any:
         raise self.refuse(no_single_value(f"under {self.name}"))
 
+    @override
     def __enter__(self) -> Self:
-        self._token = no_outer_writes_scope.set(self if self._seals else no_outer_writes_scope.get())
+        self._token = no_outer_writes_scope.set(self if self._forbids_outer_writes else no_outer_writes_scope.get())
         return super().__enter__()
 
+    @override
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         no_outer_writes_scope.reset(self._token)
         super().__exit__(kind, error, traceback)

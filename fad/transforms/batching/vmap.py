@@ -15,6 +15,7 @@ from fad.core import tree
 from fad.core.arrays import Array
 from fad.core.context import staging_scope
 from fad.core.errors import ArgumentError
+from fad.core.primitive import Flags
 from fad.core.tracing import Tracer, strip_ended
 from fad.core.values import as_result, as_value, is_array_like, is_number
 from fad.primitives.movement import moved, with_batch_axis
@@ -28,7 +29,7 @@ _FOR_KEYWORD = "keyword arguments are always mapped, so share it with functools.
 
 
 def _axis_of_each_leaf(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
-    """An axis, or `None`, that stands in place of a container holds for all of its leaves."""
+    """Broadcast `in_axes` or `out_axes` to the leaves. An axis, or `None`, in place of a container applies to all."""
     if axes is None or (isinstance(axes, int | np.integer) and not isinstance(axes, bool)):
         return [axes if axes is None else int(axes)] * structure.n_leaves
     if structure.kind is None or tree.is_leaf(axes):
@@ -46,11 +47,11 @@ def _checked_axis(axis: int, ndim: int, name: Callable[[], str], remedy: str) ->
 
 
 def _shared(x: Any, trace: BatchTrace) -> Any:
-    """An argument that is not mapped. As a tracer, an array takes batched indices, and refuses writes."""
+    """An argument that is not mapped. An array becomes a tracer, which accepts batched indices and refuses writes."""
     if type(x) is not np.ndarray or not is_number(x):
         return x
     tracer = standing_for(trace.lift(as_value(x)), x)
-    tracer._born = 0
+    tracer._born = 0  # it counts as made outside the vmap
     return tracer
 
 
@@ -59,7 +60,7 @@ class _Chunk(NamedTuple):
 
     size: int
     values: list[Any]
-    mapped: tuple[bool, ...]
+    mapped: Flags
     structure: tree.Structure
 
 
@@ -106,7 +107,7 @@ class _Call:
 
     def _member(self, i: int, trace: BatchTrace, part: Array) -> Tracer:
         """A mapped argument, with the strides that a loop over the original would see."""
-        member: Any = trace.wrap(part)
+        member = trace.wrap(part)
         leaf, axis = self.leaves[i], self._axes[i]
         if member.shape and isinstance(leaf, np.ndarray) and (axis or layout_of(leaf)):
             strides = strides_of(leaf)
@@ -131,6 +132,7 @@ class _Call:
         return chunks[0]._replace(size=n * size, values=values)
 
     def chunks(self, f: Callable[..., Any], size: int | None) -> list[_Chunk]:
+        """Run `f` on the whole batch, at most `size` members at a time."""
         if size is None or size >= self.size:
             return [self._run(f, self.batches, self.size)]
         whole = self.size // size
@@ -163,7 +165,7 @@ def vmap(
     """Map `f` over an axis of its arguments, with array operations in place of a loop.
 
     `in_axes` and `out_axes` give the axis, or `None`, for each argument and result, as pytrees that may stop short of
-    the leaves. Keyword arguments are mapped over axis 0. With `chunk_size`, only that many are in flight at once.
+    the leaves. Keyword arguments are mapped over axis 0. With `chunk_size`, only that many are computed at once.
 
     >>> fad.vmap(np.dot, in_axes=(0, None))(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 10.0]))
     array([21., 43.])

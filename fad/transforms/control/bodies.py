@@ -10,7 +10,7 @@ import numpy as np
 from fad.backends import compile_program
 from fad.capture import hooked
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.context import debugging_nans, no_outer_writes_scope
 from fad.core.errors import ArgumentError
 from fad.core.ir import Equation, Program, Type, Var, all_equations, type_of
@@ -24,13 +24,13 @@ from fad.primitives.writes import Write
 from fad.transforms.arguments import private_value, warn_of_labels
 
 FEW_STEPS = 32
-"""So few steps of a loop that interpreting them costs less than compiling it, whatever they copy."""
+"""Up to this many iterations, interpreting a loop costs less than compiling it, even if each one copies its arrays."""
 
-_LARGE_BUFFER = 2048  # elements
+_LARGE_ARRAY = 2048  # elements
 
 
 class Operands(NamedTuple):
-    """The numbers in a pytree, as they are now, and the rest of it."""
+    """A flattened pytree: a snapshot of each number or array, its kind, and the skeleton that holds the rest."""
 
     values: list[Array]
     kinds: list[Kind]
@@ -53,10 +53,11 @@ class Body(NamedTuple):
     result: Skeleton
 
     def returned(self, values: Sequence[Array]) -> Any:
+        """The function's result as a pytree, from the outputs of its program."""
         return self.result.filled(map(as_result, values))
 
 
-def check_callable(f: Any, name: str) -> None:
+def check_callable(f: object, name: str) -> None:
     if not callable(f):
         raise ArgumentError(
             f"{name} expected a function, but got {type(f).__name__}. Check the order of its arguments, and pass a "
@@ -65,9 +66,17 @@ def check_callable(f: Any, name: str) -> None:
 
 
 def record_body(
-    f: Callable[..., Any], arguments: Operands, name: str, *, examples: bool = False, flatten: Any = split_numbers
+    f: Callable[..., Any],
+    arguments: Operands,
+    name: str,
+    *,
+    examples: bool = False,
+    flatten: Callable[[Any], tuple[Sequence[ArrayLike], Skeleton]] = split_numbers,
 ) -> Body:
-    """Record `f` on a tuple of arguments. Their values may be mere types; as `examples`, `f` may branch on them."""
+    """Record `f`, applied to a tuple of arguments, as a program. It may not write to arrays made outside it.
+
+    With `examples`, `f` may branch on the arguments' values. Without, only their types are read, and a `Type` will do.
+    """
     with StagingTrace(name) as trace:
         inputs = [trace.new_input(type_of(x), x if examples else None) for x in arguments.values]
         for tracer, kind in zip(inputs, arguments.kinds, strict=True):
@@ -80,8 +89,8 @@ def record_body(
         return Body(*trace.finish([as_value(x) for x in out]), [kind_of(x) for x in out], result)
 
 
-def numbers_like(skeleton: Skeleton, x: Any, name: str) -> list[Any]:
-    """The numbers in `x`, which must be like `skeleton` in all else."""
+def numbers_like(skeleton: Skeleton, x: Any, name: str) -> list[ArrayLike]:
+    """The numbers in `x`, whose structure and other leaves must be those of `skeleton`."""
     if x is None and skeleton.structure.n_leaves:
         raise ArgumentError(f"{name} is None; is a `return` missing?")
     leaves = tree.flatten_like(skeleton.structure, x, name)
@@ -92,12 +101,13 @@ def numbers_like(skeleton: Skeleton, x: Any, name: str) -> list[Any]:
 
 
 def path_of(skeleton: Skeleton, number: int) -> str:
+    """The path, such as `[0]['w']`, of the skeleton's numeric leaf at this position, for an error message."""
     static = dict(skeleton.static)
     return [path for i, path in enumerate(skeleton.structure.paths()) if i not in static][number]
 
 
 def adopts(weak: Type, kind: Kind, other: Type) -> bool:
-    """Whether a Python scalar would take on another dtype in arithmetic."""
+    """Whether a value of type `weak` is a Python scalar that NumPy's promotion would give the dtype of `other`."""
     python = weak.dtype.type(0).item()
     return kind is WEAK and weak.dtype != other.dtype and np.result_type(python, other.dtype) == other.dtype
 
@@ -110,14 +120,14 @@ def run_compiled(primitive: Primitive, args: Sequence[Array], params: ControlPar
 
 
 def gains_from_compiling(body: Program) -> bool:
-    """Whether the body of a loop writes to a large buffer, which the interpreter would copy at every step."""
+    """Whether the body of a loop writes to a large array, which the interpreter would copy in every iteration."""
     return not debugging_nans.get() and any(
-        isinstance(e.primitive, Write) and e.outputs[0].type.size >= _LARGE_BUFFER for e in all_equations(body)
+        isinstance(e.primitive, Write) and e.outputs[0].type.size >= _LARGE_ARRAY for e in all_equations(body)
     )
 
 
 def sharing_captured(*parts: Body) -> tuple[list[Tracer], list[Program]]:
-    """All that some bodies captured, once each, and their programs, which now take all of it."""
+    """The tracers that any of the bodies captured, without repeats, and their programs changed to take them all."""
     keys = [list(map(capture_key, body.captured)) for body in parts]
     captured = {key: x for own, body in zip(keys, parts, strict=True) for key, x in zip(own, body.captured)}
     programs = []

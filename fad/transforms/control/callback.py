@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.capture.runtime.random import NoRandomDraws
 from fad.core.arrays import Array
@@ -25,7 +26,7 @@ from fad.transforms.masks import merge, select
 
 
 def as_kind(x: Array, kind: Kind) -> Any:
-    """A value as the user's function should get it: its own copy, and of the kind that was passed."""
+    """A value as the user's function should get it: a copy, and a Python scalar, NumPy scalar or array as before."""
     x = as_result(x)
     if type(x) is Tracer:
         x._kind = kind
@@ -34,6 +35,7 @@ def as_kind(x: Array, kind: Kind) -> Any:
 
 
 def rebuilt(arguments: Operands, values: Sequence[Array]) -> Any:
+    """The pytree of `arguments` with other values, each of its original kind."""
     return arguments.skeleton.filled(map(as_kind, values, arguments.kinds))
 
 
@@ -43,7 +45,7 @@ class _Routine:
     def __init__(self, f: Callable[..., Any], arguments: Operands, name: str) -> None:
         self.f, self.arguments, self.__name__ = f, arguments._replace(values=[]), name
 
-    def __call__(self, values: Sequence[Any]) -> tuple[list[Any], Skeleton]:
+    def __call__(self, values: Sequence[Array]) -> tuple[list[Array], Skeleton]:
         tokens = [(variable, variable.set(None)) for variable in (staging_scope, current_trace)]
         try:
             out, skeleton = split_numbers(self.f(*rebuilt(self.arguments, values)))
@@ -60,7 +62,7 @@ def closure_error(name: str) -> ArgumentError:
 
 
 class _Callback(HigherOrderPrimitive):
-    def run(self, *args: Any, routine: _Routine, results: tuple[Type, ...]) -> list[Any]:
+    def run(self, *args: Array, routine: _Routine, results: tuple[Type, ...]) -> list[Array]:
         out = routine(args)[0]
         if tuple(map(type_of, out)) != results:
             raise ArgumentError(
@@ -72,25 +74,27 @@ class _Callback(HigherOrderPrimitive):
     def types(self, *_: Type, routine: _Routine, results: tuple[Type, ...]) -> Sequence[Type]:
         return results
 
-    def forward(self, args: Sequence[Array], tangents: Any, params: Params) -> tuple[Any, Any]:
+    @override
+    def forward(self, args: Sequence[Array], tangents: Sequence[object], params: Params) -> tuple[Any, Any]:
         raise UnsupportedError(
             f"this derivative needs that of {params['routine'].__name__}, which cannot be traced. Wrap the routine "
             "that it calls in a fad.custom_jvp or fad.custom_vjp of its own, or write the rule for the other mode"
         )
 
+    @override
     def record(self, args: Sequence[Array], needs_grad: Flags, params: Params) -> tuple[Any, Any]:
         return self.forward(args, needs_grad, params)
 
     def batched(self, size: int, mapped: Flags, *args: Array, **params: Any) -> Sequence[Any]:
-        # The routine knows nothing of batches, so this alone of all rules has to be a loop.
+        # The routine knows nothing of batches, so this is the only batching rule that is a loop.
         return plain_scan(lambda _, xs: (None, self(*merge(mapped, xs, args), **params)), None, select(mapped, args))[1]
 
 
 callback = _Callback("callback")
 
 
-def _example(x: Array) -> Any:
-    """A plain value that `x` may have, to learn a routine's result types with; ones where none is at hand."""
+def _example(x: Array) -> Array:
+    """A plain value of `x`, or ones if it has none. The routine is called on these to learn its result types."""
     value = example(x)
     return np.ones(x.shape, x.dtype)[()] if value is None else value
 
@@ -99,7 +103,7 @@ def record_or_call_back(f: Callable[..., Any], arguments: Operands, name: str) -
     """The program of `f`, or if it cannot be traced, one that calls it on plain arrays."""
     try:
         return record_body(f, arguments, name, examples=True)
-    except Exception:  # a foreign routine may refuse a tracer in any way; a real fault shows again on plain arrays
+    except Exception:  # a foreign routine may refuse a tracer in any way; a real error recurs on plain arrays
         routine = _Routine(f, arguments, name)
     out, skeleton = routine([_example(x) for x in arguments.values])
 

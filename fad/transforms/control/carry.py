@@ -9,9 +9,9 @@ from fad.array.operands import converted
 from fad.capture import hooked
 from fad.capture.runtime.random import NoRandomDraws
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import ArrayLike
 from fad.core.errors import ArgumentError
-from fad.core.ir import Type, type_of
+from fad.core.ir import type_of
 from fad.core.signature import Skeleton, split_numbers
 from fad.core.tracing import SCALAR, WEAK, Kind
 from fad.core.values import as_value, kind_of
@@ -29,8 +29,8 @@ class LoopKind(NamedTuple):
 SCAN, WHILE_LOOP, FORI_LOOP = LoopKind("scan"), LoopKind("while_loop"), LoopKind("fori_loop", has_counter=True)
 
 
-def without_draws(f: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """A function of the user's that is traced once and stands for every step, so that it may not draw numbers."""
+def forbid_random_draws(f: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Wrap a loop's function so that drawing random numbers is an error: every iteration would get the same ones."""
     check_callable(f, name)
 
     def checked(*args: Any) -> Any:
@@ -40,8 +40,8 @@ def without_draws(f: Callable[..., Any], name: str) -> Callable[..., Any]:
     return checked
 
 
-def with_slices(carry: Operands, xs: Operands, slices: list[Type], kinds: list[Kind]) -> Operands:
-    """The arguments `(carry, x)` of a loop's body."""
+def with_slices(carry: Operands, xs: Operands, slices: list[Any], kinds: list[Kind]) -> Operands:
+    """The arguments `(carry, x)` of a loop's body, for `record_body`. The `slices` of `xs` are given as `Type`s."""
     structure = tree.Structure(tuple, None, (carry.skeleton.structure, xs.skeleton.structure))
     return Operands(carry.values + slices, carry.kinds + kinds, Skeleton(structure, carry.skeleton.static))
 
@@ -57,7 +57,7 @@ def record_loop(
     own = split_numbers(carry.skeleton.filled(carry.values)[1])[1] if counted else carry.skeleton
     returned = f"the carry that the body of {name} returns"
 
-    def flatten(out: Any) -> tuple[list[Array], Skeleton]:
+    def flatten(out: Any) -> tuple[list[ArrayLike], Skeleton]:
         if emits and not (isinstance(out, tuple | list) and len(out) == 2):
             raise ArgumentError(f"the function of {name} must return a pair, (carry, y); y may be None")
         new, (ys, skeleton) = out[0] if emits else out, split_numbers(out[1] if emits else None)
@@ -67,7 +67,7 @@ def record_loop(
                 numbers[i] = converted(x, old.dtype)
         return numbers + ys, skeleton
 
-    while True:
+    while True:  # record again whenever a Python scalar in the carry is promoted
         body = record_body(step, arguments(carry), name, flatten=flatten)
         values, kinds, settled = list(carry.values), list(carry.kinds), True
         for i, (x, new) in enumerate(zip(carry.values, body.program.output_types, strict=False)):

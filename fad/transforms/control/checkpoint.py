@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from typing_extensions import override
+
 from fad.capture import hooked
 from fad.core import tree
 from fad.core.arrays import Array
@@ -19,64 +21,71 @@ from fad.primitives.control import HigherOrderPrimitive
 from fad.transforms.batching.trace import run_batched
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Operands
-from fad.transforms.control.rules import active_outputs, as_function, jvp_program, marked, vjp_program
+from fad.transforms.control.rules import active_outputs, as_function, jvp_program, mark_unmapped, vjp_program
 from fad.transforms.masks import merge, nonzero_mask, select
 from fad.transforms.wrapping import P, R, result_of
 
 
 class _Barrier(HigherOrderPrimitive):
-    """The identity. A compiler cannot see through it, or it would merge the second run with the first."""
+    """An optimisation barrier. It is the identity, but stops passes merging the recomputation with the first run."""
 
     def run(self, *args: Any) -> list[Any]:
         return list(args)
 
     types = run
 
+    @override
     def active(self, needs_grad: Flags, params: Params) -> Flags:
         return needs_grad
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (False,) * len(needs_grad), False
 
+    @override
     def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         return self(*args), tangents
 
+    @override
     def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
         return tangents
 
-    def vjp(self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array | None]:
         return g
 
     def batched(self, size: int, mapped: Flags, *args: Array) -> Sequence[Any]:
-        return marked(self(*args), mapped)
+        return mark_unmapped(self(*args), mapped)
 
 
 class _Checkpoint(HigherOrderPrimitive):
-    def run(self, *args: Any, inline: Program) -> list[Any]:
+    def run(self, *args: Array, inline: Program) -> list[Array]:
         return evaluate(inline, args)
 
     def types(self, *_: Type, inline: Program) -> list[Type]:
         return inline.output_types
 
+    @override
     def active(self, needs_grad: Flags, params: Params) -> Flags:
         return active_outputs(params["inline"], needs_grad)
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True,) * len(needs_grad), False
 
+    @override
     def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         active = self.active(nonzero_mask(tangents), params)
         return _apply(lambda xs, ts: jvp_program(params["inline"], xs, ts, active), args, tangents)
 
+    @override
     def adds_to(self, params: Params) -> slice:
         return slice(None)
 
     def vjp(
-        self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params, totals: list[Any]
-    ) -> Sequence[Array]:
-        held = _barrier(
-            *args, *select(nonzero_mask(g), g)
-        )  # with the cotangents, so that the second run waits for them
+        self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params, totals: list[Array | None]
+    ) -> Sequence[Array | None]:
+        # The cotangents pass through the barrier too, so that the recomputation cannot be moved ahead of them.
+        held = _barrier(*args, *select(nonzero_mask(g), g))
         gs = merge(nonzero_mask(g), held[len(args) :])
         return vjp_program(params["inline"], held[: len(args)], needs_grad, gs, totals)
 
@@ -87,19 +96,22 @@ class _Checkpoint(HigherOrderPrimitive):
             out, flags[:] = run_batched(as_function(inline), size, mapped, xs)
             return out
 
-        return marked(_apply(run, *args), flags)
+        return mark_unmapped(_apply(run, *args), flags)
 
 
 _barrier, _checkpoint = _Barrier("barrier"), _Checkpoint("checkpoint")
 
 
 def _apply(f: Callable[..., Any], *args: Any) -> Any:
+    """Record `f`, and apply it to `args` as one `checkpoint` equation."""
     given = Operands.of(args)
     body = bodies.record_body(f, given, "checkpoint", examples=True)
     return body.returned(_checkpoint(*body.captured, *given.values, inline=body.program))
 
 
-def _with_writes(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Array]]:
+def _with_writes(
+    f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, list[Array | None]]:
     """The result of `f`, and for each leaf of the arguments its new value, or `None` if `f` did not write to it."""
     before = [(x, x._tag if type(x) is Tracer else None) for x in tree.leaves((args, kwargs))]
     out = hooked(f)(*args, **kwargs)
@@ -122,7 +134,7 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
             return f(*args, **kwargs)
         out, written = _apply(functools.partial(_with_writes, f), args, kwargs)
         for x, new in zip(tree.leaves((args, kwargs)), written, strict=True):
-            if new is not None and is_traced(x):  # a plain array is the caller's own
+            if new is not None and is_traced(x):  # the caller's plain arrays are never written to
                 x[...] = new
         return out
 

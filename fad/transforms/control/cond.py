@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type, type_of
@@ -19,30 +19,30 @@ from fad.core.tracing import Tracer, strip_constant
 from fad.core.values import as_value
 from fad.primitives.control import CondParams, cond_p
 from fad.primitives.elementwise import as_dtype
-from fad.primitives.rules import zeros
+from fad.primitives.rules import Unmapped, zeros
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Body, Operands, adopts
 from fad.transforms.control.rules import (
     active_outputs,
-    by_lane,
     jvp_program,
     mapped_outputs,
-    marked,
-    only_lanes,
+    mark_unmapped,
+    replace_unchosen,
     vjp_program,
     vmap_program,
+    where_member,
 )
 from fad.transforms.masks import nonzero_mask
 
 
-def _again(predicate: Array, params: CondParams, f: Callable[..., Any], *operands: Any) -> Any:
+def _map_branches(predicate: Array, params: CondParams, f: Callable[..., Any], *operands: Any) -> Any:
     """A `cond` whose branches are `f(branch, *operands)`."""
     if_false, if_true = params.branches
     return cond(predicate, lambda *xs: f(if_true, *xs), lambda *xs: f(if_false, *xs), *operands)
 
 
 class _CondRules:
-    def run(self, args: Sequence[Any], params: CondParams) -> list[Any]:
+    def run(self, args: Sequence[Array], params: CondParams) -> list[Array]:
         predicate, operands = params.split(args)
         return evaluate(params.branches[bool(predicate)], operands)
 
@@ -51,7 +51,7 @@ class _CondRules:
 
     def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: CondParams) -> tuple[Any, Any]:
         active = self.active(nonzero_mask(tangents), params)
-        return _again(
+        return _map_branches(
             args[0], params, lambda branch, xs, ts: jvp_program(branch, xs, ts, active), args[1:], tangents[1:]
         )
 
@@ -63,37 +63,51 @@ class _CondRules:
         return out, out
 
     def vjp(
-        self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: CondParams, totals: list[Any]
-    ) -> Sequence[Array]:
-        def pull(branch: Program, xs: Sequence[Array], gs: Sequence[Array], totals: Sequence[Array]) -> list[Array]:
+        self,
+        g: list[Array | None],
+        needs_grad: Flags,
+        out: Any,
+        args: Sequence[Array],
+        params: CondParams,
+        totals: Sequence[Array | None],
+    ) -> Sequence[Array | None]:
+        def pull(
+            branch: Program, xs: Sequence[Array], gs: Sequence[Array | None], totals: Sequence[Array | None]
+        ) -> list[Array | None]:
             return vjp_program(branch, xs, needs_grad[1:], gs, totals)
 
-        return [None, *_again(args[0], params, pull, args[1:], g, totals)]
+        return [None, *_map_branches(args[0], params, pull, args[1:], g, totals)]
 
-    def batch(self, size: int, flags: Flags, operands: Sequence[Array], params: CondParams) -> Sequence[Any]:
+    def batch(
+        self, size: int, flags: Flags, operands: Sequence[Array], params: CondParams
+    ) -> Sequence[Array | Unmapped]:
         predicate, args = params.split(operands)
         mapped, branches = flags[1:], params.branches
         if not flags[0]:
             out = tuple(map(max, *[mapped_outputs(branch, size, mapped) for branch in branches]))
-            results = _again(predicate, params, lambda branch, xs: vmap_program(branch, size, mapped, xs, out), args)
-            return marked(results, out)
-        nothing = [zeros(Type((size, *t.shape), t.dtype)) for t in branches[0].output_types]
+            results = _map_branches(
+                predicate, params, lambda branch, xs: vmap_program(branch, size, mapped, xs, out), args
+            )
+            return mark_unmapped(results, out)
+        # The predicate is mapped. Each branch runs on the whole batch, unless no member takes it.
+        placeholders = [zeros(Type((size, *t.shape), t.dtype)) for t in branches[0].output_types]
 
-        def for_lanes(branch: Program, chosen: Array) -> Any:
+        def for_members(branch: Program, chosen: Array) -> list[Array]:
             def run(chosen: Array, xs: Sequence[Array]) -> list[Array]:
-                lanes = only_lanes(chosen, xs, mapped)
-                return vmap_program(branch, size, mapped, lanes, (True,) * len(nothing))
+                members = replace_unchosen(chosen, xs, mapped)
+                return vmap_program(branch, size, mapped, members, (True,) * len(placeholders))
 
-            return cond(np.any(chosen), run, lambda *_: nothing, chosen, args) if size else nothing
+            return cond(np.any(chosen), run, lambda *_: placeholders, chosen, args) if size else placeholders
 
-        pairs = zip(for_lanes(branches[1], predicate), for_lanes(branches[0], ~predicate), strict=True)
-        return [by_lane(predicate, a, b) for a, b in pairs]
+        pairs = zip(for_members(branches[1], predicate), for_members(branches[0], ~predicate), strict=True)
+        return [where_member(predicate, a, b) for a, b in pairs]
 
 
 cond_p.rules = _CondRules()
 
 
-def as_predicate(x: Any, name: str) -> Array:
+def as_predicate(x: ArrayLike, name: str) -> Array:
+    """`x` as one boolean, or an `ArgumentError` that calls it `name`."""
     if x is None:
         raise ArgumentError(f"{name} is None; is a `return` missing?")
     x = as_value(x)
@@ -103,6 +117,7 @@ def as_predicate(x: Any, name: str) -> Array:
 
 
 def _common_types(a: Body, b: Body) -> list[Type]:
+    """The result types of a `cond` with these branches. A Python scalar takes the dtype of the other branch."""
     bodies.numbers_like(a.result, b.result.filled([0] * len(b.kinds)), "the result of cond's false branch")
     types = []
     for i, (s, t) in enumerate(zip(a.program.output_types, b.program.output_types, strict=True)):
@@ -116,6 +131,8 @@ def _common_types(a: Body, b: Body) -> list[Type]:
 
 
 def _returning(program: Program, types: list[Type]) -> Program:
+    """The program, with its outputs cast to `types`."""
+
     def cast(*args: Array) -> list[Array]:
         return [as_dtype(x, t.dtype) for x, t in zip(evaluate(program, args), types, strict=True)]
 
@@ -137,7 +154,7 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
         yes, no = (bodies.record_body(f, given, "cond") for f in (true_fun, false_fun))
     else:
         yes = no = bodies.record_body(true_fun if known else false_fun, given, "cond")
-        # The other is traced for its types alone. What it does to plain arrays runs at once, and may well fail.
+        # The other branch is traced only for its types. Its operations on plain arrays run now, and may fail.
         with contextlib.suppress(IndexError, ArithmeticError, np.linalg.LinAlgError), np.errstate(all="ignore"):
             other = bodies.record_body(false_fun if known else true_fun, given, "cond")
             yes, no = (yes, other) if known else (other, no)

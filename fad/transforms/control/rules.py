@@ -32,7 +32,7 @@ def active_outputs(program: Program, needs_grad: Sequence[bool]) -> Flags:
     """Which outputs can have a derivative with respect to the `needs_grad` inputs."""
     active: set[Atom] = set(select(needs_grad, program.inputs))
     for equation in program.equations:
-        primitive: Any = equation.primitive
+        primitive = equation.primitive
         flags = tuple([a in active for a in equation.inputs])
         if primitive.differentiable and True in flags:
             reached = primitive.active(flags, equation.params) or [True] * len(equation.outputs)
@@ -46,7 +46,7 @@ _probed: weakref.WeakKeyDictionary[Program, dict[tuple[int, Flags], Flags]] = we
 def mapped_outputs(program: Program, size: int, mapped: Flags) -> Flags:
     """Which outputs differ across a batch when the `mapped` inputs do.
 
-    Answers are kept, or the work would multiply with each level of nested loops.
+    Answers are cached, or the work would multiply with each level of nested loops.
     """
     found = _probed.setdefault(program, {})
 
@@ -60,8 +60,11 @@ def mapped_outputs(program: Program, size: int, mapped: Flags) -> Flags:
     return found[size, mapped]
 
 
-def around_loop(reach: Callable[[Flags], Flags], flags: Flags, carry: slice) -> tuple[Flags, Flags]:
-    """Spread flags on a body's inputs through its carry until nothing changes. Gives the inputs' and the outputs'."""
+def propagate_through_carry(reach: Callable[[Flags], Flags], flags: Flags, carry: slice) -> tuple[Flags, Flags]:
+    """Propagate flags on a body's inputs around its carry, to a fixed point. Gives those of the inputs and outputs.
+
+    `reach` gives the flags of the body's outputs from those of its inputs.
+    """
     while True:
         out = reach(flags)
         grown = tuple([a or b for a, b in zip(flags[carry], out, strict=False)])
@@ -71,25 +74,30 @@ def around_loop(reach: Callable[[Flags], Flags], flags: Flags, carry: slice) -> 
 
 
 def active_in_loop(body: Program, needs_grad: Flags, carry: slice) -> tuple[Flags, Flags]:
-    return around_loop(functools.partial(active_outputs, body), needs_grad, carry)
+    """Which of a loop body's inputs, and which of its outputs, can have a derivative in some iteration."""
+    return propagate_through_carry(functools.partial(active_outputs, body), needs_grad, carry)
 
 
-def jvp_program(program: Program, args: Sequence[Array], tangents: Sequence[Array], active: Flags) -> tuple[Any, Any]:
-    out, jvp_program = push_forward(as_function(program), args, tangents)
-    return out, instantiate_zeros(active, jvp_program, out)
+def jvp_program(
+    program: Program, args: Sequence[Array], tangents: Sequence[Array | None], active: Flags
+) -> tuple[list[Array], list[Any]]:
+    """A program's outputs and their tangents, which are arrays where `active` is true and `None` elsewhere."""
+    out, tangents_out = push_forward(as_function(program), args, tangents)
+    return out, instantiate_zeros(active, tangents_out, out)
 
 
 def vjp_program(
     program: Program,
     args: Sequence[Array],
     needs_grad: Flags,
-    gs: Sequence[Array],
-    totals: Sequence[Array] = (),
+    gs: Sequence[Array | None],
+    totals: Sequence[Array | None] = (),
     saved: Iterable[tuple[Var, Array]] = (),
-) -> list[Array]:
-    """Run a program again and pull `gs` back to its `needs_grad` inputs. The first of those are added to `totals`.
+) -> list[Array | None]:
+    """Run a program again and pull the cotangents `gs` back to its `needs_grad` inputs; the others get `None`.
 
-    Variables whose values were `saved` take those, which leaves their own computation for a compiler to remove.
+    `totals` are the cotangents so far of the leading inputs, and are added in. A variable whose value was `saved`
+    takes that value, which leaves its own computation as dead code for a compiler to remove.
     """
     tape = Tape("grad")
 
@@ -107,25 +115,29 @@ def vjp_program(
 
 
 def all_mapped(values: Sequence[Array], size: int, given: Sequence[bool], mapped: Sequence[bool]) -> list[Array]:
-    """Values that have a batch axis where `given` says, with one wherever `mapped` says."""
+    """Broadcast values so that each that is `mapped` has a batch axis. Those that are `given` have one already."""
     return [with_batch_axis(x, size, g) if m else x for x, g, m in zip(values, given, mapped, strict=True)]
 
 
 def vmap_program(program: Program, size: int, mapped: Flags, args: Sequence[Array], mapped_out: Flags) -> list[Array]:
+    """Run a program on a batch. The outputs have a batch axis wherever `mapped_out` is true."""
     out, given = run_batched(as_function(program), size, mapped, args)
     return all_mapped(out, size, given, mapped_out)
 
 
-def marked(values: Sequence[Array], mapped: Sequence[bool]) -> list[Any]:
+def mark_unmapped(values: Sequence[Array], mapped: Sequence[bool]) -> list[Array | Unmapped]:
+    """Results as a batching rule returns them: those with no batch axis are wrapped in `Unmapped`."""
     return [x if m else Unmapped(x) for x, m in zip(values, mapped, strict=True)]
 
 
-def by_lane(chosen: Array, a: Array, b: Array) -> Array:
+def where_member(chosen: Array, a: Array, b: Array) -> Array:
     """For each member of a batch, `a` if it is `chosen` and otherwise `b`."""
     return where(reshaped(chosen, (*chosen.shape, *[1] * (len(a.shape) - 1))), a, b)
 
 
-def only_lanes(chosen: Array, values: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
-    """Batches in which a chosen member stands in for each of the others, on which a body might fail or never end."""
+def replace_unchosen(chosen: Array, values: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
+    """Replace each member that is not `chosen` with one that is, since a body might fail or never end on the others."""
     first = argmax(chosen, axis=0)
-    return [by_lane(chosen, x, gather(x, first, axes=(0,))) if m else x for x, m in zip(values, mapped, strict=True)]
+    return [
+        where_member(chosen, x, gather(x, first, axes=(0,))) if m else x for x, m in zip(values, mapped, strict=True)
+    ]

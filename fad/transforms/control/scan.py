@@ -1,6 +1,7 @@
 """`scan`: a loop of known length.
 
-Reverse mode keeps only the carry of each step, and a second scan runs each step again to pull back through it.
+Reverse mode keeps only the carry of each iteration. A second scan, in the other direction, recomputes each iteration
+and pulls the cotangents back through it.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -23,32 +24,36 @@ from fad.core.values import as_result, is_array_like, is_inexact
 from fad.primitives.control import ScanParams, scan_p
 from fad.primitives.gather import gather
 from fad.primitives.movement import moved, reshape, transpose
-from fad.primitives.rules import zeros
+from fad.primitives.rules import Unmapped, zeros
 from fad.primitives.windows import slice_
 from fad.primitives.writes import Write
 from fad.transforms.arguments import private_value
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Operands
-from fad.transforms.control.carry import SCAN, LoopKind, record_loop, with_slices, without_draws
+from fad.transforms.control.carry import SCAN, LoopKind, forbid_random_draws, record_loop, with_slices
 from fad.transforms.control.rules import (
     active_in_loop,
     all_mapped,
-    around_loop,
     jvp_program,
     mapped_outputs,
-    marked,
+    mark_unmapped,
+    propagate_through_carry,
     vjp_program,
     vmap_program,
 )
 from fad.transforms.masks import instantiate_zeros, merge, nonzero_mask, select
 
 
-def _again(step: Callable[..., Any], init: Any, xs: Any, params: ScanParams, *, backwards: bool = False) -> Any:
+def _scan_like(step: Callable[..., Any], init: Any, xs: Any, params: ScanParams, *, backwards: bool = False) -> Any:
+    """A scan of the same length and direction as `params`, or in the opposite direction if `backwards`."""
     return plain_scan(step, init, xs, length=params.length, reverse=params.reverse != backwards)
 
 
-def _history(params: ScanParams) -> tuple[list[Var], Flags]:
-    """What a step keeps: its small reads from far larger arrays of the carry, and the arrays that it needs whole."""
+def _residuals(params: ScanParams) -> tuple[list[Var], Flags]:
+    """What reverse mode saves of each iteration, in place of the whole carry.
+
+    Gives the small reads from far larger arrays of the carry, and which arrays of the carry are needed whole.
+    """
     carry = params.body.inputs[params.carry]
     origins: dict[Atom, Var] = {var: var for var in carry}
     whole: set[Var | None] = set()
@@ -64,7 +69,7 @@ def _history(params: ScanParams) -> tuple[list[Var], Flags]:
 
 
 class _ScanRules:
-    def run(self, args: Sequence[Any], params: ScanParams) -> list[Any]:
+    def run(self, args: Sequence[Array], params: ScanParams) -> list[Array]:
         if params.length > bodies.FEW_STEPS and bodies.gains_from_compiling(params.body):
             return bodies.run_compiled(scan_p, args, params)
         consts, carry, xs = params.split(args)
@@ -89,12 +94,12 @@ class _ScanRules:
             out, d_out = jvp_program(params.body, consts + carry[0] + x[0], d_consts + carry[1] + x[1], active)
             return (out[:n], d_out[:n]), (out[n:], d_out[n:])
 
-        (final, d_final), (ys, d_ys) = _again(step, (init, d_init), (xs, d_xs), params)
+        (final, d_final), (ys, d_ys) = _scan_like(step, (init, d_init), (xs, d_xs), params)
         return final + ys, d_final + d_ys
 
     def record(self, args: Sequence[Array], needs_grad: Flags, params: ScanParams) -> tuple[Any, Any]:
         consts, init, xs = params.split(args)
-        reads, whole = _history(params)
+        reads, whole = _residuals(params)
         body, n = params.body, len(params.body.outputs)
         with_reads = Program(body.inputs, body.equations, [*body.outputs, *reads])
 
@@ -102,19 +107,25 @@ class _ScanRules:
             out = evaluate(with_reads, consts + carry + x)
             return out[: len(init)], (out[len(init) : n], (select(whole, carry), out[n:]))
 
-        final, (ys, history) = _again(step, init, xs, params)
-        return final + ys, history
+        final, (ys, residuals) = _scan_like(step, init, xs, params)
+        return final + ys, residuals
 
     def adds_to(self, params: ScanParams) -> slice:
         return params.consts
 
     def vjp(
-        self, g: Any, needs_grad: Flags, history: Any, args: Sequence[Array], params: ScanParams, totals: list[Any]
-    ) -> Sequence[Array]:
+        self,
+        g: list[Array | None],
+        needs_grad: Flags,
+        residuals: Any,
+        args: Sequence[Array],
+        params: ScanParams,
+        totals: Sequence[Array | None],
+    ) -> Sequence[Array | None]:
         active = active_in_loop(params.body, needs_grad, params.carry)[0]
         consts, init, xs = params.split(args)
-        n, (read, whole) = len(init), _history(params)
-        start = params.split(instantiate_zeros(active, totals + g[:n] + [None] * len(xs), args))[:2]
+        n, (read, whole) = len(init), _residuals(params)
+        start = params.split(instantiate_zeros(active, [*totals, *g[:n], *[None] * len(xs)], args))[:2]
 
         def step(totals: Any, x: Any) -> Any:
             (g_consts, g_carry), ((carry, reads), slices, g_ys) = totals, x
@@ -123,12 +134,12 @@ class _ScanRules:
             result = params.split(vjp_program(params.body, inputs, active, g_carry + g_ys, g_consts, saved))
             return result[:2], result[2]
 
-        (g_consts, g_init), g_xs = _again(step, start, (history, xs, g[n:]), params, backwards=True)
+        (g_consts, g_init), g_xs = _scan_like(step, start, (residuals, xs, g[n:]), params, backwards=True)
         return g_consts + g_init + g_xs
 
-    def batch(self, size: int, given: Flags, args: Sequence[Array], params: ScanParams) -> Sequence[Any]:
+    def batch(self, size: int, given: Flags, args: Sequence[Array], params: ScanParams) -> Sequence[Array | Unmapped]:
         body, where = params.body, params.carry
-        mapped, mapped_out = around_loop(functools.partial(mapped_outputs, body, size), given, where)
+        mapped, mapped_out = propagate_through_carry(functools.partial(mapped_outputs, body, size), given, where)
         consts, init, xs = params.split(all_mapped(args, size, given, mapped))
         n = len(init)
 
@@ -139,14 +150,14 @@ class _ScanRules:
         def swapped(values: list[Array], flags: Flags) -> list[Array]:
             return [moved(x, 0, 1) if m else x for x, m in zip(values, flags, strict=True)]
 
-        final, ys = _again(step, init, swapped(xs, mapped[where.stop :]), params)
-        return marked(final + swapped(ys, mapped_out[n:]), mapped_out)
+        final, ys = _scan_like(step, init, swapped(xs, mapped[where.stop :]), params)
+        return mark_unmapped(final + swapped(ys, mapped_out[n:]), mapped_out)
 
 
 scan_p.rules = _ScanRules()
 
 
-def _length(xs: Operands, length: Any) -> int:
+def _length(xs: Operands, length: SupportsIndex | None) -> int:
     if xs.skeleton.static or any(not x.shape for x in xs.values):
         raise ArgumentError(
             "scan runs along the first axis of each leaf of xs, so all of them must be arrays. Pass np.array(xs) in "
@@ -176,7 +187,7 @@ def scan(
     (np.float64(6.0), array([0., 1., 3.]))
     """
     xs = tree.map(lambda x: private_value(x) if is_array_like(x) else x, xs)
-    return plain_scan(without_draws(f, "scan"), init, xs, length=length, reverse=reverse)
+    return plain_scan(forbid_random_draws(f, "scan"), init, xs, length=length, reverse=reverse)
 
 
 def plain_scan(
@@ -184,12 +195,12 @@ def plain_scan(
     init: Any,
     xs: Any = None,
     *,
-    length: Any = None,
+    length: SupportsIndex | None = None,
     reverse: bool = False,
     loop: LoopKind = SCAN,
 ) -> Any:
-    """`scan` for rules. The search for random generators would walk all the programs that their steps hold."""
-    scanned = Operands.of(xs, copy=False)  # a history is large, and no rule writes to it
+    """`scan` for fad's own rules. It skips the search for random generators, which would walk all their programs."""
+    scanned = Operands.of(xs, copy=False)  # residuals are large, and no rule writes to them
     length = _length(scanned, length)
     slices = [Type(x.shape[1:], x.dtype) for x in scanned.values]
     kinds = [ARRAY if t.shape else SCALAR for t in slices]
@@ -197,5 +208,6 @@ def plain_scan(
     n = len(carry.values)
     params = ScanParams(body.program, length, bool(reverse), len(body.captured), n)
     out = scan_p.apply([*body.captured, *carry.values, *scanned.values], params)
-    ys = [y if type(y) is np.ndarray and is_inexact(y) else as_result(y) for y in out[n:]]  # no trace has seen those
+    # No trace has seen a plain floating array, so it needs no copy.
+    ys = [y if type(y) is np.ndarray and is_inexact(y) else as_result(y) for y in out[n:]]
     return carry.skeleton.filled(map(as_result, out[:n])), body.result.filled(ys)

@@ -1,7 +1,8 @@
 """`while_loop`, whose length is not known when tracing, and `fori_loop`.
 
-Reverse mode cannot set aside a carry for each step. It keeps checkpoints at the half, three quarters, seven eighths
-and so on of the steps that remain, and runs forward again from the nearest: log2(n) carries, and n log2(n) / 2 steps.
+Reverse mode cannot allocate a carry for each iteration, so it uses recursive checkpointing. It saves the carry at the
+half, three quarters, seven eighths and so on of the iterations that remain, and runs forward again from the nearest.
+That takes log2(n) carries, and n log2(n) / 2 iterations.
 """
 
 from __future__ import annotations
@@ -24,23 +25,23 @@ from fad.core.signature import Skeleton
 from fad.core.tracing import WEAK, Tracer, strip_constant
 from fad.core.values import as_result, as_value
 from fad.primitives.control import WhileParams, while_p
-from fad.primitives.rules import zeros
+from fad.primitives.rules import Unmapped, zeros
 from fad.transforms.autodiff.tape import Tape, pull_back
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Operands
-from fad.transforms.control.carry import FORI_LOOP, WHILE_LOOP, LoopKind, record_loop, without_draws
+from fad.transforms.control.carry import FORI_LOOP, WHILE_LOOP, LoopKind, forbid_random_draws, record_loop
 from fad.transforms.control.cond import as_predicate, cond
 from fad.transforms.control.rules import (
     active_in_loop,
     all_mapped,
-    around_loop,
-    by_lane,
     jvp_program,
     mapped_outputs,
-    marked,
-    only_lanes,
+    mark_unmapped,
+    propagate_through_carry,
+    replace_unchosen,
     vjp_program,
     vmap_program,
+    where_member,
 )
 from fad.transforms.control.scan import plain_scan
 from fad.transforms.masks import instantiate_zeros, merge, nonzero_mask, select
@@ -49,7 +50,7 @@ _CHECKPOINTS = 36  # enough for 2**35 steps; beyond that, IndexError
 
 
 class _WhileRules:
-    def run(self, args: Sequence[Any], params: WhileParams) -> list[Any]:
+    def run(self, args: Sequence[Array], params: WhileParams) -> list[Array]:
         consts, carry = params.split(args)
         steps = itertools.count()
         while evaluate(params.test, consts + carry)[0]:
@@ -63,10 +64,8 @@ class _WhileRules:
 
     def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: WhileParams) -> tuple[Any, Any]:
         active_in, active = active_in_loop(params.body, nonzero_mask(tangents), params.carry)
-        (consts, init), (d_consts, d_init) = (
-            params.split(args),
-            params.split(instantiate_zeros(active_in, tangents, args)),
-        )
+        consts, init = params.split(args)
+        d_consts, d_init = params.split(instantiate_zeros(active_in, tangents, args))
         return plain_while(
             lambda carry: evaluate(params.test, consts + carry[0])[0],
             lambda carry: jvp_program(params.body, consts + carry[0], d_consts + carry[1], active),
@@ -84,9 +83,17 @@ class _WhileRules:
     def adds_to(self, params: WhileParams) -> None:
         return None
 
-    def vjp(self, g: Any, needs_grad: Flags, steps: Any, args: Sequence[Array], params: WhileParams) -> Sequence[Array]:
+    def vjp(
+        self,
+        g: list[Array | None],
+        needs_grad: Flags,
+        steps: Array,
+        args: Sequence[Array],
+        params: WhileParams,
+        _: Sequence[Array | None],
+    ) -> Sequence[Array | None]:
         body, (consts, init) = params.body, params.split(args)
-        if type(known := strip_constant(steps)) is not Tracer:  # uncompiled, the length is known by now
+        if type(known := strip_constant(steps)) is not Tracer:  # outside `jit` the forward pass has found the length
 
             def as_scan(*variables: Array) -> list[Array]:
                 consts, init = params.split(merge(needs_grad, variables, args))
@@ -96,41 +103,51 @@ class _WhileRules:
         active = active_in_loop(body, needs_grad, params.carry)[0]
         totals = params.split(instantiate_zeros(active, [None] * len(consts) + g, args))
 
-        def advance(carry: Any) -> Any:
+        def advance(carry: list[Array]) -> list[Array]:
             return evaluate(body, consts + carry)
 
-        def retreat(totals: Any, carry: Any) -> Any:
+        def retreat(totals: Any, carry: list[Array]) -> Any:
             return params.split(vjp_program(body, consts + carry, active, totals[1], totals[0]))
 
         totals = _retreat_by_bisection(advance, retreat, init, steps, totals)
         return totals[0] + totals[1]
 
-    def batch(self, size: int, given: Flags, args: Sequence[Array], params: WhileParams) -> Any:
+    def batch(self, size: int, given: Flags, args: Sequence[Array], params: WhileParams) -> Sequence[Array | Unmapped]:
         test, body, where = params.test, params.body, params.carry
-        mapped, out = around_loop(functools.partial(mapped_outputs, body, size), given, where)
-        (lanes_differ,) = mapped_outputs(test, size, mapped)
-        if lanes_differ:
+        mapped, out = propagate_through_carry(functools.partial(mapped_outputs, body, size), given, where)
+        (test_is_mapped,) = mapped_outputs(test, size, mapped)
+        if test_is_mapped:
             out = (True,) * len(out)
             mapped = mapped[: where.start] + out
         consts, init = params.split(all_mapped(args, size, given, mapped))
 
-        def goes_on(carry: Any) -> Array:
-            return vmap_program(test, size, mapped, consts + carry, (lanes_differ,))[0]
+        def goes_on(carry: list[Array]) -> Array:
+            return vmap_program(test, size, mapped, consts + carry, (test_is_mapped,))[0]
 
         def step(carry: Any) -> Any:
-            if not lanes_differ:
+            if not test_is_mapped:
                 return vmap_program(body, size, mapped, consts + carry, out)
             running = goes_on(carry)
-            new = vmap_program(body, size, mapped, only_lanes(running, consts + carry, mapped), out)
-            return [by_lane(running, a, b) for a, b in zip(new, carry, strict=True)]
+            new = vmap_program(body, size, mapped, replace_unchosen(running, consts + carry, mapped), out)
+            return [where_member(running, a, b) for a, b in zip(new, carry, strict=True)]
 
-        return marked(plain_while(lambda carry: np.any(goes_on(carry)), step, init) if size else init, out)
+        return mark_unmapped(plain_while(lambda carry: np.any(goes_on(carry)), step, init) if size else init, out)
 
 
-def _retreat_by_bisection(advance: Any, retreat: Any, init: list[Array], steps: Array, totals: Any) -> Any:
-    """Fold `retreat(totals, carry)` over the carries of `steps` steps, last first. A turn takes one step either way."""
+def _retreat_by_bisection(
+    advance: Callable[[list[Array]], list[Array]],
+    retreat: Callable[[Any, list[Array]], Any],
+    init: list[Array],
+    steps: Array,
+    totals: Any,
+) -> Any:
+    """Fold `retreat(totals, carry)` over the carries of `steps` steps, last first.
 
-    def turn(state: Any) -> Any:
+    Each iteration either advances the carry, or retreats through the last step that remains and restores the
+    checkpoint on `top` of the stack. `mark` is the position at which the next checkpoint is saved.
+    """
+
+    def iteration(state: Any) -> Any:
         remaining, mark, top, (position, carry), (positions, stack), totals = state
         for saved, x in zip([positions, *stack], [position, *carry], strict=True):
             saved[top] = x
@@ -148,7 +165,7 @@ def _retreat_by_bisection(advance: Any, retreat: Any, init: list[Array], steps: 
     zero = np.int64(0)
     here = zero, init
     checkpoints = tree.map(lambda x: zeros(Type((_CHECKPOINTS, *x.shape), x.dtype)), here)
-    return plain_while(lambda state: state[0] > 0, turn, (steps, zero, zero, here, checkpoints, totals))[-1]
+    return plain_while(lambda state: state[0] > 0, iteration, (steps, zero, zero, here, checkpoints, totals))[-1]
 
 
 while_p.rules = _WhileRules()
@@ -168,13 +185,15 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     >>> print(halve(5.0), fad.grad(halve)(5.0))
     0.625 0.125
     """
-    return plain_while(without_draws(cond_fun, "while_loop"), without_draws(body_fun, "while_loop"), init_val)
+    return plain_while(
+        forbid_random_draws(cond_fun, "while_loop"), forbid_random_draws(body_fun, "while_loop"), init_val
+    )
 
 
 def plain_while(
     cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, loop: LoopKind = WHILE_LOOP
 ) -> Any:
-    """`while_loop` for rules, as `plain_scan` is."""
+    """`while_loop` for fad's own rules. Like `plain_scan`, it skips the search for random generators."""
     body, carry = record_loop(body_fun, Operands.of(init_val), _as_only_argument, loop, emits=False)
     test = bodies.record_body(
         lambda value: as_predicate(cond_fun(value), "the condition of while_loop"),
@@ -202,8 +221,8 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
     def step(carry: Any) -> Any:
         i, value = carry
         following = i + 1
-        i._kind = WEAK  # as from `range`
-        return following, without_draws(body_fun, "fori_loop")(i, value)
+        i._kind = WEAK  # a Python int, as `range` gives
+        return following, forbid_random_draws(body_fun, "fori_loop")(i, value)
 
     if type(start) is Tracer or type(stop) is Tracer:
         return plain_while(lambda carry: carry[0] < stop, step, (start, init_val), FORI_LOOP)[1]

@@ -1,24 +1,23 @@
-"""The traced values that a custom rule closes over. It may run after their `vmap` or loop has ended."""
+"""The tracers that a custom rule closes over. The rule may run after the `vmap` or loop that made them has ended."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from fad.capture.analysis.reachability import reachable_tracers
 from fad.core.arrays import Array
 from fad.core.tracing import Tracer, as_tracer
 
 
-def closed_over(f: Any) -> list[Tracer]:
-    """The tracers within reach of a function or its rules, that will have no value once their trace has ended."""
+def closed_over(f: object) -> list[Tracer]:
+    """The tracers reachable from a function or its rules that will have no value once their trace has ended."""
     return [x for x in reachable_tracers([f]) if not (x._owner.ended or x._owner.carries_values)]
 
 
 @contextlib.contextmanager
-def standing_in(tracers: Sequence[Tracer], values: Sequence[Array]) -> Iterator[None]:
-    """Make each tracer stand for another value, for a time."""
+def rebinding(tracers: Sequence[Tracer], values: Sequence[Array]) -> Iterator[None]:
+    """Within the block, each tracer takes the value beside it in `values`."""
     before = [(x._owner, x._inner, x._tag, x._view) for x in tracers]
     for x, new in zip(tracers, list(map(as_tracer, values)), strict=True):
         x._owner, x._inner, x._tag, x._view = new._owner, new._inner, new._tag, None

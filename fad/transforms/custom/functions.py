@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from typing_extensions import override
+
 from fad.core.arrays import Array
 from fad.core.context import current_trace, no_outer_writes_scope, staging_scope
 from fad.core.errors import ArgumentError
@@ -19,7 +21,7 @@ from fad.core.values import as_result, is_traced
 from fad.primitives.control import HigherOrderPrimitive
 from fad.transforms.control.callback import closure_error, record_or_call_back
 from fad.transforms.control.rules import vmap_program
-from fad.transforms.custom.rules import BatchedRule, Call, JvpRule, Rule, VjpRule
+from fad.transforms.custom.rules import BatchedRule, Call, JvpRule, Pullback, Rule, VjpRule
 from fad.transforms.wrapping import P, R, Wrapper
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,21 +29,28 @@ Q = ParamSpec("Q")
 
 
 class Custom(HigherOrderPrimitive):
-    """Under derivatives alone the function is simply called. Anywhere else it has been recorded, as `inline`."""
+    """A call of a function that has its own derivative `rule`.
 
-    def run(self, *args: Any, rule: Any, inline: Program | None = None) -> list[Any]:
+    Under derivative traces alone the function is simply called. Under any other it has been recorded, as `inline`.
+    """
+
+    def run(self, *args: Array, rule: Any, inline: Program | None = None) -> list[Array]:
         return rule.call.plain(args) if inline is None else evaluate(inline, args)
 
     def types(self, *_: Type, rule: Rule, inline: Program) -> list[Type]:
         return inline.output_types
 
+    @override
     def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         return params["rule"].forward(args, tangents)
 
+    @override
     def record(self, args: Sequence[Array], needs_grad: Flags, params: Params) -> tuple[Any, Any]:
         return params["rule"].record(args, needs_grad)
 
-    def vjp(self, g: Any, needs_grad: Flags, pullback: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(
+        self, g: Any, needs_grad: Flags, pullback: Pullback, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         return pullback(g)
 
     def batched(self, size: int, mapped: Flags, *args: Array, rule: Rule, inline: Program) -> Sequence[Any]:
@@ -82,6 +91,7 @@ class _CustomFunction(Wrapper, Generic[P, R]):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return super().__get__(instance, owner)
 
+    @override
     def _state(self) -> dict[str, Any]:
         return {"_rules": self._rules}
 

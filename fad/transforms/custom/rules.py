@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from fad.array.operands import converted
 from fad.capture import hooked
@@ -23,14 +23,21 @@ from fad.transforms.autodiff.tape import LinearTape, transposed
 from fad.transforms.batching.trace import run_batched
 from fad.transforms.control.bodies import Body, Operands, numbers_like, path_of
 from fad.transforms.control.callback import call_rule, closure_error, rebuilt
-from fad.transforms.custom.closed_over import closed_over, standing_in
-from fad.transforms.masks import instantiate_zeros, merge, nonzero_mask, select
+from fad.transforms.custom.closed_over import closed_over, rebinding
+from fad.transforms.masks import instantiate_all_zeros, merge, nonzero_mask, select
 
-Pullback = Callable[[Sequence[Array]], Sequence[Array]]
+T = TypeVar("T")
+
+Pullback = Callable[[Sequence[Array | None]], Sequence[Array | None]]
+"""From the cotangents of the results to those of the operands. `None` is zero."""
 
 
 class Rule(Protocol):
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]: ...
+    """Both modes of a derivative. `forward` gives the results and their tangents, and `record` them and a pullback."""
+
+    def forward(
+        self, args: Sequence[Array], tangents: Sequence[Array | None]
+    ) -> tuple[list[Array], list[Array | None]]: ...
 
     def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]: ...
 
@@ -49,7 +56,8 @@ def _plain(args: Sequence[Any]) -> list[Any]:
 class Call:
     """One call of a custom function.
 
-    The primitive's operands are what the function captured, what it or its rules closed over, then its arguments.
+    The primitive's operands come in three groups: the outer tracers that recording the function captured, the tracers
+    that it or its rules close over, and its arguments. The first two are the *leading* operands.
     """
 
     result: Skeleton
@@ -68,37 +76,39 @@ class Call:
         self._types: list[Type] | None = None
 
     def take_operands(self) -> Operands:
-        """The arguments. A program may keep this object, which must not keep their values."""
+        """Hand over the arguments, and forget their values: a program may keep this object, and must not keep those."""
         operands, self.operands = self.operands, self.operands._replace(values=[])
         return operands
 
-    def apply_rule(self, rule: Any, leading: Sequence[Array], args: tuple[Any, ...], name: str) -> Any:
-        """`leading` are the primitive's operands ahead of the function's arguments."""
-        with standing_in(self._closed_over, leading[self._n_captured :]):
+    def apply_rule(self, rule: Callable[..., Any], leading: Sequence[Array], args: tuple[Any, ...], name: str) -> Any:
+        """Call one of the user's rules, with the tracers that it closes over rebound to the `leading` operands."""
+        with rebinding(self._closed_over, leading[self._n_captured :]):
             return call_rule(lambda *args: hooked(rule)(*_plain(args)), args, name)
 
     def fixed(self, args: Sequence[Any]) -> list[Any]:
+        """The arguments that are in `nondiff_argnums`."""
         return select([not free for free in self.free], args)
 
     def function(self, *args: Any) -> Any:
         return (hooked(self.owner.__wrapped__) if is_traced(args) else self.owner.__wrapped__)(*_plain(args))
 
     def expect(self, body: Body) -> tuple[list[Tracer], Program]:
-        """Note the recorded function. Gives the leading operands, and its program, which now takes them."""
+        """Remember the recorded function's results. Gives the leading operands, and its program, which takes them."""
         program, n = body.program, len(body.captured)
         self._types, self.result, self._closed_over = program.output_types, body.result, closed_over(self.owner)
         self._n_captured, self._n_leading = n, n + len(self._closed_over)
         inputs = [*program.inputs[:n], *(Var(type_of(x)) for x in self._closed_over), *program.inputs[n:]]
         return [*body.captured, *map(snapshot, self._closed_over)], Program(inputs, program.equations, program.outputs)
 
-    def leading(self, xs: Sequence[Any]) -> Sequence[Any]:
+    def leading(self, xs: Sequence[T]) -> Sequence[T]:
         return xs[: self._n_leading]
 
     def plain(self, values: Sequence[Array]) -> list[Array]:
+        """Call the function itself, with no rule."""
         return self.results(self.function(*self.arguments(values)), self.name)
 
-    def own(self, xs: Sequence[Any], differentiated: Flags = ()) -> Sequence[Any]:
-        """Those of the primitive's operands that are the function's arguments."""
+    def own(self, xs: Sequence[T], differentiated: Flags = ()) -> Sequence[T]:
+        """Drop the leading operands. Raises if one that can have no derivative is `differentiated`."""
         if any(differentiated[: self._n_captured]):
             raise closure_error(self.name)
         if any(d and not allowed for d, allowed in zip(differentiated[self._n_leading :], self._has_derivative)):
@@ -108,7 +118,8 @@ class Call:
             )
         return xs[self._n_leading :]
 
-    def padded(self, cotangents: Sequence[Array]) -> list[Array]:
+    def padded(self, cotangents: Sequence[Array | None]) -> list[Array | None]:
+        """The cotangents of all the operands, from those of the function's arguments."""
         return [None] * self._n_leading + list(cotangents)
 
     def arguments(self, values: Sequence[Array]) -> tuple[Any, ...]:
@@ -125,14 +136,17 @@ class Call:
             for i, (x, t) in enumerate(zip(numbers, self._types, strict=True))
         ]
 
-    def fitted(self, x: Any, like: Any, skeleton: Skeleton, number: int, name: str) -> Array:
+    def fitted(self, x: Any, like: Array | Type, skeleton: Skeleton, number: int, name: str) -> Array:
+        """A leaf that a rule returned, checked against the shape of `like` and cast to its dtype."""
         value = strip_ended(as_value(x)) if is_number(x) else None
         if value is None or value.shape != like.shape:
             found = type(x).__name__ if value is None else f"of shape {value.shape}"
             raise ArgumentError(f"{name}{path_of(skeleton, number)} should have shape {like.shape}, but is {found}")
         return converted(private_value(value), like.dtype)
 
-    def derivatives(self, given: Any, skeleton: Skeleton, likes: Sequence[Any], name: str) -> list[Array]:
+    def derivatives(
+        self, given: Any, skeleton: Skeleton, likes: Sequence[Array | Type], name: str
+    ) -> list[Array | None]:
         """A pytree of derivatives from a rule, as a flat list. `None` is zero, in place of a whole container too."""
         static = dict(skeleton.static)
         leaves = [x for i, x in enumerate(_leaves_or_none(skeleton.structure, given, name)) if i not in static]
@@ -149,10 +163,10 @@ def _leaves_or_none(structure: tree.Structure, given: Any, name: str) -> list[An
     return [leaf for part, child, label in parts for leaf in _leaves_or_none(child, part, name + label)]
 
 
-def _with_zeros(skeleton: Skeleton, derivatives: Sequence[Array], likes: Sequence[Any]) -> Any:
-    """Derivatives as a rule gets them: real zeros, and `None` for the leaves that are not numbers."""
+def _with_zeros(skeleton: Skeleton, derivatives: Sequence[Array | None], likes: Sequence[Array | Type]) -> Any:
+    """Derivatives as a rule gets them: arrays of zeros, and `None` for the leaves that are not numbers."""
     blank = skeleton._replace(static=tuple((i, None) for i, _ in skeleton.static))
-    return blank.filled(instantiate_zeros([True] * len(likes), derivatives, likes))
+    return blank.filled(instantiate_all_zeros(derivatives, likes))
 
 
 def _pair(out: Any, name: str, parts: str) -> Any:
@@ -162,10 +176,14 @@ def _pair(out: Any, name: str, parts: str) -> Any:
 
 
 class JvpRule:
+    """The rule of `custom_jvp`. Reverse mode transposes it."""
+
     def __init__(self, call: Call) -> None:
         self.call, self.__name__ = call, call.name
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
+    def forward(
+        self, args: Sequence[Array], tangents: Sequence[Array | None]
+    ) -> tuple[list[Array], list[Array | None]]:
         call, name = self.call, f"the jvp rule of {self.call.name}"
         values, tangents = call.own(args, nonzero_mask(tangents)), call.own(tangents)
         primals, directions = call.arguments(values), _with_zeros(call.operands.skeleton, tangents, values)
@@ -184,6 +202,8 @@ class JvpRule:
 
 
 class VjpRule:
+    """The rule of `custom_vjp`. Forward mode transposes its pullback."""
+
     def __init__(self, call: Call) -> None:
         self.call, self.__name__ = call, call.name
 
@@ -196,7 +216,7 @@ class VjpRule:
         types, likes = [type_of(x) for x in out], [type_of(x) for x in values]
         backward = as_it_is_now(call.owner._rules[1])
 
-        def pullback(g: Sequence[Array]) -> list[Array]:
+        def pullback(g: Sequence[Array | None]) -> list[Array | None]:
             given = *rebuilt(saved, saved.values), _with_zeros(call.result, g, types)
             result = call.apply_rule(backward(), leading, given, bwd)
             if not isinstance(result, tuple | list) or len(result) != sum(call.free):
@@ -208,7 +228,9 @@ class VjpRule:
 
         return out, pullback
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
+    def forward(
+        self, args: Sequence[Array], tangents: Sequence[Array | None]
+    ) -> tuple[list[Array], list[Array | None]]:
         out, pullback = self.record(args, nonzero_mask(tangents))
         floating = [is_inexact(x) for x in out]
         name = f"forward mode through the bwd rule of {self.call.name}"
@@ -223,7 +245,7 @@ class BatchedRule:
         self.primitive, self.rule, self.size, self.mapped, self.program = primitive, rule, size, mapped, program
         self.__name__ = rule.__name__
 
-    def _each(self, f: Callable[..., Any], args: Sequence[Array], more: Sequence[Array], flags: Flags) -> Any:
+    def _each(self, f: Callable[..., Any], args: Sequence[Array], more: Sequence[Array | None], flags: Flags) -> Any:
         """`f(args, more)` for each member, where `more` and the resulting pytree may hold `None`."""
         skeletons: list[Skeleton] = []
 
@@ -236,12 +258,14 @@ class BatchedRule:
         out, mapped = run_batched(flat, self.size, [*self.mapped, *select(given, flags)], [*args, *select(given, more)])
         return skeletons[0].filled(with_batch_axis(x, self.size, m) for x, m in zip(out, mapped, strict=True))
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
+    def forward(
+        self, args: Sequence[Array], tangents: Sequence[Array | None]
+    ) -> tuple[list[Array], list[Array | None]]:
         return self._each(self.rule.forward, args, tangents, self.mapped)
 
     def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]:
-        def pullback(g: Sequence[Array]) -> list[Array]:
-            # The forward rule runs here, since what it keeps could not outlive the batch that it was made in.
+        def pullback(g: Sequence[Array | None]) -> list[Array | None]:
+            # The forward rule runs here, since its residuals cannot outlive the batch trace that made them.
             each = self._each(lambda xs, gs: self.rule.record(xs, needs_grad)[1](gs), args, g, (True,) * len(g))
             return [x if x is None or m else sum_(x, axes=(0,)) for x, m in zip(each, self.mapped, strict=True)]
 

@@ -1,7 +1,8 @@
-"""Choosing the products that give every entry of a sparse matrix.
+"""Graph colouring: choosing the matrix-vector products that give every entry of a sparse matrix.
 
 Columns that share no row can have one colour: the product with the sum of their unit vectors holds them side by side.
-A row with k entries forces k colours, so a few long rows are taken from the other side, by colouring rows.
+A row with k entries forces k colours, so a few long rows are instead coloured as rows, and found by products with the
+transpose.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-_PULL_COST = 1.5  # of a product from the left, in products from the right
-_SECOND_PASS_COST = 2
+_PULL_COST = 1.5  # the cost of a product with the transpose (a VJP), where a JVP costs 1
+_SECOND_PASS_COST = 2  # the fixed cost of using both kinds of product, in the same unit
 
 
 class Colouring(NamedTuple):
@@ -25,23 +26,26 @@ class Colouring(NamedTuple):
 
 
 def _colour_columns(pattern: csr_array) -> np.ndarray:
-    """Give each column in turn the first colour that none of its rows has. An empty column gets -1."""
+    """Greedy colouring: each column gets the first colour that none of its rows has. An empty column gets -1."""
     by_column = pattern.tocsc()
     rows, taken = by_column.indices.data, [0] * pattern.shape[0]  # a bit for each colour that a row has
     colours = []
     for start, stop in itertools.pairwise(by_column.indptr.data):
-        forbidden, mine = 0, rows[start:stop].tolist()
-        for row in mine:
+        forbidden, own_rows = 0, rows[start:stop].tolist()
+        for row in own_rows:
             forbidden |= taken[row]
         bit = ~forbidden & (forbidden + 1)
-        for row in mine:
+        for row in own_rows:
             taken[row] |= bit
-        colours.append(bit.bit_length() - 1 if mine else -1)
+        colours.append(bit.bit_length() - 1 if own_rows else -1)
     return np.array(colours, np.int32)
 
 
 def _long_rows(pattern: csr_array, short_cost: float, long_cost: float) -> tuple[float, np.ndarray]:
-    """Which rows to colour as rows, and the cost. The longest line that crosses a part bounds its colours below."""
+    """The estimated cost of the best split, and which rows it colours as rows.
+
+    The short rows need at least a colour for each entry of the longest, and the long rows as many as share a column.
+    """
     lengths = np.diff(pattern.indptr)
     best = short_cost * lengths.max(initial=0), np.zeros(len(lengths), bool)
     magnitudes = np.frexp(lengths)[1]
@@ -61,7 +65,7 @@ def _split(pattern: csr_array, long: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def colour(pattern: csr_array, *, two_sided: bool) -> Colouring:
-    """Mostly columns with a few long rows, or mostly rows with a few long columns, whichever promises less work."""
+    """Colour the columns and, if `two_sided`, a few long rows; or the rows and a few long columns, if cheaper."""
     lengths = np.diff(pattern.indptr)
     long = np.zeros(len(lengths), bool)
     if two_sided:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fad.backends.passes import simplify
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type, Var, all_equations, type_of
 from fad.core.signature import split_numbers
@@ -30,7 +30,7 @@ from fad.transforms.control.rules import vjp_program
 from fad.transforms.sparse.colouring import colour
 from fad.transforms.sparse.dependence import find_pattern, index_sources
 
-_Product = Callable[[list[Array]], Sequence[Array]]
+_Product = Callable[[list[Array]], Sequence[Array | None]]
 
 
 class LinearMap:
@@ -41,7 +41,7 @@ class LinearMap:
         numbers, skeleton = split_numbers(arguments)
         values = [private_value(x) for x in numbers]
         with StagingTrace(name) as trace:
-            # Plain arguments become inputs too, or their zeros would pass for structure.
+            # Plain arguments become inputs too, or their zeros would be taken for structural zeros.
             inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
             program, captured = trace.finish(record(trace, *skeleton.filled(inputs)))
         self.fixed = [*captured, *values]
@@ -49,7 +49,7 @@ class LinearMap:
         self.domain, self.codomain = self.program.input_types[len(self.fixed) :], self.program.output_types
 
     def pattern(self) -> csr_array:
-        """Arguments that serve as indices or bounds count as constants, behind a guard on their contents."""
+        """The sparsity pattern. Arguments used as indices or bounds count as constants, behind a guard."""
         sources = index_sources(self.program)
         known: dict[Var, Any] = {
             var: concrete(x)
@@ -61,17 +61,17 @@ class LinearMap:
     def apply(self, vectors: list[Array]) -> list[Array]:
         return evaluate(self.program, [*self.fixed, *vectors])
 
-    def apply_transpose(self, vectors: list[Array]) -> list[Array]:
+    def apply_transpose(self, vectors: list[Array]) -> list[Array | None]:
         n = len(self.fixed)
         needs_grad = (False,) * n + (True,) * len(self.domain)
         return vjp_program(self.program, [*self.fixed, *map(zeros, self.domain)], needs_grad, vectors)[n:]
 
     def check_guards(self) -> None:
-        """The pattern holds only as long as the program's guards do, even where no product is needed."""
+        """Run the program for its guards alone. The pattern depends on them, even where no product is needed."""
         self.apply([zeros(t) for t in self.domain])
 
     def has_transpose(self) -> bool:
-        """An untraceable routine has no derivative, and a complex result would need two."""
+        """False if the map calls an untraceable routine, or has a complex result, which would need two products."""
         varying = set(self.program.inputs[len(self.fixed) :])
         for equation in self.program.equations:
             if not varying.isdisjoint(equation.inputs):
@@ -81,7 +81,7 @@ class LinearMap:
         return all(t.dtype.kind == "f" for t in self.codomain)
 
     def entries(self, pattern: csr_array, transpose: _Product | None) -> Array:
-        """The values at the pattern's places, in its order."""
+        """The matrix's entries at the pattern's nonzeros, in CSR order."""
         (m, n), dtype = pattern.shape, np.result_type(*[t.dtype for t in (*self.domain, *self.codomain)], np.float32)
         colouring = colour(pattern, two_sided=transpose is not None)
         rows, columns = np.arange(m).repeat(np.diff(pattern.indptr)), pattern.indices
@@ -96,7 +96,7 @@ class LinearMap:
         return gather(concatenate(*tables, axis=0), places, axes=(0,)) if tables else np.empty(0, dtype)
 
     def _products(
-        self, product: _Product, colours: np.ndarray, domain: list[Type], codomain: list[Type], dtype: Any
+        self, product: _Product, colours: np.ndarray, domain: list[Type], codomain: list[Type], dtype: np.dtype[Any]
     ) -> list[Array]:
         """The product for each colour, all laid end to end; nothing if there is no colour."""
         count = int(colours.max(initial=-1)) + 1
@@ -104,7 +104,7 @@ class LinearMap:
             return []
         parts = [colours[a:b].reshape(t.shape)[()] for t, a, b in spans(domain)]
 
-        def of_colours(trace: BatchTrace, start: Array) -> Sequence[Array]:
+        def of_colours(trace: BatchTrace, start: ArrayLike) -> Sequence[Array | None]:
             number = trace.wrap(as_dtype(np.arange(trace.size) + start, colours.dtype))
             return product([as_dtype(number == part, t.dtype) for part, t in zip(parts, domain, strict=True)])
 

@@ -1,7 +1,7 @@
 """The interpreter that finds which inputs of a linear program each of its results can depend on.
 
-It sees no value that can change from call to call. It computes those that follow from constants, such as a loop's
-counter, since they may be indices or masks.
+This is abstract interpretation: it sees no value that can change from call to call. It does compute those that follow
+from constants, such as a loop's counter, since they may be indices or masks.
 """
 
 from __future__ import annotations
@@ -13,24 +13,20 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fad.backends.passes.algebra import INDEXED
+from fad.core.arrays import Array
 from fad.core.context import staging_scope
 from fad.core.ir import Atom, Equation, Literal, Program, Var
 from fad.core.ownership import same_bits
 from fad.core.values import is_inexact
-from fad.primitives.control import (
-    CondParams,
-    ScanParams,
-    WhileParams,
-    while_p,
-)
+from fad.primitives.control import CondParams, ScanParams, WhileParams, while_p
 from fad.primitives.rules import Cell
 from fad.primitives.writes import Write
 from fad.transforms.sparse import rules
 from fad.transforms.sparse.rules import RULES, WRITES, Fact, filled_with
 from fad.transforms.sparse.sets import INDEPENDENT, ZERO, Sets
 
-_MOST_COUNTED_STEPS = 10_000  # a loop may be endless in a branch that is never taken
-_SLACK = 1 << 22  # members of sets that may pile up before the unused ones are dropped
+_MAX_UNROLLED_STEPS = 10_000  # a loop may be endless in a branch that is never taken
+_SLACK = 1 << 22  # how many set members may accumulate before the unused sets are dropped
 
 
 def index_sources(program: Program) -> set[Atom]:
@@ -45,8 +41,8 @@ def index_sources(program: Program) -> set[Atom]:
     return needed
 
 
-def find_pattern(program: Program, n_fixed: int, known: Mapping[Var, Any]) -> csr_array:
-    """How the results depend on the inputs after the first `n_fixed`. Of those, some may have a `known` value."""
+def find_pattern(program: Program, n_fixed: int, known: Mapping[Var, Array]) -> csr_array:
+    """The pattern of the results' dependence on the inputs after the first `n_fixed`, of which some may be `known`."""
     variables = program.input_types[n_fixed:]
     sets = Sets(sum(t.size for t in variables))
     facts = [Fact(known[v], True) if v in known else _unknown(v) for v in program.inputs[:n_fixed]]
@@ -66,7 +62,7 @@ def _unknown(atom: Atom) -> Fact:
 
 
 class _Frame(dict[Any, Fact]):
-    """The facts of one program or loop. Nothing else refers to the sets that are made while it runs."""
+    """The facts of one program or loop. Only it refers to the sets made while it runs, so it can drop unused ones."""
 
     def __init__(self, sets: Sets) -> None:
         self._sets, self._first, self._limit = sets, sets.count, sets.stored + _SLACK
@@ -82,7 +78,10 @@ class _Frame(dict[Any, Fact]):
 
 
 def _run(sets: Sets, program: Program, args: list[Fact]) -> list[Fact]:
-    """It empties `args`, as does each step below, since a buffer is written in place only if nothing else holds it."""
+    """The facts of a program's outputs.
+
+    It empties `args`, as each step below does, since an array is updated in place only if nothing else holds it.
+    """
     frame = _Frame(sets)
     frame.update(zip(program.inputs, args, strict=True))
     args.clear()
@@ -105,7 +104,7 @@ def _apply(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
         if all(x.known for x in facts) and not equation.has_effect:
             return _computed(equation, facts)
         return _propagated(sets, equation, facts)
-    except (IndexError, np.linalg.LinAlgError):  # it belongs to the run, which may never get here
+    except (IndexError, np.linalg.LinAlgError):  # leave the error to the real run, which may never get here
         if equation.primitive.name not in INDEXED and not all(x.known for x in facts):
             raise
         return [_unknown(v) for v in equation.outputs]
@@ -123,8 +122,8 @@ def _propagated(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]
     primitive, out = equation.primitive, equation.outputs[0].type
     rule = RULES.get(primitive.name, rules.elementwise if primitive.elementwise else None)
     if primitive.name in WRITES:
-        buffer = Cell(facts.pop(0).ids)
-        ids = WRITES[primitive.name](sets, equation, buffer, *facts) if facts[0].array.size else buffer.value
+        target = Cell(facts.pop(0).ids)
+        ids = WRITES[primitive.name](sets, equation, target, *facts) if facts[0].array.size else target.value
     elif rule is None or not out.size or (primitive.name != "concatenate" and not all(x.array.size for x in facts)):
         ids = rules.dense(sets, facts)
     else:
@@ -145,7 +144,7 @@ def _same(a: Fact, b: Fact) -> bool:
 
 
 def _scan(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
-    """Step by step, since the number of steps decides how far dependence spreads."""
+    """Interpret each iteration, since their number decides how far dependence spreads. Stop at a fixed point."""
     params = ScanParams(**equation.params)
     frame, body, n, steps = _Frame(sets), params.body, params.n_carry, params.rows
     consts, xs = params.split(facts)[::2]
@@ -156,7 +155,7 @@ def _scan(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
     alike = all((x.array == x.array[:1]).all() for x in xs)
     for done, i in enumerate(steps, 1):
         frame.drop_unused_sets()
-        # Keeping the carry costs a copy of it, so whether it has settled is asked after 1, 2, 4, ... steps.
+        # Keeping the carry costs a copy of it, so a fixed point is tested for only after 1, 2, 4, ... iterations.
         before = [frame[k] for k in range(n)] if alike and not done & (done - 1) else None
         out = _run(sets, body, consts + [frame.pop(k) for k in range(n)] + [Fact(x.array[i], x.known) for x in xs])
         settled = before is not None and all(map(_same, before, out))
@@ -175,33 +174,32 @@ def _scan(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
 
 
 def _while(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
-    """Step by step for as long as the test follows from constants."""
+    """Interpret each iteration for as long as the test follows from constants."""
     params = WhileParams(**equation.params)
-    frame, (test, body), consts, carry = (
-        _Frame(sets),
-        params.programs,
-        facts[params.consts],
-        range(len(equation.outputs)),
-    )
+    frame, (test, body) = _Frame(sets), params.programs
+    consts, carry = facts[params.consts], range(len(equation.outputs))
     frame.update(enumerate(facts[params.carry]))
     facts.clear()
-    for _ in range(_MOST_COUNTED_STEPS):
+    for _ in range(_MAX_UNROLLED_STEPS):
         frame.drop_unused_sets()
-        (goes_on,) = _run(sets, test, consts + [frame[k] for k in carry])
-        if not goes_on.known:
+        (condition,) = _run(sets, test, consts + [frame[k] for k in carry])
+        if not condition.known:
             break
-        if not goes_on.array:
+        if not condition.array:
             return [frame[k] for k in carry]
         frame.update(enumerate(_run(sets, body, consts + [frame.pop(k) for k in carry])))
     return _any_number_of_steps(sets, body, consts, [frame[k] for k in carry])
 
 
 def _any_number_of_steps(sets: Sets, body: Program, consts: list[Fact], init: list[Fact]) -> list[Fact]:
-    """Each element of the carry is a hub for its first value and for what a step makes of it."""
+    """The carry after an unknown number of iterations.
+
+    Each element becomes a hub (see `sets`) that includes its initial set, and the set that one iteration gives it.
+    """
     hubs = [sets.new_symbols(t.size).reshape(t.shape) for t in body.output_types]
-    carry = [Fact(sets.standing_for(h)) for h in hubs]
+    carry = [Fact(sets.of_hubs(h)) for h in hubs]
     active = [x.depends for x in init]
-    while True:  # the others stay independent, which keeps later rules quick
+    while True:  # carries that never depend on an input stay independent, which keeps later rules quick
         start = [x if a else _unknown(v) for x, a, v in zip(carry, active, body.outputs, strict=True)]
         out = _run(sets, body, consts + start)
         grown = [a or x.depends for a, x in zip(active, out, strict=True)]

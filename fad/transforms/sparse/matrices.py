@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,14 +20,14 @@ from fad.transforms.autodiff.jacobians import Argnums
 from fad.transforms.autodiff.reverse import Recording, grad
 from fad.transforms.autodiff.tape import Tape
 from fad.transforms.jit.wrapper import jit, make_program
-from fad.transforms.masks import instantiate_zeros
+from fad.transforms.masks import instantiate_all_zeros
 from fad.transforms.wrapping import P, result_of
 
 if TYPE_CHECKING:
     from fad.transforms.sparse.compression import LinearMap
 
 
-def _require_scipy(name: str) -> Any:
+def _require_scipy(name: str) -> ModuleType:
     try:
         import scipy.sparse
     except ImportError as error:
@@ -47,31 +48,31 @@ def _linearized(f: Callable[..., Any], chosen: Chosen, arguments: Any, name: str
     """The derivative at `(args, kwargs)`, and whether it is transposed: a `custom_vjp` may have no forward mode."""
     from fad.transforms.sparse.compression import LinearMap
 
-    def bound(args: Any, kwargs: Any) -> tuple[Callable[..., Any], Variables]:
+    def bound(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Callable[..., Any], Variables]:
         partial, primals = chosen.bound(f, args, kwargs)
         return partial, _require_real(variables(primals, name), "arguments", name)
 
-    def pushforward(trace: StagingTrace, args: Any, kwargs: Any) -> list[Array]:
+    def pushforward(trace: StagingTrace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
         partial, inputs = bound(args, kwargs)
         tangents = [trace.new_input(t) for t in inputs.types]
-        out, pushed = push_forward(
+        out, tangents_out = push_forward(
             lambda *xs: results(partial(*inputs.traced(xs)), name).values, inputs.values, tangents, name
         )
-        return instantiate_zeros([True] * len(out), pushed, out)
+        return instantiate_all_zeros(tangents_out, out)
 
-    def pullback(trace: StagingTrace, args: Any, kwargs: Any) -> list[Array]:
+    def pullback(trace: StagingTrace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
         run = Recording(*bound(args, kwargs), Tape(name))
         types = _require_real(run.outputs, "results from a function with no forward mode", name).types
-        pulled = run.pull([trace.new_input(t) for t in types], once=True)
-        return instantiate_zeros([True] * len(pulled), pulled, run.inputs.values)
+        cotangents = run.pull([trace.new_input(t) for t in types], once=True)
+        return instantiate_all_zeros(cotangents, run.inputs.values)
 
-    with contextlib.suppress(ArgumentError, UnsupportedError):  # any other cause shows again below
+    with contextlib.suppress(ArgumentError, UnsupportedError):  # an error with any other cause is raised again below
         return LinearMap(pushforward, arguments, name), False
     return LinearMap(pullback, arguments, name), True
 
 
-def _has_custom_rule(f: Callable[..., Any], args: Any, kwargs: Any) -> bool:
-    """Such a rule need not be the derivative of anything, and then the Hessian need not be symmetric."""
+def _has_custom_rule(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether `f` uses a custom rule. One need not be a true derivative, and then the Hessian may not be symmetric."""
     return any(e.primitive.name == "custom" for e in all_equations(make_program(f)(*args, **kwargs)))
 
 
@@ -86,7 +87,7 @@ def _sparse(f: Callable[..., Any], argnums: Argnums, transform: Callable[..., An
         linear, transposed = _linearized(differentiated, chosen, (args, kwargs), name)
         pattern = linear.pattern()
 
-        def by_transpose(vectors: list[Array]) -> list[Array]:
+        def by_transpose(vectors: list[Array]) -> Sequence[Array | None]:
             symmetric = transform is sparse_hessian and not _has_custom_rule(f, args, kwargs)
             return linear.apply(vectors) if symmetric else linear.apply_transpose(vectors)
 
@@ -95,7 +96,7 @@ def _sparse(f: Callable[..., Any], argnums: Argnums, transform: Callable[..., An
             data = pattern.data
         else:
             data = linear.entries(pattern, None if transposed or not linear.has_transpose() else by_transpose)
-        index = np.int32 if max(pattern.nnz, *pattern.shape) < 2**31 else np.int64  # SuperLU takes only the first
+        index = np.int32 if max(pattern.nnz, *pattern.shape) < 2**31 else np.int64  # SuperLU takes only int32
         return (data, pattern.indices.astype(index), pattern.indptr.astype(index)), pattern.shape, transposed
 
     @result_of(transform, f, compiles=False, argnums=argnums)

@@ -22,7 +22,7 @@ from fad.transforms.sparse.sets import INDEPENDENT, ZERO, Ids, Sets
 
 
 class Fact(NamedTuple):
-    """What is true of an array at every point: its value if that is `known`, and otherwise its elements' sets."""
+    """An array's abstract value: its contents if they are `known` constants, and otherwise its elements' sets."""
 
     array: Any
     known: bool = False
@@ -37,6 +37,7 @@ class Fact(NamedTuple):
 
 
 def filled_with(ids: Ids, like: Type) -> Ids:
+    """`ids` broadcast to the shape of `like`."""
     return ids if ids.shape == like.shape else np.broadcast_to(ids, like.shape)
 
 
@@ -45,7 +46,7 @@ RULES: dict[str, Rule] = {}
 """`rule(sets, equation, *facts)`. Its result need only broadcast to the shape of the equation's."""
 
 WRITES: dict[str, Rule] = {}
-"""`rule(sets, equation, buffer, v, *indices)`, with the buffer's sets in a `Cell` so that they can change in place."""
+"""`rule(sets, equation, target, v, *indices)`. The target's sets are in a `Cell`, so that they can change in place."""
 
 
 def _rule(*names: str, table: dict[str, Rule] = RULES) -> Callable[[Rule], Rule]:
@@ -105,11 +106,11 @@ def _along_axis(sets: Sets, equation: Equation, x: Fact) -> Ids:
     return sets.reduced(x.ids, [equation.params["axis"] % x.array.ndim])
 
 
-def _running(sets: Sets, ids: Ids) -> Ids:
-    """Unions of pairs give the odd places, and the even ones follow: twice as many unions as elements in all."""
+def _cumulative_union(sets: Sets, ids: Ids) -> Ids:
+    """A prefix scan along the last axis. Unions of pairs give the odd places, then the even: 2n unions in all."""
     out = np.array(ids)
     if ids.shape[-1] > 1:
-        out[..., 1::2] = _running(sets, sets.union(ids[..., :-1:2], ids[..., 1::2]))
+        out[..., 1::2] = _cumulative_union(sets, sets.union(ids[..., :-1:2], ids[..., 1::2]))
         out[..., 2::2] = sets.union(out[..., 1:-1:2], ids[..., 2::2])
     return out
 
@@ -118,18 +119,18 @@ def _running(sets: Sets, ids: Ids) -> Ids:
 def _cumulative(sets: Sets, equation: Equation, *facts: Fact) -> Ids:
     *links, terms = facts
     order = slice(None, None, -1 if equation.params["reverse"] else 1)
-    out = _running(sets, terms.ids[..., order])[..., order]
+    out = _cumulative_union(sets, terms.ids[..., order])[..., order]
     return sets.union(out, dense(sets, links)) if any(x.depends for x in links) else out
 
 
-def _combined_rows(sets: Sets, targets: Any, sources: Any, rows: Ids, count: int) -> Ids:
-    """A matrix of `count` rows, in which each of `targets` takes in the row that `sources` has beside it."""
+def _combined_rows(sets: Sets, targets: np.ndarray, sources: np.ndarray | slice, rows: Ids, count: int) -> Ids:
+    """A matrix of `count` rows, in which row `targets[k]` includes `rows[sources[k]]` for every `k`."""
     width = rows.shape[1]
     owners = targets.astype(np.int64)[:, None] * width + np.arange(width)
     return sets.merged(owners.ravel(), rows[sources].ravel(), count * width).reshape(count, width)
 
 
-def _left_product(sets: Sets, nonzero: Any, ids: Ids) -> Ids:
+def _left_product(sets: Sets, nonzero: np.ndarray, ids: Ids) -> Ids:
     """`nonzero @ ids`, for stacks of matrices."""
     if nonzero.all():
         return sets.reduced(ids, [ids.ndim - 2])
@@ -164,7 +165,7 @@ def _sparse_matmul(sets: Sets, equation: Equation, x: Fact, data: Fact, indices:
 
 @_rule("solve")
 def _solve(sets: Sets, equation: Equation, matrix: Fact, b: Fact) -> Ids:
-    """Each system of a stack, and each right-hand side, is apart from the others."""
+    """Each system of a stack, and each right-hand side, is independent of the others."""
     axes = [b.array.ndim - 2], range(matrix.array.ndim)[-2:]
     return sets.union(sets.reduced(b.ids, axes[0]), sets.reduced(matrix.ids, axes[1]))
 
@@ -180,12 +181,12 @@ def _convolve(sets: Sets, equation: Equation, *facts: Fact) -> Ids:
         inside = (read >= 0) & (read < signal.shape[axis])
         signal = signal.take(read, axis, mode="clip") * inside.reshape(-1, *[1] * (-1 - axis))
     weights = np.flip(kernel, last).reshape(*kernel.shape[:-n], *[1] * n, *taps)
-    terms = _times(sets, sliding_window_view(signal, taps, last), weights)  # type: ignore[call-overload]
+    terms = _times(sets, sliding_window_view(signal, taps, last), weights)
     return sets.reduced(terms, range(terms.ndim)[-n:]).reshape(terms.shape[:-n])
 
 
-def _positions(equation: Equation, indices: Sequence[Fact]) -> tuple[list[Any], list[int]]:
-    """The axes whose index may be anything count as collapsed to one place. Gives the indices, and those axes."""
+def _positions(equation: Equation, indices: Sequence[Fact]) -> tuple[list[np.ndarray], list[int]]:
+    """The indices with 0 for each unknown one, and the axes of those. The caller collapses such an axis to length 1."""
     positions = [i.array if i.known else np.zeros(i.array.shape, np.int64) for i in indices]
     return positions, [axis for axis, i in zip(equation.params["axes"], indices) if not i.known]
 
@@ -194,30 +195,30 @@ def _positions(equation: Equation, indices: Sequence[Fact]) -> tuple[list[Any], 
 def _gather(sets: Sets, equation: Equation, x: Fact, *indices: Fact) -> Ids:
     if x.known:
         return INDEPENDENT
-    positions, free = _positions(equation, indices)
-    return gather.impl(sets.reduced(x.array, free) if free else x.array, *positions, **equation.params)
+    positions, unknown_axes = _positions(equation, indices)
+    return gather.impl(sets.reduced(x.array, unknown_axes) if unknown_axes else x.array, *positions, **equation.params)
 
 
 @_rule("set_slice", "add_slice", table=WRITES)
-def _write_window(sets: Sets, equation: Equation, buffer: Cell, v: Fact) -> Ids:
+def _write_window(sets: Sets, equation: Equation, target: Cell, v: Fact) -> Ids:
     ids = v.ids
     if equation.primitive is not set_slice:
-        ids = sets.union(slice_.impl(buffer.value, **equation.params), ids)
-    return set_slice.onto(buffer, [ids], equation.params)
+        ids = sets.union(slice_.impl(target.value, **equation.params), ids)
+    return set_slice.onto(target, [ids], equation.params)
 
 
 @_rule("scatter", "scatter_add", table=WRITES)
-def _scatter(sets: Sets, equation: Equation, buffer: Cell, v: Fact, *indices: Fact) -> Ids:
-    (positions, free), params = _positions(equation, indices), equation.params
-    if equation.primitive is scatter and not free:
-        return scatter.onto(buffer, [v.ids, *positions], params)
-    shape, ids = kept_shape(buffer.value.shape, free), v.ids
-    if count := math.prod(index_shape(positions)) - 1:  # each write carries all that goes to the same place
+def _scatter(sets: Sets, equation: Equation, target: Cell, v: Fact, *indices: Fact) -> Ids:
+    (positions, unknown_axes), params = _positions(equation, indices), equation.params
+    if equation.primitive is scatter and not unknown_axes:
+        return scatter.onto(target, [v.ids, *positions], params)
+    shape, ids = kept_shape(target.value.shape, unknown_axes), v.ids
+    if count := math.prod(index_shape(positions)) - 1:  # writes to the same place each take the union of them all
         places = np.ravel_multi_index(tuple(positions), [shape[axis] for axis in params["axes"]], mode="wrap")
         distinct, targets = np.unique(places.ravel(), return_inverse=True)
         rows = _combined_rows(sets, targets, slice(None), ids.reshape(count + 1, -1), len(distinct))
         ids = rows[targets].reshape(ids.shape)
-    if free:
-        return sets.union(buffer.value, scatter.impl(np.zeros(shape, np.int64), ids, *positions, **params))
-    ids = sets.union(gather.impl(buffer.value, *positions, **params), ids)
-    return scatter.onto(buffer, [ids, *positions], params)
+    if unknown_axes:
+        return sets.union(target.value, scatter.impl(np.zeros(shape, np.int64), ids, *positions, **params))
+    ids = sets.union(gather.impl(target.value, *positions, **params), ids)
+    return scatter.onto(target, [ids, *positions], params)

@@ -1,4 +1,4 @@
-"""The sets of inputs that elements depend on. An element holds the number of its set, so moving it costs nothing.
+"""The sets of inputs that array elements depend on. An element holds only its set's number, which is cheap to move.
 
 A set that grows large is replaced by one symbol, a hub, that stands for its members. So an intermediate result in which
 everything depends on everything, such as `x - x.mean()`, stays small, and only the hubs that reach a result are
@@ -40,7 +40,7 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.concatenate([[True], keys[1:] != keys[:-1]])] if keys.size else keys
 
 
-def _boolean_matrix(rows: Any, columns: Any, shape: Shape) -> csr_array:
+def _boolean_matrix(rows: np.ndarray, columns: np.ndarray, shape: Shape) -> csr_array:
     return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
 
 
@@ -52,7 +52,7 @@ class Sets:
         self._n_symbols = 0
         self._starts = np.zeros(3, np.int64)
         self._members = np.empty(0, np.uint32)
-        self._hubs: list[tuple[np.ndarray, np.ndarray]] = []  # each hub beside each of its members
+        self._hubs: list[tuple[np.ndarray, np.ndarray]] = []  # pairs of arrays: hubs, and a member of each
         self.inputs = self._singletons(self.new_symbols(n_inputs))
 
     @property
@@ -63,7 +63,7 @@ class Sets:
         self._n_symbols += count
         return np.arange(self._n_symbols - count, self._n_symbols)
 
-    def _add(self, sizes: Any, members: Any) -> Ids:
+    def _add(self, sizes: np.ndarray | list[int], members: np.ndarray | list[int]) -> Ids:
         first, start = self.count, self.stored
         self.count += len(sizes)
         self._starts = _with_room(self._starts, self.count + 1)
@@ -79,14 +79,14 @@ class Sets:
         return self._starts[1:][ids] - self._starts[ids]
 
     def _listed(self, owners: np.ndarray, ids: Ids) -> tuple[np.ndarray, np.ndarray]:
-        """The members of each set, each beside the set's owner."""
+        """Two parallel arrays that list the members of the sets `ids`: the set's entry in `owners`, and the member."""
         sizes = self._sizes(ids)
         places = (self._starts[ids] - sizes.cumsum() + sizes).repeat(sizes)
         places += np.arange(len(places))
         return owners.repeat(sizes), self._members[places]
 
     def merged(self, owners: np.ndarray, ids: Ids, count: int) -> Ids:
-        """For each of `count` owners, the union of the sets that stand beside it."""
+        """A grouped union. For each `k` below `count`, the union of the sets `ids[owners == k]`."""
         largest = np.zeros(count, np.int64)
         np.maximum.at(largest, owners, self._sizes(ids) << 32 | ids)
         result = largest & _LOW
@@ -100,7 +100,7 @@ class Sets:
         keys = _distinct(keys)
         owners, members = keys >> 32, keys.astype(np.uint32)
         sizes = np.bincount(owners, minlength=count)
-        # A union that is no larger than one of its parts is that part. So a loop that has settled adds no sets.
+        # A union that is no larger than one of its parts is that part. So a loop at its fixed point adds no sets.
         large = sizes > _LARGEST_SET
         grown = (sizes > largest >> 32) & ~large
         result[grown] = self._add(sizes[grown], members[grown[owners]])
@@ -111,7 +111,7 @@ class Sets:
         return result
 
     def union(self, *operands: Ids) -> Ids:
-        """Element by element, with broadcasting."""
+        """The union, element by element, with broadcasting."""
         if not any(x.shape for x in operands):
             return functools.reduce(self._of_two, operands)
         varied = [x for x in operands if x.max(initial=0) > INDEPENDENT]
@@ -126,7 +126,7 @@ class Sets:
         return result.reshape(np.broadcast_shapes(*[x.shape for x in operands]))
 
     def _of_two(self, a: Ids, b: Ids) -> Ids:
-        """Loops over elements spend their time here, where Python's sets are quicker than arrays."""
+        """The union of two scalars' sets. It is the hot path of scalar loops, where Python's sets beat arrays."""
         if a <= INDEPENDENT or b <= INDEPENDENT or a == b:
             return max(a, b)
         first, second = (self._members[self._starts[i] : self._starts[i + 1]].tolist() for i in (a, b))
@@ -142,11 +142,12 @@ class Sets:
         owners = np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), ids.shape)
         return self.merged(owners.ravel(), ids.ravel(), math.prod(shape)).reshape(shape)
 
-    def standing_for(self, hubs: np.ndarray) -> Ids:
+    def of_hubs(self, hubs: np.ndarray) -> Ids:
+        """For each hub, a set that holds only that hub."""
         return self._singletons(hubs.ravel()).reshape(hubs.shape)[()]
 
     def include(self, hubs: np.ndarray, ids: Ids) -> None:
-        """Let each hub stand for a set as well. It may hold the hub itself, as the carry of a loop does."""
+        """Add to each hub the members of a set. That may hold the hub itself, as the carry of a loop does."""
         self._hubs.append(self._listed(hubs.ravel().astype(np.uint32), ids.ravel()))
 
     def keep_only(self, first: int, arrays: Sequence[Ids]) -> list[Ids]:
@@ -162,7 +163,7 @@ class Sets:
         return [np.where(ids < first, ids, numbers[np.maximum(ids - first + 1, 0)])[()] for ids in arrays]
 
     def matrix(self, ids: Ids) -> csr_array:
-        """A row for each of a vector of sets, and a column for each input."""
+        """The pattern of a vector of sets, with hubs expanded: a row for each set, and a column for each input."""
         direct = _boolean_matrix(*self._listed(np.arange(len(ids)), ids), (len(ids), self._n_symbols))
         if not self._hubs:
             return direct

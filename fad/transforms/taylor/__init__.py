@@ -1,21 +1,23 @@
 """Taylor mode: each tracer carries its derivatives of every order along one line.
 
-`series` finds those of one primitive's results, and `control` those of loops and branches.
+`jets` finds those of one primitive's results, and `control` those of loops and branches.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.capture import hooked
 from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program
+from fad.core.primitive import Params, Primitive
 from fad.core.tracing import strip_ended
 from fad.transforms.arguments import results, variables
 from fad.transforms.autodiff.forward import DerivativeTrace
@@ -31,28 +33,30 @@ class _TaylorTrace(DerivativeTrace):
         super().__init__("taylor")
         self.order = order
 
-    def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+    @override
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         values, jets = self.split(args)
         primitive = primitive.recorded_as  # rules read the operands afterwards, so none may be overwritten
         if not primitive.differentiable or all(jet is None for jet in jets):
             return self.constant(primitive, values, params)
         if primitive.name in control.RULES:
-            out, pushed = _through_control(primitive, values, jets, params, self.order)
+            out, derivatives = _through_control(primitive, values, jets, params, self.order)
         else:
             with Expansion(_through_control) as expansion:
-                out, pushed = expansion.apply(primitive, values, jets, params, self.order)
-        wrapped = [self.wrap(x, jet) for x, jet in zip(out, pushed, strict=True)]
+                out, derivatives = expansion.apply(primitive, values, jets, params, self.order)
+        wrapped = [self.wrap(x, jet) for x, jet in zip(out, derivatives, strict=True)]
         return wrapped if primitive.multiple else wrapped[0]
 
 
 def _push(order: int, program: Program, values: Sequence[Array], jets: Sequence[Jet]) -> tuple[list[Array], list[Jet]]:
+    """A program's outputs and their jets."""
     with _TaylorTrace(order) as trace:
         inputs = [x if jet is None else trace.wrap(x, jet) for x, jet in zip(values, jets, strict=True)]
         return trace.split([strip_ended(x) for x in evaluate(program, inputs)])
 
 
 def _through_control(
-    primitive: Any, values: list[Array], jets: list[Jet], params: Mapping[str, Any], order: int
+    primitive: Primitive, values: list[Array], jets: list[Jet], params: Params, order: int
 ) -> tuple[list[Array], list[Jet]]:
     return control.RULES[primitive.name](functools.partial(_push, order), order, values, jets, **params)
 

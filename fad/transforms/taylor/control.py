@@ -9,26 +9,24 @@ from fad.core.arrays import Array
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program
 from fad.core.primitive import Flags
-from fad.primitives.control import (
-    ScanParams,
-    WhileParams,
-)
+from fad.primitives.control import ScanParams, WhileParams
 from fad.transforms.control.cond import cond
 from fad.transforms.control.rules import active_in_loop, active_outputs
 from fad.transforms.control.scan import plain_scan
 from fad.transforms.control.while_loop import plain_while
-from fad.transforms.masks import instantiate_zeros, nonzero_mask
+from fad.transforms.masks import instantiate_all_zeros, nonzero_mask
 
-Jet: TypeAlias = list[Array] | None
-"""The derivatives of a value from the first upwards. `None` is zero, in place of one of them or of all."""
+Jet: TypeAlias = Sequence[Array | None] | None
+"""The derivatives of a value from the first upwards. `None` is zero, in place of one derivative or of the whole jet."""
 
-_Push = Callable[[Program, Sequence[Array], Sequence[Jet]], tuple[list[Array], list[Jet]]]
+_Results = tuple[list[Array], list[Jet]]
+_Push = Callable[[Program, Sequence[Array], Sequence[Jet]], _Results]
 
 
 def _paired(values: Sequence[Array], jets: Sequence[Jet], active: Flags, order: int) -> list[tuple[Array, Jet]]:
-    """Each value with a jet that is all arrays if it is `active`, so that every step or branch has the same."""
+    """Each value with a jet that is all arrays if it is `active`, so that all iterations or branches agree."""
     return [
-        (x, instantiate_zeros([True] * order, jet or [None] * order, [x] * order) if flag else None)
+        (x, instantiate_all_zeros(jet or [None] * order, [x] * order) if flag else None)
         for x, jet, flag in zip(values, jets, active, strict=True)
     ]
 
@@ -37,7 +35,7 @@ def _unpaired(pairs: Sequence[tuple[Array, Jet]]) -> tuple[list[Array], list[Jet
     return [x for x, _ in pairs], [jet for _, jet in pairs]
 
 
-def _scan(push: _Push, order: int, values: list[Array], jets: list[Jet], **given: Any) -> Any:
+def _scan(push: _Push, order: int, values: list[Array], jets: list[Jet], **given: Any) -> _Results:
     params = ScanParams(**given)
     body, start, n = params.body, params.n_consts, params.n_carry
     active_in, active = active_in_loop(body, nonzero_mask(jets), params.carry)
@@ -52,7 +50,7 @@ def _scan(push: _Push, order: int, values: list[Array], jets: list[Jet], **given
     return _unpaired(final + ys)
 
 
-def _while(push: _Push, order: int, values: list[Array], jets: list[Jet], **given: Any) -> Any:
+def _while(push: _Push, order: int, values: list[Array], jets: list[Jet], **given: Any) -> _Results:
     params = WhileParams(**given)
     (test, body), carry = params.programs, params.carry
     _, active = active_in_loop(body, nonzero_mask(jets), carry)
@@ -65,7 +63,7 @@ def _while(push: _Push, order: int, values: list[Array], jets: list[Jet], **give
     return _unpaired(final)
 
 
-def _cond(push: _Push, order: int, values: list[Array], jets: list[Jet], *, branches: Sequence[Program]) -> Any:
+def _cond(push: _Push, order: int, values: list[Array], jets: list[Jet], *, branches: Sequence[Program]) -> _Results:
     active = tuple(map(max, *[active_outputs(branch, nonzero_mask(jets[1:])) for branch in branches]))
 
     def taking(branch: Program) -> Callable[[], Any]:
@@ -74,8 +72,8 @@ def _cond(push: _Push, order: int, values: list[Array], jets: list[Jet], *, bran
     return _unpaired(cond(values[0], taking(branches[1]), taking(branches[0])))
 
 
-def _checkpoint(push: _Push, order: int, values: list[Array], jets: list[Jet], *, inline: Program) -> Any:
+def _checkpoint(push: _Push, order: int, values: list[Array], jets: list[Jet], *, inline: Program) -> _Results:
     return push(inline, values, jets)
 
 
-RULES: dict[str, Callable[..., Any]] = {"scan": _scan, "while": _while, "cond": _cond, "checkpoint": _checkpoint}
+RULES: dict[str, Callable[..., _Results]] = {"scan": _scan, "while": _while, "cond": _cond, "checkpoint": _checkpoint}

@@ -2,7 +2,7 @@
 
 Linear operations, products and quotients have recurrences of their own. For any other, `out' = jvp(x, x')` is traced
 once, on series whose terms are computed on demand, and term k of `out` is term k - 1 of that. Equal operations share
-one series, so the rules soon close on themselves (sin needs cos, which needs sin), and give the textbook's recurrences.
+one series, so the rules soon form a cycle (sin needs cos, which needs sin), which gives the textbook's recurrences.
 """
 
 from __future__ import annotations
@@ -10,12 +10,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
+from fad.core.primitive import Params, Primitive
 from fad.core.tracing import Tracer, bind, strip_ended
 from fad.primitives.arithmetic import divide, multiply
 from fad.primitives.elementwise import Elementwise, scale
@@ -27,7 +29,7 @@ from fad.transforms.autodiff.forward import DerivativeTrace
 from fad.transforms.taylor.control import RULES, Jet
 
 Source: TypeAlias = "Iterator[tuple[Series, int] | None]"
-"""Yields each (series, order) that it needs, and `None` once it has added a term to each series that it feeds."""
+"""Computes terms. It yields each (series, order) that it needs first, and `None` once it has added a term."""
 
 
 class Series:
@@ -35,11 +37,11 @@ class Series:
 
     source: Source
 
-    def __init__(self, *terms: Array) -> None:
-        self.terms = list(terms)
+    def __init__(self, *terms: Array | None) -> None:
+        self.terms: list[Any] = list(terms)  # the first is an array, and any other may be `None`
 
     def extend_to(self, order: int) -> None:
-        pending = [(self, order)]  # in place of recursion, since rules may be long
+        pending = [(self, order)]  # an explicit stack, since a long rule would exceed the recursion limit
         while pending:
             series, k = pending[-1]
             if k < len(series.terms):
@@ -48,7 +50,7 @@ class Series:
                 pending.append(request)
 
     def discard(self) -> None:
-        """A series and its source refer to each other, so their arrays would wait for the cycle collector."""
+        """Break the cycle between a series and its source, so that its arrays need not wait for the collector."""
         if "slope" in vars(self):
             self.slope.discard()
         vars(self).clear()
@@ -71,13 +73,13 @@ class Series:
 class _Call(NamedTuple):
     """A primitive applied to `values`, of which those that vary have a series among `inputs`."""
 
-    primitive: Any
+    primitive: Primitive
     values: list[Array]
     inputs: list[Series | None]
-    params: Mapping[str, Any]
+    params: Params
     outputs: list[Series]
 
-    def term(self, operand: int, k: int) -> Array:
+    def term(self, operand: int, k: int) -> Array | None:
         series = self.inputs[operand]
         return self.values[operand] if k == 0 else None if series is None else series.terms[k]
 
@@ -85,7 +87,9 @@ class _Call(NamedTuple):
         return ((series, k) for series in self.inputs if series is not None)
 
 
-def _leibniz(product: Callable[[Array, Array], Array], k: int, pairs: Sequence[tuple[Array, Array]]) -> Array:
+def _leibniz(
+    product: Callable[[Array, Array], Array], k: int, pairs: Sequence[tuple[Array | None, Array | None]]
+) -> Array | None:
     """The sum of `binomial(k, j) * product(*pairs[j])`."""
     total = None
     for j, (a, b) in enumerate(pairs):
@@ -95,36 +99,36 @@ def _leibniz(product: Callable[[Array, Array], Array], k: int, pairs: Sequence[t
     return total
 
 
-def _linear(call: _Call, k: int) -> Array:
+def _linear(call: _Call, k: int) -> Array | None:
     terms = [call.term(i, k) for i in range(len(call.values))]
     if all(term is None for term in terms):
         return None
     return call.primitive.jvp(terms, call.outputs[0].terms[0], call.values, call.params)
 
 
-def _product(call: _Call, k: int) -> Array:
+def _product(call: _Call, k: int) -> Array | None:
     pairs = [(call.term(0, j), call.term(1, k - j)) for j in range(k + 1)]
     return _leibniz(matmul if call.primitive is matmul else scale, k, pairs)
 
 
-def _remainder(call: _Call, k: int, dividend: int, product: Callable[[Array, Array], Array]) -> Array:
+def _remainder(call: _Call, k: int, dividend: int, product: Callable[[Array, Array], Array]) -> Array | None:
     """Term k of `divisor * out = dividend`, solved for `divisor[0] * out[k]`."""
     known = _leibniz(product, k, [(call.term(1 - dividend, k - j), call.outputs[0].terms[j]) for j in range(k)])
     term = call.term(dividend, k)
     return term if known is None else -known if term is None else term - known
 
 
-def _quotient(call: _Call, k: int) -> Array:
+def _quotient(call: _Call, k: int) -> Array | None:
     rest = _remainder(call, k, 0, scale)
     return None if rest is None else broadcast_to(scale(rest, 1 / call.values[1]), call.outputs[0].terms[0].shape)
 
 
-def _solution(call: _Call, k: int) -> Array:
+def _solution(call: _Call, k: int) -> Array | None:
     rest = _remainder(call, k, 1, lambda a, x: call.primitive.times(a, x, call.params))
     return None if rest is None else call.primitive(call.values[0], rest, **call.params)
 
 
-def _recurrence(primitive: Any) -> Callable[[_Call, int], Array] | None:
+def _recurrence(primitive: Primitive) -> Callable[[_Call, int], Array | None] | None:
     if isinstance(primitive, Linear) or (type(primitive) is Elementwise and not any(map(callable, primitive.partials))):
         return _linear
     if primitive in (multiply, scale, matmul):
@@ -132,27 +136,27 @@ def _recurrence(primitive: Any) -> Callable[[_Call, int], Array] | None:
     return _quotient if primitive is divide else _solution if isinstance(primitive, Solve) else None
 
 
-def _by_recurrence(call: _Call, recurrence: Callable[[_Call, int], Array]) -> Source:
+def _by_recurrence(call: _Call, recurrence: Callable[[_Call, int], Array | None]) -> Source:
     for k in itertools.count(1):
         yield from call.needs(k)
         call.outputs[0].terms.append(recurrence(call, k))
         yield None
 
 
-def _key_of_constant(x: Array) -> Any:
-    return id(x) if type(x) is Tracer or x.shape else (x.dtype, x.tobytes())
+def _key_of_constant(x: Array) -> Hashable:
+    return id(x) if type(x) is Tracer or x.shape else (x.dtype, np.asarray(x).tobytes())
 
 
 class Expansion(DerivativeTrace):
-    """A tracer's tag is its series. One of these lasts for one of the user's operations."""
+    """A tracer's tag is its series. Each of the user's operations gets a new `Expansion`."""
 
     def __init__(self, through_control: Callable[..., tuple[list[Array], list[Jet]]]) -> None:
         super().__init__("taylor")
         self._through_control = through_control
-        self._calls: dict[Any, _Call] = {}
+        self._calls: dict[Hashable, _Call] = {}
 
     def apply(
-        self, primitive: Any, values: list[Array], jets: list[Jet], params: Mapping[str, Any], order: int
+        self, primitive: Primitive, values: list[Array], jets: list[Jet], params: Params, order: int
     ) -> tuple[list[Array], list[Jet]]:
         """The results of a primitive and their jets, from those of its operands."""
         inputs = [None if jet is None else Series(x, *jet) for x, jet in zip(values, jets, strict=True)]
@@ -166,7 +170,8 @@ class Expansion(DerivativeTrace):
                 series.discard()
         return out, [jet if any(d is not None for d in jet) else None for jet in found]
 
-    def process(self, primitive: Any, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
+    @override
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         values, inputs = self.split(args)
         if not primitive.differentiable or all(series is None for series in inputs):
             return self.constant(primitive.recorded_as, values, params)
@@ -176,7 +181,7 @@ class Expansion(DerivativeTrace):
         tracers = [self.wrap(series.terms[0], series) for series in call.outputs]
         return tracers if call.primitive.multiple else tracers[0]
 
-    def _call(self, primitive: Any, values: list[Array], inputs: list[Any], params: Mapping[str, Any]) -> _Call:
+    def _call(self, primitive: Primitive, values: list[Array], inputs: list[Series | None], params: Params) -> _Call:
         operands = [series or _key_of_constant(x) for x, series in zip(values, inputs, strict=True)]
         key = primitive, *operands, *params.items()
         if key in self._calls:
@@ -196,8 +201,10 @@ class Expansion(DerivativeTrace):
         yield from call.needs(1)
         args = [x if s is None else self.wrap(x, s) for x, s in zip(call.values, call.inputs, strict=True)]
         tangents = [s and self.wrap(s.slope.terms[0], s.slope) for s in call.inputs]
-        pushed = call.primitive.jvp(tangents, self._results(call), args, call.params)
-        terms, slopes = self.split([strip_ended(d) for d in (pushed if call.primitive.multiple else [pushed])])
+        derivatives = call.primitive.jvp(tangents, self._results(call), args, call.params)
+        terms, slopes = self.split(
+            [strip_ended(d) for d in (derivatives if call.primitive.multiple else [derivatives])]
+        )
         for k in itertools.count(1):
             for series, term in zip(call.outputs, terms, strict=True):
                 series.terms.append(term)
@@ -212,5 +219,5 @@ class Expansion(DerivativeTrace):
             given = [series and series.terms[1 : k + 1] for series in call.inputs]
             jets = self._through_control(call.primitive, call.values, given, call.params, k)[1]
             for series, jet in zip(call.outputs, jets, strict=True):
-                series.terms.append(jet and jet[-1])
+                series.terms.append(jet[-1] if jet else None)
             yield None
