@@ -16,7 +16,7 @@ from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.ir import Type
 from fad.distributed import worker
-from fad.distributed.worker import Recipe, Sealed
+from fad.distributed.worker import Opaque, Recipe
 
 _PATIENCE = 0.5  # seconds of waiting between looks at which workers are alive
 
@@ -47,7 +47,7 @@ class Cluster:
         if not isinstance(client, distributed.Client):
             raise ArgumentError(f"sum_over needs a distributed.Client, but got {type(client).__name__}")
         self._client = client
-        self._f = self._submit(worker.held, Sealed(cloudpickle.dumps(f)))
+        self._f = self._submit(worker.held, Opaque(cloudpickle.dumps(f)))
         self._shards = [self._placed(shard) for shard in _as_list(shards)]
 
     def _submit(self, task: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -62,7 +62,7 @@ class Cluster:
         is_remote = [isinstance(x, distributed.Future) for x in leaves]
         local = [None if remote else copy.copy(x) for x, remote in zip(leaves, is_remote)]
         futures = [x for x, remote in zip(leaves, is_remote) if remote]
-        return self._submit(worker.assembled, Sealed((structure, local, is_remote)), *futures)
+        return self._submit(worker.assembled, Opaque((structure, local, is_remote)), *futures)
 
     def _homes(self) -> list[Sequence[str]]:
         """The workers that hold each shard, once all are held."""
@@ -77,7 +77,7 @@ class Cluster:
                 return homes
 
     def total(self, recipe: Recipe, values: Sequence[Any]) -> list[Any]:
-        call = self._submit(worker.held, Sealed((recipe, list(values))))
+        call = self._submit(worker.held, Opaque((recipe, list(values))))
         while True:
             # Each task is tied to its shard's worker, or Dask would balance the load by moving data.
             homes = self._homes()
@@ -98,4 +98,4 @@ class Cluster:
                     break  # Dask places the lost shards again, and the sum starts afresh
 
     def types(self, recipe: Recipe, types: Sequence[Type]) -> list[Type]:
-        return self._submit(worker.result_types, self._f, Sealed((recipe, types)), self._shards[0]).result()
+        return self._submit(worker.result_types, self._f, Opaque((recipe, types)), self._shards[0]).result()

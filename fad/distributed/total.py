@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.errors import ArgumentError, BackendError
@@ -15,38 +17,42 @@ from fad.distributed.worker import Recipe
 from fad.primitives.control import HigherOrderPrimitive
 from fad.primitives.elementwise import chain
 from fad.transforms.control.bodies import Operands
-from fad.transforms.masks import instantiate_zeros, merge, nonzero_mask, select
+from fad.transforms.masks import instantiate_all_zeros, merge, nonzero_mask, select
+
+if TYPE_CHECKING:
+    from fad.distributed.cluster import Cluster
 
 
 class _SumOver(HigherOrderPrimitive):
     """A derivative of a sum is the sum of the derivatives, so each rule only adds a step to the workers' recipe."""
 
-    def run(self, *args: Any, cluster: Any, recipe: Recipe) -> list[Any]:
+    def run(self, *args: Array, cluster: Cluster, recipe: Recipe) -> list[Array]:
         return cluster.total(recipe, args)
 
-    def types(self, *types: Type, cluster: Any, recipe: Recipe) -> Sequence[Type]:
+    def types(self, *types: Type, cluster: Cluster, recipe: Recipe) -> Sequence[Type]:
         return cluster.types(recipe, types)
 
     def _after(self, params: Params, step: tuple[Any, ...], *args: Array) -> list[Array]:
+        """The same sum with one more transform applied to it."""
         return self(*args, cluster=params["cluster"], recipe=params["recipe"].then(step))
 
+    @override
     def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         given = nonzero_mask(tangents)
         both = self._after(params, ("jvp", given), *args, *select(given, tangents))
         return both[: len(both) // 2], both[len(both) // 2 :]
 
+    @override
     def record(self, args: Sequence[Array], needs_grad: Flags, params: Params) -> tuple[Any, Any]:
         if params["recipe"].steps:
             return super().record(args, needs_grad, params)
         value, *gradient = self._after(params, ("value_and_grad", needs_grad), *args)  # one round trip for both
         return [value], gradient
 
-    def vjp(self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array | None]:
         if not params["recipe"].steps:
             return merge(needs_grad, [chain(part, g[0]) for part in out])
-        return merge(
-            needs_grad, self._after(params, ("vjp", needs_grad), *args, *instantiate_zeros([True] * len(g), g, out))
-        )
+        return merge(needs_grad, self._after(params, ("vjp", needs_grad), *args, *instantiate_all_zeros(g, out)))
 
     def batched(self, size: int, mapped: Flags, *args: Array, **params: Any) -> Sequence[Any]:
         return self._after(params, ("vmap", size, mapped), *args)
@@ -55,7 +61,7 @@ class _SumOver(HigherOrderPrimitive):
 _sum_over = _SumOver("sum_over")
 
 
-def _total(cluster: Any, params: Any) -> Any:
+def _total(cluster: Cluster, params: Any) -> Array:
     given = Operands.of(params)
     recipe = Recipe(given.skeleton, tuple(given.kinds), ())
     return as_result(_sum_over(*given.values, cluster=cluster, recipe=recipe)[0])

@@ -25,13 +25,13 @@ from fad.transforms.batching.trace import run_batched
 from fad.transforms.control.callback import as_kind
 from fad.transforms.control.rules import all_mapped
 from fad.transforms.jit.wrapper import jit, make_program
-from fad.transforms.masks import instantiate_zeros, merge, select
+from fad.transforms.masks import instantiate_all_zeros, merge, select
 
 Flat = Callable[..., list[Array]]
 
 
-class Sealed:
-    """Keeps Dask from searching a value for keys and tasks."""
+class Opaque:
+    """Wraps a value so that Dask does not search it for keys and tasks."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -54,7 +54,7 @@ class Recipe:
 
 def _jvp(f: Flat, given: Sequence[bool], *xs: Array) -> list[Array]:
     out, tangents = push_forward(f, xs[: len(given)], merge(given, xs[len(given) :]))
-    return out + instantiate_zeros([True] * len(out), tangents, out)
+    return out + instantiate_all_zeros(tangents, out)
 
 
 def _of_selected(f: Flat, needs_grad: Sequence[bool], xs: Sequence[Array]) -> Flat:
@@ -64,7 +64,7 @@ def _of_selected(f: Flat, needs_grad: Sequence[bool], xs: Sequence[Array]) -> Fl
 def _vjp(f: Flat, needs_grad: Sequence[bool], *xs: Array) -> list[Array]:
     variables = select(needs_grad, xs[: len(needs_grad)])
     cotangents = pull_back(_of_selected(f, needs_grad, xs), variables, xs[len(needs_grad) :], Tape("grad"))
-    return instantiate_zeros([True] * len(variables), cotangents, variables)
+    return instantiate_all_zeros(cotangents, variables)
 
 
 def _value_and_grad(f: Flat, needs_grad: Sequence[bool], *xs: Array) -> list[Array]:
@@ -82,7 +82,9 @@ def _vmap(f: Flat, size: int, mapped: Sequence[bool], *xs: Array) -> list[Array]
 _STEPS: dict[str, Flat] = {"jvp": _jvp, "vjp": _vjp, "value_and_grad": _value_and_grad, "vmap": _vmap}
 
 
-def _cooked(f: Callable[..., Any], recipe: Recipe) -> Callable[[Sequence[Array], Any], list[Array]]:
+def _transformed(f: Callable[..., Any], recipe: Recipe) -> Callable[[Sequence[Array], Any], list[Array]]:
+    """The loss on one shard under the recipe's transforms, as a function of a flat list and the shard."""
+
     def on_shard(values: Sequence[Array], shard: Any) -> list[Array]:
         def loss(*xs: Array) -> list[Array]:
             out = hooked(f)(recipe.skeleton.filled(map(as_kind, xs, recipe.kinds)), shard)
@@ -98,15 +100,17 @@ def _cooked(f: Callable[..., Any], recipe: Recipe) -> Callable[[Sequence[Array],
 
 @functools.lru_cache(maxsize=64)
 def _compiled(pickled: bytes, recipe: Recipe) -> tuple[Callable[..., Any], threading.Lock, list[bool]]:
-    return jit(_cooked(pickle.loads(pickled), recipe)), threading.Lock(), []
+    """The jitted function, a lock for its first call, and a list that is empty until that call."""
+    return jit(_transformed(pickle.loads(pickled), recipe)), threading.Lock(), []
 
 
-_finding = threading.Lock()
+_cache_lock = threading.Lock()
 
 
-def partial_result(f: Sealed, call: Sealed, shard: Sealed) -> list[Any]:
+def partial_result(f: Opaque, call: Opaque, shard: Opaque) -> list[Array]:
+    """The task that computes one shard's term. `f` holds the pickled loss, and `call` the recipe and its operands."""
     recipe, values = call.value
-    with _finding:
+    with _cache_lock:
         function, first_call, called = _compiled(f.value, recipe)
     with first_call:  # the worker's other threads wait for its compilation
         if not called:
@@ -115,21 +119,23 @@ def partial_result(f: Sealed, call: Sealed, shard: Sealed) -> list[Any]:
     return function(values, shard.value)
 
 
-def result_types(f: Sealed, call: Sealed, shard: Sealed) -> list[Type]:
+def result_types(f: Opaque, call: Opaque, shard: Opaque) -> list[Type]:
+    """The task that finds the types of a recipe's results, for a sum that is being recorded."""
     recipe, types = call.value
     examples = [np.ones(t.shape, t.dtype)[()] for t in types]
-    return make_program(_cooked(pickle.loads(f.value), recipe))(examples, shard.value).output_types
+    return make_program(_transformed(pickle.loads(f.value), recipe))(examples, shard.value).output_types
 
 
-def assembled(local: Sealed, *remote: Any) -> Sealed:
+def assembled(local: Opaque, *remote: Any) -> Opaque:
     """A shard from the leaves that the client sent, and those that were already on the cluster."""
     structure, leaves, is_remote = local.value
-    return Sealed(tree.unflatten(structure, merge(is_remote, remote, leaves)))
+    return Opaque(tree.unflatten(structure, merge(is_remote, remote, leaves)))
 
 
-def held(value: Sealed) -> Sealed:
+def held(value: Opaque) -> Opaque:
+    """The task that keeps a value on the cluster. Unlike scattered data, it can be made again if its worker is lost."""
     return value
 
 
-def added(a: list[Any], b: list[Any]) -> list[Any]:
+def added(a: list[Array], b: list[Array]) -> list[Array]:
     return [x + y for x, y in zip(a, b, strict=True)]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
+from fad.core.arrays import Array
 from fad.core.errors import ArgumentError, BackendError
 from fad.learning.optimisers import warn_of_ints
 from fad.transforms.autodiff.jacobians import hessian
@@ -42,7 +43,7 @@ def minimize(
 ) -> Any:
     """Minimise `f(x, *args)` over a pytree with `scipy.optimize.minimize`, giving it compiled derivatives.
 
-    The result is SciPy's, with `x` a pytree like `x0`. `progress` prints the best value so far, ever less often.
+    The result is SciPy's, with `x` a pytree like `x0`. `progress` prints the best value so far, at growing intervals.
     Other options go to SciPy, so `bounds`, `constraints` and `callback` see the vector of `fad.tree.ravel(x)`.
 
     >>> result = fad.optim.minimize(lambda p, y: np.sum((p["level"] - y) ** 2), {"level": 0.0}, (np.array([1.0, 3.0]),))
@@ -61,12 +62,12 @@ def minimize(
         # SciPy would only warn, and report success at a point that breaks them.
         raise ArgumentError(f'{method} would ignore the constraints. Pass method="SLSQP" or method="trust-constr"')
 
-    def flat(vector: Any, *args: Any) -> Any:
+    def flat(vector: Array, *args: Any) -> Array:
         return hooked(f)(unravel(vector), *args)
 
     both, calls, best = jit(value_and_grad(flat)), itertools.count(1), np.inf
 
-    def objective(vector: Any, *args: Any) -> tuple[float, Any]:
+    def objective(vector: np.ndarray, *args: Any) -> tuple[float, np.ndarray]:
         nonlocal best
         value, gradient = both(vector, *args)
         best, call = min(best, value), next(calls)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, inexact, operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.values import as_result
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import chain
@@ -16,9 +16,10 @@ from fad.primitives.transcendental import logistic
 from fad.transforms.autodiff.reverse import stop_gradient
 
 _Pair = int | tuple[int, int]
+_Axis = int | tuple[int, ...] | None
 
 
-def relu(x: Array) -> Array:
+def relu(x: ArrayLike) -> Array:
     """`max(x, 0)`, with derivative 0 at 0.
 
     >>> fad.nn.relu(np.array([-1.0, 2.0]))
@@ -28,7 +29,7 @@ def relu(x: Array) -> Array:
     return as_result(np.where(x <= 0, 0, x))
 
 
-def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
+def leaky_relu(x: ArrayLike, negative_slope: float = 0.01) -> Array:
     """`x` where it is positive, and otherwise `negative_slope * x`.
 
     >>> fad.nn.leaky_relu(np.array([-1.0, 2.0]))
@@ -38,7 +39,7 @@ def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
     return as_result(np.where(x > 0, x, chain(x, converted(negative_slope, x.dtype))))
 
 
-def sigmoid(x: Array) -> Array:
+def sigmoid(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`.
 
     >>> fad.nn.sigmoid(np.array([-1000.0, 0.0]))
@@ -47,15 +48,15 @@ def sigmoid(x: Array) -> Array:
     return as_result(logistic(inexact(x)))
 
 
-def _shifted(x: Array, axis: Any) -> Array:
-    """`x` minus its largest, which changes no softmax. The largest become exactly 0, even if they are +inf."""
+def _shifted(x: ArrayLike, axis: _Axis) -> Array:
+    """`x` minus its maximum, which leaves the softmax unchanged. Maxima become exactly 0, even if they are +inf."""
     x = inexact(x)
     top = stop_gradient(np.max(x, axis, keepdims=True))
     with np.errstate(over="ignore", invalid="ignore"):
         return np.where(x == np.inf, 0, x - top)
 
 
-def softmax(x: Array, axis: Any = -1) -> Array:
+def softmax(x: ArrayLike, axis: _Axis = -1) -> Array:
     """`exp(x)`, normalised to sum to 1 along `axis`. An entry of `-inf` is masked out.
 
     >>> fad.nn.softmax(np.array([1000.0, 1000.0, -np.inf]))
@@ -65,7 +66,7 @@ def softmax(x: Array, axis: Any = -1) -> Array:
     return weights / np.sum(weights, axis, keepdims=True)
 
 
-def log_softmax(x: Array, axis: Any = -1) -> Array:
+def log_softmax(x: ArrayLike, axis: _Axis = -1) -> Array:
     """The logarithm of `softmax`, without its underflow.
 
     >>> fad.nn.log_softmax(np.array([0.0, -1000.0]))
@@ -75,7 +76,7 @@ def log_softmax(x: Array, axis: Any = -1) -> Array:
     return x - np.log(np.sum(np.exp(x), axis, keepdims=True))
 
 
-def cross_entropy(logits: Array, labels: Array) -> Array:
+def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
     """The mean negative log-likelihood, with classes along the last axis of `logits`.
 
     `labels` holds a class number for each example, or has the shape of `logits` and holds probabilities.
@@ -104,8 +105,10 @@ def _pair(value: Any, name: str, least: int) -> tuple[int, int]:
     return pair[0], pair[1]
 
 
-def _patches(x: Array, size: tuple[int, int], stride: _Pair, padding: Any, dilation: _Pair, fill: float) -> Array:
-    """For images (n, c, h, w), what each place of the window meets: (n, c, places, rows, columns)."""
+def _patches(
+    x: Array, size: tuple[int, ...], stride: _Pair, padding: _Pair | str, dilation: _Pair, fill: float
+) -> Array:
+    """The sliding windows of images (n, c, h, w), as in im2col: (n, c, places in the window, rows, columns)."""
     if x.ndim != 4:
         raise ValueError(f"images must have the shape (batch, channels, height, width), but have {x.shape}")
     steps, gaps = _pair(stride, "stride", 1), _pair(dilation, "dilation", 1)
@@ -125,7 +128,9 @@ def _patches(x: Array, size: tuple[int, int], stride: _Pair, padding: Any, dilat
     return np.stack([x[:, :, i : i + rows : steps[0], j : j + columns : steps[1]] for i, j in corners], 2)
 
 
-def conv2d(x: Array, weight: Array, *, stride: _Pair = 1, padding: _Pair | str = 0, dilation: _Pair = 1) -> Array:
+def conv2d(
+    x: ArrayLike, weight: ArrayLike, *, stride: _Pair = 1, padding: _Pair | str = 0, dilation: _Pair = 1
+) -> Array:
     """Cross-correlate images `(batch, channels, height, width)` with filters `(filters, channels, height, width)`.
 
     `padding` is zeros: an int, a pair, `"valid"` or `"same"`. Layout and values are PyTorch's.
@@ -143,7 +148,7 @@ def conv2d(x: Array, weight: Array, *, stride: _Pair = 1, padding: _Pair | str =
     return out.reshape(n, len(weight), rows, columns)
 
 
-def max_pool2d(x: Array, size: _Pair, *, stride: _Pair | None = None, padding: _Pair = 0) -> Array:
+def max_pool2d(x: ArrayLike, size: _Pair, *, stride: _Pair | None = None, padding: _Pair = 0) -> Array:
     """The largest value in each window of images `(batch, channels, height, width)`. `stride` defaults to `size`.
 
     Ties share the derivative equally.

@@ -10,6 +10,7 @@ import numpy as np
 
 from fad.array.operands import converted, weak_type
 from fad.capture import hooked
+from fad.core.arrays import Array, ArrayLike
 from fad.core.context import current_trace
 from fad.core.errors import ArgumentError, warn
 from fad.core.tree import flatten, leaves
@@ -30,20 +31,20 @@ def warn_of_ints(params: Any, name: str) -> None:
         )
 
 
-def _rate_at(learning_rate: _Rate, step: Any) -> Any:
+def _rate_at(learning_rate: _Rate, step: Array) -> ArrayLike:
     if not callable(learning_rate):
         return learning_rate
     return (learning_rate if current_trace.get() is None else hooked(learning_rate))(step)
 
 
-def _widened(x: Any) -> Any:
-    """In float16, small gradients would square to 0, and so would Adam's `eps`."""
+def _widened(x: Array) -> Array:
+    """`x` in at least float32. In float16 the squares of small gradients, and Adam's `eps`, would round to 0."""
     return converted(x, np.promote_types(x.dtype, np.float32))
 
 
 class _Optimiser:
     def __init__(self, learning_rate: _Rate, n_moments: int, direction: Callable[..., Any]) -> None:
-        """`direction(step, g, *moments)` gives the way downhill for one array, and its new moments."""
+        """`direction(step, g, *moments)` gives one array's step before the learning rate, and its new moments."""
         self.learning_rate, self.n_moments, self.direction = learning_rate, n_moments, direction
 
     def __iter__(self) -> Iterator[Any]:
@@ -71,13 +72,15 @@ class _Optimiser:
         return found.replaced(values)[0], (step + 1, new_moments)
 
 
-def _with_momentum(momentum: float, step: Any, g: Any, velocity: Any) -> Any:
+def _with_momentum(momentum: float, step: Array, g: Array, velocity: Array) -> tuple[Array, Array]:
     velocity = converted(momentum, g.dtype) * velocity + g
     return velocity, velocity
 
 
-def _adam_direction(b1: float, b2: float, eps: float, step: Any, g: Any, mean: Any, square: Any) -> Any:
-    def like(x: Any) -> Any:
+def _adam_direction(
+    b1: float, b2: float, eps: float, step: Array, g: Array, mean: Array, square: Array
+) -> tuple[Array, Array, Array]:
+    def like(x: ArrayLike) -> Array:
         return converted(x, g.real.dtype)
 
     mean = like(b1) * mean + like(1 - b1) * g

@@ -1,4 +1,4 @@
-"""Roots, fixed points and differential equations, differentiated by their equations and not their iterations."""
+"""Roots, fixed points and differential equations, with derivatives from the equations, not from the iterations."""
 
 from fad.solvers.ode import odeint
 from fad.solvers.roots import fixed_point, root

@@ -1,7 +1,7 @@
-"""Refusing a derivative that would move a jump of the function being integrated, such as the time of a switch.
+"""Refusing a derivative with respect to something that moves a jump in the integrand, such as the time of a switch.
 
-Such a move adds a term that the derivative of the function does not hold. An adaptive solver closes in on each jump
-that it crosses, so it is enough to look a short way along the tangent from each point that it visits.
+A moving jump adds a term that the integrand's derivative lacks. An adaptive solver takes ever shorter steps near each
+jump that it crosses, so it is enough to look a short way along the tangent from each point that it visits.
 """
 
 from __future__ import annotations
@@ -13,14 +13,12 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
 from fad.core.ir import Atom, Program, all_equations
 from fad.core.values import is_inexact
 from fad.primitives.checks import check
-from fad.primitives.control import (
-    cond_p,
-)
+from fad.primitives.control import cond_p
 from fad.solvers.solving import at, constants, largest, rescaled
 from fad.transforms.control.cond import cond
 from fad.transforms.control.rules import jvp_program
@@ -31,7 +29,7 @@ _MESSAGE = (
     "the function being integrated (at second order, its derivative) jumps at a place that depends on what is "
     "differentiated, which its sensitivities would miss. Smooth the jump, or solve up to it and start again from there"
 )
-_JUMPING = frozenset({"remainder", "fmod", "copysign", "arctan2"})  # although they have a derivative
+_JUMPING = frozenset({"remainder", "fmod", "copysign", "arctan2"})  # these have a derivative, but jump too
 _HARMLESS = frozenset({"stop_gradient", "isnan", "isinf", "isfinite"})
 _HALVINGS = 40
 
@@ -40,7 +38,7 @@ def _may_jump(program: Program, varying: Sequence[bool]) -> bool:
     """Whether a varying value reaches a comparison, a rounding or the like."""
     active: set[Atom] = set(select(varying, program.inputs))
     for equation in program.equations:
-        primitive: Any = equation.primitive
+        primitive = equation.primitive
         flags = [a in active for a in equation.inputs]
         if True not in flags or primitive.effect or primitive.name in _HARMLESS:
             continue
@@ -68,22 +66,23 @@ def _unchecked(f: Program) -> Program:
 
 
 def needs_watching(f: Program, varying: Sequence[bool]) -> bool:
+    """Whether to check `f` for moving jumps: the `varying` inputs may cause one, and the check is safe to run."""
     return _may_jump(f, varying) and not _may_fail(_unchecked(f))
 
 
-def watchful_tolerance(dtype: Any) -> float:
-    """Tight enough for a solver to come within the reach of `refuse_moving_jumps`: 2e-10 in float64."""
+def watchful_tolerance(dtype: np.dtype[Any]) -> float:
+    """A tolerance that brings a solver close enough to a jump for `refuse_moving_jumps` to see it: 2e-10 in float64."""
     return float(np.finfo(dtype).eps) ** 0.62
 
 
-def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Array]) -> None:
+def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Array | None]) -> None:
     """Raise, when the program runs, if `f` jumps within a short way of `args` along `tangents`."""
     f, args = _unchecked(f), constants(args)
     directions, size = rescaled(args, tangents)
     reach = np.finfo(f.output_types[0].dtype).eps ** 0.25 * np.minimum(size, 1)
     directions = [d if d is None else converted(reach * constants([d])[0], d.dtype) for d in directions]
 
-    def moved(s: Array) -> list[Array]:
+    def moved(s: ArrayLike) -> list[Array]:
         return [x if d is None else x + converted(s, d.dtype) * d for x, d in zip(args, directions, strict=True)]
 
     ((low,), (low_slope,)), ((high,), (high_slope,)) = (
@@ -95,7 +94,7 @@ def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Ar
     def gap(a: Array, b: Array) -> Array:
         return largest(np.where(unexplained, a - b, 0))
 
-    def halved(_: Any, ends: Any) -> Any:
+    def halved(_: Array, ends: Any) -> Any:
         (a, at_a), (b, at_b) = ends
         middle = (a + b) / 2
         value = at(f, *moved(middle))
@@ -103,7 +102,7 @@ def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Ar
         return (choose(a, middle), choose(at_a, value)), (choose(middle, b), choose(value, at_b))
 
     def look_closer() -> None:
-        """A steep slope flattens out under bisection, and a jump does not."""
+        """Bisect the interval. Across a steep slope the difference then shrinks, and across a jump it does not."""
         (_, a), (_, b) = fori_loop(0, _HALVINGS, halved, ((np.float64(-1), low), (np.float64(1), high)))
         check(~(gap(a, b) > gap(low, high) / 2), error=UnsupportedError, message=_MESSAGE)
 

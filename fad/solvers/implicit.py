@@ -16,9 +16,10 @@ from fad.transforms.custom.rules import Pullback
 
 
 class Root:
-    """The rule of a root. `residual(*consts, x)` is a vector like `x`, and `solve(*consts, *others)` returns `x` first.
+    """The derivative rule of a root of `residual(*consts, x)`, which is a vector like `x`.
 
-    The other operands, such as a first guess, and the other results have no derivative.
+    The first result of `solve(*consts, *others)` is the root. The other operands, such as a first guess, and the other
+    results have no derivative.
     """
 
     def __init__(self, residual: Program, solve: Program, name: str) -> None:
@@ -28,9 +29,11 @@ class Root:
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         return solver(*args, rule=self, inline=self.solve)
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
+    def forward(
+        self, args: Sequence[Array], tangents: Sequence[Array | None]
+    ) -> tuple[list[Array], list[Array | None]]:
         out, given = self(args), tangents[: self.n_consts]
-        result: list[Array] = [None] * len(out)
+        result: list[Array | None] = [None] * len(out)
         if any(d is not None for d in given):
             point = [*args[: self.n_consts], out[0]]
             with np.errstate(all="ignore"):
@@ -41,7 +44,7 @@ class Root:
         out, needs_grad = self(args), needs_grad[: self.n_consts]
         point = [*args[: self.n_consts], out[0]]
 
-        def pullback(g: Sequence[Array]) -> list[Array]:
+        def pullback(g: Sequence[Array | None]) -> list[Array | None]:
             if g[0] is None or True not in needs_grad:
                 return [None] * len(args)
             found = vjp_program(self.residual, point, (*needs_grad, False), [-(g[0] @ self._inverse(point))])
@@ -56,6 +59,7 @@ class Root:
         return inverse
 
     def _require_regular(self, point: list[Array], jacobian: Array, inverse: Array) -> None:
+        """Raise, when the program runs, if the Jacobian at the root is singular or nearly so."""
         # The spectral radius of |J⁻¹| |J| is the condition number in the best units for equations and unknowns.
         magnitudes, weights = (np.abs(inverse), np.abs(jacobian)), np.ones(len(inverse), inverse.dtype)
         for _ in range(3):

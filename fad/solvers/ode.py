@@ -7,13 +7,14 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from typing_extensions import override
 
 from fad.array.operands import converted, operand
 from fad.capture import hooked
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.context import staging_scope
 from fad.core.errors import ArgumentError
 from fad.core.ir import Program
@@ -42,7 +43,7 @@ _STAGES = (
 _ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
 
 _MOST_STEPS = 100_000  # between two of the given times
-_FEW_INPUTS = 64  # up to here, reverse mode takes a batch of forward sensitivities
+_FEW_INPUTS = 64  # up to this many, reverse mode solves for a batch of forward sensitivities
 
 _PLACE = "at t = {:.9g}, with a step of {:.3g} and a residual (the local error) of {:.3g} times the tolerance"
 _GAVE_UP = f"gave up after {_MOST_STEPS} steps {_PLACE}. If the equation is stiff, use SciPy's solvers"
@@ -78,20 +79,27 @@ class _DormandPrince(Method):
     atol: float
     name: str = "odeint"
 
+    @override
     def solve(self, field: Program, *args: Array) -> list[Array]:
         *consts, y0, times = args
         return self._march([functools.partial(at, field, *consts)], [y0], times)
 
-    def for_tangents(self) -> Method:
+    @override
+    def for_tangents(self) -> Self:
         return dataclasses.replace(self, name="odeint, in solving for sensitivities,")
 
-    def tightened(self, tolerance: float) -> Method:
+    @override
+    def tightened(self, tolerance: float) -> Self:
         return dataclasses.replace(self, rtol=min(self.rtol, tolerance), atol=min(self.atol, tolerance))
 
-    def adjoint(self, field: Program, args: Sequence[Array], needs_grad: Flags, g: Array) -> Sequence[Array] | None:
+    @override
+    def adjoint(
+        self, field: Program, args: Sequence[Array], needs_grad: Flags, g: Array
+    ) -> Sequence[Array | None] | None:
         """Reverse mode through the steps, which is stable where solving backwards in time is not.
 
-        The steps must suit the sensitivities too, so two orders of them, in a random direction, are solved alongside.
+        The step sizes must suit the sensitivities too, so those of the first two orders, in a random direction, are
+        solved for alongside.
         """
         if sum(x.size for x in select(needs_grad, args[:-1])) <= _FEW_INPUTS:
             return None
@@ -115,7 +123,7 @@ class _DormandPrince(Method):
         return merge(needs_grad, _run_quickly(pull, [g, *args]))
 
     def _error_ratio(self, old: Array, new: Array, error: Array) -> Array:
-        """The worst error as a multiple of its tolerance, or infinity. With a mean, many small ones could hide it."""
+        """The worst error as a multiple of its tolerance, or infinity. A mean could hide it among small ones."""
         old, new, error = constants([old, new, error])
         tolerance = self.atol + self.rtol * np.maximum(np.abs(old), np.abs(new))
         ratio = as_dtype(largest(np.where(error == 0, 0, error / tolerance)), NUMBER.dtype)
@@ -138,12 +146,12 @@ class _DormandPrince(Method):
     def _advance(self, fields: Sequence[Field], carry: Any, end: Array) -> Any:
         """Step until `end` is reached, or else say why it cannot be."""
 
-        def goes_on(state: Any) -> Array:
+        def unfinished(state: Any) -> Array:
             (t, h, _), count, _ = state
             return (t != end) & (h > 2 * np.finfo(float).eps * np.abs(t) + np.finfo(float).tiny) & (count < _MOST_STEPS)
 
         attempt = functools.partial(self._attempt, fields, end)
-        (t, h, points), count, ratio = while_loop(goes_on, attempt, (carry, 0, np.float64(0)))
+        (t, h, points), count, ratio = while_loop(unfinished, attempt, (carry, 0, np.float64(0)))
         require((t == end) | (count < _MOST_STEPS), t, h, ratio, message=f"{self.name} {_GAVE_UP}")
         require(t == end, t, h, ratio, message=f"the step size of {self.name} {_COLLAPSED}")
         return (t, h, points), [y for y, _ in points]
@@ -157,7 +165,8 @@ class _DormandPrince(Method):
         return scan(functools.partial(self._advance, fields), (times[0], first, points), times)[1]
 
 
-def checked_times(t: Any, name: str) -> Array:
+def checked_times(t: ArrayLike, name: str) -> Array:
+    """The times as a float64 vector, checked to be finite and monotonic."""
     times = operand(t)
     if times.ndim != 1 or not times.size or times.dtype.kind == "c":
         raise ArgumentError(f"the times of {name} must be a real vector that starts with the initial time")
@@ -168,10 +177,10 @@ def checked_times(t: Any, name: str) -> Array:
     return times
 
 
-def odeint(f: Callable[..., Any], y0: Any, t: Any, *params: Any, rtol: float = 1e-8, atol: float = 1e-8) -> Any:
+def odeint(f: Callable[..., Any], y0: Any, t: ArrayLike, *params: Any, rtol: float = 1e-8, atol: float = 1e-8) -> Any:
     """Solve `dy/dt = f(y, t, *params)` from `y0` at `t[0]`. Each leaf of the result has the times on its first axis.
 
-    It has derivatives by `y0`, `t`, `params` and whatever `f` closes over, and their error is controlled too.
+    It has derivatives with respect to `y0`, `t`, `params` and whatever `f` closes over. Their error is controlled too.
 
     >>> decay = lambda rate: fad.solvers.odeint(lambda y, t: -rate * y, 1.0, [0.0, 2.0])[-1]
     >>> print(round(decay(0.5), 6), round(fad.grad(decay)(0.5), 6))

@@ -1,13 +1,13 @@
 """The sensitivities of `y' = f(c, y, t)`: the solution of `dy' = ∂f/∂y dy + ∂f/∂c dc`, by the same solver.
 
-Since that is an equation like any other, its error is controlled too, and it can be differentiated in its turn.
+Since that is an equation like any other, its error is controlled too, and it can itself be differentiated.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Self
 
 import numpy as np
 
@@ -33,30 +33,32 @@ class Method:
         """The state at each time, and then any statistics."""
         raise NotImplementedError
 
-    def for_tangents(self) -> Method:
-        """The method for a state of twice the length."""
+    def for_tangents(self) -> Self:
+        """The method for a state of twice the length: `y` followed by its tangent."""
         raise NotImplementedError
 
-    def tightened(self, tolerance: float) -> Method:
+    def tightened(self, tolerance: float) -> Self:
         """The method with neither of its tolerances above this."""
         raise NotImplementedError
 
-    def watching(self, field: Program, varying: Flags) -> tuple[Any, bool]:
-        """The method for derivatives by the `varying` constants and `y0`, and whether it must watch for jumps."""
+    def watching(self, field: Program, varying: Flags) -> tuple[Self, bool]:
+        """The method for derivatives with respect to `y0` and the `varying` constants, and whether jumps may move."""
         watch = needs_watching(field, (*varying, True, False))
         return self.tightened(watchful_tolerance(field.output_types[0].dtype)) if watch else self, watch
 
-    def adjoint(self, field: Program, args: Sequence[Array], needs_grad: Flags, g: Array) -> Sequence[Array] | None:
+    def adjoint(
+        self, field: Program, args: Sequence[Array], needs_grad: Flags, g: Array
+    ) -> Sequence[Array | None] | None:
         """The cotangents of the constants and of `y0`, if there is a cheaper way than a solve for each number."""
         return None
 
 
 def with_tangents(
-    field: Program, args: Sequence[Array], tangents: Sequence[Array], *, watch: bool
+    field: Program, args: Sequence[Array], tangents: Sequence[Array | None], *, watch: bool
 ) -> tuple[Program, list[Array]]:
     """The field of `y` and its tangent laid end to end, and its operands, given the tangents of `(*consts, y0)`.
 
-    With `watch`, the field refuses jumps that move.
+    With `watch`, the field raises at a jump whose place depends on what is differentiated.
     """
     *consts, y0, times = args
     varying, n = nonzero_mask(tangents[:-1]), len(y0)
@@ -74,7 +76,7 @@ def with_tangents(
 
 
 class Flow:
-    """The rule of an initial value problem."""
+    """The derivative rule of an initial value problem."""
 
     def __init__(self, field: Program, method: Method) -> None:
         self.field, self.method, self.__name__ = field, method, method.name
@@ -85,7 +87,7 @@ class Flow:
     def _slopes(self, args: Sequence[Array], ys: Array) -> Array:
         return vmap(functools.partial(at, self.field, *args[:-2]))(ys, args[-1])
 
-    def _pushed(self, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
+    def _tangent(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
         """The tangent of the solution at fixed times, from those of `(*consts, y0)`."""
         tangents, size = rescaled(args[:-1], tangents)
         method, watch = self.method.watching(self.field, nonzero_mask(tangents[:-1]))
@@ -93,24 +95,26 @@ class Flow:
         joint = Flow(field, method.for_tangents())(operands)[0]
         return as_dtype(joint[:, len(args[-2]) :] * size, joint.dtype)
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
+    def forward(
+        self, args: Sequence[Array], tangents: Sequence[Array | None]
+    ) -> tuple[list[Array], list[Array | None]]:
         out, (*others, d_times) = self(args), tangents
         with np.errstate(all="ignore"):
             if d_times is None:
-                tangent = self._pushed(args, others)
+                tangent = self._tangent(args, others)
             else:  # a later start is the same as starting from a state further back
                 drift = chain(self._slopes(args, out[0]), d_times[:, None])
-                tangent = self._pushed(args, [*others[:-1], or_zeros(others[-1], args[-2]) - drift[0]]) + drift
+                tangent = self._tangent(args, [*others[:-1], or_zeros(others[-1], args[-2]) - drift[0]]) + drift
         return out, [tangent, *[None] * (len(out) - 1)]
 
     def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]:
         out, needed = self(args), (*needs_grad[:-2], needs_grad[-2] or needs_grad[-1])
 
-        def pullback(gs: Sequence[Array]) -> list[Array]:
+        def pullback(gs: Sequence[Array | None]) -> list[Array | None]:
             if (g := gs[0]) is None:
                 return [None] * len(args)
             found = self.method.adjoint(self.field, args, needed, g)
-            found = found or pulled_by_columns(functools.partial(self._pushed, args), args[:-1], needed, g)
+            found = found or pulled_by_columns(functools.partial(self._tangent, args), args[:-1], needed, g)
             if not needs_grad[-1]:
                 return [*found, None]
             weights = np.concatenate([g[:1] - or_zeros(found[-1], Type(g.shape[1:], g.dtype)), g[1:]])

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.capture.runtime.random import NoRandomDraws
 from fad.core.arrays import Array
@@ -19,7 +20,7 @@ from fad.core.errors import FadError, NoValueError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type, Var
 from fad.core.staging import StagingTrace, stage
-from fad.core.tracing import WEAK
+from fad.core.tracing import WEAK, Tracer
 from fad.primitives.checks import check
 from fad.primitives.rules import zeros
 from fad.transforms.control.cond import cond
@@ -30,28 +31,29 @@ NUMBER = Type((), np.dtype(np.float64))
 _MOST_FORKS = 64
 
 
-class _Fork(BaseException):  # so that the user's `except Exception` lets it by
-    """The function needs a boolean, given as the only argument, beyond those that have been decided."""
+class _Fork(BaseException):  # so that the user's `except Exception` does not catch it
+    """The function branched on a traced boolean, the exception's argument, for which the path has no answer."""
 
 
 class _Path(StagingTrace):
     """One run of a function, in which its `if`s get the given answers."""
 
     def __init__(self, name: str, answers: Sequence[bool], *, guards: bool) -> None:
-        """With `guards`, a question about closed-over values alone is answered by those values."""
+        """With `guards`, a condition on closed-over values alone is decided by those values, behind a guard."""
         super().__init__(name)
         self._answers, self._guards = list(answers), guards
 
-    def concrete(self, tracer: Array) -> Any:
-        is_question = isinstance(tracer._tag, Var) and tracer.dtype.kind == "b" and tracer._tag.type.size == 1
-        if not is_question or (self._guards and self.example(tracer) is not None):
+    @override
+    def concrete(self, tracer: Tracer) -> Any:
+        is_condition = isinstance(tracer._tag, Var) and tracer.dtype.kind == "b" and tracer._tag.type.size == 1
+        if not is_condition or (self._guards and self.example(tracer) is not None):
             return super().concrete(tracer)
         if not self._answers:
             raise _Fork(np.all(tracer))
         return np.full(tracer.shape, self._answers.pop(0))[()]
 
     def run(self, f: Callable[..., Array], types: Sequence[Type]) -> tuple[Array, bool]:
-        """The result, or else the first question that has no answer, and whether it is that."""
+        """`(result, False)`, or `(condition, True)` for the first condition that has no answer."""
         inputs = [self.new_input(t) for t in types]
         for x in inputs:
             x._kind = WEAK if x._tag.type == NUMBER else x._kind
@@ -65,11 +67,11 @@ class _Path(StagingTrace):
 
 
 def record(
-    f: Callable[..., Array], types: Sequence[Type], name: str, roots: Sequence[Any]
-) -> tuple[Program, list[Array]]:
+    f: Callable[..., Array], types: Sequence[Type], name: str, roots: Sequence[object]
+) -> tuple[Program, Sequence[Array]]:
     """The program of `f`, and the outer tracers that it takes ahead of its arguments.
 
-    `f` returns one array. `roots` are the user's objects that it uses.
+    `f` returns one array. `roots` are the user's objects that it uses, which are searched for random generators.
     """
     forks, guards = itertools.count(1), no_outer_writes_scope.get() is None
     results: list[Type] = []  # of the paths that return
@@ -78,7 +80,7 @@ def record(
         """The rest of `f` after these answers, as a function of its arguments."""
         try:
             with _Path(name, answers, guards=guards) as path:
-                out, is_question = path.run(f, types)
+                out, is_condition = path.run(f, types)
                 program, captured = path.finish([out])
         except Exception as error:
             if not answers or isinstance(error, FadError):
@@ -88,7 +90,7 @@ def record(
         def run(args: Sequence[Array]) -> Array:
             return evaluate(program, [*captured, *args])[0]
 
-        if not is_question:
+        if not is_condition:
             results.extend(program.output_types)
             return run
         if next(forks) > _MOST_FORKS:
@@ -100,7 +102,7 @@ def record(
         return lambda args: cond(run(args), lambda: yes(args), lambda: no(args))
 
     def fail(error: Exception, args: Sequence[Array]) -> Array:
-        """The solver may never come this way, so the error waits until it does."""
+        """Defer a path's error until the program takes that path, which it may never do."""
         if not results:
             raise error
         kind = type(error) if type(error).__module__ == "builtins" else RuntimeError

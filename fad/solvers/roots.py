@@ -25,7 +25,10 @@ _PATIENCE = 50  # iterations without progress, after which a small change is put
 
 
 def _newton(residual: Program, *args: Array) -> list[Array]:
-    """Damped so that the next correction, with the same Jacobian, is smaller: a test that no scaling of F affects."""
+    """Newton's method, damped by the natural monotonicity test, which no scaling of the residual affects.
+
+    A step is halved until the next correction, computed with the same Jacobian, is smaller than this one.
+    """
     *consts, start = args
     f = functools.partial(at, residual, *consts)
     tolerance = np.finfo(start.dtype).eps ** 0.5
@@ -70,10 +73,10 @@ def _iterate(f: Program, *args: Array) -> list[Array]:
         settled = np.all(np.abs(new - x) <= 4 * eps * size + floor) | only_rounding
         return count + 1, new, np.minimum(change, least), idle, settled & np.isfinite(change)
 
-    def goes_on(state: Any) -> Array:
+    def unfinished(state: Any) -> Array:
         return ~state[-1] & (state[0] < _ITERATIONS) & np.all(np.isfinite(state[1]))
 
-    count, x, *_, settled = while_loop(goes_on, step, (0, start, start.dtype.type(np.inf), 0, np.False_))
+    count, x, *_, settled = while_loop(unfinished, step, (0, start, start.dtype.type(np.inf), 0, np.False_))
     require(
         settled,
         count,
@@ -84,8 +87,10 @@ def _iterate(f: Program, *args: Array) -> list[Array]:
     return [x]
 
 
-def _recorded(f: Callable[[Any], Array], state: State, name: str, roots: Any) -> tuple[Program, list[Array], Array]:
-    """`f` as a program of a real vector, what that captures, and the first such vector."""
+def _recorded(
+    f: Callable[[Any], Array], state: State, name: str, roots: list[object]
+) -> tuple[Program, Sequence[Array], Array]:
+    """`f` as a program of a real vector, the tracers that it captures, and the initial vector."""
     start = _real(state.initial)
     return *record(lambda x: _real(f(_unpacked(state, x))), [type_of(start)], name, roots), start
 
@@ -103,7 +108,8 @@ def _unpacked(state: State, x: Array) -> Any:
 def root(residual: Callable[..., Any], x0: Any, *params: Any) -> Any:
     """The `x` near `x0` at which `residual(x, *params)` is zero, by Newton's method. `x0` may be a pytree.
 
-    Derivatives by `params`, and by whatever `residual` closes over, come from the implicit function theorem.
+    Derivatives with respect to `params`, and to whatever `residual` closes over, come from the implicit function
+    theorem.
 
     >>> sqrt = lambda a: fad.solvers.root(lambda x: x**2 - a, 1.0)
     >>> print(sqrt(4.0), fad.grad(sqrt)(4.0))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.array.operands import converted
 from fad.backends import compile_program
@@ -27,11 +28,11 @@ from fad.transforms.custom.functions import Custom
 from fad.transforms.custom.rules import Rule
 from fad.transforms.masks import merge, nonzero_mask, select
 
-_compiled: weakref.WeakKeyDictionary[Program, Callable[..., list[Any]]] = weakref.WeakKeyDictionary()
+_compiled: weakref.WeakKeyDictionary[Program, Callable[..., list[Array]]] = weakref.WeakKeyDictionary()
 
 
-def compiled(program: Program) -> Callable[..., list[Any]]:
-    """Even outside `jit` a solver's loop is worth turning into straight-line NumPy, which takes milliseconds."""
+def compiled(program: Program) -> Callable[..., list[Array]]:
+    """A program compiled by the NumPy back end. That takes milliseconds, so it pays for a solver even outside `jit`."""
     if program not in _compiled:
         _compiled[program] = compile_program(program, "numpy")
     return _compiled[program]
@@ -43,7 +44,8 @@ def program_of(f: Callable[..., Sequence[Array]], likes: Sequence[Array | Type])
 
 
 class _Solver(Custom):
-    def run(self, *args: Any, rule: Any, inline: Any = None) -> list[Any]:
+    @override
+    def run(self, *args: Array, rule: Rule, inline: Any = None) -> list[Array]:
         return compiled(inline)(*args)
 
 
@@ -52,10 +54,12 @@ solver = _Solver("solver")
 
 
 def solved(rule: Rule, solve: Callable[..., Sequence[Array]], args: Sequence[Array]) -> list[Array]:
+    """`solve(*args)`, with the derivatives of `rule`."""
     return solver(*args, rule=rule, inline=program_of(solve, args))
 
 
 def require(condition: Array, *figures: Array, message: str) -> None:
+    """Raise `ConvergenceError`, when the program runs, unless `condition`. `message` formats the `figures`."""
     check(condition, *figures, error=ConvergenceError, message=message)
 
 
@@ -64,13 +68,13 @@ def largest(x: Array) -> Array:
     return np.max(np.abs(x), initial=0.0)
 
 
-def tangent_of(program: Program, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
+def tangent_of(program: Program, args: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
     """The tangent of a program's only result."""
     return jvp_program(program, args, tangents, (True,))[1][0]
 
 
 def jacobian_of(program: Program, args: Sequence[Array], position: int) -> Array:
-    """The Jacobian of a program's only result by one of its arguments. Both are vectors."""
+    """The Jacobian of a program's only result with respect to one of its arguments. Both are vectors."""
     chosen = [i == position for i in range(len(args))]
     size = max((v.type.size for equation in program.equations for v in equation.outputs), default=0)
     (columns,) = unit_images(
@@ -84,15 +88,17 @@ def jacobian_of(program: Program, args: Sequence[Array], position: int) -> Array
 
 @functools.lru_cache(maxsize=8)
 def jacobian_program(program: Program, position: int = -1) -> Program:
+    """A program with the same inputs that computes `jacobian_of` this one."""
     return program_of(lambda *args: [jacobian_of(program, args, position % len(args))], program.input_types)
 
 
 def at(program: Program, *args: Array) -> Array:
+    """Evaluate a program that has one result."""
     return evaluate(program, args)[0]
 
 
-def rescaled(args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], Array]:
-    """Tangents as large as their arguments, or 1, to suit absolute tolerances; and the factor taken out."""
+def rescaled(args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array | None], Array]:
+    """Tangents scaled to the size of their arguments, or to 1, to suit absolute tolerances; and the divisor used."""
     pairs = select(nonzero_mask(tangents), list(zip(args, tangents, strict=True)))
     sizes = [largest(stop_gradient(d) / np.maximum(np.abs(stop_gradient(x)), 1)) for x, d in pairs]
     size = functools.reduce(np.maximum, sizes)
@@ -101,9 +107,9 @@ def rescaled(args: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Arr
 
 
 def pulled_by_columns(
-    push: Callable[[Sequence[Array]], Array], args: Sequence[Array], needs_grad: Flags, g: Array
-) -> list[Array]:
-    """The transpose of `push`, a linear map from the tangents of `args`, from its images of all the unit vectors."""
+    push: Callable[[Sequence[Array | None]], Array], args: Sequence[Array], needs_grad: Flags, g: Array
+) -> list[Array | None]:
+    """Apply to `g` the transpose of `push`, a linear map of the tangents of `args`, by computing all its columns."""
     likes = select(needs_grad, args)
     # A complex argument has two directions for each element.
     domain = [Type((1 + (x.dtype.kind == "c"), *x.shape), np.finfo(x.dtype).dtype) for x in likes]
@@ -125,6 +131,7 @@ def pulled_by_columns(
 
 
 def constants(args: Sequence[Array]) -> list[Array]:
+    """The same values, with no derivatives."""
     return [stop_gradient(x) if is_inexact(x) else x for x in args]
 
 
@@ -133,5 +140,5 @@ def with_derivatives_of(x: Array, value: Array) -> Array:
     return value + (x - stop_gradient(x))
 
 
-def or_zeros(d: Array, like: Array | Type) -> Array:
+def or_zeros(d: Array | None, like: Array | Type) -> Array:
     return zeros(like) if d is None else d

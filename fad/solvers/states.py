@@ -54,7 +54,7 @@ class State:
         return self._skeleton.filled(map(as_result, pieces))
 
     def packed(self, x: Any) -> Array:
-        """The vector of a result that must be like the state. A list, a tuple and an array may stand for each other."""
+        """Flatten a result that must have the state's structure. Lists, tuples and arrays are interchangeable."""
         kind, name = self._skeleton.structure.kind, f"the result of the function given to {self._name}"
         if kind is None and isinstance(x, list | tuple):
             x = operand(x)
