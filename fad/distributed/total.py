@@ -17,7 +17,7 @@ from fad.distributed.worker import Recipe
 from fad.primitives.control import HigherOrderPrimitive
 from fad.primitives.elementwise import chain
 from fad.transforms.control.bodies import Operands
-from fad.transforms.masks import instantiate_all_zeros, merge, nonzero_mask, select
+from fad.transforms.masks import instantiate_all_zeros, merge, nonzero_mask, nonzeros
 
 if TYPE_CHECKING:
     from fad.distributed.cluster import Cluster
@@ -39,7 +39,7 @@ class _SumOver(HigherOrderPrimitive):
     @override
     def forward(self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params) -> tuple[Any, Any]:
         given = nonzero_mask(tangents)
-        both = self._after(params, ("jvp", given), *args, *select(given, tangents))
+        both = self._after(params, ("jvp", given), *args, *nonzeros(tangents))
         return both[: len(both) // 2], both[len(both) // 2 :]
 
     @override

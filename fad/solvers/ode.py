@@ -29,7 +29,7 @@ from fad.solvers.states import State
 from fad.transforms.control.rules import vjp_program
 from fad.transforms.control.scan import scan
 from fad.transforms.control.while_loop import while_loop
-from fad.transforms.masks import merge, select
+from fad.transforms.masks import merge, nonzeros, select
 
 _NODES = (1 / 5, 3 / 10, 4 / 5, 8 / 9, 1.0, 1.0)
 _STAGES = (
@@ -118,7 +118,7 @@ class _DormandPrince(Method):
             return method._march(fields, [y0, probe_start], times)[:1]
 
         def pull(g: Array, *args: Array) -> list[Array]:
-            return select(needs_grad, vjp_program(program_of(solve, args), args, (*needs_grad, False), [g])[:-1])
+            return nonzeros(vjp_program(program_of(solve, args), args, (*needs_grad, False), [g]))
 
         return merge(needs_grad, _run_quickly(pull, [g, *args]))
 

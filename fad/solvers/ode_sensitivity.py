@@ -21,7 +21,7 @@ from fad.solvers.solving import at, or_zeros, program_of, pulled_by_columns, res
 from fad.transforms.batching.vmap import vmap
 from fad.transforms.control.rules import jvp_program
 from fad.transforms.custom.rules import Pullback
-from fad.transforms.masks import merge, nonzero_mask, select
+from fad.transforms.masks import merge, nonzero_mask, nonzeros
 
 
 class Method:
@@ -71,7 +71,7 @@ def with_tangents(
         (slope,), (change,) = jvp_program(field, point, directions, (True,))
         return [np.concatenate([slope, change])]
 
-    operands = [*consts, *select(varying, tangents[:-1]), np.concatenate([y0, or_zeros(tangents[-1], y0)])]
+    operands = [*consts, *nonzeros(tangents[:-1]), np.concatenate([y0, or_zeros(tangents[-1], y0)])]
     return program_of(joint, [*operands, NUMBER]), [*operands, times]
 
 

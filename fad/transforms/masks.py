@@ -19,6 +19,11 @@ def nonzero_mask(xs: Sequence[object]) -> Flags:
     return tuple([x is not None for x in xs])
 
 
+def nonzeros(xs: Sequence[T | None]) -> list[T]:
+    """The derivatives that are not `None`."""
+    return [x for x in xs if x is not None]
+
+
 def select(flags: Sequence[bool], xs: Sequence[T]) -> list[T]:
     """The items of `xs` where `flags` is true. `merge` puts them back."""
     return [x for flag, x in zip(flags, xs, strict=True) if flag]

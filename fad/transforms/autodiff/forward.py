@@ -25,7 +25,7 @@ class DerivativeTrace(Trace):
         """A tracer for a floating value. Integers and booleans have no derivative, and are returned as they are."""
         return Tracer(self, value, tag, value.shape, value.dtype) if is_inexact(value) else value
 
-    def split(self, values: Sequence[Array]) -> tuple[list[Array], list[Any]]:
+    def split(self, values: Sequence[Array | None]) -> tuple[list[Any], list[Any]]:
         """The inner value and the tag of each. One that is not this trace's tracer is kept as it is, with no tag."""
         inner, tags = [], []
         for x in values:

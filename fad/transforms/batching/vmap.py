@@ -12,7 +12,7 @@ from fad.array.layout import UNKNOWN, layout_of, strides_of
 from fad.capture import hooked
 from fad.capture.runtime.random import NoRandomDraws
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.context import staging_scope
 from fad.core.errors import ArgumentError
 from fad.core.primitive import Flags
@@ -77,7 +77,7 @@ class _Call:
         self._axes: dict[int, int] = {}
         for i, (leaf, axis) in enumerate(zip(self.leaves, axes, strict=True)):
             if axis is not None:
-                x = private_value(leaf) if is_array_like(leaf) else np.False_
+                x: ArrayLike = private_value(leaf) if is_array_like(leaf) else np.False_
                 remedy = _FOR_POSITIONAL if i < n_positional else _FOR_KEYWORD
                 self._axes[i] = _checked_axis(axis, x.ndim, functools.partial(self._name, i), remedy)
                 self.batches[i] = moved(x, self._axes[i], 0)

@@ -22,7 +22,7 @@ from fad.transforms.batching.trace import run_batched
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Operands
 from fad.transforms.control.rules import active_outputs, as_function, jvp_program, mark_unmapped, vjp_program
-from fad.transforms.masks import merge, nonzero_mask, select
+from fad.transforms.masks import merge, nonzero_mask, nonzeros
 from fad.transforms.wrapping import P, R, result_of
 
 
@@ -85,7 +85,7 @@ class _Checkpoint(HigherOrderPrimitive):
         self, g: Any, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params, totals: list[Array | None]
     ) -> Sequence[Array | None]:
         # The cotangents pass through the barrier too, so that the recomputation cannot be moved ahead of them.
-        held = _barrier(*args, *select(nonzero_mask(g), g))
+        held = _barrier(*args, *nonzeros(g))
         gs = merge(nonzero_mask(g), held[len(args) :])
         return vjp_program(params["inline"], held[: len(args)], needs_grad, gs, totals)
 

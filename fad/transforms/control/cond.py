@@ -118,7 +118,8 @@ def as_predicate(x: ArrayLike, name: str) -> Array:
 
 def _common_types(a: Body, b: Body) -> list[Type]:
     """The result types of a `cond` with these branches. A Python scalar takes the dtype of the other branch."""
-    bodies.numbers_like(a.result, b.result.filled([0] * len(b.kinds)), "the result of cond's false branch")
+    dummies: list[ArrayLike] = [0] * len(b.kinds)
+    bodies.numbers_like(a.result, b.result.filled(dummies), "the result of cond's false branch")
     types = []
     for i, (s, t) in enumerate(zip(a.program.output_types, b.program.output_types, strict=True)):
         if s.shape != t.shape or not (s == t or adopts(s, a.kinds[i], t) or adopts(t, b.kinds[i], s)):

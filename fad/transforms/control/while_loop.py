@@ -97,7 +97,7 @@ class _WhileRules:
 
             def as_scan(*variables: Array) -> list[Array]:
                 consts, init = params.split(merge(needs_grad, variables, args))
-                return plain_scan(lambda carry, _: (evaluate(body, consts + carry), None), init, length=known)[0]
+                return plain_scan(lambda carry, _: (evaluate(body, consts + carry), None), init, length=known.item())[0]
 
             return merge(needs_grad, pull_back(as_scan, select(needs_grad, args), g, Tape("grad")))
         active = active_in_loop(body, needs_grad, params.carry)[0]

@@ -24,7 +24,7 @@ from fad.transforms.batching.trace import run_batched
 from fad.transforms.control.bodies import Body, Operands, numbers_like, path_of
 from fad.transforms.control.callback import call_rule, closure_error, rebuilt
 from fad.transforms.custom.closed_over import closed_over, rebinding
-from fad.transforms.masks import instantiate_all_zeros, merge, nonzero_mask, select
+from fad.transforms.masks import instantiate_all_zeros, merge, nonzero_mask, nonzeros, select
 
 T = TypeVar("T")
 
@@ -255,7 +255,7 @@ class BatchedRule:
             return out
 
         given = nonzero_mask(more)
-        out, mapped = run_batched(flat, self.size, [*self.mapped, *select(given, flags)], [*args, *select(given, more)])
+        out, mapped = run_batched(flat, self.size, [*self.mapped, *select(given, flags)], [*args, *nonzeros(more)])
         return skeletons[0].filled(with_batch_axis(x, self.size, m) for x, m in zip(out, mapped, strict=True))
 
     def forward(

@@ -124,8 +124,10 @@ def _quotient(call: _Call, k: int) -> Array | None:
 
 
 def _solution(call: _Call, k: int) -> Array | None:
-    rest = _remainder(call, k, 1, lambda a, x: call.primitive.times(a, x, call.params))
-    return None if rest is None else call.primitive(call.values[0], rest, **call.params)
+    solve = call.primitive
+    assert isinstance(solve, Solve)
+    rest = _remainder(call, k, 1, lambda a, x: solve.times(a, x, call.params))
+    return None if rest is None else solve(call.values[0], rest, **call.params)
 
 
 def _recurrence(primitive: Primitive) -> Callable[[_Call, int], Array | None] | None:
@@ -200,7 +202,7 @@ class Expansion(DerivativeTrace):
     def _by_jvp(self, call: _Call) -> Source:
         yield from call.needs(1)
         args = [x if s is None else self.wrap(x, s) for x, s in zip(call.values, call.inputs, strict=True)]
-        tangents = [s and self.wrap(s.slope.terms[0], s.slope) for s in call.inputs]
+        tangents = [None if s is None else self.wrap(s.slope.terms[0], s.slope) for s in call.inputs]
         derivatives = call.primitive.jvp(tangents, self._results(call), args, call.params)
         terms, slopes = self.split(
             [strip_ended(d) for d in (derivatives if call.primitive.multiple else [derivatives])]
