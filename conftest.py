@@ -3,6 +3,8 @@
 import collections
 import hashlib
 import math
+import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +18,13 @@ collect_ignore = ["docs/reference/api.md"]  # its examples run where they are wr
 @pytest.fixture(autouse=True, scope="session")
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(np=np, fad=fad)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _environment_is_restored():
+    """A Dask cluster sets variables such as MALLOC_TRIM_THRESHOLD_, which later tests' subprocesses would inherit."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 def pytest_addoption(parser):
