@@ -1,3 +1,4 @@
+import concurrent.futures
 import os
 import sys
 
@@ -29,15 +30,25 @@ def assert_close(got, want, rtol=1e-10):
     np.testing.assert_allclose(fad.tree.ravel(got)[0], fad.tree.ravel(want)[0], rtol=rtol)
 
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+ALLOWED_FAILURES = 1
+
+
 @pytest.fixture(scope="module")
 def client():
+    """It is not Dask's default client, so every test checks that `sum_over` uses the one that it is given."""
     import cloudpickle
 
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **loopback) as cluster,
-        distributed.Client(cluster) as client,
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            scheduler_kwargs={"allowed_failures": ALLOWED_FAILURES},
+            **LOOPBACK,
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
 
@@ -127,3 +138,68 @@ def test_a_fit_survives_a_killed_worker(client, tmp_path):
     assert (tmp_path / "blown").exists()
     assert_close(interrupted, fit(local))
     assert_close(interrupted, fit(remote), rtol=0)
+
+
+def deadly(log, lives):
+    """A loss that ends its worker on a shard of one row, for as long as `log` shows fewer than `lives` deaths."""
+    log.write_text("")
+
+    @fad.custom_jvp
+    def fuse(b):
+        memoryview(np.float64(b))  # untraceable, so it runs on every call
+        if len(log.read_text()) < lives:
+            log.write_text(log.read_text() + "x")
+            os._exit(1)
+        return b
+
+    fuse.defjvp(lambda p, t: (fuse(*p), t[0]))
+    return lambda p, shard: logistic({**p, "b": fuse(p["b"])} if len(shard[1]) == 1 else p, shard)
+
+
+def test_a_shard_that_keeps_killing_its_worker_is_given_up(client, tmp_path):
+    shards = [(X[1:], Y[1:]), (X[:1], Y[:1])]
+    remote = sum_over(deadly(log := tmp_path / "deaths", ALLOWED_FAILURES + 2), shards, client)
+    with pytest.raises(fad.errors.BackendError, match=r"shard (0, )?1 of 2.*allowed-failures, which is 1"):
+        remote(PARAMS)
+    assert len(log.read_text()) == ALLOWED_FAILURES + 1
+    assert_close(remote(PARAMS), local(PARAMS))  # one more death, but each sum has its own allowance
+
+
+def test_a_shard_that_failed_or_was_cancelled_is_an_error(client):
+    shard = client.submit(lambda: SHARDS[0], pure=False)
+    remote = sum_over(logistic, [shard], client)
+    remote(PARAMS)
+    failing = sum_over(logistic, [client.submit(lambda: {}["no such file"])], client)
+    with pytest.raises(KeyError, match="no such file"):
+        failing(PARAMS)
+    client.cancel(remote.args[0]._shards)
+    with pytest.raises(concurrent.futures.CancelledError):
+        remote(PARAMS)
+
+
+def test_a_timeout_in_the_loss_reaches_the_caller(client):
+    def slow(params, shard):
+        raise TimeoutError("the database did not answer")
+
+    with pytest.raises(TimeoutError, match="database"):
+        sum_over(slow, SHARDS, client)(PARAMS)
+
+
+def test_the_default_client_of_another_cluster_is_left_alone(client):
+    import dask.array as da
+
+    with distributed.Client(n_workers=0, processes=True, **LOOPBACK):
+        remote = sum_over(logistic, (da.from_array(X, (250, 2)), da.from_array(Y, 100)), client)
+        assert_close(fad.jit(fad.grad(remote))(PARAMS), fad.grad(local)(PARAMS))
+
+
+def test_no_death_is_retried_if_dask_allows_none(client, tmp_path):
+    def allow(n, dask_scheduler):
+        dask_scheduler.allowed_failures = n
+
+    client.run_on_scheduler(allow, 0)
+    try:
+        with pytest.raises(fad.errors.BackendError, match="shard 0 of 1"):
+            sum_over(deadly(tmp_path / "deaths", 1), [(X[:1], Y[:1])], client)(PARAMS)
+    finally:
+        client.run_on_scheduler(allow, ALLOWED_FAILURES)
