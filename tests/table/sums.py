@@ -7,7 +7,7 @@ import numpy as np
 
 from fad.distributed import worker
 from fad.distributed.total import _total
-from fad.distributed.worker import Sealed
+from fad.distributed.worker import Opaque
 from tests.table import real, row
 
 
@@ -17,14 +17,14 @@ def loss(params, shard):
 
 class InProcess:
     def __init__(self):
-        self.f, self.shards = Sealed(pickle.dumps(loss)), (Sealed(0.5), Sealed(2.0))
+        self.f, self.shards = Opaque(pickle.dumps(loss)), (Opaque(0.5), Opaque(2.0))
 
     def total(self, recipe, values):
-        call = Sealed((recipe, list(values)))
+        call = Opaque((recipe, list(values)))
         return functools.reduce(worker.added, [worker.partial_result(self.f, call, shard) for shard in self.shards])
 
     def types(self, recipe, types):
-        return worker.result_types(self.f, Sealed((recipe, types)), self.shards[0])
+        return worker.result_types(self.f, Opaque((recipe, types)), self.shards[0])
 
 
 ROWS = [row("sum_over", lambda x, y: _total(InProcess(), (x, y)), real(2), real())]
