@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 import dask
 import distributed
+from dask.typing import Key
 
 from fad.core import tree
 from fad.core.arrays import Array
@@ -39,7 +40,7 @@ def _as_list(shards: Any) -> list[Any]:
     return list(shards)
 
 
-def _deaths(keys: Sequence[str], dask_scheduler: distributed.Scheduler) -> tuple[list[int], int]:
+def _deaths(keys: Sequence[Key], dask_scheduler: distributed.Scheduler) -> tuple[list[int], int]:
     """Runs on the scheduler. How many workers died while they had each task, and Dask's `allowed-failures`."""
     tasks = [dask_scheduler.tasks.get(key) for key in keys]
     return [0 if task is None else task.suspicious for task in tasks], dask_scheduler.allowed_failures
@@ -125,7 +126,7 @@ class Cluster:
             if any(alive.isdisjoint(home) for home in homes):
                 return None
 
-    def _count_deaths(self, keys: Sequence[str], deaths: collections.Counter[int]) -> None:
+    def _count_deaths(self, keys: Sequence[Key], deaths: collections.Counter[int]) -> None:
         """Add to each shard's `deaths` the workers that died under its task, and raise if there are too many.
 
         Dask counts for each task, but every attempt at a sum has new tasks, so their counts are added up here.
