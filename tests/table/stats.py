@@ -10,8 +10,8 @@ COUNTS = np.array([0, 2, 7])
 
 def continuous(name, *shapes):
     def f(x, *parameters):
-        law = getattr(stats, name)
-        return law.logpdf(x, *parameters), law(*parameters).logcdf(x)
+        dist = getattr(stats, name)
+        return dist.logpdf(x, *parameters), dist(*parameters).logcdf(x)
 
     return row(f"scipy.stats.{name}", f, Sample((4,), -0.5, 1.5), *shapes, tolerance=10)
 

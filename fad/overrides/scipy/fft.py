@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.fft
 
 from fad.array.operands import operand, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.numpy import fft
 from fad.overrides.numpy.fft import Transform
+from fad.overrides.scipy.arguments import Axes
 from fad.primitives.fourier import OPPOSITE_NORM
 from fad.primitives.rules import Linear, unary_linear
 
 
 def _with_hints(transform: Transform) -> Transform:
-    """SciPy's signature: NumPy's four parameters, and then hints that cannot change the result."""
+    """Give a NumPy transform SciPy's signature, which adds performance hints that cannot change the result."""
 
     def hinted(
-        x: Any, *args: Any, overwrite_x: bool = False, workers: Any = None, plan: Any = None, **options: Any
+        x: ArrayLike,
+        *args: Any,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        plan: object = None,
+        **options: Any,
     ) -> Array:
         if plan is not None:
             raise unsupported("a precomputed plan")
@@ -41,7 +48,7 @@ implements(scipy.fft.fftfreq)(lambda n, d=1.0: np.fft.fftfreq(operator.index(n))
 implements(scipy.fft.rfftfreq)(lambda n, d=1.0: np.fft.rfftfreq(operator.index(n)) / d)
 
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
-#: For a family and a type, the ends of the input and of the result that orthogonalizing weighs by √2 and by 1 / √2.
+#: For each family and type, the end elements that `orthogonalize` scales: the input's by √2, the result's by 1 / √2.
 _ENDS: dict[tuple[str, int], tuple[list[int], list[int]]] = {
     ("dct", 1): ([0, -1], [0, -1]),
     ("dct", 2): ([], [0]),
@@ -50,7 +57,7 @@ _ENDS: dict[tuple[str, int], tuple[list[int], list[int]]] = {
     ("dst", 3): ([-1], []),
 }
 
-# Its matrix is orthogonal, so its transpose is its inverse.
+# The orthonormal DCT or DST. Its matrix is orthogonal, so the transpose rule is the inverse transform.
 _orthogonal: Linear = unary_linear(
     "trigonometric_transform",
     lambda x, family, type, axis: getattr(scipy.fft, family)(x, type, axis=axis, norm="ortho"),
@@ -67,16 +74,16 @@ def _weighted(x: Array, axis: int, ends: list[int], weight: float) -> Array:
 
 
 def _trigonometric(family: str, inverse: bool) -> tuple[Transform, Transform]:
-    """The transform along one axis, and along several."""
+    """The overrides of a DCT or DST: the one-dimensional transform, and the n-dimensional one."""
 
     def one(
-        x: Any,
+        x: ArrayLike,
         type: int = 2,
-        n: Any = None,
+        n: int | None = None,
         axis: int = -1,
         norm: str | None = None,
         overwrite_x: bool = False,
-        workers: Any = None,
+        workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> Array:
         if type not in _INVERSE_TYPE:
@@ -92,7 +99,9 @@ def _trigonometric(family: str, inverse: bool) -> tuple[Transform, Transform]:
         x = _weighted(x, axis, after, math.sqrt(2))
         return x if norm == "ortho" else x * period ** (0.5 if norm == "backward" else -0.5)
 
-    def several(x: Any, type: int = 2, s: Any = None, axes: Any = None, *args: Any, **options: Any) -> Array:
+    def several(
+        x: ArrayLike, type: int = 2, s: Sequence[int] | int | None = None, axes: Axes = None, *args: Any, **options: Any
+    ) -> Array:
         x = operand(x)
         for n, axis in fft.lengths_and_axes(x, s, axes):
             x = one(x, type, n, axis, *args, **options)

@@ -1,4 +1,4 @@
-"""`scipy.fftpack`, the older spelling of `scipy.fft`. Its `rfft` packs the result in another way, and is left out."""
+"""`scipy.fftpack`, the legacy interface to `scipy.fft`. Its `rfft` packs the result differently, and is unsupported."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _transform(name: str, /, *args: Any, **kwargs: Any) -> Array:
     options = by_name(inspect.signature(getattr(scipy.fftpack, name)), args, kwargs)
     if "shape" in options:
         options["s"] = options.pop("shape")
-    if name.startswith(("idct", "idst")):  # unless told to, these do not normalise
+    if name.startswith(("idct", "idst")):  # unlike those of scipy.fft, these are unnormalised by default
         options["norm"] = {None: "forward", "backward": "forward", "forward": "backward"}.get(options["norm"], "ortho")
     return call_override(getattr(scipy.fft, name), (options.pop("x"),), options)
 

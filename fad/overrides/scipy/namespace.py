@@ -17,7 +17,7 @@ from fad.core.values import is_traced
 
 
 def drop_in(original: Any, name: str) -> Any:
-    """`original` as a function that calls its override when an argument is traced. Classes and constants stay."""
+    """Wrap `original` to call its override when an argument is traced. Classes and constants are returned unchanged."""
     if isinstance(original, type) or not callable(original):
         return original
 

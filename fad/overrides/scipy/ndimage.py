@@ -14,9 +14,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fad.array.dispatch import store
 from fad.array.operands import converted, one_axis, operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import F, implements
-from fad.overrides.scipy.arguments import by_name, doubles
+from fad.overrides.scipy.arguments import Axes, by_name, doubles
 from fad.overrides.scipy.borrowing import borrow
 from fad.overrides.scipy.resampling import sample
 from fad.overrides.scipy.unsupported import suggest, untraced
@@ -25,11 +25,14 @@ from fad.primitives.checks import can_branch_on
 
 _PADDINGS = {"reflect": "symmetric", "constant": "constant", "nearest": "edge", "mirror": "reflect", "wrap": "wrap"}
 _PADDINGS |= {"grid-mirror": "symmetric", "grid-constant": "constant", "grid-wrap": "wrap"}
-_LARGEST_STENCIL = 32  # up to so many constant weights, a filter is a sum of slices, which a compiler can fuse
+_LARGEST_STENCIL = 32  # a filter with at most this many constant weights is a sum of slices, which a compiler can fuse
 
 
 def _filter(function: F) -> F:
-    """Enter the twin of SciPy's filter of this name. It gets its arguments by name, and its input as doubles."""
+    """Register `function` as the override of the `scipy.ndimage` filter of the same name.
+
+    It is passed the input in double precision, and the other arguments by name, with SciPy's defaults filled in.
+    """
     original = getattr(scipy.ndimage, function.__name__)
     signature = inspect.signature(original)
 
@@ -51,8 +54,8 @@ def _filter(function: F) -> F:
     return function
 
 
-def _per_axis(x: Array, axes: Any, *settings: Any) -> Iterable[tuple[Any, ...]]:
-    """Each axis with its settings, which may be given once for all of them."""
+def _per_axis(x: Array, axes: Axes, *settings: Any) -> Iterable[tuple[Any, ...]]:
+    """A tuple `(axis, *settings)` for each filtered axis. A setting is one value for all axes, or a sequence."""
     axes = range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
     is_shared = [isinstance(s, str) or not (isinstance(s, Sequence) or np.ndim(s)) for s in settings]
     columns = [[s] * len(axes) if shared else s for s, shared in zip(settings, is_shared, strict=True)]
@@ -62,7 +65,7 @@ def _per_axis(x: Array, axes: Any, *settings: Any) -> Iterable[tuple[Any, ...]]:
 
 
 def _weighted_sums(padded: Array, weights: Array, shape: tuple[int, ...]) -> Array:
-    """The correlation along the last axes, which have this shape in the result."""
+    """Correlate the last axes of `padded` with `weights`. `shape` gives the lengths of those axes in the result."""
     if type(weights) is np.ndarray and 0 < np.count_nonzero(weights) <= _LARGEST_STENCIL:
         windows = {tuple(i): [slice(a, a + n) for a, n in zip(i, shape, strict=True)] for i in np.argwhere(weights)}
         return functools.reduce(operator.add, [weights[i] * padded[..., *window] for i, window in windows.items()])
@@ -71,7 +74,9 @@ def _weighted_sums(padded: Array, weights: Array, shape: tuple[int, ...]) -> Arr
     return convolution.convolve(converted(padded, dtype), converted(np.flip(weights), dtype), window=window)
 
 
-def _correlated(x: Array, weights: Any, mode: str, cval: Any, origin: Any, axes: Any, *, flip: bool) -> Array:
+def _correlated(
+    x: Array, weights: ArrayLike, mode: str, cval: ArrayLike, origin: int | Sequence[int], axes: Axes, *, flip: bool
+) -> Array:
     weights, origins = doubles(weights), dict(sorted(_per_axis(x, axes, origin)))
     if weights.ndim != len(origins) or not weights.size:
         raise RuntimeError(f"the weights have shape {weights.shape}, but {len(origins)} axes are filtered")
@@ -94,32 +99,43 @@ def _correlated(x: Array, weights: Any, mode: str, cval: Any, origin: Any, axes:
 
 
 @_filter
-def correlate(x: Array, weights: Any, mode: str, cval: Any, origin: Any, axes: Any) -> Array:
+def correlate(
+    x: Array, weights: ArrayLike, mode: str, cval: ArrayLike, origin: int | Sequence[int], axes: Axes
+) -> Array:
     return _correlated(x, weights, mode, cval, origin, axes, flip=False)
 
 
 @_filter
-def convolve(x: Array, weights: Any, mode: str, cval: Any, origin: Any, axes: Any) -> Array:
+def convolve(
+    x: Array, weights: ArrayLike, mode: str, cval: ArrayLike, origin: int | Sequence[int], axes: Axes
+) -> Array:
     return _correlated(x, weights, mode, cval, origin, axes, flip=True)
 
 
 @_filter
-def correlate1d(x: Array, weights: Any, axis: int, mode: str, cval: Any, origin: int = 0) -> Array:
+def correlate1d(x: Array, weights: ArrayLike, axis: int, mode: str, cval: ArrayLike, origin: int = 0) -> Array:
     return correlate(x, weights, mode, cval, origin, axis)
 
 
 @_filter
-def convolve1d(x: Array, weights: Any, axis: int, mode: str, cval: Any, origin: int) -> Array:
+def convolve1d(x: Array, weights: ArrayLike, axis: int, mode: str, cval: ArrayLike, origin: int) -> Array:
     return convolve(x, weights, mode, cval, origin, axis)
 
 
 @_filter
-def uniform_filter1d(x: Array, size: int, axis: int, mode: str, cval: Any, origin: int) -> Array:
+def uniform_filter1d(x: Array, size: int, axis: int, mode: str, cval: ArrayLike, origin: int) -> Array:
     return correlate1d(x, np.ones(size), axis, mode, cval, origin) / size
 
 
 @_filter
-def uniform_filter(x: Array, size: Any, mode: Any, cval: Any, origin: Any, axes: Any) -> Array:
+def uniform_filter(
+    x: Array,
+    size: int | Sequence[int],
+    mode: str | Sequence[str],
+    cval: ArrayLike,
+    origin: int | Sequence[int],
+    axes: Axes,
+) -> Array:
     for axis, n, edges, offset in _per_axis(x, axes, size, mode, origin):
         x = uniform_filter1d(x, int(n), axis, edges, cval, offset) if n > 1 else x
     return x
@@ -127,22 +143,29 @@ def uniform_filter(x: Array, size: Any, mode: Any, cval: Any, origin: Any, axes:
 
 @_filter
 def gaussian_filter1d(
-    x: Array, sigma: Any, axis: int, order: int, mode: str, cval: Any, truncate: float, radius: int | None
+    x: Array, sigma: ArrayLike, axis: int, order: int, mode: str, cval: ArrayLike, truncate: float, radius: int | None
 ) -> Array:
     """A traced `sigma` decides the number of weights, unless `radius` is given."""
     radius = int(truncate * sigma + 0.5) if radius is None else operator.index(radius)
     if radius < 0 or order < 0:
         raise ValueError("the radius and the order must not be negative")
     z = np.arange(-radius, radius + 1) / doubles(sigma)
-    bell, hermite, lower = np.exp(-0.5 * z * z), 1, 0
-    for n in range(order):  # a derivative of the bell is the bell times one of Hermite's polynomials
+    gaussian, hermite, lower = np.exp(-0.5 * z * z), 1, 0
+    for n in range(order):  # the nth derivative of a Gaussian is that Gaussian times a Hermite polynomial
         hermite, lower = z * hermite - n * lower, hermite
-    return correlate1d(x, hermite * bell / (np.sum(bell) * sigma**order), axis, mode, cval)
+    return correlate1d(x, hermite * gaussian / (np.sum(gaussian) * sigma**order), axis, mode, cval)
 
 
 @_filter
 def gaussian_filter(
-    x: Array, sigma: Any, order: Any, mode: Any, cval: Any, axes: Any, truncate: float = 4.0, radius: Any = None
+    x: Array,
+    sigma: ArrayLike,
+    order: int | Sequence[int],
+    mode: str | Sequence[str],
+    cval: ArrayLike,
+    axes: Axes,
+    truncate: float = 4.0,
+    radius: int | Sequence[int | None] | None = None,
 ) -> Array:
     for axis, width, n, edges, reach in _per_axis(x, axes, sigma, order, mode, radius):
         if can_branch_on(width):
@@ -153,13 +176,15 @@ def gaussian_filter(
 
 
 @_filter
-def laplace(x: Array, mode: Any, cval: Any, axes: Any) -> Array:
+def laplace(x: Array, mode: str | Sequence[str], cval: ArrayLike, axes: Axes) -> Array:
     terms = [correlate1d(x, [1, -2, 1], axis, edges, cval) for axis, edges in _per_axis(x, axes, mode)]
     return functools.reduce(operator.add, terms or [x])
 
 
 @_filter
-def gaussian_laplace(x: Array, sigma: Any, mode: Any, cval: Any, axes: Any, **options: Any) -> Array:
+def gaussian_laplace(
+    x: Array, sigma: ArrayLike, mode: str | Sequence[str], cval: ArrayLike, axes: Axes, **options: Any
+) -> Array:
     sigmas = dict(_per_axis(x, axes, sigma))
     widths, orders = [sigmas.get(axis, 0) for axis in range(x.ndim)], 2 * np.eye(x.ndim, dtype=int)
     terms = [
@@ -168,7 +193,7 @@ def gaussian_laplace(x: Array, sigma: Any, mode: Any, cval: Any, axes: Any, **op
     return functools.reduce(operator.add, terms or [x])
 
 
-def _edges(x: Array, axis: int, mode: Any, cval: Any, smoothing: list[int]) -> Array:
+def _edges(x: Array, axis: int, mode: str | Sequence[str], cval: ArrayLike, smoothing: list[int]) -> Array:
     """A central difference along one axis, smoothed along the others."""
     modes, axis = dict(_per_axis(x, None, mode)), one_axis(axis, x.ndim)
     x = correlate1d(x, [-1, 0, 1], axis, modes.pop(axis), cval)
@@ -178,27 +203,29 @@ def _edges(x: Array, axis: int, mode: Any, cval: Any, smoothing: list[int]) -> A
 
 
 @_filter
-def sobel(x: Array, axis: int, mode: Any, cval: Any) -> Array:
+def sobel(x: Array, axis: int, mode: str | Sequence[str], cval: ArrayLike) -> Array:
     return _edges(x, axis, mode, cval, [1, 2, 1])
 
 
 @_filter
-def prewitt(x: Array, axis: int, mode: Any, cval: Any) -> Array:
+def prewitt(x: Array, axis: int, mode: str | Sequence[str], cval: ArrayLike) -> Array:
     return _edges(x, axis, mode, cval, [1, 1, 1])
 
 
 @_filter
-def map_coordinates(x: Array, coordinates: Any, **options: Any) -> Array:
+def map_coordinates(x: Array, coordinates: ArrayLike, **options: Any) -> Array:
     return sample(x, coordinates, **options)
 
 
 @_filter
-def shift(x: Array, shift: Any, **options: Any) -> Array:
+def shift(x: Array, shift: ArrayLike, **options: Any) -> Array:
     return affine_transform(x, np.ones(x.ndim), -doubles(shift), None, **options)
 
 
 @_filter
-def affine_transform(x: Array, matrix: Any, offset: Any, output_shape: Any, **options: Any) -> Array:
+def affine_transform(
+    x: Array, matrix: ArrayLike, offset: ArrayLike, output_shape: Sequence[int] | None, **options: Any
+) -> Array:
     matrix, n = doubles(matrix), x.ndim
     if matrix.shape in ((n, n + 1), (n + 1, n + 1)):  # in homogeneous coordinates
         matrix, offset = matrix[:n, :n], matrix[:n, n]

@@ -6,13 +6,12 @@ import functools
 import itertools
 import math
 import operator
-from typing import Any
 
 import numpy as np
 import scipy.ndimage
 
 from fad.array.operands import unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.overrides.scipy.arguments import real_doubles
 from fad.primitives.gather import gather
 
@@ -29,15 +28,17 @@ def _weights(fraction: Array, order: int) -> list[Array]:
 
 
 def _folded(i: Array, n: int, mode: str) -> Array:
+    """Map indices onto an axis of length `n`, as the boundary `mode` extends it."""
     if mode in ("nearest", "grid-constant"):
         return np.clip(i, 0, n - 1)
     if mode == "grid-wrap":
         return i % n
-    period, turn = (2 * n, 2 * n - 1) if mode in ("reflect", "grid-mirror") else (max(2 * n - 2, 1), 2 * n - 2)
-    return np.minimum(i % period, turn - i % period)
+    period, mirror = (2 * n, 2 * n - 1) if mode in ("reflect", "grid-mirror") else (max(2 * n - 2, 1), 2 * n - 2)
+    return np.minimum(i % period, mirror - i % period)
 
 
-def sample(x: Array, coordinates: Any, order: int, mode: str, cval: Any, prefilter: bool) -> Array:
+def sample(x: Array, coordinates: ArrayLike, order: int, mode: str, cval: ArrayLike, prefilter: bool) -> Array:
+    """`scipy.ndimage.map_coordinates`, differentiable with respect to both the array and the coordinates."""
     points = list(real_doubles(coordinates))
     if len(points) != x.ndim or not 0 <= order <= 5:
         raise RuntimeError("there must be a row of coordinates for each axis, and an order from 0 to 5")

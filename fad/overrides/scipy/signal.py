@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.fft
 import scipy.signal
+from typing_extensions import override
 
 from fad.array.operands import inexact, one_axis, operand, promoted_arrays, sorted_axes, unsupported
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.overrides import implements
 from fad.core.primitive import Flags, Params, Primitive
 from fad.overrides.numpy import fft
 from fad.overrides.numpy.convolution import mode_window
-from fad.overrides.scipy.arguments import real_doubles
+from fad.overrides.scipy.arguments import Axes, real_doubles
 from fad.overrides.scipy.borrowing import borrow
 from fad.primitives import convolution
 from fad.primitives.checks import check_that
@@ -32,7 +33,7 @@ from fad.primitives.windows import slice_, with_length
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
 
-def _operands(in1: Any, in2: Any) -> list[Array]:
+def _operands(in1: ArrayLike, in2: ArrayLike) -> list[Array]:
     a, b = promoted_arrays(in1, in2)
     if a.ndim != b.ndim:
         raise ValueError("in1 and in2 should have the same dimensionality")
@@ -48,7 +49,7 @@ def _window(mode: str, a: Sequence[int], b: Sequence[int], *, late: bool = False
 
 
 @implements(scipy.signal.fftconvolve, scipy.signal.oaconvolve)
-def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Array:
+def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axes = None) -> Array:
     a, b = map(inexact, _operands(in1, in2))
     # Along an axis where either has length 1, convolving is broadcasting.
     axes = [axis for axis in sorted_axes(axes, a.ndim) if 1 not in (a.shape[axis], b.shape[axis])]
@@ -62,7 +63,7 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Arr
 
 
 @implements(scipy.signal.convolve)
-def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
+def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
     if method not in ("auto", "direct", "fft"):
         raise ValueError("Acceptable method flags are 'auto', 'direct', or 'fft'")
     a, b = _operands(in1, in2)
@@ -77,11 +78,13 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Ar
 
 
 @implements(scipy.signal.correlate)
-def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
+def correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
     return convolve(in1, np.flip(operand(in2).conj()), mode, method)
 
 
-def _in_two_dimensions(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, *, late: bool) -> Array:
+def _in_two_dimensions(
+    in1: ArrayLike, in2: ArrayLike, mode: str, boundary: str, fillvalue: ArrayLike, *, late: bool
+) -> Array:
     a, b = _operands(in1, in2)
     if a.ndim != 2:
         raise ValueError("the inputs must both be 2-D arrays")
@@ -99,12 +102,16 @@ def _in_two_dimensions(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: 
 
 
 @implements(scipy.signal.convolve2d)
-def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
+def convolve2d(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: ArrayLike = 0
+) -> Array:
     return _in_two_dimensions(in1, in2, mode, boundary, fillvalue, late=False)
 
 
 @implements(scipy.signal.correlate2d)
-def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
+def correlate2d(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: ArrayLike = 0
+) -> Array:
     return _in_two_dimensions(in1, np.flip(operand(in2).conj()), mode, boundary, fillvalue, late=True)
 
 
@@ -131,14 +138,17 @@ class _Deconvolve(Primitive):
 
     differentiable = True
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True, False), needs_grad[0]
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Array, args: Sequence[Array], params: Params) -> Array:
         da, dx = tangents
         return self(args[0], dx if da is None else -_causal(da, out) if dx is None else dx - _causal(da, out))
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(self, g: Array, needs_grad: Flags, out: Array, args: Sequence[Array], params: Params) -> Sequence[Array]:
         a, x = args
         g = flipped(self(a, flipped(g, 1)), 1)
         return (
@@ -156,7 +166,7 @@ deconvolve: Primitive = _Deconvolve(
 
 
 @implements(scipy.signal.lfilter)
-def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+def lfilter(b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None) -> Any:
     b, a, x, *state = map(inexact, promoted_arrays(b, a, x, *([] if zi is None else [zi])))
     b, a = (reshaped(taps, taps.shape or (1,)) for taps in (b, a))
     if a.ndim != 1 or b.ndim != 1 or not a.size or not b.size:
@@ -170,7 +180,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
         return moved(_causal(b, x) if a.size == 1 else deconvolve(a, _causal(b, x)), last, axis)
     if state[0].ndim != x.ndim or state[0].shape[axis] != order:
         raise ValueError(f"Unexpected shape for zi: expected {x.ndim} axes, and length {order} along axis {axis}")
-    # The state is what the past adds to the coming steps of b * x - a * y.
+    # The filter's state holds what earlier samples contribute to the next `order` terms of b * x - a * y.
     start = broadcast_to(moved(state[0], axis, last), (*x.shape[:-1], order))
     driven = convolution.convolve(x, b, window=(range(n + order),)) + with_length(start, n + order, last)
     y = deconvolve(a, driven[..., :n])
@@ -179,8 +189,8 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 
 @implements(scipy.signal.lfilter_zi)
-def lfilter_zi(b: Any, a: Any) -> Array:
-    """The state that a constant input of 1 leaves unchanged."""
+def lfilter_zi(b: ArrayLike, a: ArrayLike) -> Array:
+    """The filter's steady state: the state that a constant input of 1 leaves unchanged."""
     b, a = map(np.atleast_1d, map(inexact, promoted_arrays(b, a)))
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError("the coefficients b and a must be vectors")
@@ -189,7 +199,7 @@ def lfilter_zi(b: Any, a: Any) -> Array:
 
 
 @implements(scipy.signal.sosfilt)
-def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None) -> Any:
     sos, states = np.atleast_2d(operand(sos)), []
     if sos.shape[1:] != (6,) or (zi is not None and len(zi) != len(sos)):
         raise ValueError("sos must have shape (n_sections, 6), and zi must have a state for each section")
@@ -202,7 +212,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return x if zi is None else (x, np.stack(states))
 
 
-def _peak_mask(x: Any, **conditions: Any) -> Any:
+def _peak_mask(x: np.ndarray, **conditions: Any) -> np.ndarray:
     mask = np.zeros(x.shape, bool)
     for row in np.ndindex(x.shape[:-1]):
         mask[row][scipy.signal.find_peaks(x[row], **conditions)[0]] = True
@@ -213,12 +223,12 @@ _peaks = stacked("peaks", _peak_mask, lambda x, **conditions: Type(x.shape, np.d
 
 
 class _PeakProperties(dict[str, Array]):
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> NoReturn:
         raise unsupported(f"the property {name!r} of peaks", "Work it out from the signal, at their positions")
 
 
 @implements(scipy.signal.find_peaks, aliases=True)
-def find_peaks(x: Any, height: Any = None, **conditions: Any) -> tuple[Array, dict[str, Array]]:
+def find_peaks(x: ArrayLike, height: ArrayLike | None = None, **conditions: Any) -> tuple[Array, dict[str, Array]]:
     x, conditions = real_doubles(x), conditions | {"height": height}
     if x.ndim != 1 or not all(isinstance(c, numbers.Real | None) for c in tree.leaves(conditions)):
         raise unsupported("this call of find_peaks", "Pass a vector, and plain numbers for the conditions")
@@ -227,8 +237,8 @@ def find_peaks(x: Any, height: Any = None, **conditions: Any) -> tuple[Array, di
 
 
 @implements(scipy.signal.normalize)
-def normalize(b: Any, a: Any) -> tuple[Array, Array]:
-    """Unlike SciPy's, it keeps the leading zeros of a traced numerator, since they may have derivatives."""
+def normalize(b: ArrayLike, a: ArrayLike) -> tuple[Array, Array]:
+    """Unlike SciPy's `normalize`, this keeps the leading zeros of a traced numerator, which may have derivatives."""
     b, a = np.atleast_1d(operand(b)), np.atleast_1d(operand(a))
     if type(b) is np.ndarray:
         b = scipy.signal.normalize(b, 1)[0]

@@ -1,4 +1,4 @@
-"""What the twins of SciPy's solvers share: finding out whether a call is traced, and running SciPy from a program."""
+"""Helpers for the overrides of SciPy's solvers: detecting that a call is traced, and running SciPy from a program."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.capture import hooked
 from fad.capture.runtime.libraries import library_call
@@ -33,29 +35,33 @@ Solve = Callable[[Any, Callable[..., Any], Options], Any]
 
 
 class _Traced(BaseException):
-    """The function used a traced value, so it closes over one."""
+    """Aborts a plain call of a SciPy solver, because an argument is traced or its callback has used a tracer."""
 
 
-class _Lookout(Trace):
-    """Sees each operation of a function that SciPy calls, for its result may show no sign of one: `if t < traced`."""
+class _TracerDetector(Trace):
+    """Raises `_Traced` when a callback that SciPy calls operates on a tracer.
+
+    Checking the callback's result is not enough, since a tracer may only have decided a branch: `if t < traced`.
+    """
 
     carries_values = True
 
+    @override
     def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
         if classify_args(args) == TRACED:
             raise _Traced
         return primitive.recorded_as.impl(*map(strip_constant, args), **params)
 
-    def watching(self, f: Any) -> Any:
-        """A function, or a list of them, with the signature and the attributes that SciPy may read."""
+    def monitored(self, f: Any) -> Any:
+        """Wrap a callback, or a list of them, to run under this trace. Its signature and attributes are kept."""
         if isinstance(f, list | tuple):
-            return list(map(self.watching, f))
+            return list(map(self.monitored, f))
         if not callable(f):
             return f
-        watched = functools.partial(self._call, f)
-        vars(watched).update({key: getattr(f, key) for key in ("terminal", "direction") if hasattr(f, key)})
-        vars(watched)["__wrapped__"] = f
-        return watched
+        wrapper = functools.partial(self._call, f)
+        vars(wrapper).update({key: getattr(f, key) for key in ("terminal", "direction") if hasattr(f, key)})
+        vars(wrapper)["__wrapped__"] = f
+        return wrapper
 
     def _call(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         token = staging_scope.set(self)
@@ -69,13 +75,16 @@ class _Lookout(Trace):
 
 
 def _plain(x: Any) -> Any:
-    return unwrapped(x, lambda buffer: strip_constant(buffer).copy())
+    return unwrapped(x, lambda placeholder: strip_constant(placeholder).copy())
 
 
 def implements_solver(*originals: Any) -> Callable[[Solve], Solve]:
-    """Enter the twin of solvers whose first argument is a function. SciPy has the call until a tracer turns up."""
+    """Register the override of solvers whose first argument is a callback.
 
-    def enter(original: Any, solve: Solve) -> None:
+    SciPy is called directly at first. If a tracer turns up, that call is aborted and the override starts again.
+    """
+
+    def enter(original: Callable[..., Any], solve: Solve) -> None:
         signature = inspect.signature(original)
         first = next(iter(signature.parameters))
 
@@ -83,16 +92,16 @@ def implements_solver(*originals: Any) -> Callable[[Solve], Solve]:
             try:
                 bound = signature.bind(*args, **kwargs)
             except TypeError:
-                return original(*args, **kwargs)  # for its own message
-            lookout = _Lookout(original.__name__)
+                return original(*args, **kwargs)  # so that SciPy raises its own error
+            detector = _TracerDetector(original.__name__)
             for name in bound.arguments.keys() & {first, "events"} if current_trace.get() is not None else ():
-                bound.arguments[name] = lookout.watching(bound.arguments[name])
+                bound.arguments[name] = detector.monitored(bound.arguments[name])
             try:
                 return library_call(original, _give_up)(*bound.args, **bound.kwargs)
             except _Traced:
                 pass
             finally:
-                lookout.ended = True
+                detector.ended = True
             options = by_name(signature, args, kwargs)
             return solve(original, options.pop(first), options)
 
@@ -110,20 +119,24 @@ def _give_up(*_: Any) -> None:
     raise _Traced
 
 
-def refuse(original: Any, what: str, remedy: str) -> UnsupportedError:
+def refuse(original: Callable[..., Any], what: str, remedy: str) -> UnsupportedError:
+    """The error for a traced call of the solver `original` that uses `what`."""
     return UnsupportedError(f"{original.__name__} cannot be differentiated or compiled with {what}. {remedy}")
 
 
-def refuse_solvers(library: Any, names: str, remedy: str) -> None:
-    """Following a solver's steps would not do: some only compare values, so their derivative is 0."""
+def refuse_solvers(library: ModuleType, names: str, remedy: str) -> None:
+    """Make traced calls of these solvers an error.
+
+    Tracing through a solver's steps would be wrong: some only compare values, which gives a derivative of 0.
+    """
 
     @implements_solver(*[getattr(library, name) for name in names.split()])
-    def refused(original: Any, *_: Any) -> None:
+    def refused(original: Callable[..., Any], *_: Any) -> None:
         raise refuse(original, "a traced value", remedy)
 
 
-def settled(original: Any, options: Options) -> Options:
-    """The options that are left, as they are now, for a program to keep."""
+def settled(original: Callable[..., Any], options: Options) -> Options:
+    """Copy the remaining options for a program to keep, safe from later changes. A traced option is refused."""
     for name, x in options.items():
         if classify_args([x]) == TRACED:
             raise refuse(original, f"a traced value for {name}", "Pass a plain one, or a static argument of jit")
@@ -131,13 +144,13 @@ def settled(original: Any, options: Options) -> Options:
 
 
 def extra_arguments(options: Options) -> tuple[Any, ...]:
-    """Take `args` out of the options. SciPy lets a single one go without its tuple."""
+    """Take `args` out of the options. SciPy accepts a single argument that is not in a tuple."""
     args = options.pop("args")
     return args if isinstance(args, tuple) else (args,)
 
 
 def on_host(program: Program, consts: Sequence[Any]) -> Callable[..., Any]:
-    """A program as a function for SciPy to call."""
+    """Compile a program into a plain function for SciPy to call, with its leading inputs bound to `consts`."""
     run, types = compiled(program), program.input_types[len(consts) :]
     return lambda *args: run(*consts, *[np.asarray(x, t.dtype).reshape(t.shape) for x, t in zip(args, types)])[0]
 
@@ -157,4 +170,5 @@ class Host:
 
 
 def counts(result: Mapping[str, Any], names: Sequence[str]) -> list[int]:
+    """These fields of a solver's result, with 0 for any that the method does not report."""
     return [result.get(name, 0) for name in names]

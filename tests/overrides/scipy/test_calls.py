@@ -1,4 +1,4 @@
-"""One call each of the functions that are borrowed from SciPy or built on other twins, against SciPy's own values."""
+"""One call each of the functions traced from SciPy's source or built on other overrides, against SciPy's values."""
 
 import itertools
 
@@ -25,7 +25,7 @@ import fad
 
 rng = np.random.default_rng(7)
 X, Y, T = rng.uniform(0.3, 1.5, 16), rng.normal(size=16), np.arange(16.0)
-TURN, TREE = Rotation.from_rotvec([0.3, -2.0, 1.0]), spatial.KDTree(Y.reshape(8, 2))
+ROTATION, TREE = Rotation.from_rotvec([0.3, -2.0, 1.0]), spatial.KDTree(Y.reshape(8, 2))
 SURFACE = interpolate.RectBivariateSpline(T[:4], T[:4], Y.reshape(4, 4), kx=2)
 
 
@@ -161,12 +161,12 @@ CALLS = {
     ),
     "neighbours": lambda x: (TREE.query(x.reshape(8, 2)), TREE.query(x[:2], k=2, p=1)),
     "rotations": lambda x: (
-        (Rotation.from_euler("zyx", x[:3]) * TURN).as_matrix(),
+        (Rotation.from_euler("zyx", x[:3]) * ROTATION).as_matrix(),
         (Rotation.from_quat(x[:4]) * Rotation.from_euler("ZX", x[:6].reshape(3, 2), degrees=True)).as_rotvec(),
         Rotation.from_quat(square(x - 1), scalar_first=True).inv().as_rotvec(degrees=True),
         Rotation.from_rotvec(4 * x[:3]).as_quat(),
         Rotation.from_euler("y", x[0]).apply(Y[:3]),
-        TURN.apply(x[:6].reshape(2, 3), inverse=True),
+        ROTATION.apply(x[:6].reshape(2, 3), inverse=True),
     ),
     "rotation by nothing": lambda x: (r := Rotation.from_rotvec((x - X)[:3]), r.as_matrix(), r.as_rotvec())[1:],
     "special": lambda x: (special.jvp(1, x), special.kvp(1, x), special.perm(x + 3, 2)),
@@ -211,14 +211,14 @@ def test_density(name):
 
 @pytest.mark.parametrize("name", ["pareto", "fisk", "gompertz"])
 def test_density_and_tail(name):
-    law = getattr(stats, name)
-    check(lambda x: (law.pdf(3 * Y, x, -x[0], x[1]), law.cdf(3 * Y, x, -x[0], x[1])))
+    dist = getattr(stats, name)
+    check(lambda x: (dist.pdf(3 * Y, x, -x[0], x[1]), dist.cdf(3 * Y, x, -x[0], x[1])))
 
 
-@pytest.mark.parametrize("law", [stats.genextreme, stats.genpareto])
-def test_extremes_on_both_sides_of_a_shape_of_zero(law):
+@pytest.mark.parametrize("dist", [stats.genextreme, stats.genpareto])
+def test_extremes_on_both_sides_of_a_shape_of_zero(dist):
     shapes = np.repeat([-0.3, 0.0, 0.0, 0.3], 4) - X
-    check(lambda x: [f(z, x + shapes, scale=x[0]) for f, z in ((law.pdf, 3 * Y), (law.sf, 3 * Y), (law.ppf, X / 2))])
+    check(lambda x: [f(z, x + shapes, scale=x[0]) for f, z in ((dist.pdf, 3 * Y), (dist.sf, 3 * Y), (dist.ppf, X / 2))])
 
 
 MODES = ["constant", "nearest", "mirror", "reflect", "grid-wrap", "grid-constant"]
@@ -234,7 +234,7 @@ def test_map_coordinates(order, mode):
 
 @pytest.mark.skipif(scipy.__version__ < "1.17", reason="the compiled class takes no other on its right")
 def test_a_plain_rotation_times_a_traced_one():
-    check(lambda x: (TURN * Rotation.from_rotvec(x[:3])).as_quat())
+    check(lambda x: (ROTATION * Rotation.from_rotvec(x[:3])).as_quat())
 
 
 def test_a_leading_coefficient_of_zero_keeps_its_derivative():

@@ -33,9 +33,9 @@ def methods(name):
 
 
 def everything(library, name, x, *parameters):
-    law, (at_point, summaries) = getattr(library, name), methods(name)
-    results = {method: getattr(law, method)(x, *parameters) for method in at_point}
-    return results | {method: getattr(law, method)(*parameters) for method in summaries}
+    dist, (at_point, summaries) = getattr(library, name), methods(name)
+    results = {method: getattr(dist, method)(x, *parameters) for method in at_point}
+    return results | {method: getattr(dist, method)(*parameters) for method in summaries}
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -97,16 +97,16 @@ def test_freezing(run):
     prior = stats.gamma(2.0, scale=3.0)
 
     def f(v):
-        law = stats.norm(v[0], scale=v[1])
-        return law.logpdf(1.0) + prior.logpdf(x=v[1]) + law.std() + law.interval(0.5)[0] - law.ppf(q=0.25)
+        dist = stats.norm(v[0], scale=v[1])
+        return dist.logpdf(1.0) + prior.logpdf(x=v[1]) + dist.std() + dist.interval(0.5)[0] - dist.ppf(q=0.25)
 
     np.testing.assert_allclose(run(fad.grad(f))(np.array([0.0, 2.0])), [1 / 4, 1 / 8 - 1 / 2 + 1 / 2 - 1 / 3 + 1])
 
 
 def test_plain_calls_are_scipys_own():
-    law = pickle.loads(pickle.dumps(stats.gamma(2.0)))
-    assert law.rvs(random_state=0) == scipy.stats.gamma(2.0).rvs(random_state=0)
-    assert (law.args, stats.gamma.name, stats.norm.fit([1.0, 3.0])) == ((2.0,), "gamma", (2, 1))
+    dist = pickle.loads(pickle.dumps(stats.gamma(2.0)))
+    assert dist.rvs(random_state=0) == scipy.stats.gamma(2.0).rvs(random_state=0)
+    assert (dist.args, stats.gamma.name, stats.norm.fit([1.0, 3.0])) == ((2.0,), "gamma", (2, 1))
 
 
 COV = np.array([[2.0, 99.0], [0.5, 1.0]])  # the upper triangle is not read
@@ -127,11 +127,11 @@ def test_multivariate_normal_takes_scipys_shapes(x, mean, cov):
     rng = np.random.default_rng(0)
     x, mean, cov = rng.normal(size=x), mean if mean is None else rng.normal(size=mean), np.array(cov)
     want = scipy.stats.multivariate_normal.pdf(x, mean, cov)
-    law = stats.multivariate_normal
+    dist = stats.multivariate_normal
     for f, arg in [
-        (lambda cov: law.pdf(x, mean, cov=cov), cov),
-        (lambda cov: law(mean, cov, allow_singular=True).pdf(x), cov),
-        (law(mean, cov).pdf, x),
+        (lambda cov: dist.pdf(x, mean, cov=cov), cov),
+        (lambda cov: dist(mean, cov, allow_singular=True).pdf(x), cov),
+        (dist(mean, cov).pdf, x),
     ]:
         np.testing.assert_allclose(fad.vjp(f, arg)[0], want, rtol=1e-12, strict=True)
         fad.testing.check_grads(f, [arg], 1)
@@ -139,7 +139,7 @@ def test_multivariate_normal_takes_scipys_shapes(x, mean, cov):
 
 def test_dirichlet(run):
     x, alpha = np.array([0.2, 0.3, 0.5]), np.array([0.5, 2.0, 3.0])
-    summary = lambda law: (law.pdf(x), law.logpdf(x[:2]), law.mean(), law.var(), law.entropy())
+    summary = lambda dist: (dist.pdf(x), dist.logpdf(x[:2]), dist.mean(), dist.var(), dist.entropy())
     for got, want in zip(run(lambda a: summary(stats.dirichlet(a)))(alpha), summary(scipy.stats.dirichlet(alpha))):
         np.testing.assert_allclose(got, want, rtol=1e-13, strict=True)
     by_point = run(fad.grad(stats.dirichlet(alpha).logpdf))

@@ -30,26 +30,26 @@ def frozen_outside(v):
 
 
 def frozen_inside(v):
-    laws = [scipy.stats.lognorm(v[0], scale=v[1]), scipy.stats.beta.freeze(*v, 0, 3)]
+    distributions = [scipy.stats.lognorm(v[0], scale=v[1]), scipy.stats.beta.freeze(*v, 0, 3)]
     counts = scipy.stats.poisson(mu=v[0])
-    return sum(law.logpdf(DATA).sum() + law.mean() for law in laws) + counts.cdf(2) + norm(0, 2).pdf(v[0])
+    return sum(dist.logpdf(DATA).sum() + dist.mean() for dist in distributions) + counts.cdf(2) + norm(0, 2).pdf(v[0])
 
 
 def multivariate_inside(v):
     cov = np.eye(2)
     cov[1, 0] = cov[0, 1] = v[0] / 2
-    law = scipy.stats.multivariate_normal(mean=[v[1], 0], cov=cov)
-    return law.logpdf(DATA[:2]) + law.mean[0] + scipy.stats.dirichlet.logpdf([0.4, 0.6], v)
+    dist = scipy.stats.multivariate_normal(mean=[v[1], 0], cov=cov)
+    return dist.logpdf(DATA[:2]) + dist.mean[0] + scipy.stats.dirichlet.logpdf([0.4, 0.6], v)
 
 
-def constant_buffers(v):
+def constant_placeholders(v):
     scale = np.zeros(3)
     scale += 2
     return v[0] * scipy.stats.gumbel_l(scale=scale).pdf(DATA).sum() * scipy.stats.wald.cdf(scale).sum()
 
 
 @pytest.mark.parametrize(
-    "f", [special_functions, unfrozen, frozen_outside, frozen_inside, multivariate_inside, constant_buffers]
+    "f", [special_functions, unfrozen, frozen_outside, frozen_inside, multivariate_inside, constant_placeholders]
 )
 def test_value_and_gradient(run, f):
     v = np.array([0.7, 1.6])

@@ -1,12 +1,13 @@
-"""The times that `solve_ivp` chooses for itself: those of its steps, and of events.
+"""`solve_ivp` where the solver chooses the output times: those of its own steps, and those of events.
 
-SciPy finds them and the states there. A step's time counts as a constant, and an event's is a root of its function.
+SciPy finds the times and the states at them. The time of a step is treated as a constant. The time of an event is
+differentiated implicitly, as a root of the event function along the solution.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,13 @@ from fad.transforms.batching.vmap import vmap
 _STATISTICS = ("nfev", "njev", "nlu")
 
 
-def record_events(given: Any, args: tuple[Any, ...], state: Type) -> tuple[Program | None, list[Options], list[Array]]:
-    """The event functions as one program of `(*consts, y, t)` with an element for each; their settings; the consts."""
+def record_events(
+    given: Callable[..., Any] | Sequence[Callable[..., Any]] | None, args: tuple[Any, ...], state: Type
+) -> tuple[Program | None, list[Options], list[Array]]:
+    """Trace the event functions into one program of `(*consts, y, t)`, whose result has an element for each.
+
+    Returns the program, the `terminal` and `direction` of each event, and the constants that the functions close over.
+    """
     functions = [] if given is None else [given] if callable(given) else list(given)
     if not functions:
         return None, [], []
@@ -40,7 +46,10 @@ def record_events(given: Any, args: tuple[Any, ...], state: Type) -> tuple[Progr
 
 
 class Outline:
-    """A solve whose results have lengths that depend on the values. Under `jit` those are guarded."""
+    """A solve whose result shapes depend on the values, so SciPy runs twice: for the lengths, then for the arrays.
+
+    Under `jit` the compiled code is guarded on the lengths.
+    """
 
     def __init__(self, field: Program, method: Any, events: Any, settings: list[Options]) -> None:
         self.field, self.method, self.events, self.settings = field, method, events, settings
@@ -56,7 +65,7 @@ class Outline:
         return self.method.report(f, jacobian, y0, span, t_eval if has_times else None, events or None)
 
     def _lengths(self, *args: Any) -> list[int]:
-        """Which event ended the solve, or -1; and the numbers of times in the solution and for each event."""
+        """The index of the terminal event (or -1), the number of output times, and how often each event occurred."""
         found = self._solve(*args)
         lengths = [len(t) for t in found.t_events or ()]
         ended = [0 < settings["terminal"] <= n for settings, n in zip(self.settings, lengths, strict=True)]
@@ -72,13 +81,16 @@ class Outline:
         return flow([*consts[: self.n_consts], y0, np.concatenate([span[:1], times])])[0][1:]
 
     def _crossing(self, event: int, *args: Array) -> Array:
-        """An event's function along the solution."""
+        """The value of an event function on the solution at each of the times. It is 0 where the event occurs."""
         *consts, y0, span, times = args
         values = vmap(functools.partial(at, self.events, *consts[self.n_consts :]))
         return values(self._states(consts, y0, span, times), times)[:, event]
 
     def report(self, consts: Sequence[Array], y0: Array, span: Array, t_eval: Array | None) -> tuple[Options, Array]:
-        """Most of SciPy's report, and the last time as a vector. `consts` are the field's and then the events'."""
+        """The fields of SciPy's result that depend on the solve, and the final time as a vector of length 1.
+
+        `consts` holds the constants of the vector field, followed by those of the event functions.
+        """
         args, name = constants([*consts, y0, span, np.zeros(0) if t_eval is None else t_eval]), self.method.name
         find_lengths, find_arrays = (functools.partial(f, t_eval is not None) for f in (self._lengths, self._arrays))
         last, *lengths = map(int, Host(find_lengths, [COUNT] * (2 + len(self.settings)), name).bind(*args))

@@ -1,4 +1,4 @@
-"""`odeint` and `solve_ivp` of `scipy.integrate`. The user's choice solves for the value and its tangents."""
+"""`odeint` and `solve_ivp`. The SciPy solver that the user chose integrates both the state and its tangents."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import scipy.integrate
 from scipy.optimize import OptimizeResult
+from typing_extensions import override
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, operand
 from fad.capture import hooked
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type, type_of
 from fad.core.values import as_result
@@ -36,14 +37,18 @@ from fad.solvers.recording import NUMBER, record
 from fad.solvers.solving import jacobian_program
 from fad.solvers.states import as_vector
 
-_STRUCTURE = ("ml", "mu", "lband", "uband", "jac_sparsity")  # of the Jacobian, which the tangents change
+# The options that describe the sparsity of the Jacobian. They no longer hold once tangents are appended to the state.
+_STRUCTURE = ("ml", "mu", "lband", "uband", "jac_sparsity")
 _STEPS_FOR_TANGENTS = 100_000
 _INTEGRATED = "Integration successful."
 _REACHED = "The solver successfully reached the end of the integration interval."
 
 
 class _SciPyMethod(Method):
-    """`exact_jacobian` stands for the user's own, which may close over tracers."""
+    """One of SciPy's ODE solvers with its options.
+
+    `exact_jacobian` says that the user passed a Jacobian. That may close over tracers, so fad's own is used instead.
+    """
 
     def __init__(self, name: str, options: Options, exact_jacobian: bool) -> None:
         self.name, self.options, self.exact_jacobian = name, options, exact_jacobian
@@ -51,12 +56,14 @@ class _SciPyMethod(Method):
     def statistics(self, n_times: int) -> dict[str, Type]:
         raise NotImplementedError
 
-    def integrate(self, f: Any, jacobian: Any, y0: Any, times: Any) -> tuple[Any, Any]:
+    def integrate(
+        self, f: Callable[..., Any], jacobian: Callable[..., Any] | None, y0: np.ndarray, times: np.ndarray
+    ) -> tuple[Any, Any]:
         """The state at each time and SciPy's statistics."""
         raise NotImplementedError
 
     def functions(self, field: Program, consts: Sequence[Any]) -> tuple[Any, Any]:
-        """The field, and its Jacobian or `None`, as functions of `(y, t)`."""
+        """The vector field, and its Jacobian or `None`, as plain functions of `(y, t)` for SciPy to call."""
         if not self.exact_jacobian or any(self.options.get(name) is not None for name in _STRUCTURE):
             return on_host(field, consts), None
         return on_host(field, consts), on_host(jacobian_program(field, -2), consts)
@@ -74,11 +81,13 @@ class _SciPyMethod(Method):
     def failure(self, reason: str) -> ConvergenceError:
         return ConvergenceError(f"{self.name} failed: {reason}")
 
+    @override
     def solve(self, field: Program, *args: Array) -> list[Array]:
         y0, times = args[-2:]
         results = [Type((len(times), len(y0)), y0.dtype), *self.statistics(len(times)).values()]
         return Host(functools.partial(self._run, field), results, self.name).bind(*args)
 
+    @override
     def for_tangents(self) -> Method:
         options = {name: x for name, x in self.options.items() if name not in _STRUCTURE}
         options |= {name: np.tile(options[name], 2) for name in ("rtol", "atol") if np.ndim(options.get(name, 0))}
@@ -86,6 +95,7 @@ class _SciPyMethod(Method):
             options["mxstep"] = max(options["mxstep"], _STEPS_FOR_TANGENTS)
         return type(self)(f"{self.name.partition(',')[0]}, in solving for sensitivities,", options, self.exact_jacobian)
 
+    @override
     def tightened(self, tolerance: float) -> Method:
         given = {name: self.options.get(name) for name in ("rtol", "atol")}
         tighter = {name: tolerance if x is None else np.minimum(x, tolerance) for name, x in given.items()}
@@ -93,12 +103,16 @@ class _SciPyMethod(Method):
 
 
 class _Lsoda(_SciPyMethod):
+    @override
     def statistics(self, n_times: int) -> dict[str, Type]:
         floats = dict.fromkeys(("hu", "tcur", "tolsf", "tsw"), Type((n_times - 1,), NUMBER.dtype))
         integers = dict.fromkeys(("nst", "nfe", "nje", "nqu", "mused"), Type((n_times - 1,), COUNT.dtype))
         return floats | integers | dict.fromkeys(("imxer", "lenrw", "leniw"), COUNT)
 
-    def integrate(self, f: Any, jacobian: Any, y0: Any, times: Any) -> tuple[Any, Any]:
+    @override
+    def integrate(
+        self, f: Callable[..., Any], jacobian: Callable[..., Any] | None, y0: np.ndarray, times: np.ndarray
+    ) -> tuple[Any, Any]:
         with warnings.catch_warnings(action="ignore", category=scipy.integrate.ODEintWarning):
             ys, info = scipy.integrate.odeint(f, y0, times, Dfun=jacobian, full_output=True, **self.options)
         if times[0] != times[-1] and info["message"] != _INTEGRATED:
@@ -110,17 +124,29 @@ class _Lsoda(_SciPyMethod):
 
 
 class _Ivp(_SciPyMethod):
+    @override
     def statistics(self, n_times: int) -> dict[str, Type]:
         return dict.fromkeys(("nfev", "njev", "nlu"), COUNT)
 
-    def report(self, f: Any, jacobian: Any, y0: Any, span: Any, t_eval: Any, events: Any = None) -> Any:
+    def report(
+        self,
+        f: Callable[..., Any],
+        jacobian: Callable[..., Any] | None,
+        y0: np.ndarray,
+        span: np.ndarray,
+        t_eval: np.ndarray | None,
+        events: Sequence[Callable[..., Any]] | None = None,
+    ) -> OptimizeResult:
         options = self.options if jacobian is None else self.options | {"jac": lambda t, y: jacobian(y, t)}
         found = scipy.integrate.solve_ivp(lambda t, y: f(y, t), span, y0, t_eval=t_eval, events=events, **options)
         if not found.success:
             raise self.failure(found.message + (f" It got beyond t = {found.t[-1]:.9g}." if len(found.t) else ""))
         return found
 
-    def integrate(self, f: Any, jacobian: Any, y0: Any, times: Any) -> tuple[Any, Any]:
+    @override
+    def integrate(
+        self, f: Callable[..., Any], jacobian: Callable[..., Any] | None, y0: np.ndarray, times: np.ndarray
+    ) -> tuple[Any, Any]:
         if not (sign := np.sign(times[-1] - times[0])):
             return np.tile(y0, (len(times), 1)), {}
         distinct, places = np.unique(sign * times, return_inverse=True)
@@ -128,7 +154,9 @@ class _Ivp(_SciPyMethod):
         return found.y.T[places], found
 
 
-def _field(original: Any, f: Callable[[Array, Array], Any], y0: Array, roots: Any) -> tuple[Program, list[Array]]:
+def _field(
+    original: Callable[..., Any], f: Callable[[Array, Array], Any], y0: Array, roots: object
+) -> tuple[Program, list[Array]]:
     if y0.ndim != 1:
         raise ValueError("the initial condition y0 must be one-dimensional")
     name, state = original.__name__, type_of(y0)
@@ -136,7 +164,7 @@ def _field(original: Any, f: Callable[[Array, Array], Any], y0: Array, roots: An
 
 
 @implements_solver(scipy.integrate.odeint)
-def _odeint(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _odeint(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> Any:
     args, y0, times = extra_arguments(options), operand(options.pop("y0")), checked_times(options.pop("t"), "odeint")
     if y0.dtype.kind == "c":
         raise TypeError("odeint cannot integrate a complex state; use solve_ivp")
@@ -150,7 +178,7 @@ def _odeint(original: Any, f: Callable[..., Any], options: Options) -> Any:
 
 
 @implements_solver(scipy.integrate.solve_ivp)
-def _solve_ivp(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _solve_ivp(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> OptimizeResult:
     args = () if (given := options.pop("args")) is None else tuple(given)
     y0, span, t_eval = operand(options.pop("y0")), operand(options.pop("t_span")), options.pop("t_eval")
     if span.shape != (2,):
@@ -174,7 +202,7 @@ def _solve_ivp(original: Any, f: Callable[..., Any], options: Options) -> Any:
         ys, *statistics = through(t_eval, end)
         report.update(zip(method.statistics(0), statistics, strict=True), t=t_eval, y=as_result(ys[1:-1].T))
 
-    def interpolant(t: Any) -> Array:
+    def interpolant(t: ArrayLike) -> Array:
         t = operand(t)
         order = np.argsort(t.ravel() * np.sign(span[1] - span[0]))
         ys = through(taken(t.ravel(), order, 0), end)[0][1:-1]

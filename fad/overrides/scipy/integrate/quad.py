@@ -1,4 +1,4 @@
-"""`scipy.integrate.quad`, differentiated under the integral sign and at the ends."""
+"""`scipy.integrate.quad`, differentiated under the integral sign and with respect to the limits."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ from fad.transforms.masks import merge, nonzero_mask, select
 
 
 class _Integral:
-    """The rule of `∫ f(c, x) dx` from `a` to `b`, which is Leibniz's. The operands are `(*consts, a, b)`."""
+    """Leibniz's rule for the derivative of `∫ f(c, x) dx` from `a` to `b`. The operands are `(*consts, a, b)`."""
 
     __name__ = "quad"
 
@@ -65,18 +65,19 @@ class _Integral:
 
             return _Integral(program_of(integrand, [*operands, NUMBER]), options)([*operands, *args[-2:]])[0]
 
-        def watched(f: Program, point: list[Array], directions: list[Array]) -> Array:
+        def checking_jumps(f: Program, point: list[Array], directions: list[Array]) -> Array:
             refuse_moving_jumps(f, point, directions)
             return at(f, *point)
 
-        # It is the integrand itself that leads quad to a jump, for its tangent may be 0 on both sides.
+        # To detect a jump that moves with the constants, integrate the integrand itself, so that quad subdivides near
+        # the jump. The tangent would not show it, since that may be 0 on both sides.
         if needs_watching(self.integrand, (*varying, False)):
             tight = dict.fromkeys(("epsabs", "epsrel"), watchful_tolerance(NUMBER.dtype))
-            value = integral(watched, self.options | tight | {"limit": 20 * self.options["limit"]})
+            value = integral(checking_jumps, self.options | tight | {"limit": 20 * self.options["limit"]})
             require(np.isfinite(value), message="the integral of quad is not finite")
         return size * integral(tangent_of, self.options)
 
-    def _pushed(self, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
+    def _tangent(self, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
         total = self._inside(args, tangents[:-2]) if True in nonzero_mask(tangents[:-2]) else np.float64(0)
         for sign, end, d in zip((-1, 1), args[-2:], tangents[-2:], strict=True):
             if d is not None:
@@ -85,17 +86,17 @@ class _Integral:
 
     def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
         with np.errstate(all="ignore"):
-            return self(args), [self._pushed(args, tangents), None]
+            return self(args), [self._tangent(args, tangents), None]
 
     def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]:
-        push = functools.partial(self._pushed, args)
+        push = functools.partial(self._tangent, args)
         return self(
             args
         ), lambda g: [None] * len(args) if g[0] is None else pulled_by_columns(push, args, needs_grad, g[0])
 
 
 @implements_solver(scipy.integrate.quad)
-def _quad(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _quad(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> tuple[Array, ...]:
     for name in ("full_output", "weight", "complex_func"):
         if options.pop(name):
             raise refuse(original, name, "Give it a real integrand that includes any weight, and take (value, error)")
@@ -105,12 +106,12 @@ def _quad(original: Any, f: Callable[..., Any], options: Options) -> Any:
 
 
 @implements_solver(scipy.integrate.dblquad)
-def _dblquad(original: Any, f: Callable[..., Any], options: Options) -> Any:
-    """The error that it reports is that of the outer integral alone."""
+def _dblquad(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> tuple[Array, ...]:
+    """Two nested calls of `quad`. The error estimate is that of the outer integral alone."""
     quad, args = OVERRIDES[scipy.integrate.quad].function, tuple(options.pop("args"))
     a, b, *bounds = (options.pop(name) for name in ("a", "b", "gfun", "hfun"))
 
-    def inner(x: Any) -> Any:
+    def inner(x: Array) -> Array:
         return quad(f, *[hooked(end)(x) if callable(end) else end for end in bounds], (x, *args), **options)[0]
 
     return quad(inner, a, b, **options)

@@ -1,19 +1,17 @@
-"""`scipy.integrate`: integrals of sampled values, with derivatives by the samples and by their positions."""
+"""`scipy.integrate`: integrals of sampled values, differentiable with respect to the samples and their positions."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 import scipy.integrate
 
 from fad.array.operands import converted, one_axis, operand, result_type
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.primitives.movement import moved
 
 
-def _samples(y: Any, x: Any, axis: int) -> tuple[Array, Array | None]:
+def _samples(y: ArrayLike, x: ArrayLike, axis: int) -> tuple[Array, Array | None]:
     """The values, and the widths between them if `x` is given, with the axis of integration last."""
     y = operand(y)
     axis, last = one_axis(axis, y.ndim), y.ndim - 1
@@ -29,17 +27,19 @@ def _samples(y: Any, x: Any, axis: int) -> tuple[Array, Array | None]:
     return y, x[..., 1:] - x[..., :-1]
 
 
-def _trapezoids(y: Array, widths: Array | None, dx: Any) -> Array:
+def _trapezoids(y: Array, widths: Array | None, dx: ArrayLike) -> Array:
     return (dx if widths is None else widths) * (y[..., 1:] + y[..., :-1]) / 2.0
 
 
 @implements(scipy.integrate.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     return _trapezoids(*_samples(y, x, axis), dx).sum(-1)
 
 
 @implements(scipy.integrate.cumulative_trapezoid)
-def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None) -> Array:
+def cumulative_trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1, initial: ArrayLike | None = None
+) -> Array:
     if initial is not None and initial != 0:
         raise ValueError("`initial` must be `None` or `0`")
     y, widths = _samples(y, x, axis)
@@ -56,17 +56,17 @@ def _ratio(a: Array, b: Array) -> Array:
 
 
 @implements(scipy.integrate.simpson)
-def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
+def simpson(y: ArrayLike, x: ArrayLike | None = None, *, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     y, widths = _samples(y, x, axis)
-    # SciPy's dtype depends on its release and on the parity of the samples, so it is asked, on a few.
+    # The result's dtype depends on SciPy's release and on the parity of the sample count, so ask SciPy on a small input.
     n = min(y.shape[-1], 4 + y.shape[-1] % 2)
     few = np.ones((1,) * (y.ndim - 1) + (n,), y.dtype)
     dtype = scipy.integrate.simpson(few, x=None if widths is None else np.arange(n, dtype=widths.dtype)).dtype
     return converted(_parabolas(y, widths, dx), result_type(dtype, dx))
 
 
-def _parabolas(y: Array, widths: Array | None, dx: Any) -> Array:
-    """A parabola through each pair of intervals. An interval left over gets the one through the last three points."""
+def _parabolas(y: Array, widths: Array | None, dx: ArrayLike) -> Array:
+    """Integrate a parabola over each pair of intervals. One left over uses the parabola through the last 3 points."""
     n = y.shape[-1]
     if n < 3:
         return _trapezoids(y, widths, dx).sum(-1)

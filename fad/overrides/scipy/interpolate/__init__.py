@@ -31,23 +31,23 @@ _IN_ONE_DIMENSION = "Use CubicSpline, PchipInterpolator or make_interp_spline"
 _ON_A_GRID = "On a grid, use RegularGridInterpolator, or make_interp_spline along each axis in turn"
 
 
-def _method_twin(method: Any) -> Callable[..., Any]:
+def _method_override(method: Callable[..., Any]) -> Callable[..., Any]:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         for kind, copy in _COPIES.items():
             if isinstance(self, kind):
                 return getattr(copy(self), method.__name__)(*args, **kwargs)
-        name = f"scipy.interpolate.{type(self).__name__}.{method.__name__}"  # its class shares the method with ours
+        name = f"scipy.interpolate.{type(self).__name__}.{method.__name__}"  # it only inherits the overridden method
         return untraced(method, name, _IN_ONE_DIMENSION)(self, *args, **kwargs)
 
     return call
 
 
 for _method in (*[kind.__call__ for kind in _COPIES], interpolate.PPoly.integrate, interpolate.BSpline.integrate):
-    implements(_method)(_method_twin(_method))
+    implements(_method)(_method_override(_method))
 
 
 def drop_in_interpolator(original: Any, name: str) -> Any:
-    """A class becomes a subclass that looks for tracers itself."""
+    """Like `drop_in`, but an interpolator class becomes a subclass whose constructor and methods check for tracers."""
     if not (isinstance(original, type) and issubclass(original, tuple(_COPIES)) and has_override(original)):
         return drop_in(original, name)
 

@@ -1,4 +1,4 @@
-"""Splines as sums of B-splines, with derivatives by the coefficients, the knots and the point."""
+"""Splines as sums of B-splines, differentiable with respect to the coefficients, the knots and the point."""
 
 from __future__ import annotations
 
@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
+from typing_extensions import override
 
 from fad.array.indexing import taken
 from fad.array.operands import one_axis, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.scipy.arguments import doubles, real_doubles
-from fad.overrides.scipy.interpolate.curves import Curve, along, interval_of, samples
+from fad.overrides.scipy.interpolate.curves import Curve, Extrapolation, along, interval_of, samples
 from fad.overrides.scipy.linalg.banded import solve_banded
 from fad.primitives.checks import check_that
 from fad.primitives.gather import scatter_add
 
 
 def _basis(t: Array, k: int, x: Array, nu: int = 0) -> tuple[Array, Array]:
-    """For each point, a column with the numbers of the k + 1 B-splines that are not 0 there, and one of their values.
+    """The indices and the values of the k + 1 B-splines that are nonzero at each point, with one column for a point.
 
     In de Boor's recurrence each B-spline feeds two of the next degree. The last `nu` steps differentiate as well.
     """
@@ -36,23 +37,26 @@ def _basis(t: Array, k: int, x: Array, nu: int = 0) -> tuple[Array, Array]:
 
 
 class Spline(Curve):
-    """Of degree `k`, with knots `t`. Coefficients beyond the number of B-splines are not read."""
+    """A traced `BSpline` of degree `k`, with knots `t`. Coefficients beyond the number of B-splines are ignored."""
 
-    def __init__(self, t: Array, c: Array, k: int, extrapolate: Any = True, axis: int = 0) -> None:
+    def __init__(self, t: Array, c: Array, k: int, extrapolate: Extrapolation = True, axis: int = 0) -> None:
         self.t, self.c, self.k, self.extrapolate, self.axis = t, c, k, extrapolate, axis
 
     @property
     def tck(self) -> tuple[Array, Array, int]:
         return self.t, self.c, self.k
 
+    @override
     def ends(self) -> tuple[Array, Array]:
         return self.t[self.k], self.t[-self.k - 1]
 
+    @override
     def values(self, x: Array, nu: int = 0) -> Array:
         numbers, weights = _basis(self.t, self.k, x, nu)
         terms = taken(doubles(self.c), numbers, 0)
         return np.sum(along(weights, terms) * terms, 0)
 
+    @override
     def differentiated(self) -> Spline:
         t, c, k = self.tck
         spans = t[k + 1 : -1] - t[1 : -k - 1]
@@ -61,20 +65,22 @@ class Spline(Curve):
             t[1:-1], k * np.diff(c[: len(spans) + 1], axis=0) / along(spans, c), k - 1, self.extrapolate, self.axis
         )
 
+    @override
     def integrated(self) -> Spline:
         t, c, k = self.tck
         spans = t[k + 1 :] - t[: -k - 1]
         c = np.concatenate([np.zeros_like(c[:1]), np.cumsum(c[: len(spans)] * along(spans, c), 0) / (k + 1)])
         return Spline(np.pad(t, 1, "edge"), c, k + 1, self.extrapolate, self.axis)
 
-    def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Array:
+    @override
+    def integrate(self, a: ArrayLike, b: ArrayLike, extrapolate: Extrapolation = None) -> Array:
         if not (self.extrapolate if extrapolate is None else extrapolate):  # the spline then counts as 0 outside
             a, b = np.clip(a, *self.ends()), np.clip(b, *self.ends())
         return super().integrate(a, b, extrapolate)
 
 
 @implements(interpolate.BSpline)
-def bspline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> Spline:
+def bspline(t: ArrayLike, c: ArrayLike, k: int, extrapolate: Extrapolation = True, axis: int = 0) -> Spline:
     t, c, k = real_doubles(t), doubles(c), operator.index(k)
     axis = one_axis(axis, c.ndim)
     if t.ndim != 1 or not 0 <= k < len(t) - k - 1 <= c.shape[axis]:
@@ -84,7 +90,7 @@ def bspline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> S
 
 
 @implements(interpolate.splev)
-def splev(x: Any, tck: Any, der: int = 0, ext: Any = 0) -> Any:
+def splev(x: ArrayLike, tck: Any, der: int = 0, ext: int | str = 0) -> Any:
     if isinstance(tck, Spline | interpolate.BSpline):
         if tck.c.ndim > 1 or ext:
             raise ValueError("splev takes a BSpline only with scalar values and ext=0. Call the BSpline itself")
@@ -117,7 +123,7 @@ def _conditions(end: Any, like: Array) -> list[tuple[int, Array]]:
 
 
 def _default_knots(x: Array, k: int, has_conditions: bool) -> Array:
-    """Without conditions at the ends, the knots nearest to them are left out."""
+    """SciPy's default knots. Without boundary conditions, those nearest the ends are left out ("not-a-knot")."""
     if not k:
         return np.concatenate([x, x[-1:]])
     inner = x[1:-1] if has_conditions or k % 2 else (x[1:] + x[:-1]) / 2
@@ -127,7 +133,13 @@ def _default_knots(x: Array, k: int, has_conditions: bool) -> Array:
 
 @implements(interpolate.make_interp_spline)
 def make_interp_spline(
-    x: Any, y: Any, k: int = 3, t: Any = None, bc_type: Any = None, axis: int = 0, check_finite: bool = True
+    x: ArrayLike,
+    y: ArrayLike,
+    k: int = 3,
+    t: ArrayLike | None = None,
+    bc_type: Any = None,
+    axis: int = 0,
+    check_finite: bool = True,
 ) -> Spline:
     if bc_type == "periodic":
         raise unsupported("a periodic make_interp_spline", 'Use CubicSpline(x, y, bc_type="periodic")')
@@ -153,7 +165,7 @@ def make_interp_spline(
 
 
 @implements(interpolate.splrep)
-def splrep(x: Any, y: Any, *, k: int = 3, s: Any = None) -> tuple[Array, Array, int]:
+def splrep(x: ArrayLike, y: ArrayLike, *, k: int = 3, s: ArrayLike | None = None) -> tuple[Array, Array, int]:
     if s:
         raise unsupported("a smoothing spline", "Pass s=0, or fit the coefficients of a BSpline by least squares")
     t, c, k = make_interp_spline(x, y, k).tck
@@ -161,7 +173,7 @@ def splrep(x: Any, y: Any, *, k: int = 3, s: Any = None) -> tuple[Array, Array, 
 
 
 @implements(interpolate.InterpolatedUnivariateSpline)
-def _interpolated_spline(x: Any, y: Any, *, k: int = 3, s: Any = 0) -> Spline:
+def _interpolated_spline(x: ArrayLike, y: ArrayLike, *, k: int = 3, s: ArrayLike | None = 0) -> Spline:
     return Spline(*splrep(x, y, k=k, s=s))
 
 
@@ -169,8 +181,10 @@ implements(interpolate.UnivariateSpline)(lambda x, y, *, k=3, s=1: _interpolated
 
 
 @implements(interpolate.RectBivariateSpline.__call__)
-def _surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
-    """Beyond the knots, SciPy takes the value on the boundary."""
+def _surface(
+    self: interpolate.RectBivariateSpline, x: ArrayLike, y: ArrayLike, dx: int = 0, dy: int = 0, grid: bool = True
+) -> Array:
+    """Evaluate a bivariate spline at traced points. As in SciPy, points beyond the knots are clipped to them."""
     (*knots, c), x, y = self.tck, real_doubles(x), real_doubles(y)
     points = np.meshgrid(x, y, indexing="ij") if grid else np.broadcast_arrays(x, y)
     (i, u), (j, v) = (

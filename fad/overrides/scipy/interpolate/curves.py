@@ -1,18 +1,21 @@
-"""What the functions of one variable share. Inside them, the axis of interpolation comes first."""
+"""The base class and helpers of the one-dimensional interpolators, which store the interpolation axis first."""
 
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from fad.array.operands import one_axis, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import doubles, real_doubles
 from fad.primitives.checks import check_that
 from fad.primitives.movement import Shape
+
+Extrapolation = bool | str | None
+"""Whether to extrapolate, or "periodic". `None` asks for the default."""
 
 
 def along(vector: Array, like: Array) -> Array:
@@ -20,19 +23,19 @@ def along(vector: Array, like: Array) -> Array:
     return vector.reshape(vector.shape + (1,) * (like.ndim - vector.ndim))
 
 
-def interval_of(x: Array, knots: Array, side: Any = "right") -> Array:
-    """The number of the interval between knots that holds each point, or else of the nearest."""
+def interval_of(x: Array, knots: Array, side: Literal["left", "right"] = "right") -> Array:
+    """The index of the knot interval that contains each point. A point outside the knots gets the nearest interval."""
     return np.searchsorted(knots[1:-1], x, side)
 
 
 def arranged(values: Array, shape: Shape, axis: int) -> Array:
-    """The values at a vector of points, with the points' shape in place of the axis of interpolation."""
+    """Lay out values at flattened points as SciPy does: the points' `shape` replaces the interpolation `axis`."""
     values = np.moveaxis(values, 0, axis)
     return as_result(values.reshape(values.shape[:axis] + shape + values.shape[axis + 1 :]))
 
 
-def samples(x: Any, y: Any, axis: int, check_finite: bool = True) -> tuple[Array, Array, int]:
-    """Copies of the positions and of the values, with their axis first; and where that axis was."""
+def samples(x: ArrayLike, y: ArrayLike, axis: int, check_finite: bool = True) -> tuple[Array, Array, int]:
+    """Validate and copy the data. Returns `x`, `y` with the interpolation axis first, and the normalised `axis`."""
     x, y = as_result(real_doubles(x)), as_result(doubles(y))
     axis = one_axis(axis, y.ndim)
     if x.shape != (y.shape[axis],):
@@ -46,14 +49,14 @@ def samples(x: Any, y: Any, axis: int, check_finite: bool = True) -> tuple[Array
 class Curve:
     """A spline between two `ends`. `extrapolate` is a boolean or "periodic"."""
 
-    extrapolate: Any
+    extrapolate: Extrapolation
     axis: int
 
     def ends(self) -> tuple[Array, Array]:
         raise NotImplementedError
 
     def values(self, x: Array, nu: int = 0) -> Array:
-        """A derivative at a vector of points. Beyond the ends, the outermost pieces go on."""
+        """The `nu`th derivative at a vector of points. Beyond the ends, the outermost pieces are extrapolated."""
         raise NotImplementedError
 
     def differentiated(self) -> Curve:
@@ -62,7 +65,7 @@ class Curve:
     def integrated(self) -> Curve:
         raise NotImplementedError
 
-    def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
+    def __call__(self, x: ArrayLike, nu: int = 0, extrapolate: Extrapolation = None) -> Array:
         if operator.index(nu) < 0:
             raise ValueError("the order of a derivative cannot be negative")
         x, (low, high) = real_doubles(x), self.ends()
@@ -85,7 +88,7 @@ class Curve:
         curve.extrapolate = self.extrapolate != "periodic" and self.extrapolate
         return curve.antiderivative(nu - 1)
 
-    def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Array:
+    def integrate(self, a: ArrayLike, b: ArrayLike, extrapolate: Extrapolation = None) -> Array:
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
         area, (low, high) = self.integrated(), self.ends()
 
@@ -97,7 +100,7 @@ class Curve:
 
         return up_to(real_doubles(b)) - up_to(real_doubles(a))
 
-    def roots(self, *args: Any, **kwargs: Any) -> Any:
+    def roots(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise unsupported("finding all the roots of a spline", "Find each with scipy.optimize.brentq")
 
     solve = roots

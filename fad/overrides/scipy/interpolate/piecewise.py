@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
+from typing_extensions import override
 
 from fad.array.indexing import taken
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.scipy.arguments import doubles, real_doubles
-from fad.overrides.scipy.interpolate.curves import Curve, along, interval_of, samples
+from fad.overrides.scipy.interpolate.curves import Curve, Extrapolation, along, interval_of, samples
 from fad.overrides.scipy.linalg.banded import solve_banded
 from fad.primitives.checks import check_that
 
@@ -28,24 +29,28 @@ def _horner(c: Array, offsets: Array) -> Array:
 class Piecewise(Curve):
     """On interval `i`, the polynomial in the distance from `x[i]` whose coefficients are `c[:, i]`, highest first."""
 
-    def __init__(self, c: Array, x: Array, extrapolate: Any, axis: int) -> None:
+    def __init__(self, c: Array, x: Array, extrapolate: Extrapolation, axis: int) -> None:
         check_that(x[1:] >= x[:-1], "on traced arrays, the breakpoints of a piecewise polynomial must increase")
         self.c, self.x, self.extrapolate, self.axis = c, x, extrapolate is None or extrapolate, axis
 
+    @override
     def ends(self) -> tuple[Array, Array]:
         return self.x[0], self.x[-1]
 
+    @override
     def values(self, x: Array, nu: int = 0) -> Array:
         if nu:
             return self.derivative(nu).values(x)
         i = interval_of(x, self.x)
         return _horner(taken(self.c, i, 1), x - taken(self.x, i, 0))
 
+    @override
     def differentiated(self) -> Piecewise:
         powers = along(np.arange(len(self.c) - 1, 0, -1), self.c)
         c = self.c[:-1] * powers if len(powers) else np.zeros_like(self.c)
         return Piecewise(c, self.x, self.extrapolate, self.axis)
 
+    @override
     def integrated(self) -> Piecewise:
         c, widths = self.c / along(np.arange(len(self.c), 0, -1), self.c), np.diff(self.x)
         areas = _horner(c, widths) * along(widths, c[0])
@@ -54,7 +59,7 @@ class Piecewise(Curve):
 
 
 @implements(interpolate.PPoly)
-def ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Piecewise:
+def ppoly(c: ArrayLike, x: ArrayLike, extrapolate: Extrapolation = None, axis: int = 0) -> Piecewise:
     c, x = doubles(c), real_doubles(x)
     if not 0 <= axis < c.ndim - 1 or x.shape != (c.shape[axis + 1] + 1,) or 0 in c.shape[axis : axis + 2]:
         raise ValueError(f"coefficients of shape {c.shape} do not fit breakpoints of shape {x.shape} on axis {axis}")
@@ -69,7 +74,7 @@ def _chords(x: Array, y: Array) -> tuple[Array, Array]:
     return widths, np.diff(y, axis=0) / widths
 
 
-def _hermite(x: Array, y: Array, slopes: Array, extrapolate: Any, axis: int) -> Piecewise:
+def _hermite(x: Array, y: Array, slopes: Array, extrapolate: Extrapolation, axis: int) -> Piecewise:
     h, chords = _chords(x, y)
     left, right = slopes[:-1] - chords, slopes[1:] - chords
     c = np.stack([(left + right) / (h * h), -(2 * left + right) / h, slopes[:-1], y[:-1]])
@@ -77,7 +82,9 @@ def _hermite(x: Array, y: Array, slopes: Array, extrapolate: Any, axis: int) -> 
 
 
 @implements(interpolate.CubicHermiteSpline)
-def cubic_hermite_spline(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
+def cubic_hermite_spline(
+    x: ArrayLike, y: ArrayLike, dydx: ArrayLike, axis: int = 0, extrapolate: Extrapolation = None
+) -> Piecewise:
     if (slopes := doubles(dydx)).shape != doubles(y).shape:
         raise ValueError("The shapes of `y` and `dydx` must be identical")
     x, y, axis = samples(x, y, axis)
@@ -92,8 +99,8 @@ def _monotone_end(h: Array, chords: Array) -> Array:
 
 
 @implements(interpolate.PchipInterpolator)
-def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
-    """A slope is a weighted harmonic mean of the chords on either side, or 0 at a turning point."""
+def pchip(x: ArrayLike, y: ArrayLike, axis: int = 0, extrapolate: Extrapolation = None) -> Piecewise:
+    """The slope at a point is a weighted harmonic mean of the secant slopes on either side, or 0 at an extremum."""
     x, y, axis = samples(x, real_doubles(y), axis)
     h, chords = _chords(x, y)
     if len(h) == 1:
@@ -106,7 +113,10 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
 
 
 def _end_equation(condition: Any, h: Array, chords: Array) -> tuple[Any, Any, Array]:
-    """The weights of the outermost slope and of the next, and their sum. The widths `h` are signed, from the end in."""
+    """A boundary condition as `(p, q, r)` in the equation `p * outermost slope + q * next slope = r`.
+
+    The widths `h` are signed, and run from that end inwards.
+    """
     if condition == "not-a-knot":
         if len(h) == 1:
             return 1, 0, chords[0]
@@ -120,7 +130,7 @@ def _end_equation(condition: Any, h: Array, chords: Array) -> tuple[Any, Any, Ar
 
 def _smooth_slopes(h: Array, chords: Array, left: Any, right: Any) -> Array:
     """The slopes that make the second derivative continuous: a tridiagonal system."""
-    if len(h) == 2 and left == right == "not-a-knot":  # the two conditions would be one, and a parabola meets it
+    if len(h) == 2 and left == right == "not-a-knot":  # the two conditions coincide, so fit a parabola
         left = right = 2, 2 * (chords[1] - chords[0]) / (h[0] + h[1])
     first, last = _end_equation(left, h, chords), _end_equation(right, -h[::-1], chords[::-1])
     above = np.hstack([0, first[1], h[:-1]])
@@ -133,7 +143,10 @@ def _smooth_slopes(h: Array, chords: Array, left: Any, right: Any) -> Array:
 
 
 def _periodic_slopes(h: Array, chords: Array) -> Array:
-    """They are linear in the slope that the two ends share, which must make the second derivative continuous too."""
+    """The slopes of a periodic spline.
+
+    They are affine in the slope that the two ends share, which is chosen to make the second derivative periodic too.
+    """
     level = _smooth_slopes(h, chords, "clamped", "clamped")
     unit = _smooth_slopes(h, np.zeros(len(h)), (1, 1), (1, 1))
     mismatch = h[0] * (3 * chords[-1] - level[-2]) + h[-1] * (3 * chords[0] - level[1])
@@ -141,7 +154,9 @@ def _periodic_slopes(h: Array, chords: Array) -> Array:
 
 
 @implements(interpolate.CubicSpline)
-def cubic_spline(x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None) -> Piecewise:
+def cubic_spline(
+    x: ArrayLike, y: ArrayLike, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Extrapolation = None
+) -> Piecewise:
     x, y, axis = samples(x, y, axis)
     h, chords = np.diff(x), _chords(x, y)[1]
     if bc_type != "periodic":

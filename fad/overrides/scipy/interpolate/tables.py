@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import interpolate
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, inexact, one_axis, operand, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import real_doubles
@@ -31,13 +32,13 @@ def _located(x: Array, knots: Array, side: str = "right") -> tuple[Array, Array]
     return i, (x - start) / (taken(knots, i + 1, 0) - start)
 
 
-def _extrapolates(fill_value: Any) -> bool:
+def _extrapolates(fill_value: object) -> bool:
     return isinstance(fill_value, str) and fill_value == "extrapolate"
 
 
 @dataclasses.dataclass(eq=False)
 class Table:
-    """What `interp1d` makes. `kind` is the name of a method, or the spline to use."""
+    """A traced `interp1d`. `kind` is the name of a method, or the spline to use."""
 
     x: Array
     y: Array
@@ -47,7 +48,7 @@ class Table:
     fill_value: Any
 
     @classmethod
-    def like(cls, f: Any) -> Table:
+    def like(cls, f: interpolate.interp1d) -> Table:
         kind = Spline(*f._spline.tck) if f._kind == "spline" else f._kind
         return cls(f.x, f.y, kind, f.axis, f.bounds_error, f.fill_value)
 
@@ -62,12 +63,12 @@ class Table:
             values = taken(y, np.clip(i, 0, len(y) - 1), 0)
             return np.where(along((i < 0) | (i == len(y)), values), np.nan, values)
         if y.ndim == 1 and y.dtype == np.float64 and not _extrapolates(self.fill_value):
-            return np.interp(x, self.x, y)  # as in SciPy, which decides the value at a repeated position
+            return np.interp(x, self.x, y)  # SciPy calls this too, which matters at a repeated position
         i, fraction = _located(x, self.x, "left")
         start = taken(y, i, 0)
         return start + along(fraction, start) * (taken(y, i + 1, 0) - start)
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: ArrayLike) -> Array:
         x = inexact(x)
         points = x.ravel()
         values = self._values(points, np.moveaxis(self.y, self.axis, 0))
@@ -84,8 +85,8 @@ class Table:
 
 @implements(interpolate.interp1d)
 def interp1d(
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     kind: Any = "linear",
     axis: int = -1,
     copy: bool = True,
@@ -113,8 +114,15 @@ def interp1d(
 
 @implements(interpolate.RegularGridInterpolator)
 class Grid:
+    """A traced `RegularGridInterpolator`."""
+
     def __init__(
-        self, points: Any, values: Any, method: str = "linear", bounds_error: bool = True, fill_value: Any = np.nan
+        self,
+        points: Sequence[ArrayLike],
+        values: ArrayLike,
+        method: str = "linear",
+        bounds_error: bool = True,
+        fill_value: ArrayLike | None = np.nan,
     ) -> None:
         self.grid, self.values = tuple([real_doubles(axis) for axis in points]), inexact(values)
         self.method, self.bounds_error, self.fill_value = method, bounds_error, fill_value
@@ -123,7 +131,7 @@ class Grid:
         for steps in map(np.diff, self.grid):
             check_that(np.all(steps > 0) | np.all(steps < 0), "The points must be strictly ascending or descending")
 
-    def _coordinates(self, xi: Any) -> Array:
+    def _coordinates(self, xi: ArrayLike) -> Array:
         """The points, with their coordinates on the first axis."""
         n = len(self.grid)
         if isinstance(xi, tuple) and len(xi) > 1:
@@ -135,7 +143,7 @@ class Grid:
             raise ValueError(f"the sample points have shape {xi.shape}, but the grid has {n} dimensions")
         return np.moveaxis(real_doubles(xi), -1, 0)
 
-    def __call__(self, xi: Any, method: str | None = None) -> Array:
+    def __call__(self, xi: ArrayLike, method: str | None = None) -> Array:
         if (method := method or self.method) not in ("linear", "nearest"):
             raise unsupported(f"the method {method!r} on a grid", "Use make_interp_spline along each axis in turn")
         xi = self._coordinates(xi)
@@ -154,7 +162,7 @@ class Grid:
 
 
 def _neighbours(x: Array, axis: Array, method: str) -> list[tuple[Array, Array]]:
-    """The places on one axis of a grid from which the values at `x` are taken, each with its weight."""
+    """Along one axis of a grid, the indices of the nodes that contribute to the values at `x`, each with its weight."""
     if len(axis) == 1:
         return [(np.zeros(x.shape, np.intp), np.ones(x.shape))]
     order = np.argsort(axis)
@@ -167,6 +175,11 @@ def _neighbours(x: Array, axis: Array, method: str) -> list[tuple[Array, Array]]
 
 @implements(interpolate.interpn)
 def interpn(
-    points: Any, values: Any, xi: Any, method: str = "linear", bounds_error: bool = True, fill_value: Any = np.nan
+    points: Sequence[ArrayLike],
+    values: ArrayLike,
+    xi: ArrayLike,
+    method: str = "linear",
+    bounds_error: bool = True,
+    fill_value: ArrayLike | None = np.nan,
 ) -> Array:
     return Grid(points, values, method, bounds_error, fill_value)(xi)

@@ -1,6 +1,6 @@
 """`scipy.linalg` for traced values.
 
-The `overwrite_*` keywords only give leave to overwrite, which is never taken.
+The `overwrite_*` keywords permit overwriting an argument but do not require it, so the overrides ignore them.
 """
 
 import scipy.linalg

@@ -1,4 +1,4 @@
-"""What the twins of `scipy.linalg` share: SciPy's checks of its arguments, and calls over stacks of matrices."""
+"""Helpers for the overrides of `scipy.linalg`: SciPy's argument checks, and calls over stacks of matrices."""
 
 from __future__ import annotations
 
@@ -11,35 +11,39 @@ import numpy as np
 from fad.array.layout import UNKNOWN
 from fad.array.operands import converted, operand
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
+from fad.core.ir import Type
 from fad.core.overrides import F, implements
 from fad.core.tracing import Tracer
 from fad.core.values import as_result
 from fad.primitives.checks import check_that
 
 
-def lapack_twin(*originals: Any) -> Callable[[F], F]:
-    """`implements`, for functions whose results are in C or in Fortran order, as the release of SciPy has it."""
+def implements_lapack(*originals: Any) -> Callable[[F], F]:
+    """Like `implements`, but marks the memory layout of the results as unknown.
 
-    def loose(x: Any) -> Any:
+    SciPy returns C or Fortran order depending on its release, so a write that depends on the order must be refused.
+    """
+
+    def with_unknown_layout(x: Any) -> Any:
         x = as_result(x) if isinstance(x, np.ndarray) else x
         if type(x) is Tracer and len(x.shape) > 1:
-            x._layout = UNKNOWN  # type: ignore[attr-defined]
+            x._layout = UNKNOWN
         return x
 
     def register(function: F) -> F:
         @implements(*originals, aliases=True)
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            return tree.map(loose, function(*args, **kwargs))
+            return tree.map(with_unknown_layout, function(*args, **kwargs))
 
         return function
 
     return register
 
 
-def checked(check_finite: bool, *xs: Any) -> list[Array]:
-    """The operands in the least of LAPACK's dtypes that holds them all."""
+def checked(check_finite: bool, *xs: ArrayLike) -> list[Array]:
+    """The operands in the smallest LAPACK dtype that holds them all, after SciPy's optional check for inf and NaN."""
     arrays = [operand(x) for x in xs]
     for x in arrays if check_finite else ():
         check_that(np.isfinite(x), "array must not contain infs or NaNs")
@@ -50,6 +54,7 @@ def checked(check_finite: bool, *xs: Any) -> list[Array]:
 
 
 def square(a: Array) -> Array:
+    """Check that `a` is a square matrix or a stack of them. As in SciPy, a single number is a 1 by 1 matrix."""
     if a.ndim < 2 and a.size == 1:
         return np.reshape(a, (1, 1))
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
@@ -57,8 +62,8 @@ def square(a: Array) -> Array:
     return a
 
 
-def each_matrix(function: Callable[..., Any], like: Any, *stacks: Any) -> Any:
-    """`function` of the matrices of some stacks, in the shape and dtype of `like`. Older SciPy takes no stacks."""
+def each_matrix(function: Callable[..., Any], like: Array | Type, *stacks: Any) -> np.ndarray:
+    """Map `function` over stacks of matrices, which older SciPy cannot. The result has `like`'s shape and dtype."""
     result = np.empty(like.shape, like.dtype)
     for index in np.ndindex(stacks[0].shape[:-2]) if result.size else ():
         result[index] = function(*[x[index] for x in stacks])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ import scipy.linalg
 import scipy.optimize
 
 from fad.array.operands import operand, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
 from fad.overrides.numpy.linalg.systems import matrices
-from fad.overrides.scipy.linalg.common import checked, each_matrix, lapack_twin, square
+from fad.overrides.scipy.linalg.common import checked, each_matrix, implements_lapack, square
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.linalg import spectra
@@ -24,8 +25,11 @@ _STANDARD_DRIVERS = {None: "evr", "ev": "ev", "evd": "evd", "evr": "evr", "evx":
 _GENERAL_DRIVERS = {"gv": "ev", "gvd": "evd", "gvx": "evx"}
 
 
-def _eigh(a: Any, *, uplo: str, driver: str, subset: tuple[int, int] | None) -> list[Any]:
-    """The derivative needs all the eigenvectors; a subset gets the signs that LAPACK gives it when asked for alone."""
+def _eigh(a: np.ndarray, *, uplo: str, driver: str, subset: tuple[int, int] | None) -> list[Any]:
+    """The full decomposition, since the derivative needs every eigenvector.
+
+    The eigenvectors in `subset` get the signs that LAPACK gives them when it is asked for that subset alone.
+    """
     w, v = np.empty(a.shape[:-1], a.real.dtype), np.empty(a.shape, a.dtype)
     decompose = functools.partial(scipy.linalg.eigh, lower=uplo == "L", driver=driver, check_finite=False)
     for index in np.ndindex(a.shape[:-2]) if a.size else ():
@@ -49,8 +53,8 @@ def _driver(driver: str | None, general: bool, partial: bool) -> str:
     return choices[driver]
 
 
-def _subset(a: Array, by_index: Any, by_value: Any) -> tuple[int, int]:
-    """The places of the first and the last eigenvalue that are asked for."""
+def _subset(a: Array, by_index: Sequence[Any] | None, by_value: Sequence[Any] | None) -> tuple[int, int]:
+    """The indices of the first and the last eigenvalue that are asked for."""
     if by_index is not None and by_value is not None:
         raise ValueError("Either index or value subset can be requested.")
     if by_value is not None:
@@ -64,10 +68,10 @@ def _subset(a: Array, by_index: Any, by_value: Any) -> tuple[int, int]:
     return first, last
 
 
-@lapack_twin(scipy.linalg.eigh)
+@implements_lapack(scipy.linalg.eigh)
 def eigh(
-    a: Any,
-    b: Any = None,
+    a: ArrayLike,
+    b: ArrayLike | None = None,
     *,
     lower: bool = True,
     eigvals_only: bool = False,
@@ -75,8 +79,8 @@ def eigh(
     overwrite_b: bool = False,
     type: int = 1,
     check_finite: bool = True,
-    subset_by_index: Any = None,
-    subset_by_value: Any = None,
+    subset_by_index: Sequence[Any] | None = None,
+    subset_by_value: Sequence[Any] | None = None,
     driver: str | None = None,
 ) -> Any:
     a, *metric = (hermitian(square(x), lower) for x in checked(check_finite, *([a] if b is None else [a, b])))
@@ -101,12 +105,12 @@ def eigh(
     return w[..., first : last + 1], v
 
 
-@lapack_twin(scipy.linalg.eigvalsh)
-def eigvalsh(a: Any, b: Any = None, **options: Any) -> Array:
+@implements_lapack(scipy.linalg.eigvalsh)
+def eigvalsh(a: ArrayLike, b: ArrayLike | None = None, **options: Any) -> Array:
     return eigh(a, b, eigvals_only=True, **options)
 
 
-def _as_in_scipy(a: Any, b: Any, v: Any) -> Any:
+def _as_in_scipy(a: np.ndarray, b: np.ndarray, v: np.ndarray) -> np.ndarray:
     """The signed permutation that gives the unit eigenvectors `v` of `solve(b, a)` the order and signs of SciPy's."""
     overlaps = np.linalg.solve(v, scipy.linalg.eig(a, b)[1])
     places, matrix = scipy.optimize.linear_sum_assignment(-np.abs(overlaps)), np.zeros(a.shape)
@@ -119,20 +123,22 @@ _arrangement = stacked(
 )
 
 
-def _generalised(a: Any, b: Any, check_finite: bool) -> tuple[Array, Array]:
+def _generalised(a: ArrayLike, b: ArrayLike, check_finite: bool) -> tuple[Array, Array]:
     a, b = map(square, checked(check_finite, a, b))
     w, v, _ = spectra.eig(np.linalg.solve(b, a))
     signs = _arrangement(*map(stop_gradient, (a, b, v)))
     return (w[..., None, :] @ (signs * signs))[..., 0, :], v @ signs
 
 
-@lapack_twin(scipy.linalg.eigvals)
-def eigvals(a: Any, b: Any = None, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+@implements_lapack(scipy.linalg.eigvals)
+def eigvals(a: ArrayLike, b: ArrayLike | None = None, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return (spectra.eig(square(*checked(check_finite, a))) if b is None else _generalised(a, b, check_finite))[0]
 
 
-@lapack_twin(scipy.linalg.eig)
-def eig(a: Any, b: Any = None, *, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+@implements_lapack(scipy.linalg.eig)
+def eig(
+    a: ArrayLike, b: ArrayLike | None = None, *, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, Array]:
     if b is None:
         w, v = np.linalg.eig(square(*checked(check_finite, a)))
         return w.astype(np.result_type(w.dtype, np.complex64)), v
@@ -143,22 +149,24 @@ def eig(a: Any, b: Any = None, *, overwrite_a: bool = False, check_finite: bool 
     return w, v.real
 
 
-@lapack_twin(scipy.linalg.eigh_tridiagonal)
-def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, select: str = "a", select_range: Any = None) -> Any:
-    """By the dense matrix, with the drivers that end in the same routines and so pick the same signs."""
+@implements_lapack(scipy.linalg.eigh_tridiagonal)
+def eigh_tridiagonal(
+    d: ArrayLike, e: ArrayLike, eigvals_only: bool = False, select: str = "a", select_range: Sequence[Any] | None = None
+) -> Any:
+    """Calls `eigh` on the dense matrix, with a driver that ends in the same LAPACK routine and picks the same signs."""
     kind = {"a": None, "all": None, "i": "index", "index": "index", "v": "value", "value": "value"}[select]
     options = {"driver": "evx", f"subset_by_{kind}": select_range} if kind else {"driver": "evd"}
     return eigh(np.diag(operand(d)) + np.diag(operand(e), -1), eigvals_only=eigvals_only, **options)
 
 
-@lapack_twin(scipy.linalg.eigvalsh_tridiagonal)
-def eigvalsh_tridiagonal(d: Any, e: Any, *args: Any, **options: Any) -> Array:
+@implements_lapack(scipy.linalg.eigvalsh_tridiagonal)
+def eigvalsh_tridiagonal(d: ArrayLike, e: ArrayLike, *args: Any, **options: Any) -> Array:
     return eigh_tridiagonal(d, e, True, *args, **options)
 
 
-@lapack_twin(scipy.linalg.svd)
+@implements_lapack(scipy.linalg.svd)
 def svd(
-    a: Any,
+    a: ArrayLike,
     full_matrices: bool = True,
     compute_uv: bool = True,
     overwrite_a: bool = False,
@@ -171,14 +179,14 @@ def svd(
     return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svdvals(a)
 
 
-@lapack_twin(scipy.linalg.svdvals)
-def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+@implements_lapack(scipy.linalg.svdvals)
+def svdvals(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return svd(a, compute_uv=False, check_finite=check_finite)
 
 
-@lapack_twin(scipy.linalg.qr)
+@implements_lapack(scipy.linalg.qr)
 def qr(
-    a: Any,
+    a: ArrayLike,
     overwrite_a: bool = False,
     lwork: int | None = None,
     mode: str = "full",

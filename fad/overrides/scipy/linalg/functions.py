@@ -1,4 +1,4 @@
-"""Functions of a matrix, and matrix equations: the derivative of the square root is one of Sylvester's."""
+"""Matrix functions, and matrix equations. The derivative of `sqrtm` is the solution of a Sylvester equation."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from typing_extensions import override
 
 from fad.array.operands import converted, holds_tracer, operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.overrides.numpy.linalg.systems import square_matrices
 from fad.overrides.scipy.arguments import doubles
-from fad.overrides.scipy.linalg.common import checked, each_matrix, lapack_twin, square
+from fad.overrides.scipy.linalg.common import checked, each_matrix, implements_lapack, square
 from fad.primitives.checks import can_branch_on, check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.linalg.determinants import Gradient
@@ -27,8 +28,8 @@ from fad.primitives.products import swapped
 _NOT_REAL = "this function of a real matrix is complex, which cannot be known in advance here. Pass a.astype(complex)"
 
 
-def _frechet(function: Callable[[Any], Any], a: Any, *directions: Any) -> Any:
-    """The derivative of f at A along E is the top right block of f([[A, E], [0, A]])."""
+def _frechet(function: Callable[[Any], Any], a: np.ndarray, *directions: Any) -> Any:
+    """The Fréchet derivative along each direction. That of f at A along E is the top right of f([[A, E], [0, A]])."""
     if not directions:
         result = function(a)
         if np.iscomplexobj(result) and a.dtype.kind != "c":
@@ -38,33 +39,33 @@ def _frechet(function: Callable[[Any], Any], a: Any, *directions: Any) -> Any:
     size = np.abs(e).max()
     if not np.isfinite(size + np.abs(a).max()):
         return np.nan
-    unit = size / (np.abs(a).max() or 1) or 1  # E must neither drown A nor be lost in its rounding
+    unit = size / (np.abs(a).max() or 1) or 1  # scale E to the size of A, so that rounding loses neither
     doubled = [np.kron(np.eye(2, dtype=a.dtype), x) for x in (a, *others)]
     doubled[0][:n, n:] = e / unit
-    with warnings.catch_warnings(action="ignore"):  # about the doubled matrix, which is not the user's
+    with warnings.catch_warnings(action="ignore"):  # they would be about the block matrix, not the user's
         return unit * _frechet(function, *doubled)[:n, n:]
 
 
 def _matrix_function(function: Callable[[Any], Any]) -> Callable[[Any], Array]:
-    """f(A) is the transposed gradient of the trace of its antiderivative."""
+    """The override of a matrix function f, as a `Gradient`: f(A) is the transposed gradient of trace(F(A)), F' = f."""
     one = functools.partial(_frechet, function)
     gradient = Gradient(function.__name__, lambda a, *directions: each_matrix(one, a, a, *directions).mT)
     return lambda A: swapped(gradient(square_matrices(square(*checked(False, A)))))
 
 
-expm = lapack_twin(scipy.linalg.expm)(_matrix_function(scipy.linalg.expm))
-logm = lapack_twin(scipy.linalg.logm)(_matrix_function(scipy.linalg.logm))
+expm = implements_lapack(scipy.linalg.expm)(_matrix_function(scipy.linalg.expm))
+logm = implements_lapack(scipy.linalg.logm)(_matrix_function(scipy.linalg.logm))
 
 
-@lapack_twin(scipy.linalg.fractional_matrix_power)
-def fractional_matrix_power(A: Any, t: Any) -> Array:
+@implements_lapack(scipy.linalg.fractional_matrix_power)
+def fractional_matrix_power(A: ArrayLike, t: ArrayLike) -> Array:
     if not holds_tracer(t) and t == int(t):
         return np.linalg.matrix_power(operand(A), int(t))
     return expm(t * logm(A))
 
 
-def _bartels_stewart(a: Any, b: Any, c: Any) -> Any:
-    """SciPy's solver would hide LAPACK's report that the equation is singular."""
+def _bartels_stewart(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray | float:
+    """Solve a Sylvester equation, with NaN if it is singular. SciPy's solver would hide LAPACK's report of that."""
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         return np.nan
     (r, u), (s, v) = scipy.linalg.schur(a), scipy.linalg.schur(b)
@@ -75,9 +76,11 @@ def _bartels_stewart(a: Any, b: Any, c: Any) -> Any:
 class _Sylvester(MatrixEquation):
     """`sylvester(a, b, c)` solves `a @ x + x @ b = c`."""
 
+    @override
     def change(self, x: Array, args: Sequence[Array], da: Array, db: Array) -> Array:
         return total(None if da is None else -(da @ x), None if db is None else -(x @ db))
 
+    @override
     def pulled(self, i: int, y: Array, x: Array, args: Sequence[Array]) -> Array:
         return -(swapped(x) @ y if i else y @ swapped(x))
 
@@ -85,8 +88,8 @@ class _Sylvester(MatrixEquation):
 _sylvester = _Sylvester("sylvester", lambda a, b, c: each_matrix(_bartels_stewart, c, a, b, c))
 
 
-@lapack_twin(scipy.linalg.solve_sylvester)
-def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
+@implements_lapack(scipy.linalg.solve_sylvester)
+def solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Array:
     a, b, q = checked(True, a, b, q)
     a, b = square(a), square(b)
     if q.shape[-2:] != (a.shape[-1], b.shape[-1]):
@@ -95,14 +98,14 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
     return _sylvester(*[broadcast_to(x, stack + x.shape[-2:]) for x in (a, b, q)])
 
 
-@lapack_twin(scipy.linalg.solve_continuous_lyapunov, getattr(scipy.linalg, "solve_lyapunov", None))
-def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
+@implements_lapack(scipy.linalg.solve_continuous_lyapunov, getattr(scipy.linalg, "solve_lyapunov", None))
+def solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> Array:
     a, q = map(square, checked(False, a, q))
     return solve_sylvester(a, adjoint(a), q)
 
 
-@lapack_twin(scipy.linalg.solve_discrete_lyapunov)
-def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
+@implements_lapack(scipy.linalg.solve_discrete_lyapunov)
+def solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> Array:
     a, q = map(square, checked(True, a, q))
     n = a.shape[-1]
     method = ("direct" if n < 10 else "bilinear") if method is None else method.lower()
@@ -116,7 +119,7 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
 
 
 def _cayley(a: Array, q: Array) -> tuple[Array, Array]:
-    """The continuous Lyapunov equation with the same solution: the unit disc becomes the left half-plane."""
+    """The Cayley transform: the continuous Lyapunov equation that has the same solution as this discrete one."""
     eye = np.eye(a.shape[-1], dtype=a.dtype)
     inverse = np.linalg.inv(a + eye)
     return inverse @ (a - eye), -2 * inverse @ q @ adjoint(inverse)
@@ -125,7 +128,7 @@ def _cayley(a: Array, q: Array) -> tuple[Array, Array]:
 def _riccati_jvp(
     da: Array, db: Array, dq: Array, dr: Array, a: Array, b: Array, r: Array, out: Array, discrete: bool
 ) -> Array:
-    """The gain is optimal, so it may be held fixed, which leaves the Lyapunov equation of the closed loop."""
+    """The feedback gain is optimal, so it may be held fixed. The tangent solves the closed loop's Lyapunov equation."""
     seen = adjoint(b) @ out
     gain = np.linalg.solve(r + seen @ b, seen @ a) if discrete else np.linalg.solve(r, seen)
     loop, d_loop = adjoint(a - b @ gain), total(da, None if db is None else -(db @ gain))
@@ -146,12 +149,12 @@ _riccati = stacked(
 )
 
 
-def _solve_riccati(discrete: bool, a: Any, b: Any, q: Any, r: Any) -> Array:
+def _solve_riccati(discrete: bool, a: ArrayLike, b: ArrayLike, q: ArrayLike, r: ArrayLike) -> Array:
     return _riccati(*[np.atleast_2d(doubles(x)) for x in checked(True, a, b, q, r)], discrete=discrete)
 
 
 for _discrete, _original in _RICCATI.items():
-    lapack_twin(_original)(functools.partial(_solve_riccati, _discrete))
+    implements_lapack(_original)(functools.partial(_solve_riccati, _discrete))
 
 
 def _complex_type(a: Type) -> Type:
@@ -162,8 +165,8 @@ _root_values = stacked("sqrtm_values", lambda a: each_matrix(scipy.linalg.sqrtm,
 _root = attaching("sqrtm", lambda da, out: _sylvester(out, out, da))
 
 
-@lapack_twin(scipy.linalg.sqrtm)
-def sqrtm(A: Any) -> Array:
+@implements_lapack(scipy.linalg.sqrtm)
+def sqrtm(A: ArrayLike) -> Array:
     a = square_matrices(*checked(False, A))
     root = _root_values(stop_gradient(a))
     if a.dtype.kind != "c":

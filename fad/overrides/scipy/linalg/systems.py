@@ -8,11 +8,12 @@ import numpy as np
 import scipy.linalg
 
 from fad.array.operands import converted, operand, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.overrides import implements
 from fad.overrides.numpy.linalg.systems import default_rtol, least_squares, matrices, solved, truncated_inverse
-from fad.overrides.scipy.linalg.common import checked, lapack_twin, square
+from fad.overrides.scipy.arguments import Axes
+from fad.overrides.scipy.linalg.common import checked, implements_lapack, square
 from fad.primitives.elementwise import stop_gradient, where
 from fad.primitives.linalg import solves, stacks
 from fad.primitives.linalg.factorisations import packed_lu
@@ -65,10 +66,10 @@ def _solve(a: Array, b: Array, structure: str | None, lower: bool) -> Array:
     return solved(solves.solve, a, b, form="full")
 
 
-@lapack_twin(scipy.linalg.solve)
+@implements_lapack(scipy.linalg.solve)
 def solve(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     lower: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
@@ -87,21 +88,26 @@ def solve(
     return _solve(a, b, assume_a, lower)
 
 
-@lapack_twin(scipy.linalg.inv)
+@implements_lapack(scipy.linalg.inv)
 def inv(
-    a: Any, overwrite_a: bool = False, check_finite: bool = True, *, assume_a: str | None = None, lower: bool = False
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    assume_a: str | None = None,
+    lower: bool = False,
 ) -> Array:
     a = square(*checked(check_finite, a))
     return solves.inv(a) if assume_a is None else _solve(a, np.eye(a.shape[-1], dtype=a.dtype), assume_a, lower)
 
 
-@lapack_twin(scipy.linalg.det)
-def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+@implements_lapack(scipy.linalg.det)
+def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     a = square(*checked(check_finite, a))
     return np.linalg.det(converted(a, np.result_type(a.dtype, np.float64)))
 
 
-def _triangular_solve(a: Array, b: Array, lower: bool, trans: Any = 0, unit_diagonal: bool = False) -> Array:
+def _triangular_solve(a: Array, b: Array, lower: bool, trans: int | str = 0, unit_diagonal: bool = False) -> Array:
     if trans not in _TRANSPOSITIONS:
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     a = stacks.lower(a) if lower else stacks.upper(a)
@@ -112,11 +118,11 @@ def _triangular_solve(a: Array, b: Array, lower: bool, trans: Any = 0, unit_diag
     return solved(solves.solve, a, b, form="lower" if lower else "upper")
 
 
-@lapack_twin(scipy.linalg.solve_triangular)
+@implements_lapack(scipy.linalg.solve_triangular)
 def solve_triangular(
-    a: Any,
-    b: Any,
-    trans: Any = 0,
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
     overwrite_b: bool = False,
@@ -126,21 +132,25 @@ def solve_triangular(
     return _triangular_solve(square(a), b, lower, trans, unit_diagonal)
 
 
-@lapack_twin(scipy.linalg.cholesky)
-def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+@implements_lapack(scipy.linalg.cholesky)
+def cholesky(a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return np.linalg.cholesky(square(*checked(check_finite, a)), upper=not lower)
 
 
-@lapack_twin(scipy.linalg.cho_factor)
-def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Any]:
+@implements_lapack(scipy.linalg.cho_factor)
+def cho_factor(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, Any]:
     """As in LAPACK, the other triangle keeps the argument's entries."""
     a = square(*checked(check_finite, a))
     below = np.tri(a.shape[-1], dtype=bool)
     return where(below if lower else below.T, np.linalg.cholesky(a, upper=not lower), a), lower
 
 
-@lapack_twin(scipy.linalg.cho_solve)
-def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Array:
+@implements_lapack(scipy.linalg.cho_solve)
+def cho_solve(
+    c_and_lower: tuple[ArrayLike, ArrayLike], b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
     c, lower = c_and_lower
     c, b = checked(check_finite, c, b)
     c = square(c)
@@ -149,14 +159,14 @@ def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite:
     return _by_cholesky(stacks.lower(np.where(stacks.as_matrix(operand(lower)), c, adjoint(c))), b)
 
 
-def _lu_values(a: Any) -> list[Any]:
+def _lu_values(a: np.ndarray) -> list[Any]:
     lu, pivots = np.array(a), np.empty((*a.shape[:-2], min(a.shape[-2:])), np.int32)
     for index in np.ndindex(a.shape[:-2]) if a.size else ():
         lu[index], pivots[index] = scipy.linalg.lu_factor(a[index], check_finite=False)
     return [lu, pivots]
 
 
-def _permutation(pivots: Any, *, rows: int) -> Any:
+def _permutation(pivots: np.ndarray, *, rows: int) -> np.ndarray:
     """The permutation that LAPACK's sequence of row exchanges amounts to."""
     orders = np.empty((*pivots.shape[:-1], rows), np.int64)
     for index in np.ndindex(pivots.shape[:-1]):
@@ -181,16 +191,16 @@ def _rows_in(order: Array, x: Array) -> Array:
     return np.take_along_axis(broadcast_to(x, (*stack, *x.shape[-2:])), order, -2)
 
 
-@lapack_twin(scipy.linalg.lu_factor)
-def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+@implements_lapack(scipy.linalg.lu_factor)
+def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
     a = matrices(*checked(check_finite, a))
     lu, pivots = _packed_and_pivots(stop_gradient(a))
     return packed_lu(_rows_in(_row_order(pivots, rows=a.shape[-2]), a), lu), pivots
 
 
-@lapack_twin(scipy.linalg.lu)
+@implements_lapack(scipy.linalg.lu)
 def lu(
-    a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True, p_indices: bool = False
+    a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True, p_indices: bool = False
 ) -> tuple[Array, ...]:
     packed, pivots = lu_factor(a, check_finite=check_finite)
     m, k = packed.shape[-2], pivots.shape[-1]
@@ -202,8 +212,14 @@ def lu(
     return p, left, right
 
 
-@lapack_twin(scipy.linalg.lu_solve)
-def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Array:
+@implements_lapack(scipy.linalg.lu_solve)
+def lu_solve(
+    lu_and_piv: tuple[ArrayLike, ArrayLike],
+    b: ArrayLike,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
     packed, pivots = lu_and_piv
     packed, b = checked(False, packed, *checked(check_finite, b))
     packed, x = square(packed), _columns(b)
@@ -216,8 +232,15 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False,
     return _like(_rows_in(np.argsort(order), x), b)
 
 
-@lapack_twin(scipy.linalg.pinv)
-def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
+@implements_lapack(scipy.linalg.pinv)
+def pinv(
+    a: ArrayLike,
+    *,
+    atol: ArrayLike | None = None,
+    rtol: ArrayLike | None = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
     a = matrices(*checked(check_finite, a))
     atol, rtol = 0.0 if atol is None else atol, default_rtol(a) if rtol is None else rtol
     if atol < 0 or rtol < 0:
@@ -226,19 +249,24 @@ def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = Fals
     return (inverse, rank) if return_rank else inverse
 
 
-@lapack_twin(scipy.linalg.pinvh)
+@implements_lapack(scipy.linalg.pinvh)
 def pinvh(
-    a: Any, atol: Any = None, rtol: Any = None, lower: bool = True, return_rank: bool = False, check_finite: bool = True
+    a: ArrayLike,
+    atol: ArrayLike | None = None,
+    rtol: ArrayLike | None = None,
+    lower: bool = True,
+    return_rank: bool = False,
+    check_finite: bool = True,
 ) -> Any:
     a = hermitian(square(*checked(check_finite, a)), lower)
     return pinv(a, atol=atol, rtol=rtol, return_rank=return_rank, check_finite=False)
 
 
-@lapack_twin(scipy.linalg.lstsq)
+@implements_lapack(scipy.linalg.lstsq)
 def lstsq(
-    a: Any,
-    b: Any,
-    cond: Any = None,
+    a: ArrayLike,
+    b: ArrayLike,
+    cond: ArrayLike | None = None,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
@@ -251,6 +279,8 @@ def lstsq(
 
 
 @implements(scipy.linalg.norm, aliases=True)
-def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Array:
+def norm(
+    a: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False, check_finite: bool = True
+) -> Array:
     checked(check_finite, a)
     return np.linalg.norm(operand(a), ord, axis, keepdims)

@@ -1,12 +1,12 @@
 """The functions of `scipy.optimize` that take no callback."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 import scipy.optimize
 
 from fad.array.operands import inexact
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.overrides import implements
 from fad.overrides.scipy.linalg.common import each_matrix
@@ -16,7 +16,7 @@ from fad.primitives.linalg.stacks import stacked
 
 
 @implements(scipy.optimize.rosen)
-def rosen(x: Any) -> Array:
+def rosen(x: ArrayLike) -> Array:
     x = inexact(x)
     return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2, axis=0)
 
@@ -33,7 +33,7 @@ _assignment = stacked(
 
 
 @implements(scipy.optimize.linear_sum_assignment)
-def linear_sum_assignment(cost_matrix: Any, maximize: bool = False) -> tuple[Array, ...]:
+def linear_sum_assignment(cost_matrix: ArrayLike, maximize: bool = False) -> tuple[Array, ...]:
     if (costs := stop_gradient(inexact(cost_matrix))).ndim != 2:
         raise ValueError(f"expected a matrix, but got shape {costs.shape}")
     return tuple(_assignment(-costs if maximize else costs))

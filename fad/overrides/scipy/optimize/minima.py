@@ -1,13 +1,14 @@
-"""The minimisers and fits of `scipy.optimize`. The user's choice finds the minimum, which is a root of the gradient.
+"""The minimisers and fits of `scipy.optimize`.
 
-An unknown that a bound holds back has the equation `x = bound` in place of its component of the gradient.
+The SciPy method that the user chose finds the minimum, which is then differentiated implicitly, as a root of the
+gradient. An unknown at an active bound has the equation `x = bound` in place of its component of the gradient.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from scipy.optimize import Bounds, OptimizeResult
 
 from fad.array.operands import operand
 from fad.capture import hooked
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type, type_of
 from fad.core.values import as_result
@@ -44,7 +45,7 @@ from fad.transforms.control.rules import vjp_program
 
 _REFINEMENTS = 30
 
-# For a squared residual z: the loss, and half of its second derivative by the residual.
+# For a squared residual z: the loss, and half of its second derivative with respect to the residual.
 _LOSSES: dict[Any, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
     "linear": (lambda z: z, np.ones_like),
     "soft_l1": (lambda z: 2 * z / (np.sqrt(1 + z) + 1), lambda z: (1 + z) ** -1.5),
@@ -55,7 +56,7 @@ _LOSSES: dict[Any, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = 
 
 
 class _Descent:
-    """One of SciPy's minimisers with its options. `function` is what it is given: `cost`, or the residuals of that."""
+    """One of SciPy's minimisers with its options. SciPy is given `function`: `cost` itself, or a fit's residuals."""
 
     def __init__(self, name: str, function: Program, cost: Program, options: Options) -> None:
         self.name, self.function, self.cost, self.options = name, function, cost, options
@@ -63,7 +64,7 @@ class _Descent:
         self.gradient = program_of(lambda *a: vjp_program(cost, a, needs_grad, [np.float64(1)])[-1:], cost.input_types)
 
     def minimum(self, consts: Sequence[Array], start: Array, low: Array, high: Array) -> tuple[Array, Options]:
-        """SciPy's point with the derivatives of the true minimum, and the rest of a report."""
+        """The point that SciPy found, with the derivatives of the exact minimum, and the other fields of its result."""
         vector = self.gradient.input_types[-1]
         host = Host(self._run, [vector, vector, Type(vector.shape, COUNT.dtype), COUNT, COUNT, COUNT], self.name)
         found, refined, side, *tally = host.bind(*constants([*consts, start, low, high]))
@@ -91,7 +92,7 @@ class _Descent:
             )
         return [found, refined, side, *counts(report, ("status", "nit", "nfev"))]
 
-    def _search(self, consts: Sequence[Any], start: Any, low: Any, high: Any) -> Any:
+    def _search(self, consts: Sequence[Any], start: np.ndarray, low: np.ndarray, high: np.ndarray) -> Mapping[str, Any]:
         f, options = on_host(self.function, consts), dict(self.options)
         if self.name == "minimize_scalar":
             options["bounds"] = options["bounds"] and (low[0], high[0])
@@ -109,8 +110,11 @@ class _Descent:
         x, _, info, _, status = scipy.optimize.curve_fit(lambda _, *x: f(x), zeros, zeros, start, **options)
         return {"x": x, "success": True, "status": status, "nfev": info["nfev"]}
 
-    def _refined(self, consts: Sequence[Any], x: Any, low: Any, high: Any) -> tuple[Any, Any, Any]:
-        """`x` after Newton's steps, the side (-1, 0 or 1) on which a bound holds it, and whether the steps vanished."""
+    def _refined(self, consts: Sequence[Any], x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[Any, Any, Any]:
+        """Polish `x` by Newton's method.
+
+        Returns the new point, each unknown's active bound (-1 lower, 1 upper, 0 none), and whether the steps converged.
+        """
         gradient, hessian = on_host(self.gradient, consts), on_host(jacobian_program(self.gradient), consts)(x)
         with np.errstate(all="ignore"):
             unhindered = x - gradient(x) / np.abs(hessian.diagonal())
@@ -122,19 +126,22 @@ class _Descent:
                 if not largest(step) < previous / 2:
                     break
                 x[free], previous = np.clip(x[free] - step, low[free], high[free]), largest(step)
-            # At a kink they swing to and fro. Rounding stalls them too, but leaves the cost almost nothing to gain.
+            # At a kink the steps oscillate. Rounding stalls them too, but then the predicted fall in cost is tiny.
             small = np.all(np.abs(step) <= 1e-6 * np.abs(x[free]) + 1e-12 * (1 + largest(x)))
             return x, side, small or abs(step @ gradient(x)[free]) <= 1e-9 * abs(on_host(self.cost, consts)(x))
 
 
-def _vector(x: Any, name: str) -> Array:
+def _vector(x: ArrayLike, name: str) -> Array:
     if (x := np.atleast_1d(real_doubles(x))).ndim > 1:
         raise ValueError(f"{name} must have at most one dimension, but has shape {x.shape}")
     return x
 
 
 def _limits(options: Options, n: int, *, in_pairs: bool = False) -> list[Array]:
-    """The lower and the upper bounds. In the options, they leave the other arguments of `Bounds`, or `None`."""
+    """Take the lower and the upper bounds out of the options, since they may be traced.
+
+    `options["bounds"]` is left holding the other arguments of `Bounds`, or `None` if there are no bounds.
+    """
     bounds = options["bounds"]
     options["bounds"] = None if bounds is None else {"keep_feasible": getattr(bounds, "keep_feasible", False)}
     if bounds is None or isinstance(bounds, Bounds):
@@ -146,25 +153,30 @@ def _limits(options: Options, n: int, *, in_pairs: bool = False) -> list[Array]:
     return [np.broadcast_to(real_doubles(x), (n,)) for x in (low, high)]
 
 
-def _settled(original: Any, options: Options) -> Options:
-    """The user's derivatives may close over tracers, and fad's own are the same. `True` asks for one."""
+def _plain_options(original: Callable[..., Any], options: Options) -> Options:
+    """Replace the user's derivatives, which may close over tracers, by `True`, which asks for fad's equivalent."""
     exact = [key for key in ("jac", "hess", "hessp") if callable(options.get(key)) or options.get(key) == "cs"]
     return settled(original, options | dict.fromkeys(exact, True))
 
 
 def _minimized(
-    original: Any, f: Callable[[Array], Any], roots: Any, options: Options, start: Array, limits: list[Array]
+    original: Callable[..., Any],
+    f: Callable[[Array], Any],
+    roots: object,
+    options: Options,
+    start: Array,
+    limits: list[Array],
 ) -> OptimizeResult:
     name = original.__name__
     cost, consts = record(lambda x: as_vector(f(x), NUMBER, name), [type_of(limits[0])], name, roots)
-    descent = _Descent(name, cost, cost, _settled(original, options))
+    descent = _Descent(name, cost, cost, _plain_options(original, options))
     x, report = descent.minimum(consts, start, *limits)
     fun, jac = (as_result(at(program, *consts, x)) for program in (cost, descent.gradient))
     return OptimizeResult(report, x=as_result(x), fun=fun, jac=jac)
 
 
 @implements_solver(scipy.optimize.minimize)
-def _minimize(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _minimize(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> OptimizeResult:
     if options.pop("constraints"):
         raise refuse(original, "constraints", "Use bounds, or pass the Lagrangian's gradient to fad.solvers.root")
     args, start, is_pair = extra_arguments(options), _vector(options.pop("x0"), "x0"), options["jac"] is True
@@ -173,7 +185,7 @@ def _minimize(original: Any, f: Callable[..., Any], options: Options) -> Any:
 
 
 @implements_solver(scipy.optimize.minimize_scalar)
-def _minimize_scalar(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _minimize_scalar(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> OptimizeResult:
     args, bracket = extra_arguments(options), options.pop("bracket")
     start, limits = _vector(() if bracket is None else bracket, "bracket"), _limits(options, 1)
     report = _minimized(original, lambda x: hooked(f)(x[0], *args), [f, args], options, start, limits)
@@ -181,9 +193,14 @@ def _minimize_scalar(original: Any, f: Callable[..., Any], options: Options) -> 
 
 
 def _fitted(
-    original: Any, f: Callable[[Array], Any], roots: Any, options: Options, start: Array, limits: list[Array]
+    original: Callable[..., Any],
+    f: Callable[[Array], Any],
+    roots: object,
+    options: Options,
+    start: Array,
+    limits: list[Array],
 ) -> OptimizeResult:
-    name, options = original.__name__, _settled(original, options)
+    name, options = original.__name__, _plain_options(original, options)
     if options.get("loss", "linear") not in _LOSSES:
         raise refuse(original, f"the loss {options['loss']!r}", f"Use one of {', '.join(_LOSSES)}, or minimize")
     (loss, curvature), unit = _LOSSES[options.get("loss", "linear")], options.get("f_scale", 1.0) ** 2
@@ -200,14 +217,14 @@ def _fitted(
 
 
 @implements_solver(scipy.optimize.least_squares)
-def _least_squares(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _least_squares(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> OptimizeResult:
     args, kwargs, start = tuple(options.pop("args")), options.pop("kwargs") or {}, _vector(options.pop("x0"), "x0")
     limits = _limits(options, len(start))
     return _fitted(original, lambda x: hooked(f)(x, *args, **kwargs), [f, args, kwargs], options, start, limits)
 
 
-def _whitening(sigma: Any, n: int) -> Callable[[Array], Array]:
-    """What makes n errors independent and of one size, given their standard deviations or their covariance."""
+def _whitening(sigma: ArrayLike, n: int) -> Callable[[Array], Array]:
+    """The map that gives n errors unit covariance. `sigma` holds their standard deviations or their covariance."""
     sigma = real_doubles(1 if sigma is None else sigma)
     if sigma.size == 1 or sigma.shape == (n,):
         return functools.partial(np.multiply, 1 / sigma.ravel())
@@ -217,14 +234,14 @@ def _whitening(sigma: Any, n: int) -> Callable[[Array], Array]:
 
 
 def _first_guess(low: Array, high: Array) -> Array:
-    """SciPy's: midway between two bounds, at a distance of 1 from one, and otherwise 1."""
+    """SciPy's default `p0`: midway between two bounds, at a distance of 1 from a single bound, and otherwise 1."""
     has_low, has_high = np.isfinite(low), np.isfinite(high)
     low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
     return np.where(has_high, np.where(has_low, (low + high) / 2, high - 1), low + 1)
 
 
 @implements_solver(scipy.optimize.curve_fit)
-def _curve_fit(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _curve_fit(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> Any:
     if options.pop("nan_policy") is not None:
         raise refuse(original, "nan_policy", "Leave the missing points out beforehand")
     xdata, ydata, p0 = options.pop("xdata"), real_doubles(options.pop("ydata")), options.pop("p0")

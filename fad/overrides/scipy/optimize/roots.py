@@ -1,9 +1,9 @@
-"""The root finders of `scipy.optimize`. The user's choice finds the root, and `implicit` differentiates it."""
+"""The root finders of `scipy.optimize`. SciPy finds the root, and `fad.solvers.implicit` differentiates it."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class _Search:
             return lambda x: f(x).reshape(np.shape(x))[()]
 
         is_system = self.name in ("fsolve", "root")
-        # The user's derivatives may close over tracers, and fad's own are the same.
+        # The user's derivatives may close over tracers, so fad's equivalents replace them.
         for name in _DERIVATIVES:
             if options.get(name):
                 options[name] = self._jacobian(consts) if is_system else elementwise(self.slopes[name])
@@ -77,7 +77,7 @@ class _Search:
             self._require_root(consts, x, loose if converged else 1e-10, "it is no root" if converged else message)
         return [x, *tally]
 
-    def _jacobian(self, consts: Any) -> Callable[[Any], Any]:
+    def _jacobian(self, consts: Sequence[Array]) -> Callable[[Any], Any]:
         return on_host(jacobian_program(self.residual), consts)
 
     def _search(self, f: Callable[[Any], Any], options: Options) -> tuple[Any, bool, str, int, int]:
@@ -104,7 +104,7 @@ class _Search:
             return x, converged.all(), "some elements did not converge", 0, 0
         return found.root, found.converged, found.flag, found.iterations, found.function_calls
 
-    def _require_root(self, consts: Any, x: Any, tolerance: float, reason: str) -> None:
+    def _require_root(self, consts: Sequence[Array], x: np.ndarray, tolerance: float, reason: str) -> None:
         residual = on_host(self.residual, consts)(x)
         try:
             step: Any = np.linalg.solve(self._jacobian(consts)(x), residual) if residual.any() else 0
@@ -116,8 +116,10 @@ class _Search:
             )
 
 
-def _find(original: Any, f: Callable[..., Any], options: Options, shape: tuple[int, ...]) -> tuple[Array, ...]:
-    """The root, of this shape; a function giving the residual there; and the numbers of iterations and of calls."""
+def _find(
+    original: Callable[..., Any], f: Callable[..., Any], options: Options, shape: tuple[int, ...]
+) -> tuple[Array, ...]:
+    """Returns the root, of this shape; a function giving the residual there; and the counts of iterations and calls."""
     name, args = original.__name__, extra_arguments(options)
     guesses = {key: operand(options.pop(key)) for key in _GUESSES if options.get(key) is not None}
     if not guesses:
@@ -143,7 +145,7 @@ def _find(original: Any, f: Callable[..., Any], options: Options, shape: tuple[i
 
 
 @implements_solver(*[getattr(scipy.optimize, name) for name in _SCALAR])
-def _scalar(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _scalar(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> Any:
     shape, full_output = operand(options.get("x0", 0)).shape, options["full_output"]
     if full_output and shape:
         raise refuse(original, "full_output for an array", "Leave it out: a failure to converge raises an error")
@@ -152,7 +154,7 @@ def _scalar(original: Any, f: Callable[..., Any], options: Options) -> Any:
 
 
 @implements_solver(scipy.optimize.root_scalar)
-def _root_scalar(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _root_scalar(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> RootResults:
     by_default = "newton" if options["x1"] is None else "secant"
     by_default = "halley" if options["fprime2"] else "newton" if options["fprime"] else by_default
     method = options["method"] or (by_default if options["bracket"] is None else "brentq")
@@ -161,13 +163,13 @@ def _root_scalar(original: Any, f: Callable[..., Any], options: Options) -> Any:
 
 
 @implements_solver(scipy.optimize.fsolve)
-def _fsolve(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _fsolve(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> Any:
     x, residual, _, calls = _find(original, f, options, (operand(options["x0"]).size,))
     return (x, {"nfev": calls, "fvec": residual()}, 1, CONVERGED) if options["full_output"] else x
 
 
 @implements_solver(scipy.optimize.root)
-def _root(original: Any, f: Callable[..., Any], options: Options) -> Any:
+def _root(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> OptimizeResult:
     start, method = operand(options["x0"]), options["method"]
     shape = (start.size,) if method.lower() in ("hybr", "lm") else start.shape
     x, residual, _, calls = _find(original, f, options, shape)

@@ -1,24 +1,33 @@
-"""Sparse matrices from traced values. SciPy is given the values' serial numbers, and shows where each one goes."""
+"""Sparse matrices from traced values.
+
+SciPy's own constructor is called with a serial number in place of each value, which shows where each value goes.
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import DTypeLike
 
 from fad.array.indexing import taken
 from fad.array.operands import operand, promoted_arrays
 from fad.core.arrays import Array
 from fad.core.overrides import implements
 from fad.core.tracing import concrete
-from fad.overrides.scipy.sparse.matrices import Sparse, as_sparse, is_sparse, merged
+from fad.overrides.scipy.sparse.matrices import Operand, Sparse, as_sparse, is_sparse, merged
+from fad.overrides.scipy.sparse.products import SciPySparse
 
 
 def _numbered(values: Any, found: list[Array]) -> Any:
-    """Arrays, perhaps in a list, with their elements numbered on from those `found` so far. The first is 1."""
+    """Replace the elements of an array, or of a list of arrays, by serial numbers, and append the values to `found`.
+
+    The numbers start at 1, so that 0 still means no entry.
+    """
     if isinstance(values, list | tuple):
         return [_numbered(part, found) for part in values]
     start, x = 1.0 + sum(map(len, found)), operand(values)
@@ -26,7 +35,8 @@ def _numbered(values: Any, found: list[Array]) -> Any:
     return (start + np.arange(x.size)).reshape(x.shape)[()]
 
 
-def _filled(numbered: Any, found: list[Array], dtype: Any) -> Sparse:
+def _filled(numbered: SciPySparse, found: list[Array], dtype: DTypeLike | None) -> Sparse:
+    """Replace the serial numbers in one of SciPy's sparse matrices by the values in `found`."""
     a = as_sparse(numbered)
     stored = a.entries > 0
     entries = taken(np.concatenate(promoted_arrays(*found)), a.entries[stored].astype(np.intp) - 1, 0)
@@ -34,7 +44,7 @@ def _filled(numbered: Any, found: list[Array], dtype: Any) -> Sparse:
     return a if dtype is None else a.astype(dtype)
 
 
-def _from_diagonals(original: Any, *args: Any, **kwargs: Any) -> Sparse:
+def _from_diagonals(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Sparse:
     given = inspect.signature(original).bind(*args, **kwargs)
     first, dtype = next(iter(given.arguments)), given.arguments.pop("dtype", None)
     found: list[Array] = []
@@ -46,7 +56,9 @@ def _positions(x: Any) -> Any:
     return tuple(map(_positions, x)) if type(x) is tuple and np.ndim(x[0]) else concrete(operand(x))
 
 
-def _from_parts(kind: type, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Sparse:
+def _from_parts(
+    kind: type, arg1: Any, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None, copy: bool = False
+) -> Sparse:
     found: list[Array] = []
     if isinstance(arg1, Sparse):
         a = arg1 if dtype is None else arg1.astype(dtype)
@@ -72,13 +84,15 @@ def _numbered_blocks(blocks: Any, found: list[Array]) -> Any:
     return kind((_numbered(a.entries, found), (a.rows, a.columns)), a.shape)
 
 
-def _from_blocks(original: Any, blocks: Any, format: str | None = None, dtype: Any = None) -> Sparse:
+def _from_blocks(
+    original: Callable[..., Any], blocks: Any, format: str | None = None, dtype: DTypeLike | None = None
+) -> Sparse:
     found: list[Array] = []
     return _filled(original(_numbered_blocks(blocks, found)), found, dtype)
 
 
 @implements(scipy.sparse.kron)
-def kron(A: Any, B: Any, format: str | None = None) -> Sparse:
+def kron(A: Operand, B: Operand, format: str | None = None) -> Sparse:
     factors = [x if is_sparse(x) else _from_parts(scipy.sparse.coo_matrix, operand(x)) for x in (A, B)]
     a, b = map(as_sparse, factors)
     rows, columns = np.add.outer(a.rows * b.shape[0], b.rows), np.add.outer(a.columns * b.shape[1], b.columns)

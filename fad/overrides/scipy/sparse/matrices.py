@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import DTypeLike
+from typing_extensions import override
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, operand, promoted_arrays, unsupported, weak_type
 from fad.core.arrays import Array
 from fad.core.overrides import implements
-from fad.overrides.scipy.sparse.products import constant_product, traced_product
+from fad.overrides.scipy.sparse.products import SciPySparse, constant_product, traced_product
 from fad.primitives.gather import gather, scatter_add
 from fad.primitives.movement import moved
 
+AnySparse = Any
+"""A `Sparse` or a `SciPySparse`."""
 
-def is_sparse(a: Any) -> bool:
+Operand = Any
+"""The other operand of a sparse matrix: an `AnySparse` or an `ArrayLike`."""
+
+
+def is_sparse(a: object) -> bool:
     return isinstance(a, Sparse) or scipy.sparse.issparse(a)
 
 
-def as_sparse(a: Any) -> Sparse:
+def as_sparse(a: AnySparse) -> Sparse:
+    """`a` as a `Sparse`, copied if it is one of SciPy's sparse matrices."""
     if isinstance(a, Sparse):
         return a
     if a.ndim != 2:
@@ -31,11 +40,11 @@ def as_sparse(a: Any) -> Sparse:
     return Sparse(coo.data.copy(), rows, columns, tuple(map(int, a.shape)), _is_spmatrix(a))
 
 
-def _is_spmatrix(a: Any) -> bool:
+def _is_spmatrix(a: AnySparse) -> bool:
     return a.is_spmatrix if isinstance(a, Sparse) else isinstance(a, scipy.sparse.spmatrix)
 
 
-def _product(a: Any, x: Array, axis: int) -> Array:
+def _product(a: AnySparse, x: Array, axis: int) -> Array:
     if not x.shape or a.ndim > 2:
         raise unsupported("a sparse product with a scalar, or with a stack of matrices,", "Use * for a scalar")
     if x.shape[axis] != a.shape[-1]:
@@ -57,35 +66,35 @@ def _sparse_product(a: Sparse, b: Sparse) -> Sparse:
     return merged(Sparse(entries, a.rows[pairs.row], b.columns[pairs.col], (a.shape[0], b.shape[1]), a.is_spmatrix))
 
 
-def _selection(positions: Any, n: int) -> Any:
+def _selection(positions: np.ndarray, n: int) -> SciPySparse:
     """The matrix that picks these elements of a vector of length `n`."""
     return scipy.sparse.eye_array(n, format="csr")[positions]
 
 
 def merged(a: Sparse) -> Sparse:
-    """With one entry for each place."""
+    """`a` with its duplicate entries summed, so that each position has at most one."""
     places, numbers = np.unique(a.rows * a.shape[1] + a.columns, return_inverse=True)
     entries = scatter_add(np.zeros(len(places), a.dtype), a.entries, numbers, axes=(0,))
     return a._replace(entries=entries, rows=places // a.shape[1], columns=places % a.shape[1])
 
 
-def _matmul(a: Any, b: Any) -> Any:
+def _matmul(a: AnySparse, b: Operand) -> Any:
     if is_sparse(b):
         return _sparse_product(as_sparse(a), as_sparse(b))
     return _product(a, operand(b), max(operand(b).ndim - 2, 0))
 
 
-def _rmatmul(a: Any, b: Any) -> Any:
+def _rmatmul(a: AnySparse, b: Operand) -> Any:
     return _matmul(b, a) if is_sparse(b) else _product(a.T, operand(b), operand(b).ndim - 1)
 
 
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: AnySparse, b: Operand) -> Any:
     if not is_sparse(b) and operand(b).ndim > 2:
         raise unsupported("a sparse matrix's dot with more than two dimensions", "Use @")
     return _matmul(a, b)
 
 
-def _multiply(a: Any, b: Any) -> Sparse:
+def _multiply(a: AnySparse, b: Operand) -> Sparse:
     a = as_sparse(a)
     if is_sparse(b) or np.broadcast_shapes(a.shape, operand(b).shape) != a.shape:
         raise unsupported("this elementwise product of a sparse matrix", "Use a dense factor that is no larger")
@@ -93,24 +102,24 @@ def _multiply(a: Any, b: Any) -> Sparse:
     return a._replace(entries=a.entries * factor)
 
 
-def _is_matrix_product(a: Any, b: Any) -> bool:
+def _is_matrix_product(a: AnySparse, b: Operand) -> bool:
     return _is_spmatrix(a) and (is_sparse(b) or operand(b).ndim > 0)
 
 
-def _mul(a: Any, b: Any) -> Any:
+def _mul(a: AnySparse, b: Operand) -> Any:
     return _matmul(a, b) if _is_matrix_product(a, b) else _multiply(a, b)
 
 
-def _rmul(a: Any, b: Any) -> Any:
+def _rmul(a: AnySparse, b: Operand) -> Any:
     return _mul(b, a) if is_sparse(b) else _rmatmul(a, b) if _is_matrix_product(a, b) else _multiply(a, b)
 
 
-def _truediv(a: Any, b: Any) -> Sparse:
+def _truediv(a: AnySparse, b: Operand) -> Sparse:
     return _multiply(a, b if is_sparse(b) else 1 / (b if weak_type(b) else operand(b)))
 
 
-def _add(a: Any, b: Any) -> Any:
-    if type(b) is int and not b:  # the start of a sum
+def _add(a: AnySparse, b: Operand) -> Any:
+    if type(b) is int and not b:  # the built-in sum() starts from 0
         return a
     if not (is_sparse(a) and is_sparse(b)):
         raise unsupported("the sum of a sparse matrix and a dense one", "Use .toarray(), or scipy.sparse.diags")
@@ -121,28 +130,28 @@ def _add(a: Any, b: Any) -> Any:
     return a._replace(entries=entries, rows=np.append(a.rows, b.rows), columns=np.append(a.columns, b.columns))
 
 
-def _radd(a: Any, b: Any) -> Any:
+def _radd(a: AnySparse, b: Operand) -> Any:
     return _add(b, a) if is_sparse(b) else _add(a, b)
 
 
-def _sub(a: Any, b: Any) -> Any:
+def _sub(a: AnySparse, b: Operand) -> Any:
     return _add(a, -b)
 
 
-def _rsub(a: Any, b: Any) -> Any:
+def _rsub(a: AnySparse, b: Operand) -> Any:
     return _radd(-a, b)
 
 
 class _Parts(NamedTuple):
-    entries: Array  # those at the same place add up
-    rows: Any
-    columns: Any
+    entries: Array  # as in COO format, entries at the same position are summed
+    rows: np.ndarray
+    columns: np.ndarray
     shape: tuple[int, ...]
     is_spmatrix: bool  # the older kind, for which * is the matrix product
 
 
 class Sparse(_Parts):
-    """It never changes. It is a tuple so that a search of a call's arguments finds its tracer."""
+    """An immutable sparse matrix with traced entries. It is a tuple so that a scan of arguments finds its tracer."""
 
     __slots__ = ()
     __array_ufunc__ = None
@@ -155,7 +164,7 @@ class Sparse(_Parts):
     def transpose(self) -> Sparse:
         return self._replace(rows=self.columns, columns=self.rows, shape=self.shape[::-1])
 
-    def astype(self, dtype: Any) -> Sparse:
+    def astype(self, dtype: DTypeLike) -> Sparse:
         return self._replace(entries=converted(self.entries, dtype))
 
     def toarray(self) -> Array:
@@ -180,7 +189,8 @@ class Sparse(_Parts):
     def __neg__(self) -> Sparse:
         return self._replace(entries=-self.entries)
 
-    def __getitem__(self, key: Any) -> Sparse:  # type: ignore[override]
+    @override
+    def __getitem__(self, key: Any) -> Sparse:
         """Some rows and some columns: by slices, by one vector, or by `np.ix_`."""
         keys = key if isinstance(key, tuple) else (key, slice(None))
         rows, columns = (
@@ -195,7 +205,7 @@ class Sparse(_Parts):
     def _same(self, copy: bool = False) -> Sparse:
         return self
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise unsupported(
             "changing, comparing or converting a sparse matrix", "Write A = A * c for A *= c, or use .toarray()"
         )

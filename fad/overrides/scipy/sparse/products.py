@@ -18,21 +18,27 @@ from fad.primitives.gather import scatter_add
 from fad.primitives.movement import moved
 from fad.primitives.rules import Linear
 
+SciPySparse = Any
+"""One of SciPy's sparse arrays or matrices. They have no public base class that declares their methods."""
+
 
 def columns_of(x: Array) -> Array:
+    """`x` with all axes after the first flattened into one, since SciPy takes only a vector or a matrix."""
     return x if x.ndim == 1 else x.reshape(len(x), math.prod(x.shape[1:]))
 
 
-def _product(x: Any, *csr: Any, shape: tuple[int, int], transposed: bool) -> Any:
+def _product(x: np.ndarray, *csr: Any, shape: tuple[int, int], transposed: bool) -> np.ndarray:
     matrix = scipy.sparse.csc_array(csr, shape[::-1]) if transposed else scipy.sparse.csr_array(csr, shape)
     return (matrix @ columns_of(x)).reshape(shape[transposed], *x.shape[1:])
 
 
-def _transpose(g: Array, needs_grad: Flags, x: Type, *csr: Array, shape: Any, transposed: bool) -> Sequence[Array]:
+def _transpose(
+    g: Array, needs_grad: Flags, x: Type, *csr: Array, shape: tuple[int, int], transposed: bool
+) -> Sequence[Array]:
     return _sparse_matmul(g, *csr, shape=shape, transposed=not transposed), None, None, None
 
 
-# The matrix enters as the three arrays of its CSR form, so it is kept as any other constant is.
+# The matrix is passed as the three arrays of its CSR form, so a program stores it like any other constant.
 _sparse_matmul: Linear = Linear(
     "sparse_matmul",
     _product,
@@ -43,7 +49,7 @@ _sparse_matmul: Linear = Linear(
 )
 
 
-def constant_product(matrix: Any, x: Array) -> Array:
+def constant_product(matrix: SciPySparse, x: Array) -> Array:
     """`matrix @ x` along the first axis of `x`, for one of SciPy's matrices."""
     transposed = matrix.format == "csc"  # its transpose is CSR, and needs no conversion
     matrix = matrix.T if transposed else matrix.tocsr()
@@ -53,7 +59,7 @@ def constant_product(matrix: Any, x: Array) -> Array:
 
 
 def traced_product(entries: Array, rows: Array, columns: Array, n: int, x: Array) -> Array:
-    """The same for a matrix of `n` rows that is given by its entries and their places."""
+    """`matrix @ x` along the first axis of `x`, for a matrix of `n` rows in COO form whose entries may be traced."""
     entries, x = promoted_arrays(entries, x)
     terms = entries.reshape(-1, *[1] * (x.ndim - 1)) * taken(x, columns, 0)
     return scatter_add(np.zeros((n, *x.shape[1:]), x.dtype), terms, rows, axes=(0,))

@@ -17,7 +17,7 @@ from scipy.spatial import distance as originals
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, inexact, operand, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.overrides import implements
 from fad.core.primitive import Primitive
@@ -30,7 +30,7 @@ from fad.primitives.elementwise import stop_gradient
 Metric = Callable[..., Array]
 
 
-def _total(terms: Array, w: Any) -> Array:
+def _total(terms: Array, w: ArrayLike | None) -> Array:
     if w is None:
         return terms.sum(-1)
     w = operand(w)
@@ -39,32 +39,32 @@ def _total(terms: Array, w: Any) -> Array:
     return (terms * w).sum(-1)
 
 
-def sqeuclidean(u: Array, v: Array, w: Any = None) -> Array:
+def sqeuclidean(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     return _total(np.square(u - v), w)
 
 
-def euclidean(u: Array, v: Array, w: Any = None) -> Array:
+def euclidean(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     return root_of_sum(sqeuclidean(u, v, w))
 
 
-def seuclidean(u: Array, v: Array, V: Any) -> Array:
+def seuclidean(u: Array, v: Array, V: ArrayLike) -> Array:
     return euclidean(u, v, 1 / operand(V))
 
 
-def mahalanobis(u: Array, v: Array, VI: Any) -> Array:
+def mahalanobis(u: Array, v: Array, VI: ArrayLike) -> Array:
     gap = u - v
     return root_of_sum((gap @ operand(VI) * gap).sum(-1))
 
 
-def cityblock(u: Array, v: Array, w: Any = None) -> Array:
+def cityblock(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     return _total(np.abs(u - v), w)
 
 
-def chebyshev(u: Array, v: Array, w: Any = None) -> Array:
+def chebyshev(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     return np.abs(u - v if w is None else np.where(operand(w) > 0, u - v, 0)).max(-1)
 
 
-def minkowski(u: Array, v: Array, p: Any = 2, w: Any = None) -> Array:
+def minkowski(u: Array, v: Array, p: ArrayLike = 2, w: ArrayLike | None = None) -> Array:
     if type(p) is not Tracer:
         if not p > 0:
             raise ValueError("p must be greater than 0")
@@ -73,22 +73,22 @@ def minkowski(u: Array, v: Array, p: Any = 2, w: Any = None) -> Array:
     return root_of_sum(_total(np.abs(u - v) ** p, w), p)
 
 
-def cosine(u: Array, v: Array, w: Any = None) -> Array:
+def cosine(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     u, v = (x / np.sqrt(_total(x * x, w))[..., None] for x in (u, v))
-    return sqeuclidean(u, v, w) / 2  # 1 - u·v, but never negative, and with all its digits at small angles
+    return sqeuclidean(u, v, w) / 2  # 1 - u·v, but never negative, and free of cancellation at small angles
 
 
-def correlation(u: Array, v: Array, w: Any = None) -> Array:
+def correlation(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     count = u.shape[-1] if w is None else operand(w).sum()
     return cosine(u - (_total(u, w) / count)[..., None], v - (_total(v, w) / count)[..., None], w)
 
 
-def canberra(u: Array, v: Array, w: Any = None) -> Array:
+def canberra(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     size = np.abs(u) + np.abs(v)
     return _total(np.abs(u - v) / np.where(size == 0, np.inf, size), w)
 
 
-def braycurtis(u: Array, v: Array, w: Any = None) -> Array:
+def braycurtis(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     return cityblock(u, v, w) / cityblock(u, -v, w)
 
 
@@ -96,7 +96,7 @@ _LENGTHS: list[Metric] = [euclidean, sqeuclidean, seuclidean, mahalanobis, cityb
 _METRICS = {metric.__name__: metric for metric in [*_LENGTHS, cosine, correlation, canberra, braycurtis]}
 
 
-def _real(x: Any, ndim: int) -> Array:
+def _real(x: ArrayLike, ndim: int) -> Array:
     x = inexact(x)
     if x.ndim != ndim or x.dtype.kind == "c":
         raise ValueError(f"expected a real {ndim}-dimensional array, but got {x.dtype} of shape {x.shape}")
@@ -105,7 +105,7 @@ def _real(x: Any, ndim: int) -> Array:
 
 def _between_vectors(metric: Metric) -> Metric:
     @functools.wraps(metric)
-    def between(u: Any, v: Any, *args: Any, **options: Any) -> Array:
+    def between(u: ArrayLike, v: ArrayLike, *args: Any, **options: Any) -> Array:
         return metric(_real(u, 1), _real(v, 1), *args, **options)[()]
 
     return between
@@ -115,8 +115,8 @@ for _name, _metric in _METRICS.items():
     implements(getattr(originals, _name))(_between_vectors(_metric))
 
 
-def _distances(u: Array, v: Array, metric: Any, sets: list[Array], options: dict[str, Any]) -> Array:
-    """`sets` hold all the points, from which the scales that were not given are estimated."""
+def _distances(u: Array, v: Array, metric: str | Metric, sets: list[Array], options: dict[str, Any]) -> Array:
+    """Apply a metric. If it needs `V` or `VI` and none is given, that is estimated from all the points in `sets`."""
     name = metric.lower() if isinstance(metric, str) else getattr(metric, "__name__", "")
     if name not in _METRICS or not (isinstance(metric, str) or metric.__module__.endswith(originals.__name__)):
         raise unsupported(f"the metric {metric!r}", f"Use one of {', '.join(_METRICS)}, or fad.vmap your own function")
@@ -131,7 +131,9 @@ def _distances(u: Array, v: Array, metric: Any, sets: list[Array], options: dict
 
 
 @implements(originals.cdist)
-def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: None = None, **options: Any) -> Array:
+def cdist(
+    XA: ArrayLike, XB: ArrayLike, metric: str | Metric = "euclidean", *, out: None = None, **options: Any
+) -> Array:
     a, b = (converted(_real(x, 2), np.float64) for x in (XA, XB))
     if a.shape[1] != b.shape[1]:
         raise ValueError("XA and XB must have the same number of columns (i.e. feature dimension)")
@@ -139,14 +141,14 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: None = None, **op
 
 
 @implements(originals.pdist)
-def pdist(X: Any, metric: Any = "euclidean", *, out: None = None, **options: Any) -> Array:
+def pdist(X: ArrayLike, metric: str | Metric = "euclidean", *, out: None = None, **options: Any) -> Array:
     points = converted(_real(X, 2), np.float64)
     first, second = np.triu_indices(len(points), 1)
     return _distances(points[first], points[second], metric, [points], options)
 
 
 @implements(originals.squareform)
-def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
+def squareform(X: ArrayLike, force: str = "no", checks: bool = True) -> Array:
     x = operand(X)
     if x.ndim not in {"tomatrix": (1,), "tovector": (2,)}.get(force.lower(), (1, 2)):
         raise ValueError(f"squareform with force={force!r} cannot convert an array of {x.ndim} dimensions")
@@ -163,12 +165,12 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
 
 
 @implements(scipy.spatial.minkowski_distance)
-def minkowski_distance(x: Any, y: Any, p: Any = 2) -> Array:
+def minkowski_distance(x: ArrayLike, y: ArrayLike, p: ArrayLike = 2) -> Array:
     return minkowski(real_doubles(x), real_doubles(y), p)
 
 
 @implements(scipy.spatial.distance_matrix)
-def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: int = 1_000_000) -> Array:
+def distance_matrix(x: ArrayLike, y: ArrayLike, p: ArrayLike = 2, threshold: int = 1_000_000) -> Array:
     x, y = operand(x), operand(y)
     if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[1]:
         raise ValueError(f"x and y must hold points of one dimension in their rows, but are {x.shape} and {y.shape}")
@@ -188,7 +190,9 @@ _neighbours: Primitive = Primitive(
 
 
 @implements(scipy.spatial.KDTree.query, scipy.spatial.cKDTree.query)
-def _query(self: Any, x: Any, k: int = 1, *, p: float = 2, workers: int = 1) -> tuple[Array, Array]:
+def _query(
+    self: scipy.spatial.cKDTree, x: ArrayLike, k: int = 1, *, p: float = 2, workers: int = 1
+) -> tuple[Array, Array]:
     if self.boxsize is not None or not 1 <= operator.index(k) <= self.n:
         raise unsupported("a periodic tree, or more neighbours than points,", "Use scipy.spatial.distance.cdist")
     x = real_doubles(x)

@@ -6,20 +6,20 @@ import dataclasses
 import functools
 import inspect
 import operator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy.spatial import transform
 
 from fad.array.operands import unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import F, implements
 from fad.overrides.scipy.arguments import real_doubles
 
-_SMALL = 1e-4  # below this square of an angle, a series stands in for formulas whose derivatives cancel
+_SMALL = 1e-4  # below this squared angle, Taylor series replace formulas whose derivatives suffer cancellation
 
 
-def _vectors(x: Any, n: int) -> Array:
+def _vectors(x: ArrayLike, n: int) -> Array:
     if (x := real_doubles(x)).shape[-1:] != (n,):
         raise ValueError(f"expected an array whose last axis has length {n}, but got shape {x.shape}")
     return x
@@ -53,25 +53,25 @@ class Rotation:
     def inv(self) -> Rotation:
         return Rotation(-self.vector, self.scalar)
 
-    def apply(self, vectors: Any, inverse: bool = False) -> Array:
+    def apply(self, vectors: ArrayLike, inverse: bool = False) -> Array:
         x, (v, w) = _vectors(vectors, 3), _parts(self.inv() if inverse else self)
-        turned = np.cross(v, x)
-        return x + 2 * (w * turned + np.cross(v, turned))
+        crossed = np.cross(v, x)
+        return x + 2 * (w * crossed + np.cross(v, crossed))
 
-    def __mul__(self, other: Any) -> Rotation:
+    def __mul__(self, other: Rotation | transform.Rotation) -> Rotation:
         (u, a), (v, b) = _parts(self), _parts(other)
         return Rotation(a * v + b * u + np.cross(u, v), a * b - np.sum(u * v, -1, keepdims=True))
 
-    def __rmul__(self, other: Any) -> Rotation:
+    def __rmul__(self, other: Rotation | transform.Rotation) -> Rotation:
         return Rotation(*_parts(other)) * self
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise unsupported("this use of a Rotation", "Go on from .as_matrix(), .as_quat() or .as_rotvec()")
 
     __getitem__ = __pow__ = as_euler = mean = _refuse
 
 
-def _parts(r: Any) -> tuple[Array, ...]:
+def _parts(r: Rotation | transform.Rotation) -> tuple[Array, ...]:
     return (r.vector, r.scalar) if type(r) is Rotation else tuple(np.split(r.as_quat(), [3], -1))
 
 
@@ -83,13 +83,13 @@ def _constructor(f: F) -> F:
 
 
 @_constructor
-def from_quat(quat: Any, *, scalar_first: bool = False) -> Rotation:
+def from_quat(quat: ArrayLike, *, scalar_first: bool = False) -> Rotation:
     q = np.roll(_vectors(quat, 4), -scalar_first, -1)
     return Rotation(*np.split(q / np.sqrt(_squared(q)), [3], -1))
 
 
 @_constructor
-def from_rotvec(rotvec: Any, degrees: bool = False) -> Rotation:
+def from_rotvec(rotvec: ArrayLike, degrees: bool = False) -> Rotation:
     half = _vectors(rotvec, 3) * (np.pi / 360 if degrees else 0.5)
     square = _squared(half)
     small, angle = square <= _SMALL, np.sqrt(np.maximum(square, _SMALL))
@@ -98,13 +98,13 @@ def from_rotvec(rotvec: Any, degrees: bool = False) -> Rotation:
 
 
 @_constructor
-def from_euler(seq: str, angles: Any, degrees: bool = False) -> Rotation:
+def from_euler(seq: str, angles: ArrayLike, degrees: bool = False) -> Rotation:
     angles = real_doubles(angles)
     transform.Rotation.from_euler(seq, np.zeros(angles.shape))  # SciPy checks the arguments
     angles = angles if angles.shape[-1:] == (len(seq),) else angles[..., None]
     axes = np.eye(3)[["xyz".index(axis) for axis in seq.lower()]]
-    turns = [from_rotvec(angles[..., i, None] * axis, degrees) for i, axis in enumerate(axes)]
-    return functools.reduce(operator.mul, turns if seq.isupper() else turns[::-1])
+    rotations = [from_rotvec(angles[..., i, None] * axis, degrees) for i, axis in enumerate(axes)]
+    return functools.reduce(operator.mul, rotations if seq.isupper() else rotations[::-1])
 
 
 implements(transform.Rotation.apply)(lambda self, *args, **kwargs: Rotation(*_parts(self)).apply(*args, **kwargs))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fad.array.operands import converted, inexact, operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.primitive import Rule
 from fad.overrides.scipy.special.common import no_derivative, real_only, sc
@@ -16,8 +17,8 @@ from fad.primitives.elementwise import Elementwise, chain, elementwise
 _NODES = 256
 
 
-def _neighbours(function: Any, below: int, above: int) -> Rule:
-    """The derivative of order `x` at `y`: half of the two neighbouring orders, each with its sign."""
+def _neighbours(function: Callable[..., Any], below: int, above: int) -> Rule:
+    """The derivative with respect to `y` of the function of order `x`: half the signed sum of orders `x ± 1`."""
     return lambda x, y: (below * function(x - 1, y) + above * function(x + 1, y)) / 2
 
 
@@ -26,8 +27,11 @@ _i, _k = _neighbours(sc.iv, 1, 1), _neighbours(sc.kv, -1, -1)
 _ie, _ke = _neighbours(sc.ive, 1, 1), _neighbours(sc.kve, -1, -1)
 
 
-def _scaled_slope(near: Array, order: Any, x: Array, out: Array, sign: int) -> Array:
-    """The derivative of ive (`sign` -1) or kve (1): `near` cancels far out, so Hankel's expansion takes over."""
+def _scaled_slope(near: Array, order: ArrayLike, x: Array, out: Array, sign: int) -> Array:
+    """The derivative of ive (`sign` -1) or kve (1).
+
+    `near` is its value by the recurrence. That cancels at large `x`, where Hankel's asymptotic expansion replaces it.
+    """
     if x.dtype.kind == "c":
         return near
     term, series, weighted = 1, 1, 0.5  # the terms go as x**(-k - 1/2)
@@ -52,8 +56,8 @@ for _function, _slope in [
     elementwise(_function, no_derivative(f"scipy.special.{_function.__name__} by its order"), _slope)
 
 
-def _integrate_kve(n: Any, order: Any, x: Any) -> Any:
-    """The nth derivative by the order of kve = integral of cosh(order t) exp(x - x cosh(t)) over t > 0.
+def _integrate_kve(n: ArrayLike, order: ArrayLike, x: ArrayLike) -> Any:
+    """The nth derivative of kve = integral of cosh(order t) exp(x - x cosh(t)) over t > 0, with respect to the order.
 
     The integrand is even and entire, so the midpoint rule converges geometrically.
     """
@@ -103,7 +107,7 @@ elementwise(sc.k1e, lambda x, out: _scaled_slope(_ke(1.0, x) + out, 1, x, out, 1
 implements(sc.i0)(Elementwise("bessel_i0", sc.i0, lambda x: sc.i1(x)))  # NumPy has an i0 of its own
 
 
-def _spherical(function: Any, below: int, above: int) -> None:
+def _spherical(function: Callable[..., Any], below: int, above: int) -> None:
     def slope(x: Array, y: Array) -> Array:
         lower, upper = primitive(np.maximum(x - 1, 0), y), primitive(x + 1, y)
         return (chain(lower, below * x) + above * (x + 1) * upper) / (2 * x + 1)
@@ -111,7 +115,7 @@ def _spherical(function: Any, below: int, above: int) -> None:
     primitive = Elementwise(function.__name__, lambda n, z: function(n, z)[()], None, slope)
 
     @implements(function)
-    def spherical(n: Any, z: Any, derivative: bool = False) -> Array:
+    def spherical(n: ArrayLike, z: ArrayLike, derivative: bool = False) -> Array:
         return (slope if derivative else primitive)(converted(operand(n), np.int64), inexact(z))
 
 

@@ -22,7 +22,7 @@ sc = SimpleNamespace(**{name: _bare(getattr(special, name)) for name in special.
 
 
 def no_derivative(what: str) -> Rule:
-    """A partial derivative that is an error to ask for."""
+    """A partial derivative rule that raises an error if it is needed."""
 
     def partial() -> Array:
         raise unsupported(f"the derivative of {what}", "Keep it constant, or supply one with fad.custom_jvp")
@@ -31,4 +31,5 @@ def no_derivative(what: str) -> Rule:
 
 
 def real_only(x: Array, what: str) -> Array:
+    """Return `x`, or refuse to differentiate `what` if `x` is complex."""
     return no_derivative(f"{what} at a complex argument")() if x.dtype.kind == "c" else x

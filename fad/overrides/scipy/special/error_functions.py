@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.scipy.special.common import sc
 from fad.primitives.elementwise import Elementwise, elementwise
@@ -15,12 +15,12 @@ from fad.primitives.elementwise import Elementwise, elementwise
 _ROOT_2, _ROOT_PI, _ROOT_2_PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
 
-def _hazard(x: Any) -> Any:
+def _hazard(x: ArrayLike) -> ArrayLike:
     with np.errstate(divide="ignore"):
         return 2 / _ROOT_2_PI / sc.erfcx(x / _ROOT_2)
 
 
-def _remainder(n: Any, x: Any) -> Any:
+def _remainder(n: ArrayLike, x: ArrayLike) -> Any:
     """r[n] in Laplace's continued fraction: hazard(x) = x + r[1], and r[n] = n / (x + r[n + 1])."""
     dtype = x.dtype
     n, x = np.broadcast_arrays(n, x.astype(np.float64))
@@ -40,7 +40,8 @@ def _remainder(n: Any, x: Any) -> Any:
     return result.astype(dtype)[()]
 
 
-# The normal density over its upper tail. Its derivatives of all orders are free of cancellation in terms of r.
+# The hazard function: the normal density divided by its upper tail probability. Written in terms of the remainders r,
+# its derivatives of all orders are free of cancellation.
 hazard = Elementwise("normal_hazard", _hazard, lambda x, out: out * remainder(np.int64(1), x))
 remainder: Elementwise = Elementwise(
     "normal_hazard_remainder", _remainder, None, lambda x, y, out: out * (out - remainder(x + 1, y))
@@ -85,7 +86,7 @@ elementwise(sc.ndtri_exp, lambda out: 1 / hazard(-out))
 
 @implements(sc.voigt_profile)
 def voigt_profile(x: Array, sigma: Array, gamma: Array) -> Array:
-    """At sigma = 0 it is Cauchy's density."""
+    """The Voigt profile, from the Faddeeva function `wofz`. At sigma = 0 it is the Cauchy density."""
     width = _ROOT_2 * np.where(sigma == 0, 1, sigma)
     profile = sc.wofz((x + 1j * gamma) / width).real / (_ROOT_PI * width)
     return np.where(sigma == 0, gamma / (np.pi * np.where(sigma == 0, x * x + gamma * gamma, 1)), profile)[()]

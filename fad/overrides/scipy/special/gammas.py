@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from fad.array.dispatch import call_untraced
 from fad.array.operands import converted, inexact, operand, promoted
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer
 from fad.overrides.scipy.special.common import no_derivative, real_only, sc
@@ -25,7 +24,7 @@ _polygamma: Elementwise = Elementwise(
 
 
 @implements(sc.polygamma)
-def polygamma(n: Any, x: Any) -> Array:
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     return _polygamma(operand(n), real_only(inexact(x), "scipy.special.digamma"))
 
 
@@ -39,7 +38,7 @@ def polygamma_rise(n: int, x: Array, step: Array) -> Array:
 
 
 def _rgamma_slope(x: Array, out: Array) -> Array:
-    """The reflection formula on the left, where digamma has a pole at each zero of 1 / gamma."""
+    """The derivative of 1 / gamma. Below 0.5 it uses the reflection formula, as digamma has a pole at each zero."""
     reflected = sc.gamma(1 - x) * (np.cos(np.pi * x) - np.sin(np.pi * x) * sc.psi(1 - x) / np.pi)
     return np.where(x.real < 0.5, reflected, -out * sc.psi(x))
 
@@ -63,7 +62,7 @@ _binom = elementwise(
 
 @implements(sc.binom)
 def binom(n: Array, k: Array) -> Array:
-    """It is 0 where k or n - k is a negative integer, and there the reflection formula supplies the derivatives."""
+    """The coefficient is 0 where k or n - k is a negative integer. There the reflection formula gives derivatives."""
     low, value = np.minimum(k, n - k), _binom(n, k)
     whole = np.floor(low)
     with np.errstate(all="ignore"):
@@ -72,7 +71,7 @@ def binom(n: Array, k: Array) -> Array:
 
 
 @implements(sc.comb)
-def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Array:
+def comb(N: ArrayLike, k: ArrayLike, *, exact: bool = False, repetition: bool = False) -> Array:
     if exact:
         options = {"exact": exact, "repetition": repetition}
         return call_untraced(sc.comb, (N, k), options, "scipy.special.comb with exact=True")
@@ -83,7 +82,7 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Ar
 
 
 @implements(sc.factorial)
-def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Array:
+def factorial(n: ArrayLike, exact: bool = False, extend: str = "zero") -> Array:
     if exact or extend != "zero":
         options = {"exact": exact} if extend == "zero" else {"exact": exact, "extend": extend}
         return call_untraced(sc.factorial, (n,), options, "scipy.special.factorial with exact= or extend=")
@@ -92,7 +91,7 @@ def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Array:
 
 
 @implements(sc.multigammaln)
-def multigammaln(a: Any, d: Any) -> Array:
+def multigammaln(a: ArrayLike, d: ArrayLike) -> Array:
     if np.ndim(d) or d != int(d):
         raise ValueError("d should be a positive integer (dimension)")
     a, d = inexact(a), int(d)
@@ -106,7 +105,7 @@ _EULER_MACLAURIN = [float(b) / math.factorial(j) for j, b in enumerate(sc.bernou
 
 
 def _zeta_slope(s: Array, q: Array) -> Array:
-    """The Euler-Maclaurin formula for zeta(s, q), differentiated by s term by term."""
+    """The Euler-Maclaurin formula for zeta(s, q), differentiated term by term with respect to s."""
     s, q = converted(s, np.float64), converted(q, np.float64)
     first, w = q[..., None] + np.arange(_TERMS), q + _TERMS
     # The rest of the sum is w**-s * rest. `rising` is s (s + 1) ... (s + 2 j) / w**(2 j + 1).
@@ -120,7 +119,7 @@ def _zeta_slope(s: Array, q: Array) -> Array:
 
 
 def _riemann_slope(x: Array) -> Array:
-    """On the left, from zeta(x) = 2 (2 pi)**(x - 1) gamma(1 - x) sin(pi x / 2) zeta(1 - x)."""
+    """The derivative of zeta. Below -0.5 it uses zeta(x) = 2 (2 pi)**(x - 1) gamma(1 - x) sin(pi x / 2) zeta(1 - x)."""
     left = real_only(x, "scipy.special.zeta") < -0.5
     slope, mirror, angle = _zeta_slope(np.where(left, 1 - x, x), np.float64(1)), _riemann(1 - x), np.pi / 2 * x
     inner = np.sin(angle) * ((math.log(2 * math.pi) - sc.psi(1 - x)) * mirror - slope)
@@ -139,5 +138,5 @@ _hurwitz: Elementwise = Elementwise(
 
 
 @implements(sc.zeta)
-def zeta(x: Any, q: Any = None, out: None = None) -> Array:
+def zeta(x: ArrayLike, q: ArrayLike | None = None, out: None = None) -> Array:
     return _riemann(inexact(x)) if q is None else _hurwitz(*map(inexact, promoted(x, q)))

@@ -1,15 +1,16 @@
-"""Hypergeometric functions by their last argument: Kummer's, the elliptic integrals and the orthogonal polynomials.
+"""Hypergeometric functions: Kummer's, the elliptic integrals and the orthogonal polynomials.
 
-The derivative of each is another of its family, with shifted parameters.
+Each is differentiable with respect to its last argument. The derivative is of the same family, with shifted parameters.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.primitive import Rule
 from fad.overrides.scipy.special.common import no_derivative, sc
 from fad.primitives.elementwise import Elementwise, elementwise
@@ -20,8 +21,8 @@ def _by_argument(function: np.ufunc, slope: Rule) -> None:
     elementwise(function, *[fixed] * (function.nin - 1), slope)
 
 
-def _lowered(function: Any, n: Array, *args: Array) -> Array:
-    """The polynomial of degree n - 1, which is 0 below a constant."""
+def _lowered(function: Callable[..., Any], n: Array, *args: Array) -> Array:
+    """The polynomial of degree n - 1, or 0 where n is 0."""
     return np.where(n == 0, 0, function(np.where(n == 0, n, n - 1), *args))
 
 
@@ -36,7 +37,7 @@ _by_argument(sc.eval_legendre, lambda x, y: _lowered(sc.eval_gegenbauer, np.maxi
 _by_argument(sc.eval_chebyt, lambda x, y: np.abs(x) * _lowered(sc.eval_gegenbauer, np.abs(x), 1.0, y))
 
 
-def _elliptic_derivative(a: Any, n: Any, m: Any) -> Any:
+def _elliptic_derivative(a: ArrayLike, n: ArrayLike, m: Any) -> Any:
     """The nth derivative of π/2 F(a, 1/2; 1; m), which is K for a = 1/2 and E for -1/2. It does not cancel at 0."""
     factor = np.pi / 2 * sc.poch(a, n) * sc.poch(0.5, n) / sc.gamma(n + 1)
     return (factor * sc.hyp2f1(a + n, 0.5 + n, 1 + n, m)).astype(m.dtype)

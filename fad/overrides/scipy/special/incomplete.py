@@ -1,8 +1,9 @@
-"""The distribution functions of the gamma, beta and t laws, and their inverses, with derivatives in the shapes too.
+"""The CDFs of the gamma, beta and t distributions and their inverses, differentiable in the shape parameters too.
 
-A derivative of such a function by its shape parameters is the integral of the same derivative of the density. One
-primitive computes it, to any order, by quadrature over the tail that does not hold the mode. Each law is integrated
-in a variable `u` whose density is log-concave, so that the integrand only falls, and the cost is the same everywhere.
+A derivative of a CDF with respect to its shape parameters is the integral of the same derivative of the density. One
+primitive computes it, to any order, by quadrature over the tail that does not hold the mode. Each distribution is
+integrated in a variable `u` whose density is log-concave, so the integrand only falls, and the cost is the same
+everywhere.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.ir import Type
@@ -28,7 +30,7 @@ Positions = tuple[int, ...]
 
 
 class Gamma:
-    """u = log(x). The other laws have the same methods."""
+    """The gamma distribution, integrated in u = log(x). `Beta` and `Student` have the same methods."""
 
     @staticmethod
     def log_density(a: Array, x: Array) -> Array:
@@ -36,27 +38,27 @@ class Gamma:
 
     @staticmethod
     def statistic(a: Array, x: Array) -> Any:
-        """What `score` needs to know of `x`."""
+        """The function of `x` through which `score` depends on it."""
         return np.log(x)
 
     @staticmethod
-    def score(by: Positions, a: Array, log_x: Any) -> Array:
-        """A derivative of the log density."""
+    def score(by: Positions, a: Array, log_x: Array) -> Array:
+        """The derivative of the log density with respect to the shape parameters in `by`."""
         return log_x - sc.psi(a) if len(by) == 1 else -polygamma(len(by) - 1, a)
 
     @staticmethod
-    def tail(a: Any, x: Any) -> tuple[Any, Any]:
+    def tail(a: Array, x: Array) -> tuple[Any, Any]:
         """Whether `u` lies below its mode, and the probability beyond it on that side."""
         return x < a, np.where(x < a, sc.gammainc(a, x), sc.gammaincc(a, x))
 
     @staticmethod
-    def moved(step: Any, a: Any, x: Any) -> tuple[Any, Any]:
+    def moved(step: Array, a: Array, x: Array) -> tuple[Any, Any]:
         """The change in the log density of `u`, and the statistic, at `u + step`."""
         return a * step - x * np.expm1(step), np.log(x) + step
 
 
 class Beta:
-    """u = logit(x)."""
+    """The beta distribution, integrated in u = logit(x)."""
 
     @staticmethod
     def log_density(a: Array, b: Array, x: Array) -> Array:
@@ -67,26 +69,26 @@ class Beta:
         return np.log(x), np.log1p(-x)
 
     @staticmethod
-    def score(by: Positions, a: Array, b: Array, logs: Any) -> Array:
+    def score(by: Positions, a: Array, b: Array, logs: tuple[Array, Array]) -> Array:
         if by[0] != by[-1]:
             return polygamma(len(by) - 1, a + b)
         rise = polygamma_rise(len(by) - 1, *((b, a) if by[0] else (a, b)))
         return logs[by[0]] + rise if len(by) == 1 else rise
 
     @staticmethod
-    def tail(a: Any, b: Any, x: Any) -> tuple[Any, Any]:
+    def tail(a: Array, b: Array, x: Array) -> tuple[Any, Any]:
         below = x * (a + b) < a
         return below, np.where(below, sc.betainc(a, b, x), sc.betaincc(a, b, x))
 
     @staticmethod
-    def moved(step: Any, a: Any, b: Any, x: Any) -> tuple[Any, Any]:
+    def moved(step: Array, a: Array, b: Array, x: Array) -> tuple[Any, Any]:
         u = sc.logit(x) + step
         logs = sc.log_expit(u), sc.log_expit(-u)
         return a * (logs[0] - np.log(x)) + b * (logs[1] - np.log1p(-x)), logs
 
 
 class Student:
-    """u = arcsinh(x / sqrt(df))."""
+    """Student's t distribution, integrated in u = arcsinh(x / sqrt(df))."""
 
     @staticmethod
     def log_density(df: Array, x: Array) -> Array:
@@ -98,7 +100,7 @@ class Student:
         return np.log1p(x * x / df)
 
     @staticmethod
-    def score(by: Positions, df: Array, spread: Any) -> Array:
+    def score(by: Positions, df: Array, spread: Array) -> Array:
         def of_log(n: int) -> Array:  # the nth derivative of log(df)
             return -math.factorial(n - 1) * (-1 / df) ** n
 
@@ -110,19 +112,23 @@ class Student:
         return constant - (df + 1) / 2 * of_spread(n) - n / 2 * of_spread(n - 1)
 
     @staticmethod
-    def tail(df: Any, x: Any) -> tuple[Any, Any]:
+    def tail(df: Array, x: Array) -> tuple[Any, Any]:
         return x < 0, sc.stdtr(df, -np.abs(x))
 
     @staticmethod
-    def moved(step: Any, df: Any, x: Any) -> tuple[Any, Any]:
+    def moved(step: Array, df: Array, x: Array) -> tuple[Any, Any]:
         u = np.abs(np.arcsinh(x / np.sqrt(df)) + step)
         spread = np.where(u < 20, np.log1p(np.sinh(u) ** 2), 2 * u - math.log(4))
         return -df / 2 * (spread - Student.statistic(df, x)), spread
 
 
-def _relative_derivative(law: Any, by: Positions, shapes: Sequence[Array], statistic: Any) -> Array:
-    """A derivative of the density over the density: Leibniz's rule on density' = density * score."""
-    score = functools.cache(lambda by: law.score(by, *shapes, statistic))
+Family = Any
+"""One of the classes `Gamma`, `Beta` and `Student`, whose methods take different numbers of shape parameters."""
+
+
+def _relative_derivative(family: Family, by: Positions, shapes: Sequence[Array], statistic: Any) -> Array:
+    """A derivative of the density, divided by the density: Leibniz's rule on density' = density * score."""
+    score = functools.cache(lambda by: family.score(by, *shapes, statistic))
 
     @functools.cache
     def ratio(by: Positions) -> Array:
@@ -143,23 +149,23 @@ _NEGLIGIBLE = -55.0  # the log of the density's fall at which the integral is cu
 _BLOCK = 1024  # elements at a time, each with all its nodes
 
 
-def _integrate(law: Any, by: Positions, args: Sequence[Any]) -> Any:
-    below, probability = law.tail(*args)
+def _integrate(family: Family, by: Positions, args: Sequence[Any]) -> Any:
+    below, probability = family.tail(*args)
     direction = np.where(below, -1.0, 1.0)
     reach = np.full(direction.shape, 2.0**60)
     for halvings in 2.0 ** np.arange(6, -5, -1):  # a bisection for the exponent of the cut-off
         nearer = reach * 2.0**-halvings
-        reach = np.where(law.moved(direction * nearer, *args)[0] > _NEGLIGIBLE, reach, nearer)
+        reach = np.where(family.moved(direction * nearer, *args)[0] > _NEGLIGIBLE, reach, nearer)
     # The distance is 2 expm1(t): even steps close by, where the density bends, and growing ones in a long tail.
     t = np.log1p(reach / 2) * (_NODES[:, None] + 1) / 2
-    fall, statistic = law.moved(direction * 2 * np.expm1(t), *args)
+    fall, statistic = family.moved(direction * 2 * np.expm1(t), *args)
     weights = _WEIGHTS[:, None] * np.exp(fall + t)
-    mean = np.sum(weights * _relative_derivative(law, by, args[:-1], statistic), axis=0) / weights.sum(axis=0)
+    mean = np.sum(weights * _relative_derivative(family, by, args[:-1], statistic), axis=0) / weights.sum(axis=0)
     underflows = (probability == 0) & (np.min(args[:-1], axis=0) > 0)  # a shape of 0 has no derivative, and gets NaN
     return np.where(underflows, 0, -direction * probability * mean)
 
 
-def _shape_derivative(*args: Any, law: Any, by: Positions) -> Any:
+def _shape_derivative(*args: Any, law: Family, by: Positions) -> Any:
     flat, result = [np.ravel(x).astype(np.float64) for x in args], np.empty(args[0].size, args[0].dtype)
     with np.errstate(all="ignore"):
         for start in range(0, result.size, _BLOCK):
@@ -168,7 +174,11 @@ def _shape_derivative(*args: Any, law: Any, by: Positions) -> Any:
 
 
 class _ShapeDerivative(Primitive):
-    """A derivative of a law's distribution function. The operands are the shapes and the point, all of one type."""
+    """A derivative of a CDF with respect to shape parameters.
+
+    The operands are the shape parameters and the point, all of one type. The parameter `law` is the distribution's
+    class, and `by` says which derivative it is.
+    """
 
     differentiable = True
 
@@ -178,58 +188,64 @@ class _ShapeDerivative(Primitive):
 
         super().__init__("cdf_shape_derivative", _shape_derivative, lambda x, *_, **params: Type(*x), batch)
 
+    @override
     def needs(self, needs_grad: Flags) -> tuple[Flags, bool]:
         return (True,) * len(needs_grad), False
 
-    def _partial(self, i: int, args: Sequence[Array], law: Any, by: Positions) -> Array:
+    def _partial(self, i: int, args: Sequence[Array], law: Family, by: Positions) -> Array:
         if i < len(args) - 1:
             return self(*args, law=law, by=tuple(sorted((*by, i))))
         return chain(_density(law, *args), _relative_derivative(law, by, args[:-1], law.statistic(*args)))
 
-    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Any:
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Array, args: Sequence[Array], params: Params) -> Array:
         terms = [chain(d, self._partial(i, args, **params)) for i, d in enumerate(tangents) if d is not None]
         return sum(terms[1:], terms[0])
 
-    def vjp(self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    @override
+    def vjp(self, g: Array, needs_grad: Flags, out: Array, args: Sequence[Array], params: Params) -> Sequence[Array]:
         return [chain(g, self._partial(i, args, **params)) if want else None for i, want in enumerate(needs_grad)]
 
 
 _primitive = _ShapeDerivative()
 
 
-def _by_shape(law: Any, position: int, *args: Array) -> Array:
+def _by_shape(family: Family, position: int, *args: Array) -> Array:
     shape = broadcast_shapes(*[x.shape for x in args])
-    return _primitive(*[broadcast_to(as_dtype(x, args[0].dtype), shape) for x in args], law=law, by=(position,))
+    return _primitive(*[broadcast_to(as_dtype(x, args[0].dtype), shape) for x in args], law=family, by=(position,))
 
 
-def _density(law: Any, *args: Array) -> Array:
-    """Computed in float64, since the terms of its logarithm nearly cancel."""
+def _density(family: Family, *args: Array) -> Array:
+    """The density, computed in float64 since the terms of its logarithm nearly cancel."""
     wide = [as_dtype(x, np.float64) for x in args]
-    return as_dtype(np.where(np.isinf(wide[-1]), 0, np.exp(law.log_density(*wide))), args[0].dtype)
+    return as_dtype(np.where(np.isinf(wide[-1]), 0, np.exp(family.log_density(*wide))), args[0].dtype)
 
 
-def _of_one_shape(law: Any, sign: int, function: np.ufunc, inverse: np.ufunc) -> None:
-    """`sign` is -1 for an upper tail. An inverse's partials follow from function(a, inverse(a, p)) = p."""
-    elementwise(function, lambda x, y: sign * _by_shape(law, 0, x, y), lambda x, y: sign * _density(law, x, y))
+def _of_one_shape(family: Family, sign: int, function: np.ufunc, inverse: np.ufunc) -> None:
+    """Register a CDF with one shape parameter, and its inverse. `sign` is -1 for an upper tail.
+
+    The partial derivatives of the inverse follow from function(a, inverse(a, p)) = p.
+    """
+    elementwise(function, lambda x, y: sign * _by_shape(family, 0, x, y), lambda x, y: sign * _density(family, x, y))
     elementwise(
         inverse,
-        lambda x, out: chain(_by_shape(law, 0, x, out), -1 / _density(law, x, out)),
-        lambda x, out: sign / _density(law, x, out),
+        lambda x, out: chain(_by_shape(family, 0, x, out), -1 / _density(family, x, out)),
+        lambda x, out: sign / _density(family, x, out),
     )
 
 
-def _of_two_shapes(law: Any, sign: int, function: np.ufunc, inverse: np.ufunc) -> None:
+def _of_two_shapes(family: Family, sign: int, function: np.ufunc, inverse: np.ufunc) -> None:
     elementwise(
         function,
-        lambda x, y, z: sign * _by_shape(law, 0, x, y, z),
-        lambda x, y, z: sign * _by_shape(law, 1, x, y, z),
-        lambda x, y, z: sign * _density(law, x, y, z),
+        lambda x, y, z: sign * _by_shape(family, 0, x, y, z),
+        lambda x, y, z: sign * _by_shape(family, 1, x, y, z),
+        lambda x, y, z: sign * _density(family, x, y, z),
     )
     elementwise(
         inverse,
-        lambda x, y, out: chain(_by_shape(law, 0, x, y, out), -1 / _density(law, x, y, out)),
-        lambda x, y, out: chain(_by_shape(law, 1, x, y, out), -1 / _density(law, x, y, out)),
-        lambda x, y, out: sign / _density(law, x, y, out),
+        lambda x, y, out: chain(_by_shape(family, 0, x, y, out), -1 / _density(family, x, y, out)),
+        lambda x, y, out: chain(_by_shape(family, 1, x, y, out), -1 / _density(family, x, y, out)),
+        lambda x, y, out: sign / _density(family, x, y, out),
     )
 
 

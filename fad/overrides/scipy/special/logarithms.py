@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, inexact, promoted
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.overrides.scipy.arguments import Axes
 from fad.overrides.scipy.special.common import sc
 from fad.primitives.elementwise import Elementwise, chain, elementwise, stop_gradient
 from fad.primitives.transcendental import logistic
@@ -37,7 +38,7 @@ elementwise(sc.pseudo_huber, lambda x, y, out: out**2 / (x * (out + x * x)), lam
 elementwise(sc.entr, lambda x: -1 - np.log(x))
 
 
-def _integrate_moment(n: Any, end: Any, rate: Any) -> Any:
+def _integrate_moment(n: ArrayLike, end: Any, rate: Any) -> Any:
     dtype, end, rate = rate.dtype, end.astype(np.float64), rate.astype(np.float64)
     with np.errstate(all="ignore"):
         exponent = rate * end
@@ -47,7 +48,7 @@ def _integrate_moment(n: Any, end: Any, rate: Any) -> Any:
 
 
 # The integral of t**n exp(rate t) from 0 to `end`. With n = 0 it is exprel(rate) for end = 1, and boxcox(x, rate) for
-# end = log(x). Each derivative by the rate raises n by one, and has no cancellation at rate = 0.
+# end = log(x). Each derivative with respect to the rate raises n by one, and has no cancellation at rate = 0.
 _moment: Elementwise = Elementwise(
     "exponential_moment",
     _integrate_moment,
@@ -78,11 +79,11 @@ _lambertw = Elementwise("lambertw", sc.lambertw, lambda out: np.exp(-out) / (1 +
 
 
 @implements(sc.lambertw)
-def lambertw(z: Any, k: Any = 0) -> Array:
+def lambertw(z: ArrayLike, k: ArrayLike = 0) -> Array:
     return _lambertw(converted(z, np.complex128), converted(k, np.int64))
 
 
-def _shift(x: Array, axis: Any) -> Array:
+def _shift(x: Array, axis: Axes) -> Array:
     """What to subtract before taking exponentials. The result does not depend on it, so it needs no derivative."""
     options: dict[str, Any] = {"initial": -np.inf} if 0 in x.shape else {}
     top = np.max(stop_gradient(x).real, axis, keepdims=True, **options)
@@ -90,7 +91,9 @@ def _shift(x: Array, axis: Any) -> Array:
 
 
 @implements(sc.logsumexp)
-def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
+def logsumexp(
+    a: ArrayLike, axis: Axes = None, b: ArrayLike | None = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
     """Where every term is -inf, so is the result, and its derivative is 0."""
     a, *weights = map(inexact, promoted(*((a,) if b is None else (a, b))))
     a = a if a.shape else a[None]
@@ -112,14 +115,14 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
 
 
 @implements(sc.softmax)
-def softmax(x: Any, axis: Any = None) -> Array:
+def softmax(x: ArrayLike, axis: Axes = None) -> Array:
     x = inexact(x)
     terms = np.exp(x - np.max(stop_gradient(x), axis, keepdims=True))
     return terms / np.sum(terms, axis, keepdims=True)
 
 
 @implements(sc.log_softmax)
-def log_softmax(x: Any, axis: Any = None) -> Array:
+def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
     x = inexact(x)
     shifted = x - _shift(x, axis)
     with np.errstate(divide="ignore"):

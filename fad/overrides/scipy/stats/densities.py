@@ -1,4 +1,4 @@
-"""The distributions that are met mostly in likelihoods, and so state little more than their densities."""
+"""The distributions that are used mostly in likelihoods, and so define little more than their densities."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from fad.core.arrays import Array
 from fad.overrides.scipy.special.common import sc
-from fad.overrides.scipy.stats.distributions import FORMULAS, Distribution
+from fad.overrides.scipy.stats.distributions import Distribution, Normal
 
-_normal = FORMULAS["norm"]().log_density  # type: ignore[attr-defined]
+_normal = Normal().log_density
 
 
 def _log1p_over(c: Array, z: Array) -> Array:
@@ -22,11 +22,11 @@ class _AnyShape(Distribution):
     conditions = lambda self: [np.isfinite(self.a)]
 
 
-class _Extreme(_AnyShape, name="genextreme"):
-    """That of a Gumbel variable's Box-Cox transform."""
+class _Extreme(_AnyShape):
+    """The generalised extreme value distribution: that of a Box-Cox transform of a Gumbel variable."""
 
     open = True
-    support = property(  # type: ignore[assignment]
+    support = property(
         lambda self: (np.where(self.a < 0, 1 / self.a, -np.inf), np.where(self.a > 0, 1 / self.a, np.inf))
     )
     logcdf = lambda self, z: -sc.inv_boxcox(-z, self.a)
@@ -38,51 +38,51 @@ class _Extreme(_AnyShape, name="genextreme"):
 
 
 class _Tail(Distribution):
-    """One that is given by the logarithm of its survival function."""
+    """A distribution that is defined by the logarithm of its survival function."""
 
     cdf = lambda self, z: -np.expm1(self.logsf(z))
     sf = lambda self, z: np.exp(self.logsf(z))
 
 
-class _Excess(_AnyShape, _Tail, name="genpareto"):
-    support = property(lambda self: (0, np.where(self.a < 0, -1 / self.a, np.inf)))  # type: ignore[assignment]
+class _Excess(_AnyShape, _Tail):
+    support = property(lambda self: (0, np.where(self.a < 0, -1 / self.a, np.inf)))
     logsf = lambda self, z: -_log1p_over(self.a, z)
     log_density = lambda self, z: (1 + self.a) * self.logsf(z)
     ppf = lambda self, q: -sc.boxcox1p(-q, -self.a)
     isf = lambda self, q: -sc.boxcox(q, -self.a)
 
 
-class _Pareto(_Tail, name="pareto"):
+class _Pareto(_Tail):
     support = (1, np.inf)
     logsf = lambda self, z: -self.a * np.log(z)
     log_density = lambda self, z: np.log(self.a) - (self.a + 1) * np.log(z)
 
 
-class _LogLogistic(_Tail, name="fisk"):
+class _LogLogistic(_Tail):
     support = (0, np.inf)
     logsf = lambda self, z: -np.log1p(z**self.a)
     log_density = lambda self, z: np.log(self.a) + sc.xlogy(self.a - 1, z) + 2 * self.logsf(z)
 
 
-class _Gompertz(_Tail, name="gompertz"):
+class _Gompertz(_Tail):
     support = (0, np.inf)
     logsf = lambda self, z: -self.a * np.expm1(z)
     log_density = lambda self, z: np.log(self.a) + z + self.logsf(z)
 
 
-class _Geometric(_Tail, name="geom"):
+class _Geometric(_Tail):
     support = (1, np.inf)
     conditions = lambda self: [self.a > 0, self.a <= 1]
     logsf = lambda self, z: sc.xlog1py(z, -self.a)
     log_density = lambda self, k: self.logsf(k - 1) + np.log(self.a)
 
 
-class _SkewNormal(_AnyShape, name="skewnorm"):
+class _SkewNormal(_AnyShape):
     log_density = lambda self, z: math.log(2) + _normal(z) + sc.log_ndtr(self.a * z)
 
 
-class _TruncatedNormal(Distribution, name="truncnorm"):
-    support = property(lambda self: self.shapes)  # type: ignore[assignment]
+class _TruncatedNormal(Distribution):
+    support = property(lambda self: self.shapes)
     conditions = lambda self: [self.a < self.b]
 
     def log_density(self, z: Array) -> Array:
@@ -91,28 +91,46 @@ class _TruncatedNormal(Distribution, name="truncnorm"):
         return _normal(z) - high - np.log(-np.expm1(low - high))
 
 
-class _GeneralNormal(Distribution, name="gennorm"):
+class _GeneralNormal(Distribution):
     log_density = lambda self, z: np.log(self.a / 2) - sc.gammaln(1 / self.a) - np.abs(z) ** self.a
 
 
-class _ExponentialNormal(Distribution, name="exponnorm"):
+class _ExponentialNormal(Distribution):
     log_density = lambda self, z: (0.5 / self.a - z) / self.a + sc.log_ndtr(z - 1 / self.a) - np.log(self.a)
 
 
-class _InverseGaussian(Distribution, name="invgauss"):
+class _InverseGaussian(Distribution):
     support, open = (0, np.inf), True
     log_density = lambda self, z: _normal((z / self.a - 1) / np.sqrt(z)) - 1.5 * np.log(z)
 
 
-class _VonMises(Distribution, name="vonmises"):
+class _VonMises(Distribution):
     conditions = lambda self: [self.a >= 0]
     log_density = lambda self, z: -2 * self.a * np.sin(z / 2) ** 2 - np.log(2 * np.pi * sc.i0e(self.a))
 
 
-class _BetaBinomial(Distribution, name="betabinom"):
-    support = property(lambda self: (0, np.floor(self.a)))  # type: ignore[assignment]
+class _BetaBinomial(Distribution):
+    support = property(lambda self: (0, np.floor(self.a)))
     conditions = lambda self: [self.a >= 0, self.a == np.floor(self.a), self.b > 0, self.shapes[2] > 0]
 
     def log_density(self, k: Array) -> Array:
         n, (a, b) = np.floor(self.a), self.shapes[1:]
         return sc.betaln(k + a, n - k + b) - sc.betaln(a, b) - sc.betaln(k + 1, n - k + 1) - np.log1p(n)
+
+
+FORMULAS: dict[str, type[Distribution]] = {
+    "betabinom": _BetaBinomial,
+    "exponnorm": _ExponentialNormal,
+    "fisk": _LogLogistic,
+    "genextreme": _Extreme,
+    "gennorm": _GeneralNormal,
+    "genpareto": _Excess,
+    "geom": _Geometric,
+    "gompertz": _Gompertz,
+    "invgauss": _InverseGaussian,
+    "pareto": _Pareto,
+    "skewnorm": _SkewNormal,
+    "truncnorm": _TruncatedNormal,
+    "vonmises": _VonMises,
+}
+"""The distributions of this module, by their names in `scipy.stats`."""

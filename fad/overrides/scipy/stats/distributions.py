@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.overrides.scipy.special.common import sc
@@ -15,13 +16,13 @@ from fad.primitives.elementwise import stop_gradient
 
 _LOG_2, _LOG_2_PI = math.log(2), math.log(2 * math.pi)
 
-FORMULAS: dict[str, type[Distribution]] = {}
-"""By SciPy's name for the distribution."""
-
 
 class Distribution:
-    """A distribution at given shape parameters. It states what it has of `log_density`, `cdf`, `sf`, `ppf`, `isf`,
-    `mean`, `var` and `entropy`. The density of a discrete law is its probability mass."""
+    """A distribution at given shape parameters.
+
+    A subclass defines any of `log_density`, `cdf`, `sf`, `ppf`, `isf`, `mean`, `var` and `entropy`. The density of a
+    discrete distribution is its probability mass.
+    """
 
     support: tuple[Any, Any] = (-np.inf, np.inf)
     open = False  # the density is 0 on the ends of the support, whatever its formula says
@@ -30,16 +31,12 @@ class Distribution:
     cdf: Any
     sf: Any
 
-    def __init_subclass__(cls, name: str = "") -> None:
-        if name:
-            FORMULAS[name] = cls
-
     def __init__(self, *shapes: Array) -> None:
         self.shapes = shapes
         self.a, self.b = (*shapes, None, None)[:2]
 
     def conditions(self) -> list[Array]:
-        """What valid shape parameters satisfy."""
+        """The conditions that valid shape parameters satisfy."""
         return [shape > 0 for shape in self.shapes]
 
     def logcdf(self, z: Array) -> Array:
@@ -60,6 +57,7 @@ class _Symmetric(Distribution):
     def sf(self, z: Array) -> Array:
         return self.cdf(-z)
 
+    @override
     def logsf(self, z: Array) -> Array:
         return self.logcdf(-z)
 
@@ -71,7 +69,7 @@ class _Positive(Distribution):
     support = (0, np.inf)
 
 
-class _Normal(_Symmetric, name="norm"):
+class Normal(_Symmetric):
     log_density = lambda self, z: -0.5 * (z * z + _LOG_2_PI)
     cdf = lambda self, z: sc.ndtr(z)
     logcdf = lambda self, z: sc.log_ndtr(z)
@@ -81,7 +79,7 @@ class _Normal(_Symmetric, name="norm"):
     entropy = lambda self: (_LOG_2_PI + 1) / 2
 
 
-class _Student(_Symmetric, name="t"):
+class _Student(_Symmetric):
     log_density = lambda self, z: Student.log_density(self.a, z)
     cdf = lambda self, z: sc.stdtr(self.a, z)
     ppf = lambda self, q: sc.stdtrit(self.a, q)
@@ -93,7 +91,7 @@ class _Student(_Symmetric, name="t"):
         return spread - self.log_density(0.0)
 
 
-class _Laplace(_Symmetric, name="laplace"):
+class _Laplace(_Symmetric):
     log_density = lambda self, z: -np.abs(z) - _LOG_2
     cdf = lambda self, z: np.where(z > 0, 1 - np.exp(-z) / 2, np.exp(z) / 2)
     ppf = lambda self, q: np.where(q > 0.5, -np.log(2 * (1 - q)), np.log(2 * q))
@@ -102,7 +100,7 @@ class _Laplace(_Symmetric, name="laplace"):
     entropy = lambda self: _LOG_2 + 1
 
 
-class _Cauchy(_Symmetric, name="cauchy"):
+class _Cauchy(_Symmetric):
     log_density = lambda self, z: -2 * np.log(np.hypot(1, z)) - math.log(math.pi)
     cdf = lambda self, z: np.arctan2(1, -z) / np.pi
     ppf = lambda self, q: np.where(q > 0.5, 1 / np.tan(np.pi * (1 - q)), -1 / np.tan(np.pi * q))
@@ -110,7 +108,7 @@ class _Cauchy(_Symmetric, name="cauchy"):
     entropy = lambda self: math.log(4 * math.pi)
 
 
-class _Logistic(_Symmetric, name="logistic"):
+class _Logistic(_Symmetric):
     log_density = lambda self, z: sc.log_expit(z) + sc.log_expit(-z)
     cdf = lambda self, z: sc.expit(z)
     logcdf = lambda self, z: sc.log_expit(z)
@@ -120,7 +118,7 @@ class _Logistic(_Symmetric, name="logistic"):
     entropy = lambda self: 2.0
 
 
-class _Uniform(Distribution, name="uniform"):
+class _Uniform(Distribution):
     support = (0, 1)
     log_density = lambda self, z: 0 * z  # NaN at NaN
     cdf = ppf = lambda self, z: z
@@ -130,7 +128,7 @@ class _Uniform(Distribution, name="uniform"):
     entropy = lambda self: 0.0
 
 
-class _Beta(Distribution, name="beta"):
+class _Beta(Distribution):
     support = (0, 1)
     log_density = lambda self, z: Beta.log_density(self.a, self.b, z)
     cdf = lambda self, z: sc.betainc(self.a, self.b, z)
@@ -145,7 +143,7 @@ class _Beta(Distribution, name="beta"):
         return sc.betaln(a, b) + (a - 1) * polygamma_rise(0, a, b) + (b - 1) * polygamma_rise(0, b, a)
 
 
-class _Gamma(_Positive, name="gamma"):
+class _Gamma(_Positive):
     log_density = lambda self, z: Gamma.log_density(self.a, z)
     cdf = lambda self, z: sc.gammainc(self.a, z)
     sf = lambda self, z: sc.gammaincc(self.a, z)
@@ -155,7 +153,7 @@ class _Gamma(_Positive, name="gamma"):
     entropy = lambda self: self.a + sc.gammaln(self.a) + (1 - self.a) * sc.psi(self.a)
 
 
-class _ChiSquared(_Positive, name="chi2"):
+class _ChiSquared(_Positive):
     """Twice a gamma variable."""
 
     def __init__(self, df: Array) -> None:
@@ -172,7 +170,7 @@ class _ChiSquared(_Positive, name="chi2"):
     entropy = lambda self: self.half.entropy() + _LOG_2
 
 
-class _InverseGamma(_Positive, name="invgamma"):
+class _InverseGamma(_Positive):
     open = True
     log_density = lambda self, z: -(self.a + 1) * np.log(z) - 1 / z - sc.gammaln(self.a)
     cdf = lambda self, z: sc.gammaincc(self.a, 1 / z)
@@ -184,7 +182,7 @@ class _InverseGamma(_Positive, name="invgamma"):
     entropy = lambda self: self.a + sc.gammaln(self.a) - (1 + self.a) * sc.psi(self.a)
 
 
-class _Exponential(_Positive, name="expon"):
+class _Exponential(_Positive):
     log_density = logsf = lambda self, z: -z
     cdf = lambda self, z: -np.expm1(-z)
     sf = lambda self, z: np.exp(-z)
@@ -193,7 +191,7 @@ class _Exponential(_Positive, name="expon"):
     mean = var = entropy = lambda self: 1.0
 
 
-class _Weibull(_Positive, name="weibull_min"):
+class _Weibull(_Positive):
     log_density = lambda self, z: np.log(self.a) + sc.xlogy(self.a - 1, z) - z**self.a
     cdf = lambda self, z: -np.expm1(-(z**self.a))
     sf = lambda self, z: np.exp(-(z**self.a))
@@ -205,7 +203,7 @@ class _Weibull(_Positive, name="weibull_min"):
     entropy = lambda self: np.euler_gamma * (1 - 1 / self.a) - np.log(self.a) + 1
 
 
-class _LogNormal(_Positive, name="lognorm"):
+class _LogNormal(_Positive):
     open = True
     log_density = lambda self, z: -0.5 * ((np.log(z) / self.a) ** 2 + _LOG_2_PI) - np.log(self.a * z)
     cdf = lambda self, z: sc.ndtr(np.log(z) / self.a)
@@ -219,7 +217,7 @@ class _LogNormal(_Positive, name="lognorm"):
     entropy = lambda self: (_LOG_2_PI + 1) / 2 + np.log(self.a)
 
 
-class _HalfNormal(_Positive, name="halfnorm"):
+class _HalfNormal(_Positive):
     log_density = lambda self, z: _LOG_2 - 0.5 * (z * z + _LOG_2_PI)
     cdf = lambda self, z: sc.erf(z / math.sqrt(2))
     sf = lambda self, z: sc.erfc(z / math.sqrt(2))
@@ -230,7 +228,7 @@ class _HalfNormal(_Positive, name="halfnorm"):
     entropy = lambda self: (math.log(math.pi / 2) + 1) / 2
 
 
-class _HalfCauchy(_Positive, name="halfcauchy"):
+class _HalfCauchy(_Positive):
     log_density = lambda self, z: math.log(2 / math.pi) - 2 * np.log(np.hypot(1, z))
     cdf = lambda self, z: 2 / np.pi * np.arctan(z)
     sf = lambda self, z: 2 / np.pi * np.arctan2(1, z)
@@ -240,7 +238,7 @@ class _HalfCauchy(_Positive, name="halfcauchy"):
     entropy = lambda self: _LOG_2_PI
 
 
-class _Rayleigh(_Positive, name="rayleigh"):
+class _Rayleigh(_Positive):
     open = True
     log_density = lambda self, z: np.log(z) - z * z / 2
     cdf = lambda self, z: -np.expm1(-z * z / 2)
@@ -253,7 +251,7 @@ class _Rayleigh(_Positive, name="rayleigh"):
     entropy = lambda self: 1 + (np.euler_gamma - _LOG_2) / 2
 
 
-class _Gumbel(Distribution, name="gumbel_r"):
+class _Gumbel(Distribution):
     log_density = lambda self, z: -z - np.exp(-z)
     cdf = lambda self, z: np.exp(-np.exp(-z))
     sf = lambda self, z: -np.expm1(-np.exp(-z))
@@ -265,7 +263,7 @@ class _Gumbel(Distribution, name="gumbel_r"):
     entropy = lambda self: np.euler_gamma + 1
 
 
-class _Poisson(_Positive, name="poisson"):
+class _Poisson(_Positive):
     conditions = lambda self: [self.a >= 0]
     log_density = lambda self, k: Gamma.log_density(k + 1, self.a)
     cdf = lambda self, k: sc.gammaincc(k + 1, self.a)
@@ -273,12 +271,13 @@ class _Poisson(_Positive, name="poisson"):
     mean = var = lambda self: self.a
 
 
-class _Binomial(Distribution, name="binom"):
+class _Binomial(Distribution):
     def __init__(self, n: Array, p: Array) -> None:
         super().__init__(n, p)
         self.n, self.p = np.floor(n), p  # n is a whole number, and has no derivative
         self.support = (0, self.n)
 
+    @override
     def conditions(self) -> list[Array]:
         return [self.n >= 0, self.n == self.a, self.p >= 0, self.p <= 1]
 
@@ -291,7 +290,7 @@ class _Binomial(Distribution, name="binom"):
         return Beta.log_density(k + 1, self.n - k + 1, self.p) - np.log1p(self.n)
 
 
-class _Bernoulli(_Binomial, name="bernoulli"):
+class _Bernoulli(_Binomial):
     def __init__(self, p: Array) -> None:
         super().__init__(np.float64(1), p)
 
@@ -299,10 +298,36 @@ class _Bernoulli(_Binomial, name="bernoulli"):
     entropy = lambda self: sc.entr(self.p) + sc.entr(1 - self.p)
 
 
-class _NegativeBinomial(_Positive, name="nbinom"):
+class _NegativeBinomial(_Positive):
     conditions = lambda self: [self.a > 0, self.b > 0, self.b <= 1]
     log_density = lambda self, k: Beta.log_density(self.a, k + 1, self.b) + np.log(self.b / (self.a + k))
     cdf = lambda self, k: sc.betainc(self.a, k + 1, self.b)
     sf = lambda self, k: sc.betaincc(self.a, k + 1, self.b)
     mean = lambda self: self.a * (1 - self.b) / self.b
     var = lambda self: self.a * (1 - self.b) / self.b**2
+
+
+FORMULAS: dict[str, type[Distribution]] = {
+    "bernoulli": _Bernoulli,
+    "beta": _Beta,
+    "binom": _Binomial,
+    "cauchy": _Cauchy,
+    "chi2": _ChiSquared,
+    "expon": _Exponential,
+    "gamma": _Gamma,
+    "gumbel_r": _Gumbel,
+    "halfcauchy": _HalfCauchy,
+    "halfnorm": _HalfNormal,
+    "invgamma": _InverseGamma,
+    "laplace": _Laplace,
+    "logistic": _Logistic,
+    "lognorm": _LogNormal,
+    "nbinom": _NegativeBinomial,
+    "norm": Normal,
+    "poisson": _Poisson,
+    "rayleigh": _Rayleigh,
+    "t": _Student,
+    "uniform": _Uniform,
+    "weibull_min": _Weibull,
+}
+"""The distributions of this module, by their names in `scipy.stats`."""

@@ -1,4 +1,4 @@
-"""Routing the methods of SciPy's distributions, frozen or not, to the formulas when an argument is traced."""
+"""Routes the methods of SciPy's distributions, frozen or not, to the formulas when an argument is traced."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ DISTRIBUTIONS = (*_UNIVARIATE, *_FROZEN_UNIVARIATE, _DIRICHLET.__mro__[1], _FROZ
 
 
 class DropIn:
-    """Stands for one of SciPy's distributions, and takes traced arguments as well as plain ones."""
+    """A proxy for one of SciPy's distributions, whose methods take traced arguments as well as plain ones."""
 
     def __init__(self, distribution: Any) -> None:
         vars(self)["_distribution"] = distribution
@@ -58,7 +58,7 @@ class DropIn:
 
 
 def call_method(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a bound method of a distribution."""
+    """Call a bound method of one of SciPy's distributions, through fad's formulas if an argument is traced."""
     method, distribution, kind = original.__name__, original.__self__, type(original.__self__)
     if kind in _FROZEN_UNIVARIATE and method in univariate.METHODS:
         family = distribution.dist if type(distribution.dist) is DropIn else DropIn(distribution.dist)
@@ -87,11 +87,11 @@ def call_method(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call_untraced(original, args, kwargs, f"scipy.stats.{name}.{method}")
 
 
-def _twin_of(function: Any) -> Callable[..., Any]:
+def _method_override(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, /, *args, **kwargs: call_method(MethodType(function, self), *args, **kwargs)
 
 
 for _kind in (*_UNIVARIATE, *univariate.STOCK, *_FROZEN_UNIVARIATE, *_MULTIVARIATE, *_REFROZEN):
     for _name, _function in inspect.getmembers(_kind, inspect.isfunction):
         if _name == "__call__" or not _name.startswith("_"):
-            implements(_function)(_twin_of(_function))
+            implements(_function)(_method_override(_function))

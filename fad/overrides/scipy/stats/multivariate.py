@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from fad.array.operands import inexact, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.special.common import sc
@@ -20,7 +20,7 @@ class _Frozen:
     name: str
     logpdf: Any
 
-    def pdf(self, x: Any) -> Array:
+    def pdf(self, x: ArrayLike) -> Array:
         return np.exp(self.logpdf(x))
 
     def __getattr__(self, name: str) -> Any:
@@ -34,7 +34,9 @@ class MultivariateNormal(_Frozen):
 
     name = "multivariate_normal"
 
-    def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None) -> None:
+    def __init__(
+        self, mean: ArrayLike | None = None, cov: ArrayLike = 1, allow_singular: bool = False, seed: object = None
+    ) -> None:
         cov = real_doubles(cov.covariance if isinstance(cov, stats.Covariance) else 1 if cov is None else cov)
         mean = np.zeros(cov.shape[0] if cov.ndim > 1 else 1) if mean is None else real_doubles(mean)
         self.dim = dim = mean.size
@@ -53,12 +55,12 @@ class MultivariateNormal(_Frozen):
         self._whitening = np.linalg.inv(factor).T
         self._constant = dim / 2 * math.log(2 * math.pi) + np.sum(np.log(np.diagonal(factor)))
 
-    def _squared_distance(self, x: Any) -> Array:
+    def _squared_distance(self, x: ArrayLike) -> Array:
         x = real_doubles(x)
         deviation = (x[:, None] if x.ndim == 1 == self.dim else x) - self.mean
         return np.squeeze(np.sum(np.square(deviation @ self._whitening), axis=-1))[()]
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         return -0.5 * self._squared_distance(x) - self._constant
 
     def entropy(self) -> Array:
@@ -69,12 +71,17 @@ class MultivariateStudent(_Frozen):
     name = "multivariate_t"
 
     def __init__(
-        self, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False, seed: Any = None
+        self,
+        loc: ArrayLike | None = None,
+        shape: ArrayLike = 1,
+        df: ArrayLike = 1,
+        allow_singular: bool = False,
+        seed: object = None,
     ) -> None:
         self._normal, self.df = MultivariateNormal(loc, shape, allow_singular), real_doubles(df)
         check_that((self.df > 0) & (self.df < np.inf), "'df' must be positive and finite")
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         half, extra = self.df / 2, self._normal.dim / 2
         constant = sc.gammaln(extra) - sc.betaln(half, extra) - extra * np.log(half) - self._normal._constant
         return constant - (half + extra) * np.log1p(self._normal._squared_distance(x) / self.df)
@@ -83,7 +90,7 @@ class MultivariateStudent(_Frozen):
 class Dirichlet(_Frozen):
     name = "dirichlet"
 
-    def __init__(self, alpha: Any, seed: Any = None) -> None:
+    def __init__(self, alpha: ArrayLike, seed: object = None) -> None:
         self.alpha = alpha = inexact(alpha)
         if alpha.ndim != 1:
             raise ValueError(f"Parameter vector 'a' must be one dimensional, but a.shape = {alpha.shape}.")
@@ -92,7 +99,7 @@ class Dirichlet(_Frozen):
     def _log_beta(self) -> Array:
         return np.sum(sc.gammaln(self.alpha)) - sc.gammaln(np.sum(self.alpha))
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         """The components run along the first axis, and the last of them may be left out."""
         x = inexact(x)
         if x.ndim not in (1, 2) or len(self.alpha) - len(x) not in (0, 1):

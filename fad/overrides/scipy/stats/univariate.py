@@ -7,25 +7,28 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from fad.array.operands import operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.tracing import Tracer
 from fad.overrides.scipy.arguments import real_doubles
-from fad.overrides.scipy.stats import densities
+from fad.overrides.scipy.stats import densities, distributions
 from fad.overrides.scipy.stats.distributions import Distribution
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import broadcast_shapes
 from fad.primitives.movement import broadcast_to
 
-# `densities` adds its own distributions to the table as it is imported.
-STOCK = {type(stock := getattr(stats, name)): (stock, law) for name, law in densities.FORMULAS.items()}
+FORMULAS = distributions.FORMULAS | densities.FORMULAS
 
-# Each with the formula that it needs.
+# For the class of each supported distribution: SciPy's own instance of it, and fad's formulas.
+STOCK = {type(stock := getattr(stats, name)): (stock, formulas) for name, formulas in FORMULAS.items()}
+
+# SciPy's methods, each with the formula that it needs.
 METHODS = {
     **dict.fromkeys(("pdf", "logpdf", "pmf", "logpmf"), "log_density"),
     **{name: name for name in ("cdf", "sf", "logcdf", "logsf", "ppf", "isf", "mean", "var", "entropy")},
@@ -33,18 +36,21 @@ METHODS = {
 }
 
 
-def _replaced(x: Any, mask: Any, value: float) -> Array:
+def _replaced(x: ArrayLike, mask: ArrayLike, value: float) -> Array:
     return x if type(mask) is not Tracer and not np.any(mask) else np.where(mask, value, x)
 
 
-def covers(distribution: Any, method: str) -> bool:
-    """A subclass, or an instance with another support, is not the distribution that the formulas describe."""
-    stock, law = STOCK.get(type(distribution), (None, None))
+def covers(distribution: stats.rv_continuous | stats.rv_discrete, method: str) -> bool:
+    """Whether fad has formulas for this method. They do not fit a subclass, or an instance with another support."""
+    stock, formulas = STOCK.get(type(distribution), (None, None))
     same = stock is not None and (distribution.a, distribution.b) == (stock.a, stock.b)
-    return same and hasattr(law, METHODS.get(method, ""))
+    return same and hasattr(formulas, METHODS.get(method, ""))
 
 
-def evaluate(distribution: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def evaluate(
+    distribution: stats.rv_continuous | stats.rv_discrete, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Call a method for which `covers` holds, with the arguments that SciPy's method takes."""
     discrete = isinstance(distribution, stats.rv_discrete)
     if method in ("mean", "var", "std", "median", "entropy"):
         points = []
@@ -68,15 +74,17 @@ def evaluate(distribution: Any, method: str, args: tuple[Any, ...], kwargs: dict
 class _Member:
     """One member of a location-scale family. Its methods are SciPy's, for valid parameters."""
 
-    def __init__(self, law: Any, discrete: bool, shapes: tuple[Any, ...], loc: Any, scale: Any) -> None:
-        self.law, self.discrete = law(*map(real_doubles, shapes)), discrete
+    def __init__(
+        self, formulas: Any, discrete: bool, shapes: tuple[Any, ...], loc: ArrayLike, scale: ArrayLike
+    ) -> None:
+        self.formulas, self.discrete = formulas(*map(real_doubles, shapes)), discrete
         self.loc, self.scale = real_doubles(loc), real_doubles(scale)
-        self.low, self.high = self.law.support
+        self.low, self.high = self.formulas.support
 
-    def finished(self, result: Any, *points: Array) -> Array:
+    def finished(self, result: ArrayLike, *points: Array) -> Array:
         """`result` in the shape of all the arguments together, and NaN where a parameter is invalid."""
-        valid = functools.reduce(operator.and_, self.law.conditions(), (self.scale > 0) & (self.loc == self.loc))
-        shape = broadcast_shapes(*[x.shape for x in (*points, *self.law.shapes, self.loc, self.scale)])
+        valid = functools.reduce(operator.and_, self.formulas.conditions(), (self.scale > 0) & (self.loc == self.loc))
+        shape = broadcast_shapes(*[x.shape for x in (*points, *self.formulas.shapes, self.loc, self.scale)])
         return broadcast_to(operand(_replaced(result, ~valid, np.nan)), shape)[()]
 
     def _standard(self, x: Array) -> Array:
@@ -84,7 +92,7 @@ class _Member:
         shifted = x if plain(self.loc, 0) else x - self.loc
         return shifted if plain(self.scale, 1) else shifted / self.scale
 
-    def _inside(self, z: Array, outside: Any) -> Array:
+    def _inside(self, z: Array, outside: ArrayLike) -> Array:
         """`z` where the formulas apply, and a harmless point elsewhere."""
         return _replaced(np.floor(z), outside, 0) if self.discrete else _replaced(z, outside, 0.5)
 
@@ -92,34 +100,34 @@ class _Member:
         z, outside = self._standard(x), np.False_
         if self.discrete:
             outside = z > np.floor(z)
-        if self.law.support is not Distribution.support:
-            beyond = np.greater_equal if self.law.open else np.greater
+        if self.formulas.support is not Distribution.support:
+            beyond = np.greater_equal if self.formulas.open else np.greater
             outside = outside | beyond(self.low, z) | beyond(z, self.high)
-        return _replaced(self.law.log_density(self._inside(z, outside)) - np.log(self.scale), outside, -np.inf)
+        return _replaced(self.formulas.log_density(self._inside(z, outside)) - np.log(self.scale), outside, -np.inf)
 
     def pdf(self, x: Array) -> Array:
         return np.exp(self.logpdf(x))
 
     logpmf, pmf = logpdf, pdf
 
-    def _tail(self, formula: Any, x: Array, before: float, after: float) -> Array:
+    def _tail(self, formula: Callable[..., Any], x: Array, before: float, after: float) -> Array:
         z = self._standard(x)
         below, above = z < self.low if self.discrete else z <= self.low, z >= self.high
         return _replaced(_replaced(formula(self._inside(z, below | above)), below, before), above, after)
 
-    cdf = lambda self, x: self._tail(self.law.cdf, x, 0, 1)
-    sf = lambda self, x: self._tail(self.law.sf, x, 1, 0)
-    logcdf = lambda self, x: self._tail(self.law.logcdf, x, -np.inf, 0)
-    logsf = lambda self, x: self._tail(self.law.logsf, x, 0, -np.inf)
+    cdf = lambda self, x: self._tail(self.formulas.cdf, x, 0, 1)
+    sf = lambda self, x: self._tail(self.formulas.sf, x, 1, 0)
+    logcdf = lambda self, x: self._tail(self.formulas.logcdf, x, -np.inf, 0)
+    logsf = lambda self, x: self._tail(self.formulas.logsf, x, 0, -np.inf)
 
-    def _quantile(self, formula: Any, q: Array, at_zero: float, at_one: float) -> Array:
+    def _quantile(self, formula: Callable[..., Any], q: Array, at_zero: float, at_one: float) -> Array:
         z = _replaced(_replaced(formula(_replaced(q, (q <= 0) | (q >= 1), 0.5)), q == 0, at_zero), q == 1, at_one)
         return _replaced(z * self.scale + self.loc, (q < 0) | (q > 1), np.nan)
 
-    ppf = lambda self, q: self._quantile(self.law.ppf, q, self.low, self.high)
-    isf = lambda self, q: self._quantile(self.law.isf, q, self.high, self.low)
+    ppf = lambda self, q: self._quantile(self.formulas.ppf, q, self.low, self.high)
+    isf = lambda self, q: self._quantile(self.formulas.isf, q, self.high, self.low)
     median = lambda self: self.ppf(np.float64(0.5))
-    mean = lambda self: self.law.mean() * self.scale + self.loc
-    var = lambda self: self.law.var() * self.scale**2
-    std = lambda self: np.sqrt(self.law.var()) * self.scale
-    entropy = lambda self: self.law.entropy() + np.log(self.scale)
+    mean = lambda self: self.formulas.mean() * self.scale + self.loc
+    var = lambda self: self.formulas.var() * self.scale**2
+    std = lambda self: np.sqrt(self.formulas.var()) * self.scale
+    entropy = lambda self: self.formulas.entropy() + np.log(self.scale)
