@@ -64,7 +64,7 @@ def _per_axis(x: Array, axes: Axes, *settings: Any) -> Iterable[tuple[Any, ...]]
     return zip(axes, *columns, strict=True)
 
 
-def _weighted_sums(padded: Array, weights: Array, shape: tuple[int, ...]) -> Array:
+def _weighted_sums(padded: Array, weights: Array, shape: tuple[int, ...]) -> ArrayLike:
     """Correlate the last axes of `padded` with `weights`. `shape` gives the lengths of those axes in the result."""
     if type(weights) is np.ndarray and 0 < np.count_nonzero(weights) <= _LARGEST_STENCIL:
         windows = {tuple(i): [slice(a, a + n) for a, n in zip(i, shape, strict=True)] for i in np.argwhere(weights)}
@@ -150,7 +150,8 @@ def gaussian_filter1d(
     if radius < 0 or order < 0:
         raise ValueError("the radius and the order must not be negative")
     z = np.arange(-radius, radius + 1) / doubles(sigma)
-    gaussian, hermite, lower = np.exp(-0.5 * z * z), 1, 0
+    gaussian, lower = np.exp(-0.5 * z * z), 0
+    hermite: ArrayLike = 1
     for n in range(order):  # the nth derivative of a Gaussian is that Gaussian times a Hermite polynomial
         hermite, lower = z * hermite - n * lower, hermite
     return correlate1d(x, hermite * gaussian / (np.sum(gaussian) * sigma**order), axis, mode, cval)

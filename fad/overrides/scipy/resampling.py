@@ -20,7 +20,7 @@ _MARGIN = 12  # what SciPy pads by, in the modes for which its spline filter has
 
 def _weights(fraction: Array, order: int) -> list[Array]:
     """The values of the B-splines that are not 0 at this point of an interval, by de Boor's recurrence."""
-    weights = [np.ones(fraction.shape)]
+    weights: list[Array] = [np.ones(fraction.shape)]
     for k in range(1, order + 1):
         padded = [0, *weights, 0]
         weights = [((fraction + k - i) * padded[i] + (i + 1 - fraction) * padded[i + 1]) / k for i in range(k + 1)]
@@ -37,7 +37,7 @@ def _folded(i: Array, n: int, mode: str) -> Array:
     return np.minimum(i % period, mirror - i % period)
 
 
-def sample(x: Array, coordinates: ArrayLike, order: int, mode: str, cval: ArrayLike, prefilter: bool) -> Array:
+def sample(x: ArrayLike, coordinates: ArrayLike, order: int, mode: str, cval: ArrayLike, prefilter: bool) -> Array:
     """`scipy.ndimage.map_coordinates`, differentiable with respect to both the array and the coordinates."""
     points = list(real_doubles(coordinates))
     if len(points) != x.ndim or not 0 <= order <= 5:

@@ -148,7 +148,9 @@ class _Deconvolve(Primitive):
         return self(args[0], dx if da is None else -_causal(da, out) if dx is None else dx - _causal(da, out))
 
     @override
-    def vjp(self, g: Array, needs_grad: Flags, out: Array, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Array, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         a, x = args
         g = flipped(self(a, flipped(g, 1)), 1)
         return (

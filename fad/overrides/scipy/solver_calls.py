@@ -15,7 +15,7 @@ from typing_extensions import override
 from fad.capture import hooked
 from fad.capture.runtime.libraries import library_call
 from fad.capture.runtime.placeholders import TRACED, classify_args, unwrapped
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.context import current_trace, staging_scope
 from fad.core.errors import UnsupportedError
 from fad.core.ir import Program, Type
@@ -165,7 +165,7 @@ class Host:
         out = zip(self.f(*values), self.results, strict=True)
         return [np.array(x, t.dtype).reshape(t.shape)[()] for x, t in out], None
 
-    def bind(self, *args: Array) -> list[Array]:
+    def bind(self, *args: Array) -> list[ArrayLike]:
         return callback(*args, routine=self, results=self.results)
 
 

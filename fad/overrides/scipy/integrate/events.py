@@ -106,7 +106,7 @@ class Outline:
             with_derivatives_of(self._states(consts, y0, span, times), found) if len(times) else found
             for times, found in zip([t, *t_events], states, strict=True)
         )
-        report = {"t": as_result(t), "y": as_result(y.T), "nfev": nfev, "njev": njev, "nlu": nlu}
+        report: Options = {"t": as_result(t), "y": as_result(y.T), "nfev": nfev, "njev": njev, "nlu": nlu}
         if self.settings:
             y_events = [y if len(y) else y.ravel() for y in y_events]
             report |= {"t_events": list(map(as_result, t_events)), "y_events": list(map(as_result, y_events))}

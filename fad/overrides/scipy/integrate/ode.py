@@ -155,7 +155,7 @@ class _Ivp(_SciPyMethod):
 
 
 def _field(
-    original: Callable[..., Any], f: Callable[[Array, Array], Any], y0: Array, roots: object
+    original: Callable[..., Any], f: Callable[[Array, Array], Any], y0: Array, roots: Sequence[object]
 ) -> tuple[Program, list[Array]]:
     if y0.ndim != 1:
         raise ValueError("the initial condition y0 must be one-dimensional")

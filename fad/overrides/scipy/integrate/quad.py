@@ -11,7 +11,7 @@ import scipy.integrate
 
 from fad.array.operands import converted
 from fad.capture import hooked
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program
 from fad.core.overrides import OVERRIDES
@@ -54,7 +54,7 @@ class _Integral:
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         return solved(self, Host(self._quad, [NUMBER, NUMBER], "quad").bind, args)
 
-    def _inside(self, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
+    def _inside(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
         """The integral of the integrand's tangent, from the tangents of the constants."""
         (directions, size), varying, n = rescaled(args[:-2], tangents), nonzero_mask(tangents), len(tangents)
         operands = [*args[:-2], *select(varying, directions)]
@@ -77,22 +77,23 @@ class _Integral:
             require(np.isfinite(value), message="the integral of quad is not finite")
         return size * integral(tangent_of, self.options)
 
-    def _tangent(self, args: Sequence[Array], tangents: Sequence[Array]) -> Array:
+    def _tangent(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> ArrayLike:
         total = self._inside(args, tangents[:-2]) if True in nonzero_mask(tangents[:-2]) else np.float64(0)
         for sign, end, d in zip((-1, 1), args[-2:], tangents[-2:], strict=True):
             if d is not None:
                 total = total + sign * chain(d, np.where(np.isinf(end), 0, at(self.integrand, *args[:-2], end))[()])
         return total
 
-    def forward(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> tuple[list[Array], list[Array]]:
+    def forward(
+        self, args: Sequence[Array], tangents: Sequence[Array | None]
+    ) -> tuple[list[Array], list[Array | None]]:
         with np.errstate(all="ignore"):
             return self(args), [self._tangent(args, tangents), None]
 
     def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]:
         push = functools.partial(self._tangent, args)
-        return self(
-            args
-        ), lambda g: [None] * len(args) if g[0] is None else pulled_by_columns(push, args, needs_grad, g[0])
+        pullback = lambda g: [None] * len(args) if g[0] is None else pulled_by_columns(push, args, needs_grad, g[0])
+        return self(args), pullback
 
 
 @implements_solver(scipy.integrate.quad)
@@ -109,6 +110,7 @@ def _quad(original: Callable[..., Any], f: Callable[..., Any], options: Options)
 def _dblquad(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> tuple[Array, ...]:
     """Two nested calls of `quad`. The error estimate is that of the outer integral alone."""
     quad, args = OVERRIDES[scipy.integrate.quad].function, tuple(options.pop("args"))
+    assert quad is not None
     a, b, *bounds = (options.pop(name) for name in ("a", "b", "gfun", "hfun"))
 
     def inner(x: Array) -> Array:

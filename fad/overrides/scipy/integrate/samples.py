@@ -66,7 +66,7 @@ def simpson(y: ArrayLike, x: ArrayLike | None = None, *, dx: ArrayLike = 1.0, ax
 
 
 def _parabolas(y: Array, widths: Array | None, dx: ArrayLike) -> Array:
-    """Integrate a parabola over each pair of intervals. One left over uses the parabola through the last 3 points."""
+    """Integrate a parabola over each pair of intervals. An unpaired last interval uses the last three points."""
     n = y.shape[-1]
     if n < 3:
         return _trapezoids(y, widths, dx).sum(-1)

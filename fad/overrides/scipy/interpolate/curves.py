@@ -28,7 +28,7 @@ def interval_of(x: Array, knots: Array, side: Literal["left", "right"] = "right"
     return np.searchsorted(knots[1:-1], x, side)
 
 
-def arranged(values: Array, shape: Shape, axis: int) -> Array:
+def arranged(values: ArrayLike, shape: Shape, axis: int) -> Array:
     """Lay out values at flattened points as SciPy does: the points' `shape` replaces the interpolation `axis`."""
     values = np.moveaxis(values, 0, axis)
     return as_result(values.reshape(values.shape[:axis] + shape + values.shape[axis + 1 :]))

@@ -85,10 +85,10 @@ def _hermite(x: Array, y: Array, slopes: Array, extrapolate: Extrapolation, axis
 def cubic_hermite_spline(
     x: ArrayLike, y: ArrayLike, dydx: ArrayLike, axis: int = 0, extrapolate: Extrapolation = None
 ) -> Piecewise:
-    if (slopes := doubles(dydx)).shape != doubles(y).shape:
+    if (dydx := doubles(dydx)).shape != doubles(y).shape:
         raise ValueError("The shapes of `y` and `dydx` must be identical")
     x, y, axis = samples(x, y, axis)
-    return _hermite(x, y, np.moveaxis(slopes, axis, 0), extrapolate, axis)
+    return _hermite(x, y, np.moveaxis(dydx, axis, 0), extrapolate, axis)
 
 
 def _monotone_end(h: Array, chords: Array) -> Array:

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import interpolate
@@ -25,7 +25,7 @@ from fad.primitives.gather import gather
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}
 
 
-def _located(x: Array, knots: Array, side: str = "right") -> tuple[Array, Array]:
+def _located(x: Array, knots: Array, side: Literal["left", "right"] = "right") -> tuple[Array, Array]:
     """The interval of each point, and the fraction of it that lies before the point."""
     i = interval_of(x, knots, side)
     start = taken(knots, i, 0)
@@ -41,7 +41,7 @@ class Table:
     """A traced `interp1d`. `kind` is the name of a method, or the spline to use."""
 
     x: Array
-    y: Array
+    y: ArrayLike
     kind: str | Spline
     axis: int
     bounds_error: bool
@@ -52,7 +52,7 @@ class Table:
         kind = Spline(*f._spline.tck) if f._kind == "spline" else f._kind
         return cls(f.x, f.y, kind, f.axis, f.bounds_error, f.fill_value)
 
-    def _values(self, x: Array, y: Array) -> Array:
+    def _values(self, x: Array, y: Array) -> ArrayLike:
         if isinstance(self.kind, Spline):
             return self.kind.values(real_doubles(x)).reshape(len(x), *y.shape[1:])
         if self.kind in ("nearest", "nearest-up"):
@@ -64,9 +64,9 @@ class Table:
             return np.where(along((i < 0) | (i == len(y)), values), np.nan, values)
         if y.ndim == 1 and y.dtype == np.float64 and not _extrapolates(self.fill_value):
             return np.interp(x, self.x, y)  # SciPy calls this too, which matters at a repeated position
-        i, fraction = _located(x, self.x, "left")
-        start = taken(y, i, 0)
-        return start + along(fraction, start) * (taken(y, i + 1, 0) - start)
+        interval, fraction = _located(x, self.x, "left")
+        start = taken(y, interval, 0)
+        return start + along(fraction, start) * (taken(y, interval + 1, 0) - start)
 
     def __call__(self, x: ArrayLike) -> Array:
         x = inexact(x)
@@ -141,18 +141,19 @@ class Grid:
             xi = xi.reshape(-1, n) if xi.ndim == 1 else xi
         if xi.shape[-1:] != (n,):
             raise ValueError(f"the sample points have shape {xi.shape}, but the grid has {n} dimensions")
-        return np.moveaxis(real_doubles(xi), -1, 0)
+        xi = real_doubles(xi)
+        return np.moveaxis(xi, -1, 0)
 
     def __call__(self, xi: ArrayLike, method: str | None = None) -> Array:
         if (method := method or self.method) not in ("linear", "nearest"):
             raise unsupported(f"the method {method!r} on a grid", "Use make_interp_spline along each axis in turn")
         xi = self._coordinates(xi)
         neighbours = [_neighbours(x, axis, method) for x, axis in zip(xi, self.grid, strict=True)]
-        total: Array = 0
+        total: ArrayLike = 0
         for corner in itertools.product(*neighbours):
             indices, weights = zip(*corner, strict=True)
             values = gather(inexact(self.values), *indices, axes=tuple(range(len(indices))))
-            total = total + (values * along(math.prod(weights), values) if method == "linear" else values)
+            total = total + (values * along(operand(math.prod(weights)), values) if method == "linear" else values)
         inside = np.all(np.stack([(x >= axis.min()) & (x <= axis.max()) for x, axis in zip(xi, self.grid)]), 0)
         if self.bounds_error:
             check_that(inside, "One of the requested xi is out of bounds")
@@ -161,7 +162,7 @@ class Grid:
         return as_result(np.where(along(np.any(np.isnan(xi), 0), total), np.nan, total))
 
 
-def _neighbours(x: Array, axis: Array, method: str) -> list[tuple[Array, Array]]:
+def _neighbours(x: Array, axis: Array, method: str) -> list[tuple[Array, ArrayLike]]:
     """Along one axis of a grid, the indices of the nodes that contribute to the values at `x`, each with its weight."""
     if len(axis) == 1:
         return [(np.zeros(x.shape, np.intp), np.ones(x.shape))]

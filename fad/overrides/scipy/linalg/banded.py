@@ -13,7 +13,6 @@ from fad.core.primitive import Params
 from fad.overrides.numpy.linalg.systems import solved
 from fad.overrides.scipy.linalg.common import checked, each_matrix, implements_lapack
 from fad.primitives.linalg.solves import Solve, each_system
-from fad.primitives.linalg.stacks import total
 from fad.primitives.movement import broadcast_to
 from fad.primitives.products import swapped
 
@@ -41,7 +40,8 @@ def _solve(ab: np.ndarray, b: np.ndarray, *, lower: int, upper: int) -> Array:
 class _BandedSolve(Solve):
     @override
     def times(self, a: Array, x: Array, params: Params) -> Array:
-        return total(*[_shifted(diagonal * x, offset) for offset, diagonal in _diagonals(a, params["upper"])])
+        terms = [_shifted(diagonal * x, offset) for offset, diagonal in _diagonals(a, params["upper"])]
+        return sum(terms[1:], terms[0])
 
     @override
     def outer(self, y: Array, x: Array, params: Params) -> Array:

@@ -140,8 +140,8 @@ def eig(
     a: ArrayLike, b: ArrayLike | None = None, *, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Array]:
     if b is None:
-        w, v = np.linalg.eig(square(*checked(check_finite, a)))
-        return w.astype(np.result_type(w.dtype, np.complex64)), v
+        values, vectors = np.linalg.eig(square(*checked(check_finite, a)))
+        return values.astype(np.result_type(values.dtype, np.complex64)), vectors
     w, v = spectra.determined(*_generalised(a, b, check_finite), orthogonal=False)
     is_real = not (np.iscomplexobj(operand(a)) or np.iscomplexobj(operand(b)))
     message = "the complex eigenvectors of a generalised problem have arbitrary phases. Pass np.linalg.solve(b, a)"

@@ -77,7 +77,7 @@ class _Sylvester(MatrixEquation):
     """`sylvester(a, b, c)` solves `a @ x + x @ b = c`."""
 
     @override
-    def change(self, x: Array, args: Sequence[Array], da: Array, db: Array) -> Array:
+    def change(self, x: Array, args: Sequence[Array], da: Array | None, db: Array | None) -> Array | None:
         return total(None if da is None else -(da @ x), None if db is None else -(x @ db))
 
     @override
@@ -126,7 +126,15 @@ def _cayley(a: Array, q: Array) -> tuple[Array, Array]:
 
 
 def _riccati_jvp(
-    da: Array, db: Array, dq: Array, dr: Array, a: Array, b: Array, r: Array, out: Array, discrete: bool
+    da: Array | None,
+    db: Array | None,
+    dq: Array | None,
+    dr: Array | None,
+    a: Array,
+    b: Array,
+    r: Array,
+    out: Array,
+    discrete: bool,
 ) -> Array:
     """The feedback gain is optimal, so it may be held fixed. The tangent solves the closed loop's Lyapunov equation."""
     seen = adjoint(b) @ out
@@ -134,6 +142,7 @@ def _riccati_jvp(
     loop, d_loop = adjoint(a - b @ gain), total(da, None if db is None else -(db @ gain))
     motion = None if d_loop is None else 2 * (loop @ out if discrete else out) @ d_loop
     change = total(motion, dq, None if dr is None else adjoint(gain) @ dr @ gain)
+    assert change is not None  # the rule is called with at least one tangent
     change = (change + adjoint(change)) / 2
     loop, change = _cayley(loop, change) if discrete else (loop, -change)
     return _sylvester(loop, adjoint(loop), change)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.linalg
@@ -12,7 +12,6 @@ from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.overrides import implements
 from fad.overrides.numpy.linalg.systems import default_rtol, least_squares, matrices, solved, truncated_inverse
-from fad.overrides.scipy.arguments import Axes
 from fad.overrides.scipy.linalg.common import checked, implements_lapack, square
 from fad.primitives.elementwise import stop_gradient, where
 from fad.primitives.linalg import solves, stacks
@@ -185,7 +184,7 @@ _row_order = stacked(
 )
 
 
-def _rows_in(order: Array, x: Array) -> Array:
+def _rows_in(order: ArrayLike, x: Array) -> Array:
     stack = np.broadcast_shapes(order.shape[:-1], x.shape[:-2])
     order = broadcast_to(order[..., None], (*stack, x.shape[-2], 1))
     return np.take_along_axis(broadcast_to(x, (*stack, *x.shape[-2:])), order, -2)
@@ -280,7 +279,11 @@ def lstsq(
 
 @implements(scipy.linalg.norm, aliases=True)
 def norm(
-    a: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False, check_finite: bool = True
+    a: ArrayLike,
+    ord: float | Literal["fro", "nuc"] | None = None,
+    axis: int | tuple[int, ...] | None = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
 ) -> Array:
     checked(check_finite, a)
     return np.linalg.norm(operand(a), ord, axis, keepdims)

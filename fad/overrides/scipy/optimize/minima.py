@@ -120,7 +120,8 @@ class _Descent:
             unhindered = x - gradient(x) / np.abs(hessian.diagonal())
             side = (unhindered > high).astype(int) - (unhindered < low)
             free, x = side == 0, np.where(side < 0, low, np.where(side > 0, high, x))
-            inverse, previous = inverse_or_nan(hessian[np.ix_(free, free)]), np.inf
+            inverse = inverse_or_nan(hessian[np.ix_(free, free)])
+            previous: ArrayLike = np.inf
             for _ in range(_REFINEMENTS):
                 step = inverse @ gradient(x)[free]
                 if not largest(step) < previous / 2:
@@ -162,7 +163,7 @@ def _plain_options(original: Callable[..., Any], options: Options) -> Options:
 def _minimized(
     original: Callable[..., Any],
     f: Callable[[Array], Any],
-    roots: object,
+    roots: Sequence[object],
     options: Options,
     start: Array,
     limits: list[Array],
@@ -195,7 +196,7 @@ def _minimize_scalar(original: Callable[..., Any], f: Callable[..., Any], option
 def _fitted(
     original: Callable[..., Any],
     f: Callable[[Array], Any],
-    roots: object,
+    roots: Sequence[object],
     options: Options,
     start: Array,
     limits: list[Array],

@@ -118,7 +118,7 @@ class _Search:
 
 def _find(
     original: Callable[..., Any], f: Callable[..., Any], options: Options, shape: tuple[int, ...]
-) -> tuple[Array, ...]:
+) -> tuple[Array, Callable[[], Array], Array, Array]:
     """Returns the root, of this shape; a function giving the residual there; and the counts of iterations and calls."""
     name, args = original.__name__, extra_arguments(options)
     guesses = {key: operand(options.pop(key)) for key in _GUESSES if options.get(key) is not None}
@@ -140,8 +140,8 @@ def _find(
     residual = program_of(lambda *a: [at(function, *a[:-1], a[-1].reshape(shape)).ravel()], [*consts, vector])
     search = Host(_Search(name, residual, list(guesses), settled(original, options)), [vector, COUNT, COUNT], name)
     operands = [*consts, *[converted(x, NUMBER.dtype) for x in guesses.values()]]
-    x, *tally = Root(residual, program_of(search.bind, operands), name)(operands)
-    return as_result(x.reshape(shape)), lambda: as_result(at(residual, *consts, x)), *tally
+    x, iterations, calls = Root(residual, program_of(search.bind, operands), name)(operands)
+    return as_result(x.reshape(shape)), lambda: as_result(at(residual, *consts, x)), iterations, calls
 
 
 @implements_solver(*[getattr(scipy.optimize, name) for name in _SCALAR])

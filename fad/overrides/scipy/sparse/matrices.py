@@ -190,7 +190,7 @@ class Sparse(_Parts):
         return self._replace(entries=-self.entries)
 
     @override
-    def __getitem__(self, key: Any) -> Sparse:
+    def __getitem__(self, key: Any) -> Sparse:  # type: ignore[override]
         """Some rows and some columns: by slices, by one vector, or by `np.ix_`."""
         keys = key if isinstance(key, tuple) else (key, slice(None))
         rows, columns = (

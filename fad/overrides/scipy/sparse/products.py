@@ -34,7 +34,7 @@ def _product(x: np.ndarray, *csr: Any, shape: tuple[int, int], transposed: bool)
 
 def _transpose(
     g: Array, needs_grad: Flags, x: Type, *csr: Array, shape: tuple[int, int], transposed: bool
-) -> Sequence[Array]:
+) -> Sequence[Array | None]:
     return _sparse_matmul(g, *csr, shape=shape, transposed=not transposed), None, None, None
 
 

@@ -64,7 +64,9 @@ class _SparseSolve(Primitive):
         return self(total(db, change), entries, rows, columns)
 
     @override
-    def vjp(self, g: Array, needs_grad: Flags, out: Array, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Array, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         _, entries, rows, columns = args
         y, others = self(g, entries, columns, rows), tuple(range(1, g.ndim))
         d_entries = -np.sum(taken(y, rows, 0) * taken(out, columns, 0), others) if needs_grad[1] else None

@@ -38,7 +38,8 @@ class Rotation:
         return np.concatenate([self.scalar, self.vector] if scalar_first else [self.vector, self.scalar], -1)
 
     def as_matrix(self) -> Array:
-        return Rotation(self.vector[..., None, :], self.scalar[..., None, :]).apply(np.eye(3)).mT
+        rotated_axes: ArrayLike = Rotation(self.vector[..., None, :], self.scalar[..., None, :]).apply(np.eye(3))
+        return rotated_axes.mT
 
     def as_rotvec(self, degrees: bool = False) -> Array:
         sign, square = np.where(self.scalar < 0, -1, 1), _squared(self.vector)

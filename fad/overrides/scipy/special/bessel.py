@@ -41,7 +41,7 @@ def _scaled_slope(near: Array, order: ArrayLike, x: Array, out: Array, sign: int
     return np.where(np.abs(x) > 150 + 15 * order * order, -out / x * weighted / series, near)
 
 
-def _ive_slope(x: Array, y: Array, out: Array) -> Array:
+def _ive_slope(x: ArrayLike, y: Array, out: Array) -> Array:
     return _scaled_slope(_ie(x, y) - np.sign(real_only(y, "scipy.special.ive")) * out, x, y, out, -1)
 
 

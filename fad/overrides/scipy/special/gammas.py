@@ -28,7 +28,7 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     return _polygamma(operand(n), real_only(inexact(x), "scipy.special.digamma"))
 
 
-def polygamma_rise(n: int, x: Array, step: Array) -> Array:
+def polygamma_rise(n: int, x: Array, step: ArrayLike) -> Array:
     """polygamma(n, x + step) - polygamma(n, x), by the series about the midpoint where the two nearly cancel."""
     direct = polygamma(n, x + step) - polygamma(n, x) if n else sc.psi(x + step) - sc.psi(x)
     close, middle = np.abs(step) < 1e-3 * x, x + step / 2
@@ -104,7 +104,7 @@ _TERMS = 12
 _EULER_MACLAURIN = [float(b) / math.factorial(j) for j, b in enumerate(sc.bernoulli(16)) if j and j % 2 == 0]
 
 
-def _zeta_slope(s: Array, q: Array) -> Array:
+def _zeta_slope(s: Array, q: ArrayLike) -> Array:
     """The Euler-Maclaurin formula for zeta(s, q), differentiated term by term with respect to s."""
     s, q = converted(s, np.float64), converted(q, np.float64)
     first, w = q[..., None] + np.arange(_TERMS), q + _TERMS

@@ -21,7 +21,7 @@ def _by_argument(function: np.ufunc, slope: Rule) -> None:
     elementwise(function, *[fixed] * (function.nin - 1), slope)
 
 
-def _lowered(function: Callable[..., Any], n: Array, *args: Array) -> Array:
+def _lowered(function: Callable[..., Any], n: Array, *args: ArrayLike) -> Array:
     """The polynomial of degree n - 1, or 0 where n is 0."""
     return np.where(n == 0, 0, function(np.where(n == 0, n, n - 1), *args))
 

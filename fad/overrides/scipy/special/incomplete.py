@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
 from fad.overrides.scipy.special.common import sc
@@ -131,7 +131,7 @@ def _relative_derivative(family: Family, by: Positions, shapes: Sequence[Array],
     score = functools.cache(lambda by: family.score(by, *shapes, statistic))
 
     @functools.cache
-    def ratio(by: Positions) -> Array:
+    def ratio(by: Positions) -> ArrayLike:
         if not by:
             return 1
         first, rest = by[:1], by[1:]
@@ -203,7 +203,9 @@ class _ShapeDerivative(Primitive):
         return sum(terms[1:], terms[0])
 
     @override
-    def vjp(self, g: Array, needs_grad: Flags, out: Array, args: Sequence[Array], params: Params) -> Sequence[Array]:
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Array, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | None]:
         return [chain(g, self._partial(i, args, **params)) if want else None for i, want in enumerate(needs_grad)]
 
 

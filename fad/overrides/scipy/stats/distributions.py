@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.overrides.scipy.special.common import sc
 from fad.overrides.scipy.special.gammas import polygamma_rise
 from fad.overrides.scipy.special.incomplete import Beta, Gamma, Student
@@ -31,11 +31,11 @@ class Distribution:
     cdf: Any
     sf: Any
 
-    def __init__(self, *shapes: Array) -> None:
+    def __init__(self, *shapes: ArrayLike) -> None:
         self.shapes = shapes
         self.a, self.b = (*shapes, None, None)[:2]
 
-    def conditions(self) -> list[Array]:
+    def conditions(self) -> list[ArrayLike]:
         """The conditions that valid shape parameters satisfy."""
         return [shape > 0 for shape in self.shapes]
 
@@ -272,13 +272,13 @@ class _Poisson(_Positive):
 
 
 class _Binomial(Distribution):
-    def __init__(self, n: Array, p: Array) -> None:
+    def __init__(self, n: ArrayLike, p: Array) -> None:
         super().__init__(n, p)
         self.n, self.p = np.floor(n), p  # n is a whole number, and has no derivative
         self.support = (0, self.n)
 
     @override
-    def conditions(self) -> list[Array]:
+    def conditions(self) -> list[ArrayLike]:
         return [self.n >= 0, self.n == self.a, self.p >= 0, self.p <= 1]
 
     cdf = lambda self, k: sc.betaincc(k + 1, self.n - k, self.p)
