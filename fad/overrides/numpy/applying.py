@@ -1,8 +1,8 @@
-"""The functions that apply one of the user's to parts of an array."""
+"""The functions that apply a user's function to parts of an array."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,19 @@ from fad.array.indexing import fitted
 from fad.array.layout import dense_strides
 from fad.array.operands import as_shape, converted, holds_tracer, one_axis, operand
 from fad.array.views import as_array, viewable
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import FadError
 from fad.core.ir import Literal, Type
 from fad.core.overrides import implements
 from fad.core.staging import stage
 from fad.core.tracing import as_tracer, strip_constant
 from fad.core.values import as_result
+from fad.overrides.numpy.arguments import ShapeLike
 from fad.primitives.movement import broadcast, concatenate, permuted, reshaped
 
 
 @implements(np.apply_along_axis, aliases=True)
-def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
+def apply_along_axis(func1d: Callable[..., ArrayLike], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any) -> Array:
     x = viewable(arr) if holds_tracer(arr) else np.asanyarray(arr)
     axis = one_axis(axis, x.ndim)
     lines = np.moveaxis(x, axis, -1)
@@ -39,13 +40,13 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
     shape, dtype = parts[0].shape, parts[0].dtype
     stacked = concatenate(*[reshaped(fitted(part, shape, dtype), (1, *shape)) for part in parts], axis=0)
     axes = [*range(axis), *range(len(outer), len(outer) + len(shape)), *range(axis, len(outer))]
-    result: Any = as_array(as_tracer(permuted(reshaped(stacked, outer + shape), axes)))
+    result = as_array(as_tracer(permuted(reshaped(stacked, outer + shape), axes)))
     result._layout = tuple([dense_strides(outer + shape)[i] for i in axes])
     return result
 
 
 @implements(np.apply_over_axes, aliases=True)
-def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:
+def apply_over_axes(func: Callable[..., ArrayLike], a: ArrayLike, axes: ShapeLike) -> Array:
     x = viewable(a)
     ndim = x.ndim
     for axis in as_shape(axes):
@@ -57,7 +58,7 @@ def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:
 
 
 def _is_elementwise(f: Callable[[Array], Any], dtype: np.dtype[Any]) -> bool:
-    """Whether `f` treats each element alone, in the same way however many there are."""
+    """Whether `f` is elementwise, and does the same operations for inputs of different lengths."""
 
     def steps(n: int) -> list[Any] | None:
         program, captured = stage(lambda x: [operand(f(x))], [Type((n,), dtype)], "np.piecewise")
@@ -76,7 +77,9 @@ def _is_elementwise(f: Callable[[Array], Any], dtype: np.dtype[Any]) -> bool:
 
 
 @implements(np.piecewise)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+def piecewise(
+    x: ArrayLike, condlist: ArrayLike, funclist: Sequence[Callable[..., ArrayLike] | ArrayLike], *args: Any, **kw: Any
+) -> Array:
     x = viewable(x)
     masks = converted(condlist, np.bool_)
     conditions = [masks] if not masks.shape or (x.shape and masks.ndim == 1) else list(masks)
@@ -91,7 +94,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Ar
             result[mask] = piece
             continue
 
-        def f(part: Array, piece: Any = piece) -> Any:
+        def f(part: Array, piece: Callable[..., ArrayLike] = piece) -> ArrayLike:
             return piece(part, *args, **kw)
 
         if holds_tracer(mask) and mask.shape == x.shape and _is_elementwise(f, x.dtype):

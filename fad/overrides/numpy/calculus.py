@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fad.array.dispatch import unalias
 from fad.array.operands import check_cast, converted, inexact, one_axis, operand, promoted, weak_type
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer
+from fad.overrides.numpy.arguments import Axes
 from fad.overrides.numpy.cumulative import along
 from fad.overrides.numpy.joining import concatenate
 from fad.overrides.numpy.sorting import picked, searchsorted, stable_order
@@ -30,7 +30,9 @@ def _neighbours(x: Array, axis: int) -> tuple[Array, Array]:
 
 
 @implements(np.diff, aliases=True)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
+def diff(
+    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike | None = None, append: ArrayLike | None = None
+) -> Array:
     x = operand(a)
     if (n := operator.index(n)) < 0:
         raise ValueError(f"order must be non-negative but got {n}")
@@ -50,12 +52,12 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 
 @implements(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None) -> Array:
     x = flattened(operand(ary))
     return concatenate([p for p in (to_begin, x[1:] - x[:-1], to_end) if p is not None], None, dtype=x.dtype)
 
 
-def _slopes(f: Array, step: Any, edge_order: int) -> Array:
+def _slopes(f: Array, step: ArrayLike, edge_order: int) -> Array:
     """Second-order differences along the last axis, for one `step` or one for each interval."""
     if f.shape[-1] <= edge_order:
         raise ValueError("Shape of array too small to calculate a numerical gradient; edge_order + 1 are required")
@@ -72,7 +74,8 @@ def _slopes(f: Array, step: Any, edge_order: int) -> Array:
     return converted(concatenate([first, inner, last], -1), f.dtype)
 
 
-def _steps(spacing: Any, n: int) -> Any:
+def _steps(spacing: ArrayLike, n: int) -> ArrayLike:
+    """One spacing for an axis of length `n`, or from unevenly spaced coordinates, one for each interval."""
     if not np.ndim(spacing := spacing if weak_type(spacing) else inexact(spacing)):
         return spacing
     if spacing.shape != (n,):
@@ -83,7 +86,7 @@ def _steps(spacing: Any, n: int) -> Any:
 
 
 @implements(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Array | tuple[Array, ...]:
     x = inexact(f)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     spacings = varargs or (1.0,)
@@ -94,7 +97,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     if edge_order not in (1, 2):
         raise ValueError("'edge_order' must be 1 or 2")
 
-    def partial(axis: int, spacing: Any) -> Array:
+    def partial(axis: int, spacing: ArrayLike) -> Array:
         return along(lambda rows: _slopes(rows, _steps(spacing, x.shape[axis]), edge_order), x, axis)
 
     results = tuple(map(partial, axes, spacings))
@@ -102,7 +105,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 
 @implements(np.trapezoid, vars(np).get("trapz"))
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     y = operand(y)
     if x is None:
         widths = dx if weak_type(dx) else operand(dx)
@@ -116,18 +119,18 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
 
 
 @implements(np.unwrap)
-def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+def unwrap(p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, *, period: ArrayLike = 2 * np.pi) -> Array:
     x, period = promoted(operand(p), period)
     whole = x.dtype.kind not in "fc"
     half = period // 2 if whole else period / 2
 
     def unwrapped(rows: Array) -> Array:
         jumps = diff(rows)
-        turns = (jumps + half) // period
+        periods = (jumps + half) // period
         # A jump of exactly half a period keeps its sign.
-        turns = turns - (((jumps + half) % period == 0) & (jumps > 0) & (2 * half == period))
-        turns = np.where(np.abs(jumps) < (period / 2 if discont is None else discont), 0, turns)
-        return rows - period * padded(np.cumsum(turns, -1, x.dtype), 0)
+        periods = periods - (((jumps + half) % period == 0) & (jumps > 0) & (2 * half == period))
+        periods = np.where(np.abs(jumps) < (period / 2 if discont is None else discont), 0, periods)
+        return rows - period * padded(np.cumsum(periods, -1, x.dtype), 0)
 
     return along(unwrapped, x, one_axis(axis, x.ndim))
 
@@ -155,7 +158,14 @@ def _on_segments(x: Array, xp: Array, fp: Array) -> Array:
 
 
 @implements(np.interp)
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Array:
+def interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    period: ArrayLike | None = None,
+) -> Array:
     """On a knot the slope is that of the segment to its right, and on the last knot that of the last segment."""
     x, xp, fp = operand(x), operand(xp), operand(fp)
     for real in (x, xp):

@@ -1,6 +1,7 @@
-"""The constructors, which NumPy never hands to a tracer: they are reached through `like=`, `fad.numpy` or a hook.
+"""The array constructors. NumPy does not dispatch them to a tracer, so they are reached in other ways.
 
-These twins also take plain arguments. While a transform is running, the arrays that they make take traced writes.
+Those are `like=`, `fad.numpy` and call-site hooks, so these overrides also get plain arguments. While a transform is
+running they return placeholder arrays, to which traced values can be written.
 """
 
 from __future__ import annotations
@@ -8,10 +9,11 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.creation import filled, in_order, new_array, running_trace, writable
 from fad.array.dispatch import call_untraced
@@ -29,36 +31,38 @@ from fad.array.operands import (
 )
 from fad.array.views import view_as
 from fad.capture.runtime.libraries import by_override, library_call
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import (
     implements,
     intercepts,
 )
-from fad.core.tracing import ARRAY
+from fad.core.tracing import ARRAY, Tracer
+from fad.overrides.numpy.arguments import Order, ShapeLike
 from fad.primitives.checks import check_that
 from fad.primitives.movement import reshaped
 
 
 @implements(np.array, aliases=True, allocates=True)
 def array(
-    object: Any,
-    dtype: Any = None,
+    object: ArrayLike,
+    dtype: DTypeLike | None = None,
     *,
     copy: bool | None = True,
-    order: Any = "K",
+    order: Order = "K",
     subok: bool = False,
     ndmin: int = 0,
-    like: Any = None,
+    like: ArrayLike | None = None,
 ) -> Array:
-    if isinstance(copy, enum.Enum):  # NumPy's own spelling of the three choices, which SciPy passes
+    if isinstance(copy, enum.Enum):  # np._CopyMode, which SciPy passes
         copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     if not holds_tracer(object):
         plain = np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
         return writable(plain) if copy else plain
     x = operand(object)
     dtype = x.dtype if dtype is None else numeric_dtype(dtype)
-    shared = x is object and x._kind is ARRAY and dtype == x.dtype and not copy
-    result: Any = in_order(x, None if order in ("A", "a") else order) if shared else None
+    result: Array | None = None
+    if x is object and type(x) is Tracer and x._kind is ARRAY and dtype == x.dtype and not copy:
+        result = in_order(x, None if order in ("A", "a") else order)
     if result is None:
         if copy is not None and not copy:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
@@ -68,7 +72,13 @@ def array(
 
 def _conversion(original: Callable[..., Any]) -> Callable[..., Array]:
     def convert(
-        a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
+        a: ArrayLike,
+        dtype: DTypeLike | None = None,
+        order: Order = None,
+        *,
+        device: str | None = None,
+        copy: bool | None = None,
+        like: ArrayLike | None = None,
     ) -> Array:
         check_device(device)
         return array(a, dtype, copy=copy, order=order, subok=original is np.asanyarray)
@@ -81,17 +91,17 @@ _conversion(np.asanyarray)
 
 
 @implements(np.ascontiguousarray, aliases=True)
-def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: ArrayLike | None = None) -> Array:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @implements(np.asfortranarray, aliases=True)
-def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: ArrayLike | None = None) -> Array:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @implements(np.asarray_chkfinite, aliases=True)
-def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
+def asarray_chkfinite(a: ArrayLike, dtype: DTypeLike | None = None, order: Order = None) -> Array:
     x = _asarray(a, dtype, order)
     if x.dtype.kind in "fc":
         check_that(np.isfinite(x), "array must not contain infs or NaNs")
@@ -99,18 +109,20 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
 
 
 @implements(np.require, aliases=True)
-def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Array:
+def require(
+    a: ArrayLike, dtype: DTypeLike | None = None, requirements: Any = None, *, like: ArrayLike | None = None
+) -> Array:
     if not holds_tracer(a):
         return np.require(a, dtype, requirements)
-    np.require((), None, requirements)  # NumPy checks their spelling; the initial then tells them apart
-    wanted = {name[0].upper() for name in requirements or ()}
-    x = _asarray(a, dtype, "F" if "F" in wanted else "C" if "C" in wanted else "K")
-    lacking = ("O" in wanted and not x.flags.owndata) or ("W" in wanted and not x.flags.writeable)
-    return x.copy("F" if "F" in wanted else "C" if "C" in wanted else "A") if lacking else x
+    np.require((), None, requirements)  # NumPy checks their spelling; the first letter then identifies each
+    required = {name[0].upper() for name in requirements or ()}
+    x: ArrayLike = _asarray(a, dtype, "F" if "F" in required else "C" if "C" in required else "K")
+    lacking = ("O" in required and not x.flags.owndata) or ("W" in required and not x.flags.writeable)
+    return x.copy("F" if "F" in required else "C" if "C" in required else "A") if lacking else x
 
 
 @implements(np.fromiter, aliases=True, allocates=True, always=True)  # a generator may hide tracers
-def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Array:
+def fromiter(iter: Iterable[ArrayLike], dtype: DTypeLike, count: int = -1, *, like: ArrayLike | None = None) -> Array:
     items = list(iter if count < 0 else itertools.islice(iter, count))
     if not holds_tracer(items):
         return writable(np.fromiter(items, dtype, count))
@@ -124,7 +136,13 @@ def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Arr
 
 @implements(np.full, aliases=True, allocates=True)
 def full(
-    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
+    shape: ShapeLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: Any = "C",
+    *,
+    device: str | None = None,
+    like: ArrayLike | None = None,
 ) -> Array:
     check_device(device)
     if not holds_tracer(fill_value):
@@ -136,7 +154,14 @@ def full(
 
 
 def _constant(original: Callable[..., Any], value: int) -> Callable[..., Array]:
-    def constant(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None) -> Array:
+    def constant(
+        shape: ShapeLike,
+        dtype: DTypeLike | None = None,
+        order: Order = "C",
+        *,
+        device: str | None = None,
+        like: ArrayLike | None = None,
+    ) -> Array:
         check_device(device)
         if running_trace() is None or np.dtype(dtype).kind not in "biufc":
             return original(shape, dtype, order)
@@ -150,22 +175,37 @@ implements(np.empty, aliases=True, allocates=True)(_constant(np.empty, 0))
 implements(np.ones, aliases=True, allocates=True)(_constant(np.ones, 1))
 
 
-def _buffer_from(original: Callable[..., Any], *args: Any, like: Any = None, **options: Any) -> Array:
+def _placeholder_from(original: Callable[..., Any], *args: Any, like: ArrayLike | None = None, **options: Any) -> Array:
     return writable(original(*args, **options))
 
 
 for _original in (np.eye, np.identity, np.tri):
-    implements(_original, aliases=True, allocates=_original is not np.tri)(functools.partial(_buffer_from, _original))
+    implements(_original, aliases=True, allocates=_original is not np.tri)(
+        functools.partial(_placeholder_from, _original)
+    )
 
 
 @implements(np.fromfunction, aliases=True)
-def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: Any = float, like: Any = None, **kw: Any) -> Any:
+def fromfunction(
+    function: Callable[..., Any],
+    shape: ShapeLike,
+    *,
+    dtype: DTypeLike = float,
+    like: ArrayLike | None = None,
+    **kw: Any,
+) -> Any:
     return function(*np.indices(as_shape(shape), dtype), **kw)
 
 
 @implements(np.arange, aliases=True)
 def arange(
-    start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None, like: Any = None
+    start: ArrayLike = None,
+    stop: ArrayLike = None,
+    step: ArrayLike = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+    like: ArrayLike | None = None,
 ) -> Array:
     check_device(device)
     if not holds_tracer([start, stop, step]):
@@ -214,14 +254,14 @@ def _range(bounds: slice) -> Array:
     return arange(start, bounds.stop, bounds.step)
 
 
-# Leftovers in an empty array would keep a compiler from seeing that it is uniform.
-for _original, _zeroed in {np.empty: np.zeros, np.empty_like: np.zeros_like}.items():
-    intercepts(_original)(library_call(_zeroed, by_override, views=True, allocates=True))
+# Hooked code gets zeros from `np.empty`: uninitialised memory would keep the compiler from seeing a uniform constant.
+intercepts(np.empty)(library_call(np.zeros, by_override, views=True, allocates=True))
+intercepts(np.empty_like)(library_call(np.zeros_like, by_override, views=True, allocates=True))
 
 
-def _refuse_matrix(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _refuse_matrix(f: ArrayLike, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return call_untraced(f, args, kwargs, "np.matrix", "Use np.array or np.block, and @ for products")
 
 
-for _original in (np.matrix, np.asmatrix, np.bmat):
-    intercepts(_original)(library_call(_original, _refuse_matrix))
+for _maker in (np.matrix, np.asmatrix, np.bmat):
+    intercepts(_maker)(library_call(_maker, _refuse_matrix))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.layout import UNKNOWN, set_order
 from fad.array.operands import check_cast, converted, operand
@@ -17,6 +18,7 @@ from fad.core.arrays import Array
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer
 from fad.core.values import as_result
+from fad.overrides.numpy.arguments import Casting
 from fad.overrides.numpy.products import grouped
 from fad.primitives.elementwise import where
 from fad.primitives.linalg.stacks import diagonal_of
@@ -26,8 +28,8 @@ from fad.primitives.reductions import any_
 
 Labels = tuple[int, ...]  # a letter's place in _LETTERS, or a negative number for an axis of the ellipsis
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
-_FEW = 5  # operands, for which every order of contraction is tried
-_SMALL = 16  # products in each matrix product of a stack, up to which a multiply and a sum cost less
+_FEW = 5  # up to this many operands, every order of contraction is tried
+_SMALL = 16  # up to this many multiplications per matrix of a stack, a multiply and a sum cost less than matmul
 
 
 class _Term(NamedTuple):
@@ -82,7 +84,7 @@ def _parsed(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[Labels], L
 
 
 def _diagonals(x: Array, labels: Labels) -> _Term:
-    """The term with each label once."""
+    """The term with a diagonal taken for each repeated label, so that each label occurs once."""
     while (twice := next((label for label in labels if labels.count(label) > 1), None)) is not None:
         pair = [axis for axis, label in enumerate(labels) if label == twice][:2]
         rest = [axis for axis in range(len(labels)) if axis not in pair]
@@ -100,7 +102,7 @@ def _summed(term: _Term, kept: Iterable[int]) -> _Term:
 
 
 def _squeezed(term: _Term) -> _Term:
-    """An axis of length 1 is stretched to any length, which is the same as not having the label."""
+    """The term without its axes of length 1. Such an axis broadcasts, which is the same as lacking its label."""
     labels = tuple([label for label, n in zip(term.labels, term.x.shape, strict=True) if n != 1])
     return _Term(reshaped(term.x, tuple([n for n in term.x.shape if n != 1])), labels)
 
@@ -155,7 +157,7 @@ def _product(terms: list[_Term], output: Labels, lengths: dict[int, int], path: 
 
 
 def _as_view(x: Array, labels: Labels, output: Labels) -> Array:
-    """One operand with nothing to sum is a view in NumPy, and a writable one even of a diagonal."""
+    """The einsum of one operand with nothing to sum. NumPy returns a view, which is writable even for a diagonal."""
 
     def write(parent: Tracer, new: Array) -> None:
         firsts = list(dict.fromkeys(labels))
@@ -170,7 +172,9 @@ def _as_view(x: Array, labels: Labels, output: Labels) -> Array:
 
 
 @implements(np.einsum, aliases=True)
-def einsum(*args: Any, dtype: Any = None, order: str = "K", casting: Any = "safe", optimize: Any = False) -> Array:
+def einsum(
+    *args: Any, dtype: DTypeLike | None = None, order: str = "K", casting: Casting = "safe", optimize: Any = False
+) -> Array:
     """The order of the products is always optimised, unless `optimize` spells one out."""
     subscripts, given = (args[0], args[1:]) if isinstance(args[0], str) else _from_sublists(args)
     xs = [operand(x) for x in given]
@@ -187,9 +191,9 @@ def einsum(*args: Any, dtype: Any = None, order: str = "K", casting: Any = "safe
         path = _path(tuple([term.labels for term in terms]), tuple([term.x.shape for term in terms]), output)
     result = as_result(_product(terms, output, lengths, path))
     if type(result) is Tracer and len(output) > 1:
-        result._layout = UNKNOWN  # type: ignore[attr-defined]  # NumPy's follows the operands' strides and the path
+        result._layout = UNKNOWN  # NumPy's follows the operands' strides and the path
         if order.upper() in "CF":
-            result._layout = None  # type: ignore[attr-defined]
+            result._layout = None
             set_order(result, order, result)
     return result
 

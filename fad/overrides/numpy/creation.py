@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.creation import filled, in_order, new_array, writable
 from fad.array.layout import set_order
@@ -22,14 +23,15 @@ from fad.array.operands import (
     operand,
     result_type,
 )
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import ARRAY, known_value
 from fad.core.values import as_result
+from fad.overrides.numpy.arguments import Casting, Order, ShapeLike
 
 
 @implements(np.copy, aliases=True, allocates=True)
-def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
+def copy(a: ArrayLike, order: Order = "K", subok: bool = False) -> Array:
     if not holds_tracer(a):
         return writable(np.copy(a, order, subok))  # type: ignore[call-overload]
     x = operand(a)
@@ -38,14 +40,14 @@ def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
 
 @implements(getattr(np, "astype", None), aliases=True)
 def astype(
-    x: Any,
-    dtype: Any,
-    order: str = "K",
-    casting: str = "unsafe",
+    x: ArrayLike,
+    dtype: DTypeLike,
+    order: Order = "K",
+    casting: Casting = "unsafe",
     subok: bool = True,
     copy: bool = True,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Array:
     check_device(device)
     x, dtype = operand(x), numeric_dtype(dtype)
@@ -58,14 +60,14 @@ def astype(
 
 @implements(np.full_like, aliases=True, allocates=True)
 def full_like(
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
-    order: str = "K",
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: Order = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Array:
     check_device(device)
     if not holds_tracer([a, fill_value]):
@@ -77,7 +79,13 @@ def full_like(
 
 def _constant_like(original: Callable[..., Any], value: int) -> Callable[..., Array]:
     def constant_like(
-        a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+        a: ArrayLike,
+        dtype: DTypeLike | None = None,
+        order: Order = "K",
+        subok: bool = True,
+        shape: ShapeLike | None = None,
+        *,
+        device: str | None = None,
     ) -> Array:
         check_device(device)
         if not holds_tracer(a):
@@ -91,14 +99,14 @@ implements(np.zeros_like, np.empty_like, aliases=True, allocates=True)(_constant
 implements(np.ones_like, aliases=True, allocates=True)(_constant_like(np.ones_like, 1))
 
 
-def same_shape(a: Any) -> np.ndarray:
+def same_shape(a: ArrayLike) -> np.ndarray:
     """A plain array that takes no memory, for a NumPy function that reads only the shape."""
     return np.broadcast_to(0, operand(a).shape)
 
 
 @implements(np.broadcast)
 def broadcast(*args: Any) -> SimpleNamespace:
-    """Only what it says of the shape. To iterate, use `np.broadcast_arrays`."""
+    """The shape attributes of `np.broadcast` only. To iterate, use `np.broadcast_arrays`."""
     shape = np.broadcast(*map(same_shape, args)).shape
     return SimpleNamespace(shape=shape, ndim=len(shape), nd=len(shape), size=math.prod(shape))
 
@@ -114,7 +122,7 @@ implements(np.isrealobj)(lambda x: operand(x).dtype.kind != "c")
 implements(np.can_cast)(lambda from_, to, casting="safe": np.can_cast(from_.dtype, to, casting))
 
 
-def _printed(original: Callable[..., str], a: Any, *args: Any, **options: Any) -> str:
+def _printed(original: Callable[..., str], a: ArrayLike, *args: Any, **options: Any) -> str:
     value = known_value(operand(a))
     return str(a) if value is None else original(np.asarray(value), *args, **options)
 

@@ -1,14 +1,14 @@
-"""Running sums and products."""
+"""Cumulative sums and products."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.operands import operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.numpy.reductions import accumulator
 from fad.overrides.numpy.shapes import with_axis
@@ -16,7 +16,7 @@ from fad.primitives import cumulative
 from fad.primitives.movement import moved
 
 
-def along(f: Callable[[Array], Array], x: Array, axis: Any) -> Array:
+def along(f: Callable[[Array], Array], x: Array, axis: int | None) -> Array:
     """Apply a function that works along the last axis to another, or for `None` to the flattened array."""
     x, axis = with_axis(x, axis)
     last = x.ndim - 1
@@ -33,7 +33,9 @@ def running(ufunc: np.ufunc, x: Array) -> Array:
 
 
 def _classic(ufunc: np.ufunc) -> Callable[..., Array]:
-    def classic(a: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Array:
+    """The override of `np.cumsum` or `np.cumprod`."""
+
+    def classic(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Array:
         return along(lambda rows: running(ufunc, rows), accumulator(operand(a), dtype), axis)
 
     return classic
@@ -43,9 +45,17 @@ cumsum = implements(np.cumsum)(_classic(np.add))
 cumprod = implements(np.cumprod)(_classic(np.multiply))
 
 
-def _standard(ufunc: Any) -> Callable[..., Array]:
+def _standard(ufunc: np.ufunc) -> Callable[..., Array]:
+    """The override of the array API's `cumulative_sum` or `cumulative_prod`."""
+
     def standard(
-        x: Any, /, *, axis: Any = None, dtype: Any = None, out: None = None, include_initial: bool = False
+        x: ArrayLike,
+        /,
+        *,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        include_initial: bool = False,
     ) -> Array:
         def totals(rows: Array) -> Array:
             result = running(ufunc, rows)

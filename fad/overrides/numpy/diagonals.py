@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -12,7 +11,7 @@ from fad.array.creation import new_array
 from fad.array.indexing import cut
 from fad.array.operands import operand
 from fad.array.views import view
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.numpy.creation import same_shape
 from fad.overrides.numpy.shapes import with_ndim
@@ -29,7 +28,7 @@ def _diagonal_range(rows: int, columns: int, offset: int) -> range:
 
 
 @implements(np.diagonal, aliases=True)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     x = with_ndim(a, 2)
     pair = normalize_axis_tuple((axis1, axis2), x.ndim)
     others = [axis for axis in range(x.ndim) if axis not in pair]
@@ -47,14 +46,14 @@ implements(np.linalg.diagonal, aliases=True)(lambda x, /, *, offset=0: diagonal(
 
 
 @implements(np.diagflat)
-def diagflat(v: Any, k: int = 0) -> Array:
+def diagflat(v: ArrayLike, k: int = 0) -> Array:
     x, k = flattened(operand(v)), operator.index(k)
     n = x.size + abs(k)
     return reshaped(embed(x, index=(_diagonal_range(n, n, k),), shape=(n * n,)), (n, n))
 
 
 @implements(np.diag, aliases=True)
-def diag(v: Any, k: int = 0) -> Array:
+def diag(v: ArrayLike, k: int = 0) -> Array:
     x = operand(v)
     if x.ndim not in (1, 2):
         raise ValueError("Input must be 1- or 2-d.")
@@ -70,13 +69,13 @@ def _height(x: Array) -> np.ndarray:
 
 
 @implements(np.tril)
-def tril(m: Any, k: int = 0) -> Array:
+def tril(m: ArrayLike, k: int = 0) -> Array:
     x = operand(m)
     return masked(_height(x) <= k, x)
 
 
 @implements(np.triu)
-def triu(m: Any, k: int = 0) -> Array:
+def triu(m: ArrayLike, k: int = 0) -> Array:
     x = operand(m)
     return masked(_height(x) >= k, x)
 

@@ -1,16 +1,16 @@
-"""`np.fft`. A transform in several dimensions is one transform along each axis in turn."""
+"""`np.fft`. A transform in several dimensions is a sequence of transforms, one along each axis."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fad.array.operands import as_shape, converted, inexact, one_axis, operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.overrides.numpy.arguments import ShapeLike
 from fad.primitives import fourier
 from fad.primitives.windows import with_length
 
@@ -23,14 +23,14 @@ def checked_norm(norm: str | None) -> str:
     return norm or "backward"
 
 
-def _length(n: Any) -> int:
+def _length(n: int) -> int:
     if operator.index(n) < 1:
         raise ValueError(f"Invalid number of FFT data points ({n}) specified")
     return operator.index(n)
 
 
-def prepared(a: Any, n: Any, axis: Any, least: type) -> tuple[Array, int]:
-    """The operand, of length `n` and of the dtype `least` or a wider one, and the axis."""
+def prepared(a: ArrayLike, n: int | None, axis: int, least: type) -> tuple[Array, int]:
+    """The operand, cut or padded to length `n` and promoted to at least the dtype `least`, and the normalised axis."""
     x = inexact(a)
     axis = one_axis(axis, x.ndim)
     x = with_length(x, _length(x.shape[axis] if n is None else n), axis)
@@ -38,19 +38,19 @@ def prepared(a: Any, n: Any, axis: Any, least: type) -> tuple[Array, int]:
 
 
 @implements(np.fft.fft)
-def fft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
     x, axis = prepared(a, n, axis, np.complex64)
     return fourier.fft(x, axis=axis, norm=checked_norm(norm))
 
 
 @implements(np.fft.ifft)
-def ifft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
     x, axis = prepared(a, n, axis, np.complex64)
     return fourier.ifft(x, axis=axis, norm=checked_norm(norm))
 
 
 @implements(np.fft.rfft)
-def rfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
     x, axis = prepared(a, n, axis, np.float32)
     if x.dtype.kind == "c":
         raise TypeError("rfft and its kin need a real input. Use fft, or take the real part first")
@@ -58,7 +58,7 @@ def rfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: No
 
 
 @implements(np.fft.irfft)
-def irfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
     a = operand(a)
     n = _length(2 * (a.shape[one_axis(axis, a.ndim)] - 1) if n is None else n)
     x, axis = prepared(a, n // 2 + 1, axis, np.complex64)
@@ -66,16 +66,16 @@ def irfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: N
 
 
 @implements(np.fft.hfft)
-def hfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
     return irfft(np.conjugate(inexact(a)), n, axis, fourier.OPPOSITE_NORM[checked_norm(norm)])
 
 
 @implements(np.fft.ihfft)
-def ihfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
+def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
     return np.conjugate(rfft(a, n, axis, fourier.OPPOSITE_NORM[checked_norm(norm)]))
 
 
-def lengths_and_axes(x: Array, s: Any, axes: Any) -> list[tuple[int | None, int]]:
+def lengths_and_axes(x: Array, s: ShapeLike | None, axes: ShapeLike | None) -> list[tuple[int | None, int]]:
     """What `s` and `axes` ask for, as a length and an axis for each step."""
     axes = range(-(x.ndim if s is None else np.size(s)), 0) if axes is None else as_shape(axes)
     lengths = [None] * len(axes) if s is None else np.atleast_1d(s).tolist()
@@ -85,9 +85,15 @@ def lengths_and_axes(x: Array, s: Any, axes: Any) -> list[tuple[int | None, int]
 
 
 def _in_dimensions(last: Transform, others: Transform, default_axes: tuple[int, ...] | None = None) -> Transform:
-    """The transform that is `last` along the last of its axes and `others` along the rest."""
+    """The multidimensional transform that applies `last` along the last of its axes and `others` along the rest."""
 
-    def transform(a: Any, s: Any = None, axes: Any = default_axes, norm: str | None = None, out: None = None) -> Array:
+    def transform(
+        a: ArrayLike,
+        s: ShapeLike | None = None,
+        axes: ShapeLike | None = default_axes,
+        norm: str | None = None,
+        out: None = None,
+    ) -> Array:
         x = operand(a)
         pairs = lengths_and_axes(x, s, axes)
         steps = [(last if k == len(pairs) else others, *pair) for k, pair in enumerate(pairs, 1)]
@@ -100,7 +106,7 @@ def _in_dimensions(last: Transform, others: Transform, default_axes: tuple[int, 
 
 _OTHER_AXES: dict[Transform, Transform] = {fft: fft, ifft: ifft, rfft: fft, irfft: ifft, hfft: fft, ihfft: ifft}
 
-#: Each transform in any number of dimensions, and then in two, by name. SciPy alone has the Hermitian ones.
+#: The n-dimensional and two-dimensional transforms by name, such as "fftn". Only SciPy has the Hermitian ones.
 IN_DIMENSIONS = {
     last.__name__ + suffix: _in_dimensions(last, others, axes)
     for last, others in _OTHER_AXES.items()
@@ -110,16 +116,16 @@ for _name, _transform in IN_DIMENSIONS.items():
     implements(getattr(np.fft, _name, None))(_transform)
 
 
-def _half_turn(x: Array, axes: Any, direction: int) -> Array:
+def _rolled_by_half(x: Array, axes: ShapeLike | None, direction: int) -> Array:
     axes = tuple(range(x.ndim)) if axes is None else as_shape(axes)
     return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
 
 
 @implements(np.fft.fftshift)
-def fftshift(x: Any, axes: Any = None) -> Array:
-    return _half_turn(operand(x), axes, 1)
+def fftshift(x: ArrayLike, axes: ShapeLike | None = None) -> Array:
+    return _rolled_by_half(operand(x), axes, 1)
 
 
 @implements(np.fft.ifftshift)
-def ifftshift(x: Any, axes: Any = None) -> Array:
-    return _half_turn(operand(x), axes, -1)
+def ifftshift(x: ArrayLike, axes: ShapeLike | None = None) -> Array:
+    return _rolled_by_half(operand(x), axes, -1)

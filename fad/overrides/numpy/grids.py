@@ -4,46 +4,49 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.creation import new_array
 from fad.array.layout import UNKNOWN, dense_strides
 from fad.array.operands import as_shape, check_device, converted, one_axis, operand, result_type, weak_type
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer
 from fad.core.values import as_result
+from fad.overrides.numpy.arguments import ShapeLike
 from fad.overrides.numpy.selection import as_positions, in_range
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.movement import Shape, broadcast_to, moved
 
 
-def _counter(num: int, ndim: int, dtype: Any = int) -> np.ndarray:
+def _counter(num: int, ndim: int, dtype: DTypeLike = int) -> np.ndarray:
     return np.arange(num, dtype=dtype).reshape(num, *[1] * ndim)
 
 
-def _samples(y: Array, axis: int, dtype: Any) -> Array:
-    """The result, from samples along the first axis."""
+def _samples(y: Array, axis: int, dtype: DTypeLike | None) -> Array:
+    """The result as a new array of `dtype`, with the samples moved from the first axis of `y` to `axis`."""
     result = new_array(moved(converted(y, y.dtype if dtype is None else dtype), 0, one_axis(axis, y.ndim)), y, "C")
     if type(result) is Tracer and y.ndim > 1:
-        result._layout = UNKNOWN  # type: ignore[attr-defined]
+        result._layout = UNKNOWN
     return result
 
 
 @implements(np.linspace, aliases=True)
 def linspace(
-    start: Any,
-    stop: Any,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Any:
     check_device(device)
     if (num := operator.index(num)) < 0:
@@ -62,7 +65,13 @@ def linspace(
 
 @implements(np.logspace, aliases=True)
 def logspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
 ) -> Array:
     if weak_type(base) not in (int, float):
         base, start, stop = operand(base), operand(start), operand(stop)
@@ -71,7 +80,14 @@ def logspace(
 
 
 @implements(np.geomspace, aliases=True)
-def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Array:
+def geomspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> Array:
     start, stop = operand(start), operand(stop)
     check_that((start != 0) & (stop != 0), "Geometric sequence cannot include zero")
     working = np.result_type(start.dtype, stop.dtype, np.dtype(dtype), 1.0)
@@ -84,12 +100,12 @@ def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype
     return _samples(where(number == 0, start, y), axis, dtype)
 
 
-def _along(x: Any, axis: int, ndim: int) -> Array:
+def _along(x: ArrayLike, axis: int, ndim: int) -> Array:
     return np.reshape(operand(x), [-1 if i == axis else 1 for i in range(ndim)])
 
 
 @implements(np.meshgrid, aliases=True)
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
@@ -100,7 +116,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 
 
 @implements(np.ix_, aliases=True)
-def ix_(*args: Any) -> tuple[Array, ...]:
+def ix_(*args: ArrayLike) -> tuple[Array, ...]:
     arrays = [operand(x) if np.size(operand(x)) else np.empty(0, np.intp) for x in args]
     if any(len(x.shape) != 1 for x in arrays):
         raise ValueError("Cross index must be 1 dimensional")
@@ -114,14 +130,16 @@ def _strides(shape: Shape, order: str) -> Shape:
 
 
 @implements(np.unravel_index)
-def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
+def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tuple[Array, ...]:
     shape = as_shape(shape)
     flat = in_range(as_positions(indices), math.prod(shape))
     return tuple([flat // stride % n for stride, n in zip(_strides(shape, order), shape, strict=True)])
 
 
 @implements(np.ravel_multi_index)
-def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+def ravel_multi_index(
+    multi_index: ArrayLike, dims: ShapeLike, mode: str | Sequence[str] = "raise", order: str = "C"
+) -> ArrayLike:
     shape = as_shape(dims)
     modes = [mode] * len(shape) if isinstance(mode, str) else mode
     if len(multi_index) != len(shape) or len(modes) != len(shape):

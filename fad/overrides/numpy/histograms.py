@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.operands import check_cast, converted, operand, result_type
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import concrete
 from fad.overrides.numpy.sorting import searchsorted
@@ -20,16 +20,17 @@ from fad.primitives.movement import broadcast_to, flattened, reshaped
 from fad.primitives.sorting import estimated_bins
 
 
-def _totals(positions: Array, weights: Array, length: int) -> Array:
-    """The sum of the weights at each position; with none, the count."""
+def _totals(positions: Array, weights: Array | None, length: int) -> Array:
+    """The sum of the weights at each position, or without weights, the count."""
     if weights is None:
-        weights = broadcast_to(INDEX.type(1), positions.shape)
+        one: ArrayLike = INDEX.type(1)
+        weights = broadcast_to(one, positions.shape)
     elif weights.shape != positions.shape:
         raise ValueError(f"there are {positions.size} samples, but the weights have shape {weights.shape}")
     return scatter_add(broadcast_to(weights.dtype.type(0), (length,)), weights, positions, axes=(0,))
 
 
-def _real_weights(weights: Any) -> Array:
+def _real_weights(weights: ArrayLike) -> Array | None:
     if weights is None:
         return None
     check_cast(operand(weights).dtype, np.float64, "safe")
@@ -37,7 +38,7 @@ def _real_weights(weights: Any) -> Array:
 
 
 @implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
+def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
     """Under `vmap` and inside `scan` the length cannot depend on `x`, so there it is `minlength`."""
     x, length = operand(x), operator.index(minlength)
     if x.ndim != 1 or length < 0:
@@ -53,7 +54,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     return _totals(x, _real_weights(weights), length)
 
 
-def _outer_edges(x: Array, limits: Any) -> tuple[Any, Any]:
+def _outer_edges(x: Array, limits: Sequence[ArrayLike] | None) -> tuple[ArrayLike, ArrayLike]:
     low, high = limits if limits is not None else (np.min(x), np.max(x)) if x.size else (0, 1)
     check_that(np.isfinite(low) & np.isfinite(high), "the range of a histogram must be finite")
     check_that(low <= high, "max must be larger than min in range parameter.")
@@ -61,7 +62,7 @@ def _outer_edges(x: Array, limits: Any) -> tuple[Any, Any]:
     return low - margin, high + margin
 
 
-def _edges(x: Array, bins: Any, limits: Any, dtype: Any) -> Array:
+def _edges(x: Array, bins: ArrayLike, limits: Sequence[ArrayLike] | None, dtype: DTypeLike) -> Array:
     """The edges that `bins` lists, or for a number of bins, evenly spaced ones of this dtype."""
     if (bins := operand(bins)).ndim > 1:
         raise ValueError("`bins` must be 1d, when an array")
@@ -73,7 +74,7 @@ def _edges(x: Array, bins: Any, limits: Any, dtype: Any) -> Array:
     return converted(np.linspace(*_outer_edges(x, limits), count + 1), dtype)
 
 
-def _binned(columns: Sequence[Array], edges: Sequence[Array], weights: Array) -> Array:
+def _binned(columns: Sequence[Array], edges: Sequence[Array], weights: Array | None) -> Array:
     """The totals in a grid of bins. A bin holds its left edge, and the last one its right edge too."""
     shape = tuple(max(len(e) - 1, 0) for e in edges)
     cell, inside = INDEX.type(0), np.True_
@@ -84,7 +85,7 @@ def _binned(columns: Sequence[Array], edges: Sequence[Array], weights: Array) ->
     return reshaped(_totals(np.where(inside, cell, size), weights, size + 1)[:size], shape)
 
 
-def _samples(a: Any, weights: Any) -> tuple[Array, Array]:
+def _samples(a: ArrayLike, weights: ArrayLike) -> tuple[Array, Array | None]:
     x = operand(a)
     if weights is not None and (weights := operand(weights)).shape != x.shape:
         raise ValueError("weights should have the same shape as a.")
@@ -93,7 +94,9 @@ def _samples(a: Any, weights: Any) -> tuple[Array, Array]:
 
 
 @implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+def histogram_bin_edges(
+    a: ArrayLike, bins: ArrayLike = 10, range: Sequence[ArrayLike] | None = None, weights: ArrayLike | None = None
+) -> Array:
     x, weights = _samples(a, weights)
     if isinstance(bins, str):
         if weights is not None:
@@ -108,7 +111,11 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 
 @implements(np.histogram)
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Sequence[ArrayLike] | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Array, Array]:
     x, weights = _samples(a, weights)
     edges = histogram_bin_edges(x, bins, range, weights)
@@ -120,7 +127,11 @@ def histogram(
 
 @implements(np.histogramdd)
 def histogramdd(
-    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    sample: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Sequence[ArrayLike] | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Array, list[Array]]:
     points = operand(sample)
     if points.ndim > 2:
@@ -143,13 +154,18 @@ def histogramdd(
     return totals, edges
 
 
-def _length(bins: Any) -> int | None:
+def _length(bins: ArrayLike) -> int | None:
     return len(bins) if isinstance(bins, Sequence) or np.ndim(bins) else None
 
 
 @implements(np.histogram2d)
 def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Sequence[ArrayLike] | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Array, Array, Array]:
     if len(x) != len(y):
         raise ValueError("x and y must have the same length.")

@@ -12,9 +12,10 @@ from fad.array.dispatch import store
 from fad.array.indexing import cycled, fitted, scatter_into, select, taken
 from fad.array.operands import check_cast, converted, one_axis, operand, result_type, weak_type
 from fad.array.views import assign, flat_view, viewable
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer, snapshot, strip_constant
+from fad.overrides.numpy.arguments import Casting
 from fad.overrides.numpy.selection import as_positions, by_mode, key_along_axis
 from fad.primitives.checks import check_that
 from fad.primitives.cumulative import EXTREMES
@@ -28,8 +29,8 @@ _ASSOCIATIVE = (np.add, np.multiply, np.logaddexp, np.logaddexp2, *EXTREMES, *_B
 
 
 @contextlib.contextmanager
-def _destination(a: Any) -> Iterator[Any]:
-    """The array to write to. A plain one is stood in for, and gets the result if no derivative is lost by that."""
+def _destination(a: ArrayLike) -> Iterator[Tracer]:
+    """The array to write to, as a tracer. A plain array gets the result afterwards, unless that drops a derivative."""
     if not isinstance(a, np.ndarray):
         raise TypeError(f"the array to write to must be numpy.ndarray, not {a.__class__.__name__}")
     x = viewable(a)
@@ -39,7 +40,7 @@ def _destination(a: Any) -> Iterator[Any]:
 
 
 @implements(np.copyto, aliases=True)
-def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+def copyto(dst: ArrayLike, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True) -> None:
     with _destination(dst) as x:
         check_cast(result_type(x, src) if weak_type(src) else operand(src).dtype, x.dtype, casting)
         new = fitted(src, x.shape, x.dtype)
@@ -47,12 +48,12 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
 
 
 @implements(np.put, aliases=True)
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     with _destination(a) as x:
         x.flat[by_mode(flattened(as_positions(ind)), x.size, mode)] = v
 
 
-def _flat_mask(mask: Any, x: Any) -> Array:
+def _flat_mask(mask: ArrayLike, x: Array) -> Array:
     mask = flattened(converted(mask, np.bool_))
     if mask.size != x.size:
         raise ValueError("mask and data must be the same size")
@@ -60,7 +61,7 @@ def _flat_mask(mask: Any, x: Any) -> Array:
 
 
 @implements(np.putmask, aliases=True)
-def putmask(a: Any, /, mask: Any, values: Any) -> None:
+def putmask(a: ArrayLike, /, mask: ArrayLike, values: ArrayLike) -> None:
     with _destination(a) as x:
         if isinstance(values, np.ndarray):
             check_cast(values.dtype, x.dtype, "safe")
@@ -70,7 +71,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 
 
 @implements(np.place, aliases=True)
-def place(arr: Any, mask: Any, vals: Any) -> None:
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
     with _destination(arr) as x:
         mask, values = _flat_mask(mask, x), flattened(converted(vals, x.dtype))
         if values.size:
@@ -81,7 +82,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 
 
 @implements(np.fill_diagonal, aliases=True)
-def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
     with _destination(a) as x:
         if x.ndim < 2:
             raise ValueError("array must be at least 2-d")
@@ -92,20 +93,20 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 
 @implements(np.put_along_axis, aliases=True)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     with _destination(arr) as x:
         x, axis = (flat_view(x), 0) if axis is None else (x, one_axis(axis, x.ndim))
         x[key_along_axis(x.shape, indices, axis)] = values
 
 
 @implements(np.ufunc.at, aliases=True)
-def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
+def at(ufunc: np.ufunc, a: ArrayLike, indices: ArrayLike, b: ArrayLike | None = None, /) -> None:
     if ufunc.nout != 1 or ufunc.signature is not None or ufunc.nin != (1 if b is None else 2):
         raise ValueError("at needs an elementwise ufunc with one result, and a second operand only for a binary one")
     with _destination(a) as x:
         selection = select(x.shape, indices)
         values = [] if b is None else [np.broadcast_to(operand(b), selection.shape)]
-        # Otherwise the result of each step is rounded to the array's type, and the order of the steps matters.
+        # If not exact, the result of each step is rounded to the array's dtype, so the order of the steps matters.
         exact = bool(values) and np.can_cast(values[0].dtype, x.dtype, "same_kind")
         if not selection.arrays:
             x[indices] = ufunc(x[indices], *values)
@@ -114,11 +115,15 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
             scatter_into(x, selection, terms if ufunc is np.add else -terms, scatter_add)
         else:
             positions = strip_constant(flattened(operand(viewable(np.arange(x.size).reshape(x.shape))[indices])))
-            _apply_in_turn(ufunc, flat_view(x), positions, [flattened(v) for v in values], exact)
+            _apply_in_order(ufunc, flat_view(x), positions, [flattened(v) for v in values], exact)
 
 
-def _apply_in_turn(ufunc: np.ufunc, line: Any, positions: Array, values: list[Array], exact: bool) -> None:
-    """Sorted, the updates of each element form a run. The last of a run takes in the rest, and its write wins."""
+def _apply_in_order(ufunc: np.ufunc, line: Tracer, positions: Array, values: list[Array], exact: bool) -> None:
+    """`ufunc.at` on the flat array `line`, where positions may repeat.
+
+    After a stable sort, the updates of each element form a run. The last update of a run accumulates the earlier ones,
+    and its write is the one that survives.
+    """
     order = np.argsort(positions, kind="stable")
     positions, values = taken(positions, order, 0), [taken(v, order, 0) for v in values]
 
@@ -128,7 +133,7 @@ def _apply_in_turn(ufunc: np.ufunc, line: Any, positions: Array, values: list[Ar
     def updated(old: Array, step: int, new: Array, mask: Array) -> Array:
         return concatenate(old[:step], choose(mask, converted(new, old.dtype), old[step:]), axis=0)
 
-    if ufunc in _ASSOCIATIVE and exact:  # a scan that doubles its reach, and needs no guard
+    if ufunc in _ASSOCIATIVE and exact:  # a parallel prefix scan, which needs no guard
         totals, step = converted(values[0], line.dtype), 1
         while step < positions.size and (type(mask := within_runs(step)) is Tracer or mask.any()):
             totals, step = updated(totals, step, ufunc(totals[:-step], totals[step:]), mask), 2 * step
@@ -157,7 +162,7 @@ def _split_equally(best: Array, before: Array, positions: Array, values: Array) 
 
 
 @implements(np.ufunc.outer)
-def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Array:
+def outer(ufunc: np.ufunc, a: ArrayLike, b: ArrayLike, /, **options: Any) -> Array:
     if ufunc.nin != 2 or ufunc.signature is not None:
         raise ValueError("outer product only supported for binary elementwise functions")
     x, y = operand(a), operand(b)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.indexing import taken
 from fad.array.operands import as_shape, check_cast, converted, one_axis, operand, promoted_arrays
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer, strip_constant
+from fad.overrides.numpy.arguments import Axes, Casting
 from fad.overrides.numpy.shapes import raised_shape, with_ndim
 from fad.primitives import movement
 from fad.primitives.movement import flattened, reshaped
@@ -20,7 +22,12 @@ from fad.primitives.movement import flattened, reshaped
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Any, axis: Any = 0, out: None = None, *, dtype: Any = None, casting: Any = "same_kind"
+    arrays: Iterable[ArrayLike],
+    axis: int | None = 0,
+    out: None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
 ) -> Array:
     parts = [operand(x) for x in arrays]
     if not parts:
@@ -41,7 +48,14 @@ def concatenate(
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def stack(
+    arrays: Iterable[ArrayLike],
+    axis: int = 0,
+    out: None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+) -> Array:
     parts = [operand(x) for x in arrays]
     shape = parts[0].shape
     if any(x.shape != shape for x in parts):
@@ -53,38 +67,38 @@ def stack(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None, ca
     return concatenate(rows, axis, dtype=dtype, casting=casting)
 
 
-def _raised(arrays: Any, ndim: int) -> list[Array]:
+def _raised(arrays: ArrayLike, ndim: int) -> list[Array]:
     return [reshaped(x, raised_shape(x.shape, ndim)) for x in map(operand, arrays)]
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def vstack(tup: ArrayLike, *, dtype: DTypeLike | None = None, casting: Casting = "same_kind") -> Array:
     return concatenate(_raised(tup, 2), 0, dtype=dtype, casting=casting)
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def hstack(tup: ArrayLike, *, dtype: DTypeLike | None = None, casting: Casting = "same_kind") -> Array:
     parts = _raised(tup, 1)
     return concatenate(parts, 0 if parts and len(parts[0].shape) == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
-def dstack(tup: Any) -> Array:
+def dstack(tup: ArrayLike) -> Array:
     return concatenate(_raised(tup, 3), 2)
 
 
 @implements(np.column_stack)
-def column_stack(tup: Any) -> Array:
+def column_stack(tup: ArrayLike) -> Array:
     return concatenate([x if len(x.shape) > 1 else reshaped(x, (x.size, 1)) for x in map(operand, tup)], 1)
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: Any = None) -> Array:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     return concatenate([arr, values], axis)
 
 
 @implements(np.block)
-def block(arrays: Any) -> Array:
+def block(arrays: ArrayLike) -> Array:
     leaves = list(_blocks(arrays, 0))
     depths = {depth for depth, _ in leaves}
     if len(depths) > 1:
@@ -113,7 +127,7 @@ def _blocks(nest: Any, depth: int) -> Iterator[tuple[int, Array]]:
 
 
 @implements(np.array_split, aliases=True)
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def array_split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> list[Array]:
     x = operand(ary)
     axis = one_axis(axis, x.ndim)
     if np.ndim(indices_or_sections):
@@ -127,14 +141,14 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
 
 
 @implements(np.split, aliases=True)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> list[Array]:
     if not np.ndim(indices_or_sections) and np.shape(ary)[axis] % int(indices_or_sections):
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 
 
 def _split_along(axis: int, least: int) -> Callable[..., list[Array]]:
-    def split_along(ary: Any, indices_or_sections: Any) -> list[Array]:
+    def split_along(ary: ArrayLike, indices_or_sections: ArrayLike) -> list[Array]:
         x = with_ndim(ary, least)
         return split(x, indices_or_sections, min(axis, x.ndim - 1))
 
@@ -147,12 +161,12 @@ implements(np.dsplit, aliases=True)(_split_along(2, least=3))
 
 
 @implements(getattr(np, "unstack", None), aliases=True)
-def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(np.moveaxis(with_ndim(x, 1), axis, 0))
 
 
 @implements(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Array:
+def roll(a: ArrayLike, shift: ArrayLike, axis: Axes = None) -> Array:
     x = operand(a)
     if axis is None:
         return reshaped(roll(flattened(x), shift, 0), x.shape)
@@ -166,7 +180,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     return x
 
 
-def _shifts(shift: Any, axis: Any) -> list[tuple[Any, int]]:
+def _shifts(shift: ArrayLike, axis: Axes) -> list[tuple[ArrayLike, int]]:
     shifts = operand(shift)
     if len(shifts.shape) > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")

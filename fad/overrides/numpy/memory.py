@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fad.array.operands import unsupported
 from fad.array.views import root_of, viewable
-from fad.core.arrays import Array
+from fad.core.arrays import ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import ARRAY, Tracer, concrete
 
 
-def _addresses(x: Any) -> Array:
-    """For each element of `x`, its place in the buffer, counted from 1. A complex element has two."""
+def _addresses(x: Tracer) -> ArrayLike:
+    """Each element's position in the storage that `x` views, counted from 1. A complex element has two."""
     if x._view is not None:
         return x._view.read(viewable(_addresses(x._view.parent)))
     places = np.arange(1.0, x.size + 1).reshape(x.shape)
@@ -22,7 +20,7 @@ def _addresses(x: Any) -> Array:
 
 
 @implements(np.shares_memory, np.may_share_memory)
-def shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
+def shares_memory(a: ArrayLike, b: ArrayLike, max_work: int | None = None) -> bool:
     if not all(type(x) is Tracer and x._kind is ARRAY for x in (a, b)):
         return False
     if root_of(a) is not root_of(b):

@@ -12,16 +12,16 @@ import numpy as np
 
 from fad.array.dispatch import call_override
 from fad.array.operands import holds_tracer, operand
+from fad.core.arrays import ArrayLike
 from fad.core.overrides import find_override, has_override
 
 _SUBMODULES = frozenset({"numpy.lib", "numpy.lib.stride_tricks"})
-_HAVE_FILES = frozenset({"numpy.fft", "numpy.linalg"})  # so that they can be imported
+_HAVE_FILES = frozenset({"numpy.fft", "numpy.linalg"})  # fad.numpy has real modules for these, so they can be imported
 
 
 def _function(original: Callable[..., Any]) -> Callable[..., Any]:
-    always = (
-        find_override(original).allocates or original is np.apply_along_axis
-    )  # whose function may close over a tracer
+    # These need the override even with no traced argument: apply_along_axis's callback may close over a tracer.
+    always = find_override(original).allocates or original is np.apply_along_axis
 
     @functools.wraps(original, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
@@ -45,7 +45,7 @@ class _Ufunc:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return _with_arrays(self.__wrapped__, *args, **kwargs)
 
-    def at(self, a: Any, indices: Any, *values: Any) -> None:
+    def at(self, a: ArrayLike, indices: Any, *values: ArrayLike) -> None:
         _with_arrays(functools.partial(self.__wrapped__.at, a, indices), *values)
 
     def __getattr__(self, name: str) -> Any:
@@ -70,6 +70,7 @@ class _Concatenator:
 
 @functools.cache
 def drop_in(original: Any) -> Any:
+    """The drop-in replacement for a function, ufunc or submodule of NumPy, or for `np.r_` or `np.c_`."""
     if isinstance(original, np.ufunc):
         return _Ufunc(original)
     if isinstance(original, ModuleType):
@@ -81,7 +82,7 @@ def drop_in(original: Any) -> Any:
 
 @functools.cache
 def forwarded(module: ModuleType, name: str) -> Any:
-    """What stands for a name of NumPy or of one of its submodules. Types and constants are NumPy's own."""
+    """What `fad.numpy` offers for a name in NumPy or one of its submodules. Types and constants are NumPy's own."""
     if name.startswith("__") and name != "__all__" and name not in module.__all__:
         raise AttributeError(name)
     member = getattr(module, name)

@@ -1,4 +1,4 @@
-"""Reductions that skip NaN. It is selected away before any arithmetic, so its derivative is 0 and it reaches no other.
+"""Reductions that skip NaN. Each NaN is replaced before any arithmetic, so its derivative is 0 and it cannot spread.
 
 The variances are in `statistics`, and the medians and quantiles in `quantiles`.
 """
@@ -9,22 +9,24 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.operands import converted, operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.numpy import cumulative, reductions
+from fad.overrides.numpy.arguments import Axes
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import where as select
 
 
-def _filled(a: Any, value: Any) -> Array:
+def _filled(a: ArrayLike, value: ArrayLike) -> Array:
     x = operand(a)
     return select(np.isnan(x), x.dtype.type(value), x) if x.dtype.kind in "fc" else x
 
 
 def _with_neutral(original: Callable[..., Any], function: Callable[..., Array], neutral: int) -> None:
-    def skipping(a: Any, *args: Any, **options: Any) -> Array:
+    def skipping(a: ArrayLike, *args: Any, **options: Any) -> Array:
         return function(_filled(a, neutral), *args, **options)
 
     skipping.__wrapped__ = function  # type: ignore[attr-defined]  # it has the same signature
@@ -39,7 +41,13 @@ _with_neutral(np.nancumprod, cumulative.cumprod, 1)
 
 @implements(np.nanmean)
 def nanmean(
-    a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
 ) -> Array:
     x = operand(a)
     return reductions.mean(x, axis, dtype, keepdims=keepdims, where=reductions.present(x, where))
@@ -47,7 +55,12 @@ def nanmean(
 
 def _extreme(extreme: Callable[..., Array], pairwise: np.ufunc) -> Callable[..., Array]:
     def skipping(
-        a: Any, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Any = True
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike | None = None,
+        where: ArrayLike = True,
     ) -> Array:
         x = operand(a)
         if x.dtype.kind not in "fc":
@@ -67,7 +80,7 @@ nanmin = implements(np.nanmin)(_extreme(reductions.min, np.minimum))
 
 
 def _position(position: Callable[..., Array], pairwise: np.ufunc) -> Callable[..., Array]:
-    def skipping(a: Any, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Array:
+    def skipping(a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Array:
         x = operand(a)
         result = position(_filled(x, reductions.loser(pairwise, x.dtype)), axis, keepdims=keepdims)
         check_that(np.any(~np.isnan(x), axis), "All-NaN slice encountered")

@@ -10,7 +10,7 @@ import numpy as np
 from fad.array.creation import new_array
 from fad.array.indexing import cut, taken
 from fad.array.operands import converted, one_axis, operand
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import concrete
 from fad.primitives.movement import broadcast_to, concatenate
@@ -32,7 +32,7 @@ _OPTION = {
 _REVERSED = slice(None, None, -1)
 
 
-def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
+def _widths(pad_width: ArrayLike, ndim: int) -> list[list[int]]:
     if isinstance(pad_width, dict):
         by_axis = {one_axis(axis, ndim): pair for axis, pair in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(ndim)]
@@ -50,7 +50,9 @@ def _pairs(values: Array, ndim: int) -> Array:
 
 
 @implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
+def pad(
+    array: ArrayLike, pad_width: ArrayLike, mode: str | Callable[..., object] = "constant", **options: Any
+) -> Array:
     x = operand(array)
     widths = _widths(pad_width, x.ndim)
     if callable(mode):
@@ -80,8 +82,8 @@ def _with_zeros(x: Array, widths: list[list[int]]) -> Array:
     return embed(x, index=index, shape=tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)))
 
 
-def _by_function(x: Array, widths: list[list[int]], function: Callable[..., Any], options: dict[str, Any]) -> Array:
-    padded = new_array(_with_zeros(x, widths), x, "C")
+def _by_function(x: Array, widths: list[list[int]], function: Callable[..., object], options: dict[str, Any]) -> Array:
+    padded: ArrayLike = new_array(_with_zeros(x, widths), x, "C")
     for axis, pair in enumerate(widths):
         lines = np.moveaxis(padded, axis, -1)
         for position in np.ndindex(lines.shape[:-1]):
@@ -90,12 +92,12 @@ def _by_function(x: Array, widths: list[list[int]], function: Callable[..., Any]
 
 
 def _outermost(x: Array, axis: int, end: int, count: int) -> Array:
-    """The first `count` elements, or at `end` 1 the last."""
+    """The first `count` elements along the axis if `end` is 0, and the last `count` if it is 1."""
     return cut(x, axis, slice(max(x.shape[axis] - count, 0), None) if end else slice(count))
 
 
 def _margin(x: Array, axis: int, end: int, width: int, mode: str, option: Any) -> Array:
-    """What is put before the axis, or at `end` 1 after it."""
+    """The padding before the axis if `end` is 0, and after it if `end` is 1."""
     n, shape = x.shape[axis], (*x.shape[:axis], width, *x.shape[axis + 1 :])
     if mode == "constant":
         return broadcast_to(converted(option[axis, end], x.dtype), shape)

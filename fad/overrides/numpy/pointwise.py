@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fad.array.creation import new_array
 from fad.array.operands import converted, inexact, operand, weak_type
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import ARRAY, WEAK, Tracer
 from fad.core.values import as_result, kind_of
@@ -19,12 +18,12 @@ from fad.primitives.checks import can_branch_on
 
 
 @implements(np.sinc)
-def sinc(x: Any) -> Array:
+def sinc(x: ArrayLike) -> Array:
     return nth_derivatives.sinc(inexact(x), order=0)
 
 
 @implements(np.i0)
-def i0(x: Any) -> Array:
+def i0(x: ArrayLike) -> Array:
     x = inexact(x)
     if x.dtype.kind == "c":
         raise TypeError("i0 not supported for complex values")
@@ -32,25 +31,31 @@ def i0(x: Any) -> Array:
 
 
 @implements(np.round, np.around)
-def round_(a: Any, decimals: int = 0, out: None = None) -> Array:
+def round_(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     x, decimals = operand(a), operator.index(decimals)
     return np.rint(x) if decimals == 0 and x.dtype.kind == "f" else arithmetic.round_(x, decimals=decimals)
 
 
 @implements(getattr(np, "fix", None))
-def fix(x: Any, out: None = None) -> Array:
+def fix(x: ArrayLike, out: None = None) -> Array:
     return np.trunc(operand(x))
 
 
 @implements(np.angle)
-def angle(z: Any, deg: bool = False) -> Array:
+def angle(z: ArrayLike, deg: bool = False) -> Array:
     z = operand(z)
     radians = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
     return radians * (180 / np.pi) if deg else radians
 
 
 @implements(np.nan_to_num, aliases=True)
-def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+def nan_to_num(
+    x: ArrayLike,
+    copy: bool = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
+) -> Array:
     """A replaced value has no derivative; its replacement may have one."""
     x = result = operand(x)
     if x.dtype.kind in "fc":
@@ -70,7 +75,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
 
 
 @implements(np.real_if_close, aliases=True)
-def real_if_close(a: Any, tol: float = 100) -> Array:
+def real_if_close(a: ArrayLike, tol: float = 100) -> Array:
     """The result's dtype depends on the values, so this is a guard under `jit`."""
     x = operand(a)
     if x.dtype.kind != "c":
@@ -78,16 +83,16 @@ def real_if_close(a: Any, tol: float = 100) -> Array:
     return x.real if np.all(np.abs(x.imag) < (np.finfo(x.dtype).eps * tol if tol > 1 else tol)) else x
 
 
-def _continued(x: Any, is_outside: Callable[[Array], Array]) -> Array:
-    """`x`, made complex if some of it is outside a function's real domain, or if that has no single answer."""
+def _continued(x: ArrayLike, is_outside: Callable[[Array], ArrayLike]) -> Array:
+    """`x`, made complex if any element is outside a function's real domain, or if Python cannot branch on that."""
     x = operand(x)
     if x.dtype.kind == "c" or (can_branch_on(outside := np.any(is_outside(x))) and not outside):
         return x
     return converted(x, np.complex64 if x.dtype.char in "fbBhH" else np.complex128)
 
 
-def _continue(is_outside: Callable[[Array], Array], *ufuncs: np.ufunc) -> None:
-    """Enter the twins of `np.emath`'s functions of these names."""
+def _continue(is_outside: Callable[[Array], ArrayLike], *ufuncs: np.ufunc) -> None:
+    """Register overrides for the functions of `np.emath` that have the names of these ufuncs."""
     for ufunc in ufuncs:
         implements(getattr(np.emath, ufunc.__name__))(lambda x, f=ufunc: f(_continued(x, is_outside)))
 
@@ -97,16 +102,16 @@ _continue(lambda x: np.abs(x) > 1, np.arcsin, np.arccos, np.arctanh)
 
 
 @implements(np.isreal)
-def isreal(x: Any) -> Array:
+def isreal(x: ArrayLike) -> Array:
     return np.imag(operand(x)) == 0
 
 
 @implements(np.iscomplex)
-def iscomplex(x: Any) -> Array:
+def iscomplex(x: ArrayLike) -> Array:
     return np.imag(operand(x)) != 0
 
 
-def _equals_infinity(x: Any, infinity: float) -> Array:
+def _equals_infinity(x: ArrayLike, infinity: float) -> Array:
     x = operand(x)
     if x.dtype.kind == "c":
         raise TypeError(f"This operation is not supported for {x.dtype} values because it would be ambiguous")
@@ -118,7 +123,9 @@ implements(np.isneginf)(lambda x, out=None: _equals_infinity(x, -np.inf))
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Array:
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
+) -> Array:
     a, b, rtol, atol = (x if weak_type(x) else operand(x) for x in (a, b, rtol, atol))
     b = b * 1.0 if weak_type(b) else inexact(b)
     with np.errstate(invalid="ignore"):
@@ -126,7 +133,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: boo
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
-def _verdict(answers: Array) -> Any:
+def _verdict(answers: ArrayLike) -> bool | Tracer:
     """Whether all are true, as a Python bool, traced or not."""
     verdict = np.all(answers)
     if type(verdict) is not Tracer:
@@ -136,19 +143,21 @@ def _verdict(answers: Array) -> Any:
 
 
 @implements(np.allclose)
-def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
+) -> bool | Tracer:
     return _verdict(isclose(a, b, rtol, atol, equal_nan))
 
 
 @implements(np.array_equal)
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    if a1 is None or a2 is None:  # the usual start of a cache of the last argument
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool | Tracer:
+    if a1 is None or a2 is None:  # code that caches its last argument usually starts by comparing with None
         return False
     a, b = operand(a1), operand(a2)
     return a.shape == b.shape and _verdict((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b)
 
 
 @implements(np.array_equiv)
-def array_equiv(a1: Any, a2: Any) -> Any:
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool | Tracer:
     a, b = operand(a1), operand(a2)
     return all(m == n or 1 in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1])) and _verdict(a == b)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted, holds_tracer, inexact, operand, promoted_arrays, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer, strip_constant
 from fad.overrides.numpy.cumulative import running
@@ -24,7 +24,7 @@ from fad.primitives.movement import broadcast_to, flattened
 from fad.primitives.roots import roots_of
 
 
-def _coefficients(p: Any) -> Array:
+def _coefficients(p: ArrayLike) -> Array:
     if isinstance(p, np.poly1d):
         raise unsupported("arithmetic with an np.poly1d", "Use its .coeffs")
     p = operand(p)
@@ -34,12 +34,12 @@ def _coefficients(p: Any) -> Array:
 
 
 @implements(np.poly1d, aliases=True)
-def poly1d(c_or_r: Any, r: bool = False, variable: str | None = None) -> np.poly1d:
+def poly1d(c_or_r: ArrayLike, r: bool = False, variable: str | None = None) -> np.poly1d:
     return np.poly1d(operand(c_or_r) if holds_tracer(c_or_r) else c_or_r, r, variable)
 
 
 @implements(np.vander)
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     x = operand(x)
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
@@ -51,7 +51,7 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
 
 
 @implements(np.polyval)
-def polyval(p: Any, x: Any) -> Array:
+def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     if isinstance(x, np.poly1d):
         raise unsupported("composition with an np.poly1d", "Use np.polymul and np.polyadd on its .coeffs")
     x = operand(x)
@@ -61,9 +61,10 @@ def polyval(p: Any, x: Any) -> Array:
     return total
 
 
-def _aligned(a1: Any, a2: Any) -> list[Array]:
-    both = _coefficients(a1), _coefficients(a2)
-    return [np.pad(p, (max(map(len, both)) - len(p), 0)) for p in both]
+def _aligned(a1: ArrayLike, a2: ArrayLike) -> tuple[Array, Array]:
+    p, q = _coefficients(a1), _coefficients(a2)
+    n = max(len(p), len(q))
+    return np.pad(p, (n - len(p), 0)), np.pad(q, (n - len(q), 0))
 
 
 implements(np.polyadd)(lambda a1, a2: np.add(*_aligned(a1, a2)))
@@ -71,14 +72,14 @@ implements(np.polysub)(lambda a1, a2: np.subtract(*_aligned(a1, a2)))
 
 
 @implements(np.polymul)
-def polymul(a1: Any, a2: Any) -> Array:
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
     factors = [strip_constant(_coefficients(p)) for p in (a1, a2)]
-    trimmed: list[Array] = [p if type(p) is Tracer else np.poly1d(p).coeffs for p in factors]
-    return np.convolve(*trimmed)
+    first, second = (p if type(p) is Tracer else np.poly1d(p).coeffs for p in factors)
+    return np.convolve(first, second)
 
 
 @implements(np.polydiv)
-def polydiv(u: Any, v: Any) -> tuple[Array, Array]:
+def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[Array, Array]:
     """The remainder has one coefficient fewer than `v`, or those of `u` if that is shorter."""
     rest, divisor = promoted_arrays(inexact(_coefficients(u)), inexact(_coefficients(v)))
     zero, quotient, n = np.zeros(1, rest.dtype), [], len(divisor)
@@ -88,14 +89,14 @@ def polydiv(u: Any, v: Any) -> tuple[Array, Array]:
     return concatenate(quotient or [zero]), rest if len(rest) else zero
 
 
-def _times(m: Any) -> int:
+def _times(m: int) -> int:
     if int(m) < 0:
         raise ValueError("the order of a derivative or an integral must not be negative")
     return int(m)
 
 
 @implements(np.polyder)
-def polyder(p: Any, m: Any = 1) -> Array:
+def polyder(p: ArrayLike, m: int = 1) -> Array:
     p = _coefficients(p)
     for _ in range(_times(m)):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
@@ -103,7 +104,7 @@ def polyder(p: Any, m: Any = 1) -> Array:
 
 
 @implements(np.polyint)
-def polyint(p: Any, m: Any = 1, k: Any = None) -> Array:
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     p, m, constants = _coefficients(p), _times(m), _coefficients(0.0 if k is None else k)
     if len(constants) == 1 and m > 1:
         constants = constants * np.ones(m)
@@ -114,7 +115,7 @@ def polyint(p: Any, m: Any = 1, k: Any = None) -> Array:
     return p
 
 
-def _with_zeros(zeros: Array) -> Array:
+def _from_roots(zeros: Array) -> Array:
     p = np.ones(1, zeros.dtype)
     for zero in zeros:
         p = padded(p, 0, at_end=True) - zero * padded(p, 0)
@@ -130,13 +131,14 @@ def _nearly_repeated(matrix: Array) -> Array:
 
 
 def _characteristic(matrix: Array) -> Array:
-    """The value comes from the eigenvalues. So does the derivative, unless some are repeated and have none.
+    """The characteristic polynomial, from the eigenvalues.
 
-    It then comes from the Faddeev-LeVerrier recurrence, which is smooth but loses digits on a wide spectrum.
+    Repeated eigenvalues have no derivative. The derivative then comes from the Faddeev-LeVerrier recurrence, which is
+    smooth but loses digits on a wide spectrum.
     """
     fixed, identity = stop_gradient(matrix), np.eye(len(matrix), dtype=matrix.dtype)
     repeated = _nearly_repeated(fixed)
-    p = _with_zeros(np.linalg.eigvals(np.where(repeated, fixed, matrix)))
+    p = _from_roots(np.linalg.eigvals(np.where(repeated, fixed, matrix)))
     p = p if matrix.dtype.kind == "c" else p.real
     value, factor, adjugate, smooth = stop_gradient(p), np.where(repeated, matrix, 0), identity, [p.dtype.type(1)]
     with np.errstate(all="ignore"):
@@ -149,14 +151,14 @@ def _characteristic(matrix: Array) -> Array:
 
 
 @implements(np.poly)
-def poly(seq_of_zeros: Any) -> Array:
+def poly(seq_of_zeros: ArrayLike) -> ArrayLike:
     """Under `vmap` and inside `scan` complex zeros give complex coefficients, even if they come in conjugate pairs."""
     given = inexact(seq_of_zeros)
     if given.ndim > 2 or (given.ndim == 2 and not given.shape[0] == given.shape[1] > 0):
         raise ValueError("input must be 1d or non-empty square 2d array.")
     if not given.size:
         return np.float64(1)
-    p = _characteristic(given) if given.ndim == 2 else _with_zeros(flattened(given))
+    p = _characteristic(given) if given.ndim == 2 else _from_roots(flattened(given))
     if given.dtype.kind != "c":
         return p
     zeros = np.linalg.eigvals(stop_gradient(given)) if given.ndim == 2 else flattened(given)
@@ -165,7 +167,7 @@ def poly(seq_of_zeros: Any) -> Array:
 
 
 @implements(np.roots)
-def roots(p: Any) -> Array:
+def roots(p: ArrayLike) -> Array:
     """Under `vmap` and inside `scan` the degree cannot depend on the values, so the first coefficient must not be 0."""
     p = inexact(_coefficients(p))
     used, start, stop = p != 0, 0, len(p)
@@ -187,7 +189,15 @@ def roots(p: Any) -> Array:
 
 
 @implements(np.polyfit)
-def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False) -> Any:
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: ArrayLike | None = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | str = False,
+) -> Any:
     x, y, order = inexact(x), inexact(y), int(deg) + 1
     if deg < 0:
         raise ValueError("expected deg >= 0")

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from fad.array.operands import as_shape, one_axis, operand, promoted_arrays
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.primitives import products
 from fad.primitives.linalg.stacks import as_row, conjugated
@@ -24,12 +25,12 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 @implements(np.linalg.matmul)
-def _linalg_matmul(x1: Any, x2: Any, /) -> Array:
+def _linalg_matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return products.matmul(*promoted_arrays(x1, x2))
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any, out: None = None) -> Array:
+def dot(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     a, b = promoted_arrays(a, b)
     if not a.shape or not b.shape:
         return a * b
@@ -37,7 +38,7 @@ def dot(a: Any, b: Any, out: None = None) -> Array:
 
 
 @implements(np.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
     a, b = promoted_arrays(a, b)
     pair = axes if np.iterable(axes) else (list(range(-axes, 0)), list(range(axes)))
     summed_a, summed_b = (normalize_axis_tuple(as_shape(given), x.ndim) for given, x in zip(pair, (a, b), strict=True))
@@ -59,25 +60,25 @@ def grouped(x: Array, *groups: Sequence[int]) -> Array:
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any, /) -> Array:
+def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
     a, b = promoted_arrays(a, b)
     return tensordot(a, b, (-1, -1)) if a.shape and b.shape else a * b
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Array:
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
     a, b = promoted_arrays(a, b)
     return products.matmul(conjugated(flattened(a)), flattened(b))
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any, out: None = None) -> Array:
+def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     a, b = promoted_arrays(a, b)
     return reshaped(a, (a.size, 1)) * flattened(b)
 
 
 @implements(np.linalg.outer)
-def _linalg_outer(x1: Any, x2: Any, /) -> Array:
+def _linalg_outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     a, b = promoted_arrays(x1, x2)
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"Input arrays must be one-dimensional, but they have {a.ndim} and {b.ndim} dimensions")
@@ -85,7 +86,7 @@ def _linalg_outer(x1: Any, x2: Any, /) -> Array:
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Array:
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = promoted_arrays(a, b)
     ndim = max(a.ndim, b.ndim)
     pairs = list(zip(*[(1,) * (ndim - x.ndim) + x.shape for x in (a, b)], strict=True))
@@ -111,7 +112,7 @@ def vecdot(a: Array, b: Array) -> Array:
 
 
 @implements(np.linalg.vecdot)
-def _linalg_vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+def _linalg_vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     return vecdot(*[moved(x, one_axis(axis, x.ndim), x.ndim - 1) for x in promoted_arrays(x1, x2)])
 
 
@@ -129,7 +130,9 @@ def vecmat(x: Array, a: Array) -> Array:
 
 
 @implements(np.cross)
-def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Array:
+def cross(
+    a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = promoted_arrays(a, b)
@@ -146,7 +149,7 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
 
 
 @implements(np.linalg.cross)
-def _linalg_cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+def _linalg_cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     a, b = promoted_arrays(x1, x2)
     if a.shape[axis] != 3 or b.shape[axis] != 3:
         raise ValueError(f"Both input arrays must be 3-dimensional vectors, but they are {a.shape} and {b.shape}")
@@ -154,22 +157,24 @@ def _linalg_cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
 
 
 @implements(np.trace)
-def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None) -> Array:
+def trace(
+    a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     return np.sum(np.diagonal(operand(a), offset, axis1, axis2), -1, dtype)
 
 
 @implements(np.linalg.trace)
-def _linalg_trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Array:
+def _linalg_trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
     return trace(x, offset, -2, -1, dtype)
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any, *, out: None = None) -> Array:
+def multi_dot(arrays: Sequence[ArrayLike], *, out: None = None) -> Array:
     xs = promoted_arrays(*arrays)
     if len(xs) < 2:
         raise ValueError("Expecting at least two arrays.")
     if len(xs) == 2:
-        return dot(*xs)
+        return dot(xs[0], xs[1])
     if any(x.ndim != 2 for x in xs[1:-1]) or not {xs[0].ndim, xs[-1].ndim} <= {1, 2}:
         raise np.linalg.LinAlgError("multi_dot takes matrices, and only the first and last may be vectors")
     sizes = [math.prod(xs[0].shape[:-1]), *[x.shape[0] for x in xs[1:]], math.prod(xs[-1].shape[1:])]
@@ -184,7 +189,7 @@ def multi_dot(arrays: Any, *, out: None = None) -> Array:
 
 
 @implements(np.linalg.matrix_power, aliases=True)
-def matrix_power(a: Any, n: int) -> Array:
+def matrix_power(a: ArrayLike, n: int) -> Array:
     a, n = operand(a), operator.index(n)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"Last 2 dimensions of the array must be square, but its shape is {a.shape}")

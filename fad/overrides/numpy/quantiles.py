@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.operands import converted, inexact, operand, sorted_axes, weak_type
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.overrides.numpy.arguments import Axes
 from fad.overrides.numpy.sorting import picked, stable_order
 from fad.overrides.numpy.statistics import aligned_weights
 from fad.primitives.checks import check_that
@@ -53,9 +55,9 @@ _FRACTIONAL_RANKS: dict[str, Callable[[Array, Array], Array]] = {
 
 
 class _Ranked:
-    """The rows of an array that is reduced along `axis`, with their elements found by rank. NaN ranks last."""
+    """Order statistics of an array that is reduced along `axis`: each row's elements by rank. NaN ranks last."""
 
-    def __init__(self, x: Array, axis: Any, skip_nan: bool) -> None:
+    def __init__(self, x: Array, axis: Axes, skip_nan: bool) -> None:
         self.shape, self.axes = x.shape, sorted_axes(axis, x.ndim)
         self.rows = merged_last(x, self.axes)
         if not self.rows.shape[-1]:  # no data counts as missing data
@@ -64,12 +66,12 @@ class _Ranked:
         self.skip_nan = skip_nan and self.rows.dtype.kind in "fc"
         self.count = np.sum(~np.isnan(self.rows), -1, keepdims=True) if self.skip_nan else np.int64(self.rows.shape[-1])
 
-    def at(self, rank: Array) -> Array:
-        """The elements at ranks that lie along the last axis. A rank beyond either end stands for that end."""
+    def at(self, rank: ArrayLike) -> Array:
+        """The elements at ranks that lie along the last axis. A rank beyond either end is clipped."""
         rank = np.maximum(np.minimum(converted(rank, INDEX), self.count - 1), 0)
         return picked(self.rows, picked(self.order, rank if rank.shape else rank[None]))
 
-    def between(self, rank: Array, dtype: Any) -> Array:
+    def between(self, rank: Array, dtype: DTypeLike) -> Array:
         """Linear interpolation, which is exact at both ends. On an element, the slope is that towards the next."""
         top = converted(self.count - 1, rank.dtype)
         rank = np.clip(rank, 0, np.maximum(top, 0))
@@ -104,7 +106,7 @@ class _Ranked:
 
 def _median(*, skip_nan: bool) -> Callable[..., Array]:
     def median(
-        a: Any, axis: Any = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
+        a: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
     ) -> Array:
         data = _Ranked(inexact(a), axis, skip_nan)
         low, high = data.at((data.count - 1) // 2), data.at(data.count // 2)
@@ -118,8 +120,10 @@ implements(np.nanmedian)(_median(skip_nan=True))
 
 
 @functools.cache
-def _result_dtype(original: Any, dtype: Any, level: Any, ndim: int, method: str, weighted: bool) -> np.dtype[Any]:
-    """A trial on one element, since the rules differ between releases. It raises NumPy's own errors too."""
+def _result_dtype(
+    original: Callable[..., Array], dtype: DTypeLike, level: Any, ndim: int, method: str, weighted: bool
+) -> np.dtype[Any]:
+    """The result's dtype, from calling NumPy on one element, since releases differ. It raises NumPy's errors too."""
     q = np.zeros((1,) * ndim, level[0]) if type(level) is tuple else level(0)
     return original(np.zeros(1, dtype), q, method=method, weights=np.ones(1) if weighted else None).dtype
 
@@ -127,15 +131,15 @@ def _result_dtype(original: Any, dtype: Any, level: Any, ndim: int, method: str,
 def _quantile(original: Callable[..., Any], whole: int, *, skip_nan: bool) -> None:
     @implements(original)
     def quantile(
-        a: Any,
-        q: Any,
-        axis: Any = None,
+        a: ArrayLike,
+        q: ArrayLike,
+        axis: Axes = None,
         out: None = None,
         overwrite_input: bool = False,
         method: str = "linear",
         keepdims: bool = False,
         *,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
     ) -> Array:
         x, weak, q = operand(a), weak_type(q), operand(q)
         dtype = _result_dtype(original, x.dtype, weak or (q.dtype,), q.ndim, method, weights is not None)

@@ -7,18 +7,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.operands import converted, operand, sorted_axes
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.primitive import Primitive
+from fad.overrides.numpy.arguments import Axes
 from fad.overrides.numpy.shapes import with_axis
 from fad.primitives import reductions
 from fad.primitives.elementwise import where as select
 from fad.primitives.movement import broadcast_to, kept_shape, reshaped, sum_
 
 
-def _reduced(primitive: Primitive, x: Array, axis: Any, keepdims: bool, where: Any = True, neutral: Any = 0) -> Array:
+def _reduced(
+    primitive: Primitive, x: Array, axis: Axes, keepdims: bool, where: ArrayLike = True, neutral: ArrayLike = 0
+) -> Array:
     """A reduction with NumPy's keywords. The elements outside `where` are replaced by `neutral`."""
     if not x.shape and axis in (0, -1):  # NumPy lets a scalar be reduced along an axis that it lacks
         axis = None
@@ -29,7 +33,7 @@ def _reduced(primitive: Primitive, x: Array, axis: Any, keepdims: bool, where: A
     return reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
 
 
-def accumulator(x: Array, dtype: Any) -> Array:
+def accumulator(x: Array, dtype: DTypeLike | None) -> Array:
     """`x` in the dtype that `sum` and `prod` work in: small integers and booleans are widened."""
     if dtype is None and x.dtype.kind in "biu":
         dtype = np.uint64 if x.dtype.kind == "u" else np.int64
@@ -38,13 +42,13 @@ def accumulator(x: Array, dtype: Any) -> Array:
 
 @implements(np.sum)
 def sum(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: ArrayLike | None = None,
+    where: ArrayLike = True,
 ) -> Array:
     x = accumulator(operand(a), dtype)
     total = _reduced(reductions.any_ if x.dtype.kind == "b" else sum_, x, axis, keepdims, where)
@@ -53,27 +57,27 @@ def sum(
 
 @implements(np.prod)
 def prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: ArrayLike | None = None,
+    where: ArrayLike = True,
 ) -> Array:
     x = accumulator(operand(a), dtype)
     product = _reduced(reductions.all_ if x.dtype.kind == "b" else reductions.prod, x, axis, keepdims, where, 1)
     return product if initial is None else product * converted(initial, x.dtype)
 
 
-def count(x: Array, axis: Any, keepdims: bool, where: Any, dtype: Any) -> Any:
-    """How many elements each result of a reduction takes in."""
+def count(x: Array, axis: Axes, keepdims: bool, where: ArrayLike, dtype: DTypeLike | None) -> ArrayLike:
+    """How many elements are reduced into each result."""
     if where is True:
         return math.prod(x.shape[i] for i in sorted_axes(axis, len(x.shape)))
     return converted(np.sum(broadcast_to(converted(where, np.bool_), x.shape), axis, keepdims=keepdims), dtype)
 
 
-def present(x: Array, where: Any) -> Any:
+def present(x: Array, where: ArrayLike) -> ArrayLike:
     """A reduction's `where`, without the places where `x` is NaN."""
     if x.dtype.kind not in "fc":
         return where
@@ -82,7 +86,13 @@ def present(x: Array, where: Any) -> Any:
 
 @implements(np.mean)
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
 ) -> Array:
     x = operand(a)
     final = np.dtype(dtype or (x.dtype if x.dtype.kind in "fc" else np.float64))
@@ -91,8 +101,8 @@ def mean(
     return converted(total / count(x, axis, keepdims, where, working), final)
 
 
-def loser(pairwise: np.ufunc, dtype: np.dtype[Any]) -> Any:
-    """The value that never wins in `np.maximum`, or in `np.minimum`."""
+def loser(pairwise: np.ufunc, dtype: np.dtype[Any]) -> ArrayLike:
+    """The identity of `np.maximum` or `np.minimum` for a dtype: its lowest or highest value."""
     lowest = pairwise is np.maximum
     if dtype.kind in "iu":
         return dtype.type(np.iinfo(dtype).min if lowest else np.iinfo(dtype).max)
@@ -102,7 +112,12 @@ def loser(pairwise: np.ufunc, dtype: np.dtype[Any]) -> Any:
 
 def _extreme(primitive: Primitive, pairwise: np.ufunc) -> Callable[..., Array]:
     def extreme(
-        a: Any, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Any = True
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike | None = None,
+        where: ArrayLike = True,
     ) -> Array:
         x = operand(a)
         empty = 0 in x.shape and count(x, axis, keepdims, True, None) == 0
@@ -123,12 +138,14 @@ min = implements(np.min, np.amin)(_extreme(reductions.min_, np.minimum))
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:
+def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
     return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
 
 def _logical(primitive: Primitive, neutral: bool) -> Callable[..., Array]:
-    def logical(a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True) -> Array:
+    def logical(
+        a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = True
+    ) -> Array:
         return _reduced(primitive, converted(a, np.bool_), axis, keepdims, where, neutral)
 
     return logical
@@ -139,7 +156,7 @@ implements(np.all)(_logical(reductions.all_, True))
 
 
 def _position(primitive: Primitive) -> Callable[..., Array]:
-    def position(a: Any, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Array:
+    def position(a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Array:
         x = operand(a)
         line, along = with_axis(x, axis)
         if not line.shape[along]:

@@ -1,4 +1,7 @@
-"""Random draws that depend on traced values: the generator gives a standard draw to shift and scale, or positions."""
+"""Random draws that depend on traced values, by the reparameterisation trick.
+
+The generator makes a standard draw, which is then shifted and scaled, or draws positions, which index a traced array.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from fad.capture.runtime.random import seeding
 from fad.core.overrides import intercepts
 from fad.core.tracing import known_value
 
-# A distribution's parameters with their standard values, and a draw in terms of the standard one.
+# For each distribution: its parameters with their standard values, and the formula that transforms a standard draw.
 _SHIFTED = ({"loc": 0, "scale": 1}, lambda z, loc, scale: loc + scale * z)
 _FAMILIES: dict[str, tuple[dict[str, int], Callable[..., Any]]] = {
     **dict.fromkeys(["normal", "laplace", "logistic", "gumbel"], _SHIFTED),
@@ -53,7 +56,8 @@ def _multivariate_normal(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return mean + f(np.zeros(mean.shape), cov, **given)
     if given.get("method") != "cholesky":  # the other factors jump where two variances cross
         raise unsupported("multivariate_normal with a traced cov", "Use a Generator, and pass method='cholesky'")
-    unit = f(np.zeros(mean.shape), np.eye(*np.shape(operand(cov))), **given)
+    shape: tuple[Any, ...] = operand(cov).shape
+    unit = f(np.zeros(mean.shape), np.eye(*shape), **given)
     return mean + unit @ np.linalg.cholesky(converted(cov, np.float64)).T
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from fad.array.indexing import cycled, nonzero, taken
 from fad.array.operands import as_shape, converted, holds_tracer, operand, promoted, sorted_axes
 from fad.array.views import viewable
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer, concrete, strip_constant
+from fad.overrides.numpy.arguments import Axes, ShapeLike
 from fad.overrides.numpy.shapes import with_axis
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import broadcast_shapes, where
@@ -20,7 +21,8 @@ from fad.primitives.gather import INDEX, gather
 from fad.primitives.movement import Shape, broadcast_to, concatenate, flattened, reshaped
 
 
-def as_positions(indices: Any) -> Array:
+def as_positions(indices: ArrayLike) -> Array:
+    """Indices as an int64 array, which is plain unless their values are traced."""
     x = strip_constant(operand(indices))
     if x.dtype.kind not in "biu" and (x.size or isinstance(indices, np.ndarray)):
         raise TypeError(f"indices must be integers, but have dtype {x.dtype}")
@@ -44,12 +46,12 @@ def in_range(positions: Array, n: int, mode: str = "raise") -> Array:
 
 
 @implements(np.take)
-def take(a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Array:
+def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: None = None, mode: str = "raise") -> Array:
     x, axis = with_axis(a, axis)
     return taken(x, by_mode(as_positions(indices), x.shape[axis], mode), axis)
 
 
-def key_along_axis(shape: Shape, indices: Any, axis: int) -> tuple[Array, ...]:
+def key_along_axis(shape: Shape, indices: ArrayLike, axis: int) -> tuple[Array, ...]:
     """The key that has `indices` for one axis, and counts through each of the others."""
     positions = strip_constant(operand(indices))
     if positions.dtype.kind not in "iu":
@@ -61,13 +63,13 @@ def key_along_axis(shape: Shape, indices: Any, axis: int) -> tuple[Array, ...]:
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
     x, axis = with_axis(arr, axis)
     return gather(x, *key_along_axis(x.shape, indices, axis), axes=tuple(range(len(x.shape))))
 
 
 @implements(np.choose)
-def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Array:
+def choose(a: ArrayLike, choices: ArrayLike, out: None = None, mode: str = "raise") -> Array:
     options, positions = promoted(*choices), as_positions(a)
     shape = broadcast_shapes(positions.shape, *[x.shape for x in options])
     stacked = concatenate(*[broadcast_to(x, (1, *shape)) for x in options], axis=0)
@@ -76,7 +78,7 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Array
 
 
 @implements(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+def select(condlist: ArrayLike, choicelist: ArrayLike, default: ArrayLike = 0) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("list of cases must be same length as list of conditions, and not empty")
     *choices, result = promoted(*choicelist, default)
@@ -88,30 +90,30 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Array:
+def flatnonzero(a: ArrayLike) -> Array:
     return nonzero(flattened(operand(a)))[0]
 
 
 @implements(np.argwhere)
-def argwhere(a: Any) -> Array:
+def argwhere(a: ArrayLike) -> Array:
     x = operand(a)
     return np.stack(nonzero(x), 1) if x.shape else np.empty((int(bool(x)), 0), INDEX)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> ArrayLike:
     return np.sum(converted(a, np.bool_), axis, INDEX, keepdims=keepdims)
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: Any = None, out: None = None) -> Array:
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: None = None) -> Array:
     if len(operand(condition).shape) != 1:
         raise ValueError("condition must be a 1-d array")
     return take(a, flatnonzero(condition), axis)
 
 
 @implements(np.extract)
-def extract(condition: Any, arr: Any) -> Array:
+def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
     return take(arr, flatnonzero(condition))
 
 
@@ -120,7 +122,7 @@ def _is_making_a_poly1d() -> bool:
 
 
 @implements(np.trim_zeros, aliases=True)
-def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Array:
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axes = None) -> Array:
     x, trim = viewable(filt), trim.lower()
     if trim not in ("fb", "bf", "f", "b"):
         raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
@@ -138,7 +140,7 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Array:
 
 
 def _known(obj: Any) -> Any:
-    """Positions, a mask or a slice as NumPy can take them."""
+    """Positions, a mask or a slice as a plain value that NumPy can take. Under `jit` a traced one adds a guard."""
     return concrete(operand(obj)) if holds_tracer(obj) else obj
 
 
@@ -152,7 +154,7 @@ def _one_traced_position(obj: Any, n: int, spare: int = 0) -> Array | None:
 
 
 @implements(np.delete)
-def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
     x, axis = with_axis(arr, axis)
     if (position := _one_traced_position(obj, x.shape[axis])) is None:
         return taken(x, np.delete(np.arange(x.shape[axis]), _known(obj)), axis)
@@ -161,11 +163,11 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
     x, axis = with_axis(arr, axis)
     new = converted(values, x.dtype)
     position = _one_traced_position(obj, x.shape[axis], spare=1)
-    # NumPy arranges the elements' numbers, and they select the values.
+    # Let NumPy insert the elements' flat positions, and then gather the values at those.
     numbers = np.arange(x.size).reshape(x.shape), x.size + np.arange(new.size).reshape(new.shape)
     sources = np.insert(numbers[0], _known(obj) if position is None else 0, numbers[1], axis)
     result = taken(concatenate(flattened(x), flattened(new), axis=0), sources, 0)
@@ -180,7 +182,7 @@ def _stretched(x: Array, spread: list[int], copies: list[int], shape: list[int])
 
 
 @implements(np.repeat)
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
     x, axis = with_axis(a, axis)
     counts = concrete(as_positions(repeats))
     before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -191,7 +193,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
 
 
 @implements(np.tile)
-def tile(A: Any, reps: Any) -> Array:
+def tile(A: ArrayLike, reps: ShapeLike) -> Array:
     x, counts = operand(A), as_shape(reps)
     if min(counts, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
@@ -201,7 +203,7 @@ def tile(A: Any, reps: Any) -> Array:
 
 
 @implements(np.resize)
-def resize(a: Any, new_shape: Any) -> Array:
+def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
     x, shape = operand(a), as_shape(new_shape)
     if min(shape, default=0) < 0:
         raise ValueError("all elements of `new_shape` must be non-negative")

@@ -10,7 +10,7 @@ import numpy as np
 
 from fad.array.indexing import nonzero
 from fad.array.operands import one_axis, operand, promoted_arrays
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.numpy.joining import concatenate
 from fad.overrides.numpy.sorting import lexsort, picked, searchsorted, sort, stable_order
@@ -32,11 +32,11 @@ def _order_and_starts(items: Array, equal_nan: bool) -> tuple[Array, Array]:
 
 @implements(np.unique)
 def unique(
-    ar: Any,
+    ar: ArrayLike,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
-    axis: Any = None,
+    axis: int | None = None,
     *,
     equal_nan: bool = True,
     sorted: bool = True,
@@ -80,29 +80,29 @@ def _search(elements: Array, table: Array) -> tuple[Array, Array]:
 
 @implements(np.isin)
 def isin(
-    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
+    element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
 ) -> Array:
     elements, tests = operand(element), operand(test_elements)
     np.isin(np.zeros(1, elements.dtype), np.zeros(1, tests.dtype), kind=kind)  # for NumPy's own errors
-    found = _search(elements, sort(tests, None))[0]
+    found: ArrayLike = _search(elements, sort(tests, None))[0]
     return ~found if invert else found
 
 
-def _members(x: Any, assume_unique: bool) -> Array:
+def _members(x: ArrayLike, assume_unique: bool) -> Array:
     return flattened(operand(x)) if assume_unique else unique(x)
 
 
-def _without(x: Array, others: Any) -> Array:
+def _without(x: Array, others: ArrayLike) -> Array:
     return picked(x, *nonzero(isin(x, others, invert=True)))
 
 
 @implements(np.union1d)
-def union1d(ar1: Any, ar2: Any) -> Array:
+def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Array:
     return unique(concatenate([ar1, ar2], None))
 
 
 @implements(np.intersect1d)
-def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
+def intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False) -> Any:
     x, y = promoted_arrays(ar1, ar2)
     (x, in_x), y = unique(x, return_index=True), flattened(y)
     order = stable_order(y)
@@ -114,11 +114,11 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices:
 
 
 @implements(np.setdiff1d)
-def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
     return _without(_members(ar1, assume_unique), ar2)
 
 
 @implements(np.setxor1d)
-def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
     x, y = _members(ar1, assume_unique), _members(ar2, assume_unique)
     return sort(concatenate([_without(x, y), _without(y, x)]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from fad.array.layout import UNKNOWN, is_contiguous, layout_of, memory_order, reshaped_strides, strides_of
 from fad.array.operands import as_shape, holds_tracer, one_axis, operand, sorted_axes, unsupported
 from fad.array.views import as_array, maybe_view, transpose_view, view, view_as, viewable
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer, as_tracer
+from fad.overrides.numpy.arguments import Axes, ShapeLike
 from fad.primitives import movement
 from fad.primitives.elementwise import broadcast_shapes
 from fad.primitives.movement import Shape, flattened, reshaped
@@ -47,7 +49,14 @@ def _known(layout: Any) -> Any:
 
 
 @implements(np.reshape, aliases=True)
-def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None) -> Array:
+def reshape(
+    a: ArrayLike,
+    shape: ShapeLike | None = None,
+    order: str = "C",
+    *,
+    newshape: ShapeLike | None = None,
+    copy: bool | None = None,
+) -> Array:
     x = viewable(a)
     shape = _resolved(as_shape(newshape if shape is None else shape), math.prod(x.shape))
     if _in_fortran_order(x, order):
@@ -65,7 +74,7 @@ def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None
 
 
 @implements(np.ravel, aliases=True)
-def ravel(a: Any, order: str = "C") -> Array:
+def ravel(a: ArrayLike, order: str = "C") -> Array:
     x = viewable(a)
     if order in ("K", "k"):
         axes = _known(memory_order(x))
@@ -79,7 +88,7 @@ def ravel(a: Any, order: str = "C") -> Array:
 
 
 @implements(np.transpose, aliases=True)
-def transpose(a: Any, axes: Any = None) -> Array:
+def transpose(a: ArrayLike, axes: ShapeLike | None = None) -> Array:
     x = viewable(a)
     ndim = len(x.shape)
     if axes is not None and len(as_shape(axes)) != ndim:
@@ -89,7 +98,7 @@ def transpose(a: Any, axes: Any = None) -> Array:
 
 
 @implements(np.swapaxes, aliases=True)
-def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     axes = list(range(np.ndim(a)))
     i, j = one_axis(axis1, len(axes)), one_axis(axis2, len(axes))
     axes[i], axes[j] = j, i
@@ -97,29 +106,30 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
 
 
 @implements(np.moveaxis, aliases=True)
-def moveaxis(a: Any, source: Any, destination: Any) -> Array:
-    # An empty array whose lengths name its axes lets NumPy work out the order.
+def moveaxis(a: ArrayLike, source: ShapeLike, destination: ShapeLike) -> Array:
+    # Axis i of this empty array has length i, so the shape of NumPy's result is the permutation.
     return transpose(a, np.moveaxis(np.empty(range(np.ndim(a)), bool), source, destination).shape)
 
 
 @implements(np.rollaxis, aliases=True)
-def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return transpose(a, np.rollaxis(np.empty(range(np.ndim(a)), bool), axis, start).shape)
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose, aliases=True)
-def matrix_transpose(x: Any) -> Array:
+def matrix_transpose(x: ArrayLike) -> Array:
     return swapaxes(with_ndim(x, 2), -1, -2)
 
 
-def with_ndim(a: Any, least: int) -> Any:
+def with_ndim(a: ArrayLike, least: int) -> Tracer:
+    """`a` as a tracer that can be viewed, checked to have at least `least` dimensions."""
     x = viewable(a)
     if len(x.shape) < least:
         raise ValueError(f"the array must be at least {least}-dimensional, but it is {len(x.shape)}-dimensional")
     return x
 
 
-def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
+def with_axis(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
     """The operand and its axis. With `axis=None` it is flattened, and a scalar has one axis."""
     x = operand(a)
     if axis is None or not x.shape:
@@ -135,7 +145,7 @@ def raised_shape(shape: Shape, ndim: int) -> Shape:
 
 
 def _at_least(ndim: int, original: Any) -> None:
-    def raised(a: Any) -> Array:
+    def raised(a: ArrayLike) -> Array:
         if not holds_tracer(a):
             return original(a)
         x = viewable(a)
@@ -149,7 +159,7 @@ for _ndim, _original in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d),
 
 
 @implements(np.squeeze, aliases=True)
-def squeeze(a: Any, axis: Any = None) -> Array:
+def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     shape = np.shape(a)
     axes = [i for i, n in enumerate(shape) if n == 1] if axis is None else sorted_axes(axis, len(shape))
     if any(shape[i] != 1 for i in axes):
@@ -158,7 +168,7 @@ def squeeze(a: Any, axis: Any = None) -> Array:
 
 
 @implements(np.expand_dims, aliases=True)
-def expand_dims(a: Any, axis: Any) -> Array:
+def expand_dims(a: ArrayLike, axis: ShapeLike) -> Array:
     shape, new = list(np.shape(a)), as_shape(axis)
     for i in sorted_axes(new, len(shape) + len(new)):
         shape.insert(i, 1)
@@ -166,7 +176,7 @@ def expand_dims(a: Any, axis: Any) -> Array:
 
 
 @implements(np.broadcast_to, aliases=True)
-def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
+def broadcast_to(array: ArrayLike, shape: ShapeLike, subok: bool = False) -> Array:
     x, shape = viewable(array), as_shape(shape)
     if broadcast_shapes(x.shape, shape) != shape:
         raise ValueError(f"an array of shape {x.shape} cannot be broadcast to shape {shape}")
@@ -187,7 +197,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
 
 
 @implements(np.flip, aliases=True)
-def flip(m: Any, axis: Any = None) -> Array:
+def flip(m: ArrayLike, axis: Axes = None) -> Array:
     x = viewable(m)
     axes = sorted_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
@@ -198,10 +208,10 @@ implements(np.fliplr, aliases=True)(lambda m: flip(with_ndim(m, 2), 1))
 
 
 @implements(np.rot90, aliases=True)
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
+def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
     if len(axes) != 2:
         raise ValueError("len(axes) must be 2.")
     first, second = normalize_axis_tuple(as_shape(axes), np.ndim(m))
-    turns = int(k % 4)
-    flipped = flip(m, [(), (second,), (first, second), (first,)][turns])
-    return swapaxes(flipped, first, second) if turns % 2 else flipped
+    quarters = int(k % 4)
+    flipped = flip(m, [(), (second,), (first, second), (first,)][quarters])
+    return swapaxes(flipped, first, second) if quarters % 2 else flipped

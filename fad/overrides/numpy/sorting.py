@@ -1,7 +1,7 @@
 """Sorting and searching.
 
-A sorted array is its elements, gathered. Ties keep their order, and each keeps its own derivative: sharing it would
-give a function that ignores the order, such as `sum(sort(x) ** 2)`, a wrong second derivative.
+A sort is an `argsort` and a gather. Tied elements keep their order, and each keeps its own derivative: averaging them
+would give a function that ignores the order, such as `sum(sort(x) ** 2)`, a wrong second derivative.
 """
 
 from __future__ import annotations
@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import as_shape, converted, one_axis, operand, promoted_arrays
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.overrides.numpy.arguments import ShapeLike
 from fad.overrides.numpy.cumulative import along
 from fad.primitives import sorting
 from fad.primitives.checks import check_that
@@ -31,35 +32,39 @@ def stable_order(rows: Array) -> Array:
     return sorting.argsort(rows, kind="stable")
 
 
-def _algorithm(kind: Any, order: Any, stable: Any) -> str:
+def _algorithm(kind: Any, order: Any, stable: bool | None) -> str:
     np.empty(0).sort(kind=kind, order=order, stable=stable)  # for NumPy's own errors
     return "stable" if stable else kind or "quicksort"
 
 
-def _rearranged(a: Any, axis: Any, order_of: Callable[[Array], Array]) -> Array:
+def _rearranged(a: ArrayLike, axis: int | None, order_of: Callable[[Array], Array]) -> Array:
     x = operand(a)
     return along(lambda rows: picked(rows, order_of(rows)), x, axis if axis is None else one_axis(axis, x.ndim))
 
 
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+def sort(
+    a: ArrayLike, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: bool | None = None
+) -> Array:
     _algorithm(kind, order, stable)
     return _rearranged(a, axis, stable_order)
 
 
 @implements(np.argsort)
-def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+def argsort(
+    a: ArrayLike, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: bool | None = None
+) -> Array:
     return along(lambda rows: sorting.argsort(rows, kind=_algorithm(kind, order, stable)), operand(a), axis)
 
 
 @implements(np.sort_complex)
-def sort_complex(a: Any) -> Array:
+def sort_complex(a: ArrayLike) -> Array:
     x = sort(a)
     return converted(x, np.sort_complex(np.empty(0, x.dtype)).dtype)
 
 
 @implements(np.lexsort)
-def lexsort(keys: Any, axis: Any = -1) -> Array:
+def lexsort(keys: ArrayLike, axis: int = -1) -> ArrayLike:
     columns = [operand(key) for key in keys]
     if any(key.shape != columns[0].shape for key in columns):
         raise ValueError("all keys need to be the same shape")
@@ -72,7 +77,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Array:
     return moved(order, last, axis)
 
 
-def _partitioner(primitive: Callable[..., Array], kth: Any, kind: Any, order: Any) -> Callable[[Array], Array]:
+def _partitioner(primitive: Callable[..., Array], kth: ShapeLike, kind: Any, order: Any) -> Callable[[Array], Array]:
     np.zeros(1).partition(0, kind=kind, order=order)  # for NumPy's own errors
     ranks = as_shape(kth)
 
@@ -86,17 +91,21 @@ def _partitioner(primitive: Callable[..., Array], kth: Any, kind: Any, order: An
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
+def partition(
+    a: ArrayLike, kth: ShapeLike, axis: int | None = -1, kind: Any = "introselect", order: Any = None
+) -> Array:
     return _rearranged(a, axis, _partitioner(sorting.partition_order, kth, kind, order))
 
 
 @implements(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
+def argpartition(
+    a: ArrayLike, kth: ShapeLike, axis: int | None = -1, kind: Any = "introselect", order: Any = None
+) -> Array:
     return along(_partitioner(sorting.argpartition, kth, kind, order), operand(a), axis)
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> Array:
     table, values = promoted_arrays(a, v)
     if table.ndim != 1:
         raise ValueError(f"searchsorted needs a sorted array of one dimension, but got shape {table.shape}")
@@ -110,7 +119,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Array:
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     x, bins = operand(x), operand(bins)
     if "c" in (x.dtype.kind, bins.dtype.kind):
         raise TypeError("x and bins may not be complex")

@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from fad.array.operands import converted, operand, promoted_arrays
 from fad.array.squares import squared_modulus, with_square
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.numpy import reductions
+from fad.overrides.numpy.arguments import Axes
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.movement import broadcast_to, permuted, reshaped
 
 
-def _variance(x: Array, axis: Any, dtype: Any, ddof: Any, keepdims: bool, where: Any, mean: Any) -> tuple[Array, Any]:
+def _variance(
+    x: Array, axis: Axes, dtype: DTypeLike | None, ddof: ArrayLike, keepdims: bool, where: ArrayLike, mean: ArrayLike
+) -> tuple[Array, ArrayLike]:
     """The variance, and its degrees of freedom."""
     centre = reductions.mean(x, axis, dtype, keepdims=True, where=where) if mean is None else operand(mean)
     deviation = x - centre
@@ -37,16 +41,16 @@ def _deviation(variance: Array) -> Array:
 
 def _spread(*, root: bool, skip_nan: bool) -> Callable[..., Array]:
     def spread(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
         out: None = None,
-        ddof: Any = 0,
+        ddof: ArrayLike = 0,
         keepdims: bool = False,
         *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
+        where: ArrayLike = True,
+        mean: ArrayLike | None = None,
+        correction: ArrayLike | None = None,
     ) -> Array:
         if correction is not None:
             if ddof != 0:
@@ -69,7 +73,7 @@ implements(np.nanvar)(_spread(root=False, skip_nan=True))
 implements(np.nanstd)(_spread(root=True, skip_nan=True))
 
 
-def aligned_weights(weights: Any, x: Array, axis: Any) -> Array:
+def aligned_weights(weights: ArrayLike, x: Array, axis: Axes) -> Array:
     """Weights for all of `x`, or for the given axes in the given order, shaped to broadcast against `x`."""
     weights = operand(weights)
     if weights.shape == x.shape:
@@ -84,7 +88,9 @@ def aligned_weights(weights: Any, x: Array, axis: Any) -> Array:
 
 
 @implements(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
+def average(
+    a: ArrayLike, axis: Axes = None, weights: ArrayLike | None = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
     x = operand(a)
     if weights is None:
         result = reductions.mean(x, axis, keepdims=keepdims)
@@ -106,7 +112,7 @@ def _variables(m: Array, rowvar: bool) -> Array:
     return reshaped(m, (1, m.size)) if m.ndim < 2 else m if rowvar else m.T
 
 
-def _observation_weights(weights: Any, name: str, n: int) -> Array:
+def _observation_weights(weights: ArrayLike, name: str, n: int) -> Array:
     weights = converted(weights, np.float64)
     if weights.shape != (n,):
         raise RuntimeError(f"incompatible numbers of samples and {name}: {n} and {weights.shape}")
@@ -116,22 +122,22 @@ def _observation_weights(weights: Any, name: str, n: int) -> Array:
 
 @implements(np.cov)
 def cov(
-    m: Any,
-    y: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    ddof: ArrayLike | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     if ddof is not None and ddof != int(ddof):
         raise ValueError("ddof must be integer")
     ddof = int(not bias) if ddof is None else int(ddof)
     parts = promoted_arrays(m) if y is None else promoted_arrays(m, y)
     # NumPy takes a `y` of one row as one variable, whatever `rowvar` says.
-    x = np.concatenate([_variables(p, rowvar or (i == 1 and p.shape[:1] == (1,))) for i, p in enumerate(parts)])
+    x: Array = np.concatenate([_variables(p, rowvar or (i == 1 and p.shape[:1] == (1,))) for i, p in enumerate(parts)])
     x = converted(x, np.result_type(x.dtype, np.float64) if dtype is None else dtype)
     n, weights = x.shape[1], None
     if fweights is not None:
@@ -148,7 +154,7 @@ def cov(
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, *, dtype: DTypeLike | None = None) -> Array:
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.shape:
         return c / c

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.lib import stride_tricks
 
 from fad.array.indexing import cut, taken
 from fad.array.operands import as_shape, one_axis, unsupported
 from fad.array.views import flat_view, view, viewable
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.overrides.numpy.arguments import Axes, ShapeLike
 from fad.overrides.numpy.creation import same_shape
 from fad.primitives.movement import Shape, flattened, moved
 
-_SHORT_WINDOW = 8  # up to here a window is a stack of slices, which the compiler turns into index arithmetic
+_SHORT_WINDOW = 8  # windows up to this length are a stack of slices, which compiles to index arithmetic
 
 
 def _windows(x: Array, axis: int, length: int) -> Array:
@@ -27,7 +26,7 @@ def _windows(x: Array, axis: int, length: int) -> Array:
 
 @implements(stride_tricks.sliding_window_view, aliases=True)
 def sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+    x: ArrayLike, window_shape: ShapeLike, axis: Axes = None, *, subok: bool = False, writeable: bool = False
 ) -> Array:
     if writeable:
         raise unsupported("a writable sliding window, whose elements overlap,", "Write to the array itself")
@@ -44,13 +43,13 @@ def sliding_window_view(
     return view(x, read, strides=lambda steps: (*steps, *[steps[i] for i in axes]))
 
 
-def _offsets(shape: Shape, strides: Shape) -> Any:
+def _offsets(shape: Shape, strides: Shape) -> np.ndarray:
     """How many bytes each element lies from the first."""
     terms = [i * stride for i, stride in zip(np.indices(shape, sparse=True), strides, strict=True)]
     return sum(terms, np.zeros((), np.int64))
 
 
-def _positions(x: Array, offsets: Any) -> Any:
+def _positions(x: Array, offsets: np.ndarray) -> np.ndarray:
     """Which element of `x`, counted in C order, lies at each offset."""
     own = _offsets(x.shape, x.strides).ravel()
     if not np.isin(offsets, own).all():
@@ -60,7 +59,13 @@ def _positions(x: Array, offsets: Any) -> Any:
 
 
 @implements(stride_tricks.as_strided, aliases=True)
-def as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True) -> Array:
+def as_strided(
+    x: ArrayLike,
+    shape: ShapeLike | None = None,
+    strides: ShapeLike | None = None,
+    subok: bool = False,
+    writeable: bool = True,
+) -> Array:
     """The view is read-only if its elements overlap."""
     x = viewable(x)
     shape = x.shape if shape is None else as_shape(shape)

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fad.array.operands import converted, operand, sorted_axes
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import concrete
 from fad.overrides.numpy import nan_reductions, reductions
+from fad.overrides.numpy.arguments import Axes
 from fad.overrides.numpy.cumulative import along, running
 from fad.primitives.cumulative import EXTREMES
 from fad.primitives.elementwise import UFUNCS
@@ -31,13 +33,13 @@ _FUNCTIONS: dict[Any, Callable[..., Array]] = {
 }
 
 
-def _prepared(method: Callable[..., Any], array: Any, axis: Any, dtype: Any) -> Array:
-    """The operand in the dtype of the result. A trial on one element finds it, and raises NumPy's own errors."""
+def _prepared(method: Callable[..., Any], array: ArrayLike, axis: Axes, dtype: DTypeLike | None) -> Array:
+    """The operand in the result's dtype, found by calling NumPy on one element, which raises NumPy's errors too."""
     x = operand(array)
     return converted(x, method(np.ones((1,) * x.ndim, x.dtype), axis, dtype).dtype)
 
 
-def _running(ufunc: np.ufunc, rows: Array) -> Array:
+def _running(ufunc: np.ufunc, rows: ArrayLike) -> Array:
     if rows.dtype.kind not in "fc" or ufunc in UFUNCS or ufunc in EXTREMES or rows.shape[-1] < 2:
         return running(ufunc, rows)
     return np.stack(list(itertools.accumulate(np.moveaxis(rows, -1, 0), ufunc)), -1)
@@ -51,7 +53,7 @@ def _in_halves(ufunc: np.ufunc, rows: Array) -> Array:
     return rows[..., 0]
 
 
-def _reduce_rows(ufunc: np.ufunc, rows: Array, initial: Array, mask: Array) -> Array:
+def _reduce_rows(ufunc: np.ufunc, rows: Array, initial: Array | None, mask: Array | None) -> Array:
     """Reduce the last axis with a ufunc that has no function of its own for that."""
     if ufunc.identity is not None:  # NumPy's ufuncs that have one are associative and commutative
         identity = ufunc.reduce(np.empty(0, rows.dtype), dtype=rows.dtype)
@@ -75,13 +77,13 @@ def _reduce_rows(ufunc: np.ufunc, rows: Array, initial: Array, mask: Array) -> A
 @implements(np.ufunc.reduce)
 def reduce(
     ufunc: np.ufunc,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
+    array: ArrayLike,
+    axis: Axes = 0,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: ArrayLike | None = None,
+    where: ArrayLike = True,
 ) -> Array:
     x = _prepared(ufunc.reduce, array, axis, dtype)
     if ufunc in _FUNCTIONS:
@@ -98,12 +100,21 @@ def reduce(
 
 
 @implements(np.ufunc.accumulate)
-def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: None = None) -> Array:
+def accumulate(
+    ufunc: np.ufunc, array: ArrayLike, axis: int | None = 0, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     return along(lambda rows: _running(ufunc, rows), _prepared(ufunc.accumulate, array, axis, dtype), axis)
 
 
 @implements(np.ufunc.reduceat)
-def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: None = None) -> Array:
+def reduceat(
+    ufunc: np.ufunc,
+    array: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = 0,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+) -> Array:
     """The segments of each length are gathered and reduced together."""
     starts = operand(indices)
     if starts.ndim != 1 or (starts.size and starts.dtype.kind not in "biu"):

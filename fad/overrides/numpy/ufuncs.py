@@ -1,4 +1,7 @@
-"""Applying a ufunc: NumPy's own choice of loop decides the dtypes, and then its primitive or its twin runs."""
+"""Overrides of the ufuncs that are not simply one primitive, and of `where` and `clip`.
+
+The override of a ufunc gets its operands already converted to the dtypes of the loop that NumPy would choose.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from fad.array.layout import inherit_order
 from fad.array.operands import converted, operand, promoted, weak_type
 from fad.array.squares import squared
 from fad.array.views import as_array
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer
 from fad.core.values import as_result
@@ -76,7 +79,7 @@ def frexp(x: Array) -> tuple[Array, Array]:
 
 
 @implements(np.where)
-def where(condition: Any, *choices: Any) -> Array:
+def where(condition: ArrayLike, *choices: ArrayLike) -> Array | tuple[Array, ...]:
     if not choices:
         return np.nonzero(condition)
     if len(choices) != 2:
@@ -103,7 +106,14 @@ def _clipped(a: Array, low: Array | None, high: Array | None) -> Array:
 
 @implements(np.clip, aliases=True)
 def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **options: Any
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    out: Any = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    **options: Any,
 ) -> Array:
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ValueError("Passing `min` or `max` keyword argument when `a_min` and `a_max` are provided is forbidden")

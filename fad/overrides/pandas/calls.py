@@ -34,7 +34,7 @@ def _apply_function(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 
 def _with_callback(method: Any) -> Callable[..., Any]:
-    """A method that calls a function, which may close over a tracer, or that looks values up in a dict."""
+    """Wrap a method that takes a function, which may close over a tracer, or a dict, which may hold some."""
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if method.__name__ == "map" and args and type(table := args[0]) is dict and classify_args([table]) == TRACED:

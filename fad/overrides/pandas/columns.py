@@ -1,19 +1,21 @@
-"""A column of pandas that holds traced values, so that pandas itself sees to labels, alignment and its defaults.
+"""A pandas extension array that holds traced values, so that pandas itself handles labels, alignment and defaults.
 
-This is an extension array. Whatever pandas does not do through its methods ends in `__array__`, which refuses.
+An operation that pandas does not do through the array's methods calls `__array__`, which refuses to drop a derivative.
 """
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+from numpy.typing import DTypeLike
 
 from fad.array.operands import converted, operand, unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import EscapeError
 from fad.core.tracing import Tracer, concrete, snapshot, strip_constant
 
@@ -38,11 +40,11 @@ class TracedType(pd.api.extensions.ExtensionDtype):
     type = property(lambda self: self.numpy_dtype.type)
 
     @classmethod
-    def construct_array_type(cls) -> Any:
+    def construct_array_type(cls) -> builtins.type[Column]:
         return Column
 
     @classmethod
-    def construct_from_string(cls, string: str) -> Any:
+    def construct_from_string(cls, string: str) -> NoReturn:
         raise TypeError(f"Cannot construct a 'TracedType' from {string!r}")
 
     def _get_common_dtype(self, dtypes: Sequence[Any]) -> TracedType | None:
@@ -50,17 +52,18 @@ class TracedType(pd.api.extensions.ExtensionDtype):
         return TracedType(np.result_type(*plain)) if all(dtype.kind in "biufc" for dtype in plain) else None
 
 
-def column(x: Array) -> Any:
-    """A vector as pandas should hold it: plain if it can be, and out of the reach of later writes to `x`."""
-    return Column(snapshot(x)) if type(value := strip_constant(x)) is Tracer else np.array(value)
+def column(x: Array) -> Column | np.ndarray:
+    """A vector as pandas should hold it: a plain array unless it is traced, and unaffected by later writes to `x`."""
+    value = strip_constant(x)
+    return Column(snapshot(x)) if type(x) is Tracer and type(value) is Tracer else np.array(value)
 
 
-def _numbers(x: Any) -> Any:
+def _numbers(x: ArrayLike) -> ArrayLike:
     return x.numbers if type(x) is Column else x
 
 
 def reduced(x: Array, name: str, skipna: bool, min_count: int = 0, **options: Any) -> Array:
-    """A reduction along the last axis, as pandas means it. It passes its own default for `ddof`."""
+    """A reduction along the last axis, with pandas' semantics. The caller passes pandas' default for `ddof`."""
     if name not in _REDUCTIONS:
         raise unsupported(f"pandas' .{name}()", REMEDY)
     if x.dtype.kind not in "fc" or not skipna:
@@ -87,7 +90,7 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
 
     @classmethod
     def _from_scalars(cls, scalars: Any, *, dtype: Any) -> Column:
-        """The results of a function of the user's, which need not have the column's type."""
+        """A column of the results of a user's function, which need not have this column's dtype."""
         return cls._from_sequence(scalars)
 
     @classmethod
@@ -119,7 +122,7 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
         sources[self._position(key)] = np.arange(new.size) if new.size != 1 else 0
         self.numbers = np.where(written, new[sources], self.numbers) if new.size else self.numbers
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         x = strip_constant(self.numbers)
         if type(x) is Tracer and x.dtype.kind in "fc":
             raise x._owner.refuse(EscapeError(f"this use of pandas would drop a derivative. {REMEDY}"))
@@ -133,7 +136,9 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
         results = ufunc(*map(_numbers, args))
         return tuple(map(column, results)) if ufunc.nout > 1 else column(results) if results.shape else results
 
-    def to_numpy(self, dtype: Any = None, copy: bool = False, na_value: Any = pd.api.extensions.no_default) -> Array:
+    def to_numpy(
+        self, dtype: DTypeLike | None = None, copy: bool = False, na_value: Any = pd.api.extensions.no_default
+    ) -> Array:
         x = self.numbers if na_value is pd.api.extensions.no_default else self.fillna(na_value).numbers
         return x.astype(x.dtype if dtype is None else dtype)
 
@@ -151,17 +156,17 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
     def isna(self) -> np.ndarray:
         return np.array(concrete(self.numbers != self.numbers))
 
-    def equals(self, other: Any) -> bool:
+    def equals(self, other: object) -> bool:
         return type(other) is Column and bool(np.array_equal(self.numbers, other.numbers, equal_nan=True))
 
-    def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None) -> Column:
+    def take(self, indices: Any, *, allow_fill: bool = False, fill_value: ArrayLike | None = None) -> Column:
         indices, x = np.asarray(indices, np.intp), self.numbers
         if allow_fill and (indices < 0).any():  # -1 then picks the fill
             fill = np.nan if fill_value is None else fill_value
             x = np.append(x, converted(fill, np.result_type(x.dtype, fill)))
         return Column(x[indices])
 
-    def shift(self, periods: int = 1, fill_value: Any = None) -> Column:
+    def shift(self, periods: int = 1, fill_value: ArrayLike | None = None) -> Column:
         sources = np.arange(len(self)) - periods
         sources[(sources < 0) | (sources >= len(self))] = -1
         return self.take(sources, allow_fill=True, fill_value=fill_value)
@@ -171,7 +176,9 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
             return super().fillna(value, limit=limit, copy=copy)
         return Column(np.where(self.numbers != self.numbers, _numbers(value), self.numbers))
 
-    def _pad_or_backfill(self, *, method: str, limit: Any = None, limit_area: Any = None, copy: bool = True) -> Column:
+    def _pad_or_backfill(
+        self, *, method: str, limit: int | None = None, limit_area: str | None = None, copy: bool = True
+    ) -> Column:
         places = pd.Series(np.where(self.isna(), np.nan, np.arange(len(self))))
         sources = (places.ffill if method in ("pad", "ffill") else places.bfill)(limit=limit, limit_area=limit_area)
         filled = self if not copy else self.copy()
@@ -186,7 +193,7 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
     def interpolate(self, **options: Any) -> Column:
         raise unsupported("pandas' .interpolate()", REMEDY)
 
-    def round(self, decimals: int = 0, *_: Any) -> Any:
+    def round(self, decimals: int = 0, *_: Any) -> Column | np.ndarray:
         return column(np.round(self.numbers, decimals))
 
     def _values_for_argsort(self) -> np.ndarray:
@@ -199,7 +206,7 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
         result = reduced(self.numbers, name, skipna, **options)
         return Column(result.reshape(1)) if keepdims else result
 
-    def _accumulate(self, name: str, *, skipna: bool = True, **_: None) -> Any:
+    def _accumulate(self, name: str, *, skipna: bool = True, **_: None) -> Column | np.ndarray:
         """NumPy passes `dtype` and `out`, which pandas has checked to be `None`."""
         x, (ufunc, neutral) = self.numbers, _NEUTRAL[name]
         if x.dtype.kind not in "fc":
@@ -208,7 +215,7 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
         result = ufunc.accumulate(np.where(missing, neutral, x))
         return column(np.where(missing if skipna else np.cumsum(missing) > 0, np.nan, result))
 
-    def _groupby_op(self, *, how: str, ngroups: int, ids: np.ndarray, has_dropped_na: bool, **options: Any) -> Any:
+    def _groupby_op(self, *, how: str, ngroups: int, ids: np.ndarray, has_dropped_na: bool, **options: Any) -> Column:
         """Groups of one size are reduced together, as the rows of a matrix. pandas reduces a frame's rows so, too."""
         order = np.argsort(ids, kind="stable")[np.sum(ids < 0) :]
         sizes = np.bincount(ids[order], minlength=ngroups)

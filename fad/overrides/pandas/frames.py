@@ -1,4 +1,4 @@
-"""Series and frames that meet traced values."""
+"""Operations on a `Series` or a `DataFrame` that holds traced values, or is combined with them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pandas as pd
 from fad.array.adapters import adapter_for
 from fad.array.operands import holds_tracer, inexact, operand, unsupported
 from fad.core import tree
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import warn
 from fad.core.tracing import Tracer
 from fad.overrides.pandas.columns import REMEDY, Column, TracedType, column, reduced
@@ -24,7 +24,7 @@ _ELEMENTWISE = frozenset(
 
 
 def _traced_values(x: Any) -> Any:
-    """The array of a pandas object that holds numbers, some of which a running transform follows; otherwise `x`."""
+    """The values of a numeric pandas object as one array, if a running transform traces any; otherwise `x`."""
     dtypes = list(x.dtypes) if type(x) is pd.DataFrame else [x.dtype]
     if TracedType not in map(type, dtypes) or any(dtype.kind not in "biufc" for dtype in dtypes):
         return x
@@ -38,7 +38,7 @@ def _traced_values(x: Any) -> Any:
 tree.WRAPPERS.update(dict.fromkeys([*_TABLES, Column], _traced_values))
 
 
-def labelled(x: Array, index: Any = None, columns: Any = None, name: Any = None) -> Any:
+def labelled(x: Array, index: Any = None, columns: Any = None, name: Any = None) -> pd.Series | pd.DataFrame:
     """A vector as a series, or a matrix as a frame."""
     if x.ndim == 1:
         return pd.Series(column(x), index, name=name)
@@ -47,6 +47,7 @@ def labelled(x: Array, index: Any = None, columns: Any = None, name: Any = None)
 
 
 def labelled_like(x: Array, table: Any) -> Any:
+    """`x` with the index and the columns or name of `table`."""
     if not isinstance(table, _TABLES):  # an Index
         return x
     if x.shape != table.shape:
@@ -84,7 +85,7 @@ def apply_labelled(ufunc: np.ufunc, args: Sequence[Any]) -> Any:
     return tuple([labelled_like(x, like) for x in results]) if ufunc.nout > 1 else labelled_like(results, like)
 
 
-def _each_column(f: Callable[[Any], Any], frame: Any) -> Any:
+def _each_column(f: Callable[[pd.Series], pd.Series], frame: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([f(part) for _, part in frame.items()], axis=1).set_axis(frame.columns, axis=1)
 
 
@@ -93,7 +94,7 @@ def _is_nullable(dtype: Any) -> bool:
 
 
 def _not_nullable(x: Any) -> Any:
-    """A pandas object with NumPy's dtypes for `Float64` and its kin, whose masks a traced column cannot keep."""
+    """A pandas object with NumPy's dtypes in place of nullable ones, whose masks a traced column cannot keep."""
     if isinstance(x, pd.DataFrame) and any(map(_is_nullable, x.dtypes)):
         return _each_column(_not_nullable, x)
     if not isinstance(x, pd.Series) or not _is_nullable(x.dtype):
@@ -108,7 +109,7 @@ def _not_nullable(x: Any) -> Any:
 
 
 def _able_to_hold(x: Any) -> Any:
-    """A pandas object whose columns of numbers can take traced ones."""
+    """A pandas object with its numeric columns converted to `Column`, so that they can hold traced values."""
     if isinstance(x, pd.DataFrame):
         return _each_column(_able_to_hold, x)
     x = _not_nullable(x)
@@ -117,7 +118,7 @@ def _able_to_hold(x: Any) -> Any:
 
 
 def _for_pandas(x: Any) -> Any:
-    """An argument with columns for its traced vectors. pandas would take those for ndarrays, and read their memory."""
+    """An argument with each traced vector wrapped as a column, or pandas would read its memory as an ndarray's."""
     if type(x) is dict:
         return {key: _for_pandas(value) for key, value in x.items()}
     if type(x) in tree.WRAPPERS or not holds_tracer(x) or (type(x) is not Tracer and any(map(adapter_for, x))):
@@ -129,14 +130,14 @@ def _for_pandas(x: Any) -> Any:
 
 
 def _spread(x: Any, table: Any) -> Any:
-    """An argument that goes with each element of `table`."""
+    """An argument of an elementwise operation on `table`. A traced scalar or array gets the table's labels."""
     if type(x) is Tracer and x.dtype.kind in "fc" and x.shape in ((), table.shape):
         return labelled_like(np.broadcast_to(operand(x), table.shape), table)
     return _for_pandas(x)
 
 
 def with_columns(x: Any) -> Any:
-    """A result in which traced numbers are held as Python objects, as `apply` leaves them, with columns of them."""
+    """`x` with its object columns of traced scalars, which `apply` produces, converted to traced columns."""
     if isinstance(x, pd.DataFrame) and any(part.dtype == object and Tracer in map(type, part) for _, part in x.items()):
         return _each_column(with_columns, x)
     if isinstance(x, pd.Series) and x.dtype == object and Tracer in map(type, x):
@@ -154,7 +155,9 @@ def _construct(cls: Any, data: Any = None, index: Any = None, *args: Any, **opti
 class _Windows:
     """`table.rolling(window)`, whose compiled routines would not take a traced column."""
 
-    def __init__(self, table: Any, window: Any, min_periods: int | None = None, **options: Any) -> None:
+    def __init__(
+        self, table: pd.Series | pd.DataFrame, window: object, min_periods: int | None = None, **options: Any
+    ) -> None:
         if options or not isinstance(window, int | np.integer):
             raise unsupported("this form of pandas' .rolling()", REMEDY)
         self._table, self._window = table, int(window)
@@ -172,7 +175,7 @@ class _Windows:
 
 
 def _make_room(table: Any, key: Any) -> None:
-    """Before a traced write to part of a series, or of one column of a frame, let it hold traced numbers."""
+    """Convert a series, or one column of a frame, so that a traced value can be written to part of it."""
     if isinstance(table, pd.Series) and isinstance(table.dtype, np.dtype) and table.dtype.kind in "fc":
         table._update_inplace(_able_to_hold(table))  # nothing public changes the type of a series in place
     elif isinstance(table, pd.DataFrame) and type(key) is tuple and type(key[-1]) is str and table.columns.nlevels == 1:
@@ -180,7 +183,7 @@ def _make_room(table: Any, key: Any) -> None:
 
 
 def attribute(x: Any, name: str) -> Any:
-    """An attribute of a pandas object. For two of them, pandas would gather traced columns into an ndarray."""
+    """An attribute of a pandas object. For `.values` and `.T`, pandas would copy traced columns into an ndarray."""
     if name not in ("values", "T") or (values := _traced_values(x)) is x:
         return getattr(x, name)
     return values if name == "values" else labelled(values.T, x.columns, x.index) if x.ndim == 2 else x
@@ -198,7 +201,8 @@ def call_pandas(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if name in ("dot", "matmul", "rmatmul") and not kwargs:
         return _product(*(args[::-1] if name == "rmatmul" else args))
     if name == "to_numpy" and len(args) == 1 and kwargs.keys() <= {"dtype", "copy"}:
-        return np.astype(values := operand(table), kwargs.get("dtype") or values.dtype)
+        values: ArrayLike = operand(table)
+        return np.astype(values, kwargs.get("dtype") or values.dtype)
     if name == "transpose" and table.ndim == 2:
         return attribute(table, "T")
     if name == "rolling":

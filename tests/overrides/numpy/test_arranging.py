@@ -19,7 +19,7 @@ REPEATS = ([0, 2, 0, 0, -3, 1, 0], [1, 1, 1, 1, 1, 0, 3])
 SEVEN = np.array([2, 1, 3, 1, 2, 9, 4])
 MODES = ["constant", "edge", "linear_ramp", "maximum", "mean", "median", "minimum", "reflect", "symmetric", "wrap"]
 
-# Each takes NumPy or its stand-in, and an array of shape (3, 4).
+# Each takes NumPy or fad.numpy, and an array of shape (3, 4).
 CASES = [
     *[lambda np, x, m=m: [np.pad(x, w, m) for w in (0, 2, (3, 0), ((1, 9), (4, 2)), ((1,), (2,)))] for m in MODES],
     *[lambda np, x, m=m: [np.pad(x[:1, 0], 3, m), np.pad(x[:0], ((0, 0), (1, 2)), m)] for m in MODES],

@@ -1,4 +1,4 @@
-"""The constructors' twins, and `fad.numpy` as a stand-in for NumPy."""
+"""The constructors' overrides, and `fad.numpy` as a drop-in replacement for NumPy."""
 
 import pickle
 
@@ -50,7 +50,7 @@ def test_a_conversion_with_nothing_to_do_gives_the_same_array(convert):
     fad.grad(f)(np.ones((2, 3)))
 
 
-def test_integer_buffers_index_plain_arrays_and_take_traced_integers():
+def test_integer_placeholders_index_plain_arrays_and_take_traced_integers():
     def f(x):
         picks = fnp.zeros(2, int)
         picks[1] = np.argmax(x)
@@ -65,9 +65,9 @@ def test_array_copies_a_plain_argument():
     source = np.ones(2)
 
     def f(x):
-        buffer = fnp.array(source)
-        buffer[0] = x
-        return buffer.sum()
+        placeholder = fnp.array(source)
+        placeholder[0] = x
+        return placeholder.sum()
 
     assert fad.value_and_grad(f)(3.0) == (4.0, 1.0)
     assert source.tolist() == [1, 1]

@@ -31,7 +31,7 @@ def assert_everywhere(f, args, want):
             np.testing.assert_allclose(got, want, rtol=1e-14)
 
 
-# name: (function, arguments, its partial by each)
+# name: (function, arguments, its partial derivative with respect to each)
 SLOPES = {
     "power at 0": (np.power, [[0] * 6, [0, 0.3, 0.5, 1, 2, -1]], [[0, inf, inf, 1, 0, -inf], [0, 0, 0, 0, 0, -inf]]),
     "power out of range": (lambda x: x**2.5, [[1e-200, 1e200]], [[2.5e-300, 2.5e300]]),

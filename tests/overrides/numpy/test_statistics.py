@@ -15,10 +15,10 @@ NAN, INF = np.nan, np.inf
 MODES = (fad.jacfwd, fad.jacrev)
 
 
-def has_derivatives(f, x, *wanted):
-    """The first derivatives of `f` at `x` are as wanted in every mix of modes, and compiled. `None` skips an order."""
+def has_derivatives(f, x, *expected):
+    """The first derivatives of `f` at `x` are as given in every mix of modes, and compiled. `None` skips an order."""
     x = np.array(x, float)
-    for order, want in enumerate(wanted, 1):
+    for order, want in enumerate(expected, 1):
         for modes in itertools.product(MODES, repeat=order) if want is not None else ():
             derivative = f
             for mode in modes:

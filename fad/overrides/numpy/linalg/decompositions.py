@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import unsupported
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.numpy.linalg.systems import matrices, square_matrices
 from fad.primitives.checks import can_branch_on
@@ -27,7 +27,7 @@ _REAL_SPECTRA_ARE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, /, *, upper: bool = False) -> Array:
+def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
     a = square_matrices(a)
     return swapped(factorisations.cholesky(swapped(a))) if upper else factorisations.cholesky(a)
 
@@ -48,7 +48,7 @@ def _with_rows(x: Array, rows: int) -> Array:
 
 
 @implements(np.linalg.qr)
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     if mode in ("f", "full", "e", "economic"):
         raise unsupported(f"qr's deprecated mode {mode!r}", "Use 'reduced' or 'raw'")
     if mode not in ("reduced", "complete", "r", "raw"):
@@ -61,25 +61,25 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else _reflections(a, q, r) if mode == "raw" else QRResult(q, r)
 
 
-def _hermitian_spectrum(a: Any, uplo: str) -> list[Array]:
+def _hermitian_spectrum(a: ArrayLike, uplo: str) -> list[Array]:
     if uplo.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
     return spectra.eigh(stacks.hermitian(square_matrices(a), uplo.upper() == "L"), uplo=uplo.upper())
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: str = "L") -> Array:
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
     return _hermitian_spectrum(a, UPLO)[0]
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def eigh(a: ArrayLike, UPLO: str = "L") -> Any:
     w, v = _hermitian_spectrum(a, UPLO)
     return EighResult(*spectra.determined(w, v))
 
 
 def _is_real(a: Array, w: Array) -> bool:
-    """Whether NumPy gives real results. Where that has no single answer, they stay complex."""
+    """Whether NumPy gives real results. Where Python cannot branch on that, as under `vmap`, they stay complex."""
     if a.dtype.kind == "c" or not _REAL_SPECTRA_ARE_REAL:
         return False
     real = np.all(np.imag(w) == 0)
@@ -87,29 +87,29 @@ def _is_real(a: Array, w: Array) -> bool:
 
 
 @implements(np.linalg.eigvals)
-def eigvals(a: Any) -> Array:
+def eigvals(a: ArrayLike) -> Array:
     a = square_matrices(a)
     w = spectra.eig(a)[0]
     return np.real(w) if _is_real(a, w) else w
 
 
 @implements(np.linalg.eig)
-def eig(a: Any) -> Any:
+def eig(a: ArrayLike) -> Any:
     a = square_matrices(a)
     w, v, _ = spectra.eig(a)
     w, v = spectra.determined(w, v, orthogonal=False)
     return EigResult(np.real(w), np.real(v)) if _is_real(a, w) else EigResult(w, v)
 
 
-def _hermitian_svd(a: Any) -> Any:
+def _hermitian_svd(a: ArrayLike) -> Any:
     w, v = eigh(a)
-    order = np.argsort(np.abs(w))[..., ::-1]
+    order: ArrayLike = np.argsort(np.abs(w))[..., ::-1]
     w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, as_row(order), -1)
     return SVDResult(u, np.abs(w), adjoint(np.where(as_row(np.signbit(w)), -u, u)))
 
 
 @implements(np.linalg.svd)
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     if hermitian:
         return _hermitian_svd(a) if compute_uv else _hermitian_svd(a).S
     a = matrices(a)
@@ -130,5 +130,5 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
 
 
 @implements(np.linalg.svdvals)
-def svdvals(x: Any, /) -> Array:
+def svdvals(x: ArrayLike, /) -> Array:
     return svd(x, compute_uv=False)

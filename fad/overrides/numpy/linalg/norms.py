@@ -11,10 +11,11 @@ import numpy as np
 from fad.array.layout import inherit_order
 from fad.array.operands import converted, holds_tracer, inexact, one_axis, sorted_axes
 from fad.array.squares import squared_modulus, with_square
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer, known_value, strip_constant
 from fad.core.values import as_result
+from fad.overrides.numpy.arguments import Axes
 from fad.overrides.numpy.linalg.decompositions import svdvals
 from fad.overrides.numpy.linalg.systems import matrices, square_matrices
 from fad.primitives.elementwise import stop_gradient, where
@@ -28,12 +29,12 @@ def _sum_of_squares(x: Array, axes: Shape) -> Array:
     return sum_(squared_modulus(x), axes=axes) if axes else squared_modulus(x)
 
 
-def _is_exactly(p: Any, order: int) -> bool:
-    """A traced order takes no short cut, which would drop its derivative."""
+def _is_exactly(p: ArrayLike, order: int) -> bool:
+    """Whether `p` is the constant `order`. A special case for a traced `p` would drop its derivative."""
     return type(strip_constant(p)) is not Tracer and p == order
 
 
-def root_of_sum(total: Array, p: Any = 2) -> Array:
+def root_of_sum(total: Array, p: ArrayLike = 2) -> Array:
     """`total ** (1 / p)`, with derivative 0 at 0."""
     zero = total == 0
     total = where(zero, total.dtype.type(1), total)
@@ -60,7 +61,7 @@ def _root_in_range(total: Array, x: Array, axes: Shape) -> Array:
     return root_of_sum(_sum_of_squares(x * reshaped(factor, kept_shape(x.shape, axes)), axes), 2) / factor
 
 
-def _of_vectors(x: Array, p: Any, axes: Shape) -> Array:
+def _of_vectors(x: Array, p: ArrayLike, axes: Shape) -> Array:
     if isinstance(p, str):
         raise ValueError(f"Invalid norm order '{p}' for vectors")
     sizes = np.abs(x)
@@ -80,12 +81,12 @@ def _of_vectors(x: Array, p: Any, axes: Shape) -> Array:
 
 
 def _singular_values(x: Array) -> Array:
-    """With the derivative of `abs` at those that vanish."""
+    """The singular values. Those that vanish have the derivative 0, as `abs` does."""
     s = svdvals(x)
     return where(s <= resolution(s), stop_gradient(s), s)
 
 
-def _of_matrices(x: Array, p: Any, rows: int, columns: int) -> Array:
+def _of_matrices(x: Array, p: ArrayLike, rows: int, columns: int) -> Array:
     x = permuted(x, [*[axis for axis in range(x.ndim) if axis not in (rows, columns)], rows, columns])
     if p == "nuc":
         return np.sum(_singular_values(x), -1)
@@ -102,9 +103,9 @@ def _finished(result: Array, x: Array, axes: Sequence[int], keepdims: bool) -> A
     return result
 
 
-# These twins cut their results loose themselves, so that a Euclidean norm keeps its square.
+# With `aliases=True` the result is not copied, so a Euclidean norm keeps its square; `_finished` makes it a new array.
 @implements(np.linalg.vector_norm, aliases=True)
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x = inexact(x)
     axes = sorted_axes(axis, x.ndim)
     if ord is None or _is_exactly(ord, 2):
@@ -113,9 +114,10 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 
 
 @implements(np.linalg.norm, aliases=True)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
     x = inexact(x)
-    axes = [one_axis(i, x.ndim) for i in (range(x.ndim) if axis is None else axis if type(axis) is tuple else [axis])]
+    given = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
+    axes = [one_axis(i, x.ndim) for i in given]
     if len(axes) == 1 or (ord is None and axis is None):
         return vector_norm(x, axis=tuple(axes), keepdims=keepdims, ord=ord)
     if len(axes) != 2:
@@ -128,12 +130,12 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 @implements(np.linalg.matrix_norm, aliases=True)
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
 
 
 @implements(np.linalg.cond)
-def cond(x: Any, p: Any = None) -> Array:
+def cond(x: ArrayLike, p: ArrayLike | None = None) -> Array:
     x = matrices(x)
     if 0 in x.shape[-2:]:
         raise np.linalg.LinAlgError("cond is not defined on empty arrays")

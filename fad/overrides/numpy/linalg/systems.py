@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.linalg import LinAlgError
 
 from fad.array.operands import converted, inexact, operand
 from fad.array.squares import squared_modulus
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.primitives.checks import can_branch_on
 from fad.primitives.elementwise import broadcast_shapes, stop_gradient
@@ -23,7 +24,7 @@ SlogdetResult: Any = type(np.linalg.slogdet(np.eye(0)))
 _NOT_GIVEN: Any = object()
 
 
-def _lapack_operands(*xs: Any) -> list[Array]:
+def _lapack_operands(*xs: ArrayLike) -> list[Array]:
     """The operands in their common dtype, in which integers count as float64."""
     arrays = [inexact(x) for x in xs]
     for x in arrays:
@@ -33,14 +34,15 @@ def _lapack_operands(*xs: Any) -> list[Array]:
     return [converted(x, dtype) for x in arrays]
 
 
-def matrices(a: Any) -> Array:
+def matrices(a: ArrayLike) -> Array:
+    """The operand as a stack of matrices, in a dtype that LAPACK takes."""
     (a,) = _lapack_operands(a)
     if a.ndim < 2:
         raise LinAlgError(f"{a.ndim}-dimensional array given. Array must be at least two-dimensional")
     return a
 
 
-def square_matrices(a: Any) -> Array:
+def square_matrices(a: ArrayLike) -> Array:
     a = matrices(a)
     if a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"Last 2 dimensions of the array must be square, but its shape is {a.shape}")
@@ -58,27 +60,27 @@ def solved(solver: solves.Solve, a: Array, b: Array, **params: Any) -> Array:
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Array:
+def solve(a: ArrayLike, b: ArrayLike) -> Array:
     return solved(solves.solve, *_lapack_operands(square_matrices(a), b), form="full")
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Array:
+def inv(a: ArrayLike) -> Array:
     return solves.inv(square_matrices(a))
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Array:
+def det(a: ArrayLike) -> Array:
     return determinants.det(square_matrices(a))
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> Any:
+def slogdet(a: ArrayLike) -> Any:
     return SlogdetResult(*determinants.slogdet(square_matrices(a)))
 
 
 @implements(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     a, b = operand(a), operand(b)
     if axes is not None:
         if not set(axes) <= set(range(a.ndim)):
@@ -91,7 +93,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
 
 
 @implements(np.linalg.tensorinv)
-def tensorinv(a: Any, ind: int = 2) -> Array:
+def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     a = operand(a)
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
@@ -102,7 +104,7 @@ def _largest(s: Array) -> Array:
     return np.max(s, -1, keepdims=True, initial=0)
 
 
-def truncated_inverse(a: Array, rtol: Any, atol: Any = 0) -> tuple[Array, Array, Array]:
+def truncated_inverse(a: Array, rtol: ArrayLike, atol: ArrayLike = 0) -> tuple[Array, Array, Array]:
     """The pseudo-inverse, the rank that it keeps, and the singular values."""
     if a.shape[-2] < a.shape[-1]:
         x, rank, s = truncated_inverse(adjoint(a), rtol, atol)
@@ -121,7 +123,9 @@ def default_rtol(a: Array) -> float:
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Array:
+def pinv(
+    a: ArrayLike, rcond: ArrayLike | None = None, hermitian: bool = False, *, rtol: ArrayLike = _NOT_GIVEN
+) -> Array:
     a = stacks.hermitian(square_matrices(a)) if hermitian else matrices(a)
     if rcond is None:
         rcond = 1e-15 if rtol is _NOT_GIVEN else default_rtol(a) if rtol is None else rtol
@@ -130,10 +134,10 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT
     return truncated_inverse(a, rcond)[0]
 
 
-def least_squares(a: Array, b: Array, rtol: Any) -> tuple[Array, Array, Array, Array]:
+def least_squares(a: Array, b: Array, rtol: ArrayLike) -> tuple[Array, Array, Array, Array]:
     """The solution, the residual of each column if `a` is tall and of full rank, the rank and the singular values.
 
-    Where the rank has no single value, a tall matrix always gets its residuals.
+    Where Python cannot branch on the rank, as under `vmap`, a tall matrix always gets its residuals.
     """
     if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
         raise LinAlgError(
@@ -147,7 +151,7 @@ def least_squares(a: Array, b: Array, rtol: Any) -> tuple[Array, Array, Array, A
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> tuple[Array, Array, Array, Array]:
     a, b = _lapack_operands(matrices(a), b)
     eps = np.finfo(np.float64).eps  # NumPy solves in float64, and LAPACK replaces a cutoff outside (0, 1)
     rtol = eps * max(a.shape) if rcond is None else np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
@@ -156,7 +160,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
 
 
 @implements(np.linalg.matrix_rank)
-def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
+def matrix_rank(
+    A: ArrayLike, tol: ArrayLike | None = None, hermitian: bool = False, *, rtol: ArrayLike | None = None
+) -> Array:
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     a = stop_gradient(operand(A))

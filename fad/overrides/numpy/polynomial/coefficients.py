@@ -13,12 +13,12 @@ import numpy as np
 from numpy import polynomial as p
 
 from fad.array.operands import inexact
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 
 
-def _times_x(original: Callable[..., Any], c: Any) -> Array:
-    """The product is linear in the coefficients, and NumPy's own function gives its matrix."""
+def _times_x(original: Callable[..., Any], c: ArrayLike) -> Array:
+    """A series multiplied by x. That is linear in the coefficients, and NumPy's own function gives its matrix."""
     c = np.atleast_1d(inexact(c))
     if c.ndim != 1 or not c.size:
         raise ValueError("Coefficient array is empty or not 1-d")

@@ -1,4 +1,4 @@
-"""Integrals in `np.polynomial`, which return a series whose one coefficient is 0 as it is, and so lose its slope."""
+"""Integrals in `np.polynomial`. NumPy returns the series `[0]` unchanged, which would drop a traced 0's derivative."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from numpy import polynomial as p
 
 from fad.array.operands import holds_tracer, operand
 from fad.capture.runtime.callees import installed
+from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import intercepts
 
 
 def _integrating(integral: Callable[..., Any]) -> Callable[..., Any]:
-    """A traced constant is integrated as a series of two terms, which takes no short cut."""
+    """Wrap `integral` to pad a traced series of one term to two, for which NumPy has no such special case."""
 
-    def call(c: Any, m: Any = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: Any = 0) -> Any:
+    def call(
+        c: ArrayLike, m: int = 1, k: ArrayLike = (), lbnd: ArrayLike = 0, scl: ArrayLike = 1, axis: int = 0
+    ) -> Array:
         if not holds_tracer(c) or np.size(series := np.atleast_1d(operand(c)), axis) != 1:
             return integral(c, m, k, lbnd, scl, axis)
         padded = np.concatenate([series, np.zeros(series.shape, series.dtype)], axis)
