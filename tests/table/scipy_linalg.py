@@ -40,8 +40,7 @@ ROWS = [
     ),
     case("solve_banded", lambda ab, b: la.solve_banded((2, 1), ab, b), BANDS, real(4, 2)),
     row("scipy.linalg.cholesky", lambda a: (la.cholesky(a), la.cholesky(a, lower=True)), regular(3, 3)),
-    # SciPy leaves the other triangle unspecified.
-    row("scipy.linalg.cho_factor", lambda a: np.triu(la.cho_factor(a)[0]), regular(3, 3)),
+    row("scipy.linalg.cho_factor", lambda a: (la.cho_factor(a)[0], la.cho_factor(a, True)[0]), regular(3, 3)),
     case("cho_solve", lambda c, b: [la.cho_solve((c, lower), b) for lower in (False, True)], regular(3, 3), real(3)),
     case("lu_factor", lambda a: (la.lu_factor(a), la.lu_factor(a[:2]), la.lu(a[:, :2])), PIVOTED, tolerance=30),
     case("lu_solve", by_lu, PIVOTED, real(3)),

@@ -48,7 +48,9 @@ def _lsim(hooked: Any, /, system: Any, U: Any, *args: Any, **kwargs: Any) -> Any
 
 
 def _freqresp(hooked: Any, /, system: Any, w: Any = None, n: int = 10_000) -> Any:
-    """`C (iw - A)⁻¹ B + D`. SciPy would go through the zeros of a state-space system, whose number can jump."""
+    """Evaluate `num / den` or `C (iw - A)⁻¹ B + D`. SciPy would go through the zeros, whose number can jump."""
+    if w is not None and type(system) in (tuple, list) and len(system) == 2 and holds_tracer(system):
+        system = resolve(sys.modules["scipy.signal"].TransferFunction)(*system)
     is_continuous = getattr(system, "dt", 0) is None and hasattr(system, "A")
     parts = (system.A, system.B, system.C, system.D) if is_continuous else system
     if w is None or type(parts) not in (tuple, list) or len(parts) != 4 or not holds_tracer(parts):
@@ -60,13 +62,21 @@ def _freqresp(hooked: Any, /, system: Any, w: Any = None, n: int = 10_000) -> An
 
 
 def apply_where(
-    condition: Any, args: Any, f: Any, otherwise: Any = None, /, *, fill_value: Any = None, xp: Any = None
+    condition: Any,
+    args: Any,
+    f: Any,
+    otherwise: Any = None,
+    /,
+    *,
+    fill_value: Any = None,
+    kwargs: Any = None,
+    xp: Any = None,
 ) -> Any:
     """SciPy's helper of this name writes into an array that it has no reason to make traced."""
-    args = args if type(args) is tuple else (args,)
+    args, kwargs = args if type(args) is tuple else (args,), kwargs or {}
     with np.errstate(all="ignore"):
-        other = fill_value if otherwise is None else resolve(otherwise)(*args)
-        return np.where(condition, resolve(f)(*args), other)
+        other = fill_value if otherwise is None else resolve(otherwise)(*args, **kwargs)
+        return np.where(condition, resolve(f)(*args, **kwargs), other)
 
 
 _MENDED: dict[str, Any] = {"lsim": _lsim, "freqresp": _freqresp}

@@ -16,6 +16,7 @@ from fad.core.overrides import implements
 from fad.overrides.numpy import fft
 from fad.overrides.numpy.fft import Transform
 from fad.overrides.scipy.arguments import Axes
+from fad.overrides.scipy.signatures import implements_by_name
 from fad.primitives.fourier import OPPOSITE_NORM
 from fad.primitives.rules import Linear, unary_linear
 
@@ -44,8 +45,8 @@ for _name, _transform in fft.IN_DIMENSIONS.items():
     implements(getattr(scipy.fft, _name))(_with_hints(_transform))
 implements(scipy.fft.fftshift)(fft.fftshift)
 implements(scipy.fft.ifftshift)(fft.ifftshift)
-implements(scipy.fft.fftfreq)(lambda n, d=1.0: np.fft.fftfreq(operator.index(n)) / d)
-implements(scipy.fft.rfftfreq)(lambda n, d=1.0: np.fft.rfftfreq(operator.index(n)) / d)
+implements_by_name(scipy.fft.fftfreq, refused="xp device")(lambda n, d=1.0: np.fft.fftfreq(operator.index(n)) / d)
+implements_by_name(scipy.fft.rfftfreq, refused="xp device")(lambda n, d=1.0: np.fft.rfftfreq(operator.index(n)) / d)
 
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 #: For each family and type, the end elements that `orthogonalize` scales: the input's by √2, the result's by 1 / √2.

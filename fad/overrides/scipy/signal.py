@@ -21,6 +21,7 @@ from fad.overrides.numpy import fft
 from fad.overrides.numpy.convolution import mode_window
 from fad.overrides.scipy.arguments import Axes, real_doubles
 from fad.overrides.scipy.borrowing import borrow
+from fad.overrides.scipy.signatures import RELEASE, implements_by_name
 from fad.primitives import convolution
 from fad.primitives.checks import check_that
 from fad.primitives.convolution import Window, flipped
@@ -196,6 +197,10 @@ def lfilter_zi(b: ArrayLike, a: ArrayLike) -> Array:
     b, a = map(np.atleast_1d, map(inexact, promoted_arrays(b, a)))
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError("the coefficients b and a must be vectors")
+    if RELEASE < (1, 18) and type(a) is np.ndarray and a.any():
+        a = np.trim_zeros(a, "f")
+    check_that(a[0] != 0, "the first coefficient of a must not be 0")
+    check_that(np.sum(a) != 0, "the filter has no steady state, since sum(a) is 0", np.linalg.LinAlgError)
     b, a = (with_length(taps / a[0], max(a.size, b.size), 0) for taps in (b, a))
     return np.cumsum((b - a * np.sum(b) / np.sum(a))[:0:-1])[::-1]
 
@@ -229,7 +234,7 @@ class _PeakProperties(dict[str, Array]):
         raise unsupported(f"the property {name!r} of peaks", "Work it out from the signal, at their positions")
 
 
-@implements(scipy.signal.find_peaks, aliases=True)
+@implements_by_name(scipy.signal.find_peaks, aliases=True)
 def find_peaks(x: ArrayLike, height: ArrayLike | None = None, **conditions: Any) -> tuple[Array, dict[str, Array]]:
     x, conditions = real_doubles(x), conditions | {"height": height}
     if x.ndim != 1 or not all(isinstance(c, numbers.Real | None) for c in tree.leaves(conditions)):

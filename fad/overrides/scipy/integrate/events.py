@@ -29,7 +29,7 @@ _STATISTICS = ("nfev", "njev", "nlu")
 
 def record_events(
     given: Callable[..., Any] | Sequence[Callable[..., Any]] | None, args: tuple[Any, ...], state: Type
-) -> tuple[Program | None, list[Options], list[Array]]:
+) -> tuple[Program | None, list[Options], Sequence[Array]]:
     """Trace the event functions into one program of `(*consts, y, t)`, whose result has an element for each.
 
     Returns the program, the `terminal` and `direction` of each event, and the constants that the functions close over.

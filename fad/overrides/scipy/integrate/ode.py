@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.integrate
@@ -88,7 +88,7 @@ class _SciPyMethod(Method):
         return Host(functools.partial(self._run, field), results, self.name).bind(*args)
 
     @override
-    def for_tangents(self) -> Method:
+    def for_tangents(self) -> Self:
         options = {name: x for name, x in self.options.items() if name not in _STRUCTURE}
         options |= {name: np.tile(options[name], 2) for name in ("rtol", "atol") if np.ndim(options.get(name, 0))}
         if "mxstep" in options:  # the user's limit was chosen with the solution alone in mind
@@ -96,7 +96,7 @@ class _SciPyMethod(Method):
         return type(self)(f"{self.name.partition(',')[0]}, in solving for sensitivities,", options, self.exact_jacobian)
 
     @override
-    def tightened(self, tolerance: float) -> Method:
+    def tightened(self, tolerance: float) -> Self:
         given = {name: self.options.get(name) for name in ("rtol", "atol")}
         tighter = {name: tolerance if x is None else np.minimum(x, tolerance) for name, x in given.items()}
         return type(self)(self.name, self.options | tighter, self.exact_jacobian)
@@ -156,7 +156,7 @@ class _Ivp(_SciPyMethod):
 
 def _field(
     original: Callable[..., Any], f: Callable[[Array, Array], Any], y0: Array, roots: Sequence[object]
-) -> tuple[Program, list[Array]]:
+) -> tuple[Program, Sequence[Array]]:
     if y0.ndim != 1:
         raise ValueError("the initial condition y0 must be one-dimensional")
     name, state = original.__name__, type_of(y0)

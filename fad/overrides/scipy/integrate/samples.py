@@ -58,7 +58,7 @@ def _ratio(a: Array, b: Array) -> Array:
 @implements(scipy.integrate.simpson)
 def simpson(y: ArrayLike, x: ArrayLike | None = None, *, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     y, widths = _samples(y, x, axis)
-    # The result's dtype depends on SciPy's release and on the parity of the sample count, so ask SciPy on a small input.
+    # The result's dtype depends on SciPy's release and on the parity of the sample count, so try it on a small input.
     n = min(y.shape[-1], 4 + y.shape[-1] % 2)
     few = np.ones((1,) * (y.ndim - 1) + (n,), y.dtype)
     dtype = scipy.integrate.simpson(few, x=None if widths is None else np.arange(n, dtype=widths.dtype)).dtype

@@ -16,6 +16,7 @@ from fad.core.overrides import implements
 from fad.overrides.scipy.arguments import doubles, real_doubles
 from fad.overrides.scipy.interpolate.curves import Curve, Extrapolation, along, interval_of, samples
 from fad.overrides.scipy.linalg.banded import solve_banded
+from fad.overrides.scipy.signatures import implements_by_name
 from fad.primitives.checks import check_that
 from fad.primitives.gather import scatter_add
 
@@ -164,7 +165,7 @@ def make_interp_spline(
     )
 
 
-@implements(interpolate.splrep)
+@implements_by_name(interpolate.splrep, ignored="quiet", refused="w xb xe task t full_output per")
 def splrep(x: ArrayLike, y: ArrayLike, *, k: int = 3, s: ArrayLike | None = None) -> tuple[Array, Array, int]:
     if s:
         raise unsupported("a smoothing spline", "Pass s=0, or fit the coefficients of a BSpline by least squares")
@@ -172,12 +173,15 @@ def splrep(x: ArrayLike, y: ArrayLike, *, k: int = 3, s: ArrayLike | None = None
     return t, np.pad(c, (0, k + 1)), k
 
 
-@implements(interpolate.InterpolatedUnivariateSpline)
-def _interpolated_spline(x: ArrayLike, y: ArrayLike, *, k: int = 3, s: ArrayLike | None = 0) -> Spline:
-    return Spline(*splrep(x, y, k=k, s=s))
+@implements_by_name(interpolate.InterpolatedUnivariateSpline, ignored="check_finite", refused="w bbox ext")
+def _interpolated_spline(x: ArrayLike, y: ArrayLike, k: int = 3) -> Spline:
+    return Spline(*splrep(x, y, k=k))
 
 
-implements(interpolate.UnivariateSpline)(lambda x, y, *, k=3, s=1: _interpolated_spline(x, y, k=k, s=s))
+@implements_by_name(interpolate.UnivariateSpline, ignored="check_finite", refused="w bbox ext")
+def _univariate_spline(x: ArrayLike, y: ArrayLike, k: int = 3, s: ArrayLike | None = None) -> Spline:
+    """Unlike `splrep`, this smooths by default."""
+    return Spline(*splrep(x, y, k=k, s=len(x) if s is None else s))
 
 
 @implements(interpolate.RectBivariateSpline.__call__)

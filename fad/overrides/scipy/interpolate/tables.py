@@ -19,6 +19,7 @@ from fad.core.values import as_result
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.interpolate.bsplines import Spline, make_interp_spline
 from fad.overrides.scipy.interpolate.curves import along, arranged, interval_of
+from fad.overrides.scipy.signatures import implements_by_name
 from fad.primitives.checks import check_that
 from fad.primitives.gather import gather
 
@@ -112,7 +113,7 @@ def interp1d(
     return Table(x, y, kind, axis, not _extrapolates(fill_value) if bounds_error is None else bounds_error, fill_value)
 
 
-@implements(interpolate.RegularGridInterpolator)
+@implements_by_name(interpolate.RegularGridInterpolator, refused="solver solver_args")
 class Grid:
     """A traced `RegularGridInterpolator`."""
 
@@ -144,7 +145,9 @@ class Grid:
         xi = real_doubles(xi)
         return np.moveaxis(xi, -1, 0)
 
-    def __call__(self, xi: ArrayLike, method: str | None = None) -> Array:
+    def __call__(self, xi: ArrayLike, method: str | None = None, *, nu: Sequence[int] | None = None) -> Array:
+        if nu is not None:
+            raise unsupported("the argument nu= of a grid interpolator", "Differentiate the call with fad.grad")
         if (method := method or self.method) not in ("linear", "nearest"):
             raise unsupported(f"the method {method!r} on a grid", "Use make_interp_spline along each axis in turn")
         xi = self._coordinates(xi)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,16 @@ from fad.array.operands import converted, operand
 from fad.core import tree
 from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
-from fad.core.overrides import F, implements
+from fad.core.overrides import F
 from fad.core.tracing import Tracer
 from fad.core.values import as_result
+from fad.overrides.scipy.signatures import implements_by_name
 from fad.primitives.checks import check_that
+from fad.primitives.movement import broadcast_to
 
 
-def implements_lapack(*originals: Any) -> Callable[[F], F]:
-    """Like `implements`, but marks the memory layout of the results as unknown.
+def implements_lapack(*originals: Any, ignored: str = "", refused: str = "") -> Callable[[F], F]:
+    """Like `implements_by_name`, but marks the memory layout of the results as unknown.
 
     SciPy returns C or Fortran order depending on its release, so a write that depends on the order must be refused.
     """
@@ -32,7 +34,7 @@ def implements_lapack(*originals: Any) -> Callable[[F], F]:
         return x
 
     def register(function: F) -> F:
-        @implements(*originals, aliases=True)
+        @implements_by_name(*originals, ignored=f"overwrite_a overwrite_b {ignored}", refused=refused, aliases=True)
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             return tree.map(with_unknown_layout, function(*args, **kwargs))
@@ -60,6 +62,13 @@ def square(a: Array) -> Array:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ValueError(f"expected a square matrix, but got shape {a.shape}")
     return a
+
+
+def broadcast_stacks(xs: Sequence[Array], core: int = 2) -> list[Array]:
+    """Give each operand at least `core` axes, and broadcast the batch axes before those against each other."""
+    xs = [np.reshape(x, (1,) * (core - x.ndim) + x.shape) if x.ndim < core else x for x in xs]
+    stack = np.broadcast_shapes(*[x.shape[:-core] for x in xs])
+    return [broadcast_to(x, stack + x.shape[-core:]) for x in xs]
 
 
 def each_matrix(function: Callable[..., Any], like: Array | Type, *stacks: Any) -> np.ndarray:

@@ -14,8 +14,8 @@ from fad.array.operands import operand, unsupported
 from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
 from fad.overrides.numpy.linalg.systems import matrices
-from fad.overrides.scipy.linalg.common import checked, each_matrix, implements_lapack, square
-from fad.primitives.checks import check_that
+from fad.overrides.scipy.linalg.common import broadcast_stacks, checked, each_matrix, implements_lapack, square
+from fad.primitives.checks import can_branch_on, check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.linalg import spectra
 from fad.primitives.linalg.solves import solve
@@ -124,23 +124,29 @@ _arrangement = stacked(
 
 
 def _generalised(a: ArrayLike, b: ArrayLike, check_finite: bool) -> tuple[Array, Array]:
-    a, b = map(square, checked(check_finite, a, b))
+    a, b = broadcast_stacks([square(x) for x in checked(check_finite, a, b)])
     w, v, _ = spectra.eig(np.linalg.solve(b, a))
     signs = _arrangement(*map(stop_gradient, (a, b, v)))
     return (w[..., None, :] @ (signs * signs))[..., 0, :], v @ signs
 
 
-@implements_lapack(scipy.linalg.eigvals)
+@implements_lapack(scipy.linalg.eigvals, refused="homogeneous_eigvals")
 def eigvals(a: ArrayLike, b: ArrayLike | None = None, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return (spectra.eig(square(*checked(check_finite, a))) if b is None else _generalised(a, b, check_finite))[0]
 
 
-@implements_lapack(scipy.linalg.eig)
+@implements_lapack(scipy.linalg.eig, refused="left homogeneous_eigvals")
 def eig(
-    a: ArrayLike, b: ArrayLike | None = None, *, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Array, Array]:
+    a: ArrayLike, b: ArrayLike | None = None, right: bool = True, check_finite: bool = True
+) -> Array | tuple[Array, Array]:
+    if not right:
+        return eigvals(a, b, check_finite=check_finite)
     if b is None:
-        values, vectors = np.linalg.eig(square(*checked(check_finite, a)))
+        a = square(*checked(check_finite, a))
+        values, vectors = np.linalg.eig(a)
+        if a.dtype.kind != "c" and vectors.dtype.kind == "c":  # NumPy 2.5 never makes them real, but SciPy does
+            has_real_spectrum = np.all(values.imag == 0)
+            vectors = vectors.real if can_branch_on(has_real_spectrum) and has_real_spectrum else vectors
         return values.astype(np.result_type(values.dtype, np.complex64)), vectors
     w, v = spectra.determined(*_generalised(a, b, check_finite), orthogonal=False)
     is_real = not (np.iscomplexobj(operand(a)) or np.iscomplexobj(operand(b)))
@@ -149,19 +155,36 @@ def eig(
     return w, v.real
 
 
-@implements_lapack(scipy.linalg.eigh_tridiagonal)
+def _lower_bidiagonal(d: Array, e: Array) -> Array:
+    """The lower triangle of the symmetric tridiagonal matrix with diagonal `d` and off-diagonal `e`, or of a stack."""
+    if not d.ndim or e.shape[-1:] != (d.shape[-1] - 1,):
+        raise ValueError(f"d, of shape {d.shape}, must have one more element than e, of shape {e.shape}")
+    n, e = d.shape[-1], np.pad(e, [*[(0, 0)] * (e.ndim - 1), (0, 1)])
+    return np.where(np.eye(n, dtype=bool), d[..., None, :], np.where(np.eye(n, k=-1, dtype=bool), e[..., None, :], 0))
+
+
+@implements_lapack(scipy.linalg.eigh_tridiagonal, refused="tol lapack_driver")
 def eigh_tridiagonal(
-    d: ArrayLike, e: ArrayLike, eigvals_only: bool = False, select: str = "a", select_range: Sequence[Any] | None = None
+    d: ArrayLike,
+    e: ArrayLike,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: Sequence[Any] | None = None,
+    check_finite: bool = True,
 ) -> Any:
     """Calls `eigh` on the dense matrix, with a driver that ends in the same LAPACK routine and picks the same signs."""
     kind = {"a": None, "all": None, "i": "index", "index": "index", "v": "value", "value": "value"}[select]
-    options = {"driver": "evx", f"subset_by_{kind}": select_range} if kind else {"driver": "evd"}
-    return eigh(np.diag(operand(d)) + np.diag(operand(e), -1), eigvals_only=eigvals_only, **options)
+    options: dict[str, Any] = {"driver": "evx", f"subset_by_{kind}": select_range} if kind else {"driver": "evd"}
+    return eigh(
+        _lower_bidiagonal(*checked(check_finite, d, e)), eigvals_only=eigvals_only, check_finite=False, **options
+    )
 
 
-@implements_lapack(scipy.linalg.eigvalsh_tridiagonal)
-def eigvalsh_tridiagonal(d: ArrayLike, e: ArrayLike, *args: Any, **options: Any) -> Array:
-    return eigh_tridiagonal(d, e, True, *args, **options)
+@implements_lapack(scipy.linalg.eigvalsh_tridiagonal, refused="tol lapack_driver")
+def eigvalsh_tridiagonal(
+    d: ArrayLike, e: ArrayLike, select: str = "a", select_range: Sequence[Any] | None = None, check_finite: bool = True
+) -> Array:
+    return eigh_tridiagonal(d, e, True, select, select_range, check_finite)
 
 
 @implements_lapack(scipy.linalg.svd)

@@ -16,13 +16,12 @@ from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.overrides.numpy.linalg.systems import square_matrices
 from fad.overrides.scipy.arguments import doubles
-from fad.overrides.scipy.linalg.common import checked, each_matrix, implements_lapack, square
+from fad.overrides.scipy.linalg.common import broadcast_stacks, checked, each_matrix, implements_lapack, square
 from fad.primitives.checks import can_branch_on, check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.linalg.determinants import Gradient
 from fad.primitives.linalg.solves import MatrixEquation
 from fad.primitives.linalg.stacks import adjoint, attaching, stacked, total
-from fad.primitives.movement import broadcast_to
 from fad.primitives.products import swapped
 
 _NOT_REAL = "this function of a real matrix is complex, which cannot be known in advance here. Pass a.astype(complex)"
@@ -54,7 +53,7 @@ def _matrix_function(function: Callable[[Any], Any]) -> Callable[[Any], Array]:
 
 
 expm = implements_lapack(scipy.linalg.expm)(_matrix_function(scipy.linalg.expm))
-logm = implements_lapack(scipy.linalg.logm)(_matrix_function(scipy.linalg.logm))
+logm = implements_lapack(scipy.linalg.logm, refused="disp")(_matrix_function(scipy.linalg.logm))
 
 
 @implements_lapack(scipy.linalg.fractional_matrix_power)
@@ -94,8 +93,7 @@ def solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Array:
     a, b = square(a), square(b)
     if q.shape[-2:] != (a.shape[-1], b.shape[-1]):
         raise ValueError(f"a @ x + x @ b cannot have shape {q.shape} when a has {a.shape} and b has {b.shape}")
-    stack = np.broadcast_shapes(*[x.shape[:-2] for x in (a, b, q)])
-    return _sylvester(*[broadcast_to(x, stack + x.shape[-2:]) for x in (a, b, q)])
+    return _sylvester(*broadcast_stacks([a, b, q]))
 
 
 @implements_lapack(scipy.linalg.solve_continuous_lyapunov, getattr(scipy.linalg, "solve_lyapunov", None))
@@ -159,11 +157,11 @@ _riccati = stacked(
 
 
 def _solve_riccati(discrete: bool, a: ArrayLike, b: ArrayLike, q: ArrayLike, r: ArrayLike) -> Array:
-    return _riccati(*[np.atleast_2d(doubles(x)) for x in checked(True, a, b, q, r)], discrete=discrete)
+    return _riccati(*broadcast_stacks([doubles(x) for x in checked(True, a, b, q, r)]), discrete=discrete)
 
 
 for _discrete, _original in _RICCATI.items():
-    implements_lapack(_original)(functools.partial(_solve_riccati, _discrete))
+    implements_lapack(_original, ignored="balanced", refused="e s")(functools.partial(_solve_riccati, _discrete))
 
 
 def _complex_type(a: Type) -> Type:
@@ -174,7 +172,7 @@ _root_values = stacked("sqrtm_values", lambda a: each_matrix(scipy.linalg.sqrtm,
 _root = attaching("sqrtm", lambda da, out: _sylvester(out, out, da))
 
 
-@implements_lapack(scipy.linalg.sqrtm)
+@implements_lapack(scipy.linalg.sqrtm, ignored="blocksize", refused="disp")
 def sqrtm(A: ArrayLike) -> Array:
     a = square_matrices(*checked(False, A))
     root = _root_values(stop_gradient(a))

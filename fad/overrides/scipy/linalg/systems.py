@@ -13,6 +13,7 @@ from fad.core.ir import Type
 from fad.core.overrides import implements
 from fad.overrides.numpy.linalg.systems import default_rtol, least_squares, matrices, solved, truncated_inverse
 from fad.overrides.scipy.linalg.common import checked, implements_lapack, square
+from fad.overrides.scipy.signatures import RELEASE
 from fad.primitives.elementwise import stop_gradient, where
 from fad.primitives.linalg import solves, stacks
 from fad.primitives.linalg.factorisations import packed_lu
@@ -140,10 +141,13 @@ def cholesky(a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check
 def cho_factor(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Any]:
-    """As in LAPACK, the other triangle keeps the argument's entries."""
+    """The other triangle keeps the argument's entries, as in LAPACK. SciPy 1.18 zeroes it unless it works in place."""
     a = square(*checked(check_finite, a))
-    below = np.tri(a.shape[-1], dtype=bool)
-    return where(below if lower else below.T, np.linalg.cholesky(a, upper=not lower), a), lower
+    factor = np.linalg.cholesky(a, upper=not lower)
+    if RELEASE < (1, 18) or (overwrite_a and a.ndim == 2):
+        below = np.tri(a.shape[-1], dtype=bool)
+        factor = where(below if lower else below.T, factor, a)
+    return factor, lower if a.ndim == 2 else np.full(a.shape[:-2], lower)
 
 
 @implements_lapack(scipy.linalg.cho_solve)
@@ -274,7 +278,12 @@ def lstsq(
     a, b = checked(check_finite, a, b)
     if lapack_driver not in (None, "gelsd", "gelss") or a.ndim > 2:
         raise unsupported("lstsq on stacks, or by a driver with no SVD,", "Use fad.vmap, and the default driver")
-    return least_squares(a, b, np.finfo(a.dtype).eps if cond is None or cond < 0 else cond)
+    x, residuals, rank, s = least_squares(a, b, np.finfo(a.dtype).eps if cond is None or cond < 0 else cond)
+    if RELEASE >= (1, 18):  # a tall matrix always has residuals, which are NaN if it is rank-deficient
+        if a.shape[0] > a.shape[1]:
+            residuals = np.where(rank == a.shape[1], residuals if residuals.size else np.zeros(b.shape[1:]), np.nan)
+        residuals = converted(residuals, x.dtype)
+    return x, residuals, rank, s
 
 
 @implements(scipy.linalg.norm, aliases=True)

@@ -19,6 +19,7 @@ from fad.array.operands import operand, promoted_arrays
 from fad.core.arrays import Array
 from fad.core.overrides import implements
 from fad.core.tracing import concrete
+from fad.overrides.scipy.signatures import implements_by_name
 from fad.overrides.scipy.sparse.matrices import Operand, Sparse, as_sparse, is_sparse, merged
 from fad.overrides.scipy.sparse.products import SciPySparse
 
@@ -103,8 +104,11 @@ def kron(A: Operand, B: Operand, format: str | None = None) -> Sparse:
 
 for _original in (scipy.sparse.diags, scipy.sparse.diags_array, scipy.sparse.spdiags):
     implements(_original)(functools.partial(_from_diagonals, _original))
-for _name in ("block_array", "block_diag", "bmat", "hstack", "vstack"):
+for _name in ("block_array", "bmat", "hstack", "vstack"):
     implements(getattr(scipy.sparse, _name))(functools.partial(_from_blocks, getattr(scipy.sparse, _name)))
+implements(scipy.sparse.block_diag)(
+    lambda mats, format=None, dtype=None: _from_blocks(scipy.sparse.block_diag, mats, format, dtype)
+)
 for _format in ("coo", "csc", "csr", "dia"):
     for _kind in (getattr(scipy.sparse, f"{_format}_{flavour}") for flavour in ("array", "matrix")):
-        implements(_kind)(functools.partial(_from_parts, _kind))
+        implements_by_name(_kind, ignored="maxprint")(functools.partial(_from_parts, _kind))

@@ -88,17 +88,21 @@ def _rmatmul(a: AnySparse, b: Operand) -> Any:
     return _matmul(b, a) if is_sparse(b) else _product(a.T, operand(b), operand(b).ndim - 1)
 
 
-def _dot(a: AnySparse, b: Operand) -> Any:
-    if not is_sparse(b) and operand(b).ndim > 2:
+def _dot(a: AnySparse, other: Operand) -> Any:
+    if not is_sparse(other) and operand(other).ndim > 2:
         raise unsupported("a sparse matrix's dot with more than two dimensions", "Use @")
-    return _matmul(a, b)
+    return _matmul(a, other)
 
 
-def _multiply(a: AnySparse, b: Operand) -> Sparse:
+def _multiply(a: AnySparse, other: Operand) -> Sparse:
     a = as_sparse(a)
-    if is_sparse(b) or np.broadcast_shapes(a.shape, operand(b).shape) != a.shape:
+    if is_sparse(other) or np.broadcast_shapes(a.shape, operand(other).shape) != a.shape:
         raise unsupported("this elementwise product of a sparse matrix", "Use a dense factor that is no larger")
-    factor = gather(np.broadcast_to(operand(b), a.shape), a.rows, a.columns, axes=(0, 1)) if operand(b).ndim else b
+    factor = (
+        gather(np.broadcast_to(operand(other), a.shape), a.rows, a.columns, axes=(0, 1))
+        if operand(other).ndim
+        else other
+    )
     return a._replace(entries=a.entries * factor)
 
 
@@ -210,7 +214,7 @@ class Sparse(_Parts):
             "changing, comparing or converting a sparse matrix", "Write A = A * c for A *= c, or use .toarray()"
         )
 
-    T = property(transpose)
+    T = mT = property(transpose)
     copy = tocoo = tocsc = tocsr = todia = _same
     __imul__ = __itruediv__ = __setitem__ = __array__ = __eq__ = __ne__ = _refuse
     __matmul__, __rmatmul__, dot, multiply, __truediv__ = _matmul, _rmatmul, _dot, _multiply, _truediv

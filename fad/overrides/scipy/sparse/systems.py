@@ -17,6 +17,7 @@ from fad.array.operands import converted, inexact, promoted_arrays, unsupported
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.primitive import Flags, Params, Primitive
+from fad.overrides.scipy.signatures import implements_by_name
 from fad.overrides.scipy.sparse.matrices import AnySparse, as_sparse, is_sparse
 from fad.overrides.scipy.sparse.products import columns_of, traced_product
 from fad.primitives.linalg.stacks import total
@@ -102,7 +103,7 @@ def factorized(A: AnySparse) -> Callable[..., Array]:
     return functools.partial(_solved, A)
 
 
-@implements(scipy.sparse.linalg.splu)
+@implements_by_name(scipy.sparse.linalg.splu, ignored="diag_pivot_thresh relax panel_size", refused="options")
 def splu(A: AnySparse, permc_spec: str | None = None) -> SimpleNamespace:
     return SimpleNamespace(solve=factorized(A), shape=A.shape)
 

@@ -24,6 +24,7 @@ from fad.core.primitive import Primitive
 from fad.core.tracing import Tracer
 from fad.overrides.numpy.linalg.norms import root_of_sum
 from fad.overrides.scipy.arguments import real_doubles
+from fad.overrides.scipy.signatures import implements_by_name
 from fad.overrides.scipy.unsupported import suggest
 from fad.primitives.elementwise import stop_gradient
 
@@ -78,7 +79,9 @@ def cosine(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     return sqeuclidean(u, v, w) / 2  # 1 - u·v, but never negative, and free of cancellation at small angles
 
 
-def correlation(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
+def correlation(u: Array, v: Array, w: ArrayLike | None = None, centered: bool = True) -> Array:
+    if not centered:
+        return cosine(u, v, w)
     count = u.shape[-1] if w is None else operand(w).sum()
     return cosine(u - (_total(u, w) / count)[..., None], v - (_total(v, w) / count)[..., None], w)
 
@@ -189,10 +192,10 @@ _neighbours: Primitive = Primitive(
 )
 
 
-@implements(scipy.spatial.KDTree.query, scipy.spatial.cKDTree.query)
-def _query(
-    self: scipy.spatial.cKDTree, x: ArrayLike, k: int = 1, *, p: float = 2, workers: int = 1
-) -> tuple[Array, Array]:
+@implements_by_name(
+    scipy.spatial.KDTree.query, scipy.spatial.cKDTree.query, ignored="workers", refused="eps distance_upper_bound"
+)
+def _query(self: scipy.spatial.cKDTree, x: ArrayLike, k: int = 1, p: float = 2) -> tuple[Array, Array]:
     if self.boxsize is not None or not 1 <= operator.index(k) <= self.n:
         raise unsupported("a periodic tree, or more neighbours than points,", "Use scipy.spatial.distance.cdist")
     x = real_doubles(x)

@@ -34,7 +34,9 @@ class Rotation:
     vector: Array
     scalar: Array  # with a last axis of length 1
 
-    def as_quat(self, *, scalar_first: bool = False) -> Array:
+    def as_quat(self, canonical: bool = False, *, scalar_first: bool = False) -> Array:
+        if canonical:
+            raise unsupported("as_quat with canonical=True", "Multiply the quaternion by the sign of its scalar part")
         return np.concatenate([self.scalar, self.vector] if scalar_first else [self.vector, self.scalar], -1)
 
     def as_matrix(self) -> Array:
@@ -101,8 +103,9 @@ def from_rotvec(rotvec: ArrayLike, degrees: bool = False) -> Rotation:
 @_constructor
 def from_euler(seq: str, angles: ArrayLike, degrees: bool = False) -> Rotation:
     angles = real_doubles(angles)
-    transform.Rotation.from_euler(seq, np.zeros(angles.shape))  # SciPy checks the arguments
-    angles = angles if angles.shape[-1:] == (len(seq),) else angles[..., None]
+    # SciPy checks the arguments, and says how many rotations they stand for, which depends on its release.
+    stack = transform.Rotation.from_euler(seq, np.zeros(angles.shape)).as_quat().shape[:-1]
+    angles = angles.reshape(*stack, len(seq))
     axes = np.eye(3)[["xyz".index(axis) for axis in seq.lower()]]
     rotations = [from_rotvec(angles[..., i, None] * axis, degrees) for i, axis in enumerate(axes)]
     return functools.reduce(operator.mul, rotations if seq.isupper() else rotations[::-1])

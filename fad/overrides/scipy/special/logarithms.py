@@ -11,6 +11,7 @@ from fad.array.operands import converted, inexact, promoted
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.scipy.arguments import Axes
+from fad.overrides.scipy.signatures import implements_by_name
 from fad.overrides.scipy.special.common import sc
 from fad.primitives.elementwise import Elementwise, chain, elementwise, stop_gradient
 from fad.primitives.transcendental import logistic
@@ -78,7 +79,7 @@ elementwise(
 _lambertw = Elementwise("lambertw", sc.lambertw, lambda out: np.exp(-out) / (1 + out), None)
 
 
-@implements(sc.lambertw)
+@implements_by_name(sc.lambertw, refused="tol")
 def lambertw(z: ArrayLike, k: ArrayLike = 0) -> Array:
     return _lambertw(converted(z, np.complex128), converted(k, np.int64))
 
