@@ -32,7 +32,7 @@ CALLS = {
     "riccati of stacks": lambda a: linalg.solve_continuous_are(a, stack(B), EYE, EYE, None, None, balanced=False),
     "toeplitz of matrices": lambda a: (linalg.toeplitz(a[:2]), linalg.toeplitz(a[:2], a[1:]), linalg.circulant(a[:2])),
     "hankel of matrices": lambda a: (linalg.hankel(a[:2]), linalg.hankel(a[:2], a[1:])),
-    "splrep": lambda a: interpolate.splrep(T, a.ravel(), None, None, None, 2, per=False, quiet=0)[:2],
+    "splrep": lambda a: interpolate.splrep(T, a.ravel(), None, None, None, 2, per=False, quiet=True)[:2],
     "univariate spline": lambda a: interpolate.UnivariateSpline(T, a.ravel(), None, [None, None], 2, 0)(2.5),
     "find_peaks": lambda a: signal.find_peaks(a.ravel(), 1, None, 2)[1]["peak_heights"],
     "block_diag": lambda a: sparse.block_diag(mats=[sparse.csr_array(a, maxprint=9), B]).dot(other=T[:6]),

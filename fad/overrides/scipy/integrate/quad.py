@@ -33,7 +33,7 @@ from fad.solvers.recording import NUMBER, record
 from fad.solvers.solving import at, program_of, pulled_by_columns, require, rescaled, solved, tangent_of
 from fad.solvers.states import as_vector
 from fad.transforms.custom.rules import Pullback
-from fad.transforms.masks import merge, nonzero_mask, select
+from fad.transforms.masks import merge, nonzero_mask
 
 
 class _Integral:
@@ -57,7 +57,7 @@ class _Integral:
     def _inside(self, args: Sequence[Array], tangents: Sequence[Array | None]) -> Array:
         """The integral of the integrand's tangent, from the tangents of the constants."""
         (directions, size), varying, n = rescaled(args[:-2], tangents), nonzero_mask(tangents), len(tangents)
-        operands = [*args[:-2], *select(varying, directions)]
+        operands = [*args[:-2], *[d for d in directions if d is not None]]
 
         def integral(f: Callable[..., Array], options: Options) -> Array:
             def integrand(*xs: Array) -> list[Array]:

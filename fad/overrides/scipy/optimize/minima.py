@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.optimize
@@ -61,7 +61,10 @@ class _Descent:
     def __init__(self, name: str, function: Program, cost: Program, options: Options) -> None:
         self.name, self.function, self.cost, self.options = name, function, cost, options
         needs_grad = (*[False] * (len(cost.inputs) - 1), True)
-        self.gradient = program_of(lambda *a: vjp_program(cost, a, needs_grad, [np.float64(1)])[-1:], cost.input_types)
+        seed: ArrayLike = np.float64(1)
+        self.gradient = program_of(
+            lambda *a: cast(list[Array], vjp_program(cost, a, needs_grad, [seed])[-1:]), cost.input_types
+        )
 
     def minimum(self, consts: Sequence[Array], start: Array, low: Array, high: Array) -> tuple[Array, Options]:
         """The point that SciPy found, with the derivatives of the exact minimum, and the other fields of its result."""

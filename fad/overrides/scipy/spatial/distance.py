@@ -167,12 +167,12 @@ def squareform(X: ArrayLike, force: str = "no", checks: bool = True) -> Array:
     return np.pad(x, (1, 0))[originals.squareform(np.arange(1, x.size + 1))]
 
 
-@implements(scipy.spatial.minkowski_distance)
+@implements(getattr(scipy.spatial, "minkowski_distance", None))  # due to be removed in SciPy 1.20, as is the next
 def minkowski_distance(x: ArrayLike, y: ArrayLike, p: ArrayLike = 2) -> Array:
     return minkowski(real_doubles(x), real_doubles(y), p)
 
 
-@implements(scipy.spatial.distance_matrix)
+@implements(getattr(scipy.spatial, "distance_matrix", None))
 def distance_matrix(x: ArrayLike, y: ArrayLike, p: ArrayLike = 2, threshold: int = 1_000_000) -> Array:
     x, y = operand(x), operand(y)
     if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[1]:
