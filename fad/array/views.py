@@ -6,7 +6,6 @@ for the root and increments its version. Each view recomputes its own value when
 
 from __future__ import annotations
 
-import functools
 import math
 import weakref
 from collections.abc import Callable, Sequence
@@ -27,6 +26,7 @@ from fad.primitives.gather import gather, index_shape, scatter
 from fad.primitives.movement import Shape, permuted, reshaped
 from fad.primitives.windows import Window, as_slice, set_slice, slice_, window_shape
 from fad.primitives.writes import Write
+from fad.process.locks import cached_attribute
 
 Read = Callable[[Any], Array]
 Store = Callable[[Any, Array], None]
@@ -88,7 +88,7 @@ class View:
         """Map positions in the view to positions in the parent, if possible. `points` has an index array per axis."""
         return None
 
-    @functools.cached_property
+    @cached_attribute
     def strides(self) -> Strides:
         strides = strides_of(self.parent)
         return strides if strides is UNKNOWN else self.strides_from(strides)

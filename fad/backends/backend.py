@@ -12,6 +12,7 @@ from fad.backends.requirements import LLVMLITE, WGPU, Requirement
 from fad.core.errors import BackendError, warn
 from fad.core.ir import Program
 from fad.process.collector import collector_paused
+from fad.process.locks import first_use
 
 
 class Backend(NamedTuple):
@@ -71,12 +72,13 @@ def compile_program(
     arrays, and NumPy scalars for 0-d outputs. It is thread-safe and re-entrant, and gives no floating-point warnings.
     It is quickest on arrays that have the strides of `examples`.
     """
-    from fad.backends.passes import simplify  # on first use, so that uncompiled transforms load quickly
-    from fad.backends.passes.layouts import compiled_for
-    from fad.backends.passes.rolling import roll_up
-
     backend = BACKENDS[resolve_backend(name)]
-    module = importlib.import_module(backend.module)
+    with first_use:  # imported only now, so that uncompiled transforms load quickly
+        from fad.backends.passes import simplify
+        from fad.backends.passes.layouts import compiled_for
+        from fad.backends.passes.rolling import roll_up
+
+        module = importlib.import_module(backend.module)
     with collector_paused(), reporting_faults(backend.name):
         if backend.rolled_from is not None:
             program = roll_up(program, backend.rolled_from)

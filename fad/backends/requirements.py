@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import NamedTuple
 
+from fad.process.locks import first_use
+
 
 class Requirement(NamedTuple):
     module: str
@@ -14,7 +16,8 @@ class Requirement(NamedTuple):
     def obstacle(self, backend: str) -> str | None:
         """Why the module cannot be imported, with the remedy; `None` if it can."""
         try:
-            importlib.import_module(self.module)
+            with first_use:
+                importlib.import_module(self.module)
         except (ImportError, OSError) as error:
             return (
                 f"The {backend!r} back end needs {self.module.partition('.')[0]}, which cannot be imported ({error}). "

@@ -15,11 +15,16 @@ _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "matplotlib", "contextlib", 
 
 
 def user_frame() -> FrameType | None:
-    """The innermost running frame that belongs neither to fad nor to a library whose functions fad overrides."""
+    """The innermost running frame that belongs neither to fad nor to a library whose functions fad overrides.
+
+    Code that fad generates counts as fad's, and is compiled with a file name such as `<fad.jit>`.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in _LIBRARIES and not frame.f_code.co_filename.startswith(_PACKAGE):
+        file = frame.f_code.co_filename
+        is_generated = file.startswith("<fad.") or (file == "<string>" and package == "fad")  # as by `dataclass`
+        if package not in _LIBRARIES and not file.startswith(_PACKAGE) and not is_generated:
             return frame
         frame = frame.f_back
     return None

@@ -5,13 +5,14 @@ Tracers record it, and every transform and back end reads it. It is plain data: 
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
+from fad.process.locks import cached_attribute
 
 if TYPE_CHECKING:
     from fad.core.primitive import Primitive
@@ -100,7 +101,7 @@ class Program:
     def output_types(self) -> list[Type]:
         return [a.type for a in self.outputs]
 
-    @functools.cached_property
+    @cached_attribute
     def last_uses(self) -> list[list[Var]]:
         """For each equation, the variables that are dead after it."""
         needed: set[Atom] = set(self.outputs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
@@ -20,9 +19,6 @@ from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, type_of
 from fad.core.ownership import Snapshots
 from fad.core.primitive import FAILURES, Primitive
 from fad.core.tracing import Trace, Tracer, concrete, example, snapshot, strip_ended
-from fad.process.collector import collector_paused
-
-_LONG = 20_000  # from this many equations on, the garbage collector takes a large part of the tracing time
 
 
 def _check_guard(x: Any, *, expected: Any) -> list[Any]:
@@ -65,7 +61,6 @@ class StagingTrace(Trace):
         self._indexed = 0
         self._guarded: set[Var] = set()
         self._outer = staging_scope.get()
-        self._until_exit = contextlib.ExitStack()
 
     def new_input(self, type_: Type, example: Array | None = None) -> Tracer:
         """Declare an input. If it has an example value, the function may branch on it, and each branch adds a guard."""
@@ -85,8 +80,6 @@ class StagingTrace(Trace):
         output_types = primitive.output_types(types, params) if params else _output_types(primitive, *types)
         outputs = tuple(map(Var, output_types))
         self._equations.append(Equation(primitive, inputs, outputs, params, nans.origin()))
-        if len(self._equations) == _LONG:
-            self._until_exit.enter_context(collector_paused())
         if primitive.multiple:
             return [Tracer(self, None, var, *var.type) for var in outputs]
         return Tracer(self, None, outputs[0], *output_types[0])
@@ -181,7 +174,6 @@ class StagingTrace(Trace):
 
     @override
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._until_exit.close()
         staging_scope.reset(self._token)
         self._examples.clear()
         super().__exit__(kind, error, traceback)

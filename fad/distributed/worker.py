@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 import pickle
 import threading
 from collections.abc import Callable, Sequence
@@ -105,6 +106,17 @@ def _compiled(pickled: bytes, recipe: Recipe) -> tuple[Callable[..., Any], threa
 
 
 _cache_lock = threading.Lock()
+
+
+def _forget_locks() -> None:
+    """These locks are held while the user's code runs, so a fork cannot wait for them as it does for `first_use`."""
+    global _cache_lock
+    _cache_lock = threading.Lock()
+    _compiled.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_locks)
 
 
 def partial_result(f: Opaque, call: Opaque, shard: Opaque) -> list[Array]:

@@ -1,36 +1,24 @@
-"""A pause for Python's cycle collector. A long program is many objects and no cycles, so searching it finds nothing."""
+"""Pauses Python's cycle collector while a program compiles.
+
+Compiling a long program makes very many objects and hardly any garbage cycles, so the collector searches in vain.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import gc
-import os
+import threading
 from collections.abc import Iterator
-
-_pauses: set[object] = set()
 
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Only a pause that found the collector on turns it on again, so pauses may overlap in any order."""
-    if not gc.isenabled():
+    """Pause the collector, unless there are other threads: it belongs to the process, and they run the user's code."""
+    if not gc.isenabled() or threading.active_count() > 1:
         yield
         return
-    _pauses.add(pause := object())
     try:
         gc.disable()
         yield
     finally:
         gc.enable()
-        _pauses.discard(pause)
-
-
-def _resume_in_child() -> None:
-    """The thread that would have ended a pause does not exist after a fork."""
-    if _pauses:
-        _pauses.clear()
-        gc.enable()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_resume_in_child)

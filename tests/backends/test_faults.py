@@ -51,3 +51,10 @@ def test_an_error_of_the_users_may_be_caught_quietly():
 
     compiled = fad.jit(element)
     assert [compiled(X, i) for i in (1, 7, 8)] == [1, -1, -1]
+
+
+def test_an_error_inside_generated_code_names_the_users_line():
+    optimize = pytest.importorskip("scipy.optimize")
+    with pytest.raises(fad.errors.FadError) as caught:
+        fad.grad(lambda a: optimize.brentq(lambda x: np.where(x > a, 1.0, -1.0) + 0.1 * x, -3, 3))(0.5)
+    assert caught.value.line.startswith(__file__)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fad.backends.arenas import idle_frames, new_arena
 from fad.backends.llvm.assemble import Assembly
 from fad.backends.llvm.machine import Library, host
 from fad.backends.llvm.runtime import ARRAYS, CODE, FIRST_ERROR, NEXT, POOL, UNSUITABLE, runtime
 from fad.backends.llvm.signature import ARENA, CULPRIT
-from fad.backends.loops.memory import ALIGNMENT
 from fad.backends.loops.plan import Buffer, HostCall, Plan, Strided
 from fad.core.ir import Program
 
@@ -20,9 +21,8 @@ from fad.core.ir import Program
 class _Frame:
     """The memory of one running call."""
 
-    def __init__(self, bases: np.ndarray, arena_bytes: int) -> None:
-        memory = np.empty(arena_bytes + ALIGNMENT, np.uint8)
-        self.arena = memory[-memory.ctypes.data % ALIGNMENT :]
+    def __init__(self, bases: np.ndarray, arena: np.ndarray) -> None:
+        self.arena = arena
         self.bases = bases.copy()
         self.bases[ARENA] = self.arena.ctypes.data
         self.address = ctypes.c_void_p(self.bases.ctypes.data)
@@ -95,7 +95,7 @@ class Executable:
         self._arity, self._types = len(program.inputs), program.output_types
         self._scalar_inputs = any(not type.shape for type in program.input_types)
         self._scalar_outputs = [number for number, type in enumerate(self._types) if not type.shape]
-        self._idle: list[_Frame] = []
+        self._idle = idle_frames(plan.arena_bytes, partial(_Frame, self._bases))
 
     def __call__(self, *args: Any) -> list[Any]:
         if len(args) != self._arity:
@@ -106,7 +106,7 @@ class Executable:
         try:
             frame = idle.pop()
         except IndexError:
-            frame = _Frame(self._bases, self._arena_bytes)
+            frame = _Frame(self._bases, new_arena(self._arena_bytes))
         try:
             outputs = [np.empty(shape, dtype) for shape, dtype in self._types]
             arrays = (*map(np.asarray, args), *outputs) if self._scalar_inputs else (*args, *outputs)

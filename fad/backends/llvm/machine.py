@@ -1,9 +1,12 @@
-"""Compiles functions for a processor with LLVM, and loads them."""
+"""Compiles functions for a processor with LLVM, and loads them.
+
+Every call of llvmlite is made under `first_use`. LLVM's target machines are not thread-safe, and llvmlite has a lock of
+its own, which a forked child must not find held.
+"""
 
 from __future__ import annotations
 
-import os
-import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -12,11 +15,8 @@ import llvmlite.binding as llvm
 
 from fad.backends.llvm.builder import Function
 from fad.backends.llvm.operations import MATH_PREFIX, math_module
-
-# LLVM's target machines are not thread-safe, and a child process must not inherit a compilation half done.
-_LOCK = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+from fad.backends.llvm.symbols import resolve_symbols
+from fad.process.locks import first_use
 
 
 class Processor(NamedTuple):
@@ -32,11 +32,12 @@ class Processor(NamedTuple):
 
 @cache
 def host() -> Processor:
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot ask on every system
-        features = ""
-    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    with first_use:
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot ask on every system
+            features = ""
+        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 def _new_machine(processor: Processor, level: int) -> llvm.TargetMachine:
@@ -53,7 +54,7 @@ def compile_objects(fast: Mapping[str, Function], quick: Mapping[str, Function],
     """Machine code for functions that should run `fast`, and for others that should be `quick` to compile."""
     objects = []
     called: set[str] = set()
-    with _LOCK:
+    with first_use:
         for functions, level in ((fast, 2), (quick, 0)):
             parts = {name: text for f in functions.values() for name, text in f.declarations.items()}
             called.update(parts)
@@ -82,15 +83,24 @@ def _compile(text: str, processor: Processor, level: int) -> bytes:
         return machine.emit_object(module)
 
 
+# The engines of libraries that have died. A finaliser may run in any thread at any time, so it must not take a lock.
+_unused_engines: list[llvm.ExecutionEngine] = []
+
+
 class Library:
-    """Machine code in memory, for as long as this object lives."""
+    """Machine code in memory, which is freed when the next library is loaded after this one has died."""
 
     def __init__(self, objects: Sequence[bytes]) -> None:
-        with _LOCK:
+        with first_use:
+            while _unused_engines:
+                _unused_engines.pop().close()
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host(), 0))
+            weakref.finalize(self, _unused_engines.append, self._engine).atexit = False
+            resolve_symbols(objects)
             for data in objects:
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(data))
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        return self._engine.get_function_address(name)
+        with first_use:
+            return self._engine.get_function_address(name)

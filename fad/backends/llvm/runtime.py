@@ -16,6 +16,8 @@ from fad.backends.llvm import threads
 from fad.backends.llvm.builder import Function, Value, i64
 from fad.backends.llvm.kernels import kernel_function
 from fad.backends.llvm.machine import Library, Processor, compile_objects, host
+from fad.core.errors import BackendError
+from fad.process.locks import first_use
 
 FUNCTION, CHUNKS, PATIENCE, WORK, NEXT, OTHER, OPERANDS = range(7)
 POOL, CODE, ARRAYS = 2, 3, 4  # slots of `bases`, after the kernels' own; the call's arrays follow, then the constants
@@ -23,10 +25,26 @@ UNSUITABLE = -1  # the status for an argument that is not a C-contiguous, aligne
 FIRST_ERROR = 2
 _FUEL = 200_000_000  # the work between two returns to Python: some tens of milliseconds
 
-# Byte offsets in Python's and NumPy's objects, which their ABIs fix.
+# Byte offsets in Python's and NumPy's objects, which their ABIs fix. The header is longer in a free-threaded build.
 _HEAD = object.__basicsize__
 _TYPE, _DATA, _FLAGS, _ITEMS = _HEAD - 8, _HEAD, _HEAD + 48, tuple.__basicsize__
 _CONTIGUOUS_AND_ALIGNED = 0x101
+
+
+def _check_object_layout() -> None:
+    """Read a tuple of one array as `start` does, so that an unknown Python or NumPy gives an error and not a crash."""
+
+    def word(item: object, offset: int) -> int:
+        return ctypes.c_size_t.from_address(id(item) + offset).value
+
+    array = np.empty(2)
+    arrays, flags = (array,), ctypes.c_int.from_address(id(array) + _FLAGS).value
+    found = word(arrays, _HEAD), word(arrays, _ITEMS), word(array, _TYPE), word(array, _DATA), flags
+    if found != (1, id(array), id(np.ndarray), array.ctypes.data, array.flags.num):
+        raise BackendError(
+            "the 'llvm' back end does not know how this Python and NumPy lay out their objects. "
+            'Use jit(f, backend="numpy")'
+        )
 
 
 def _start() -> Function:
@@ -129,6 +147,7 @@ class Runtime:
     """ctypes releases the GIL while `start` and `resume` run."""
 
     def __init__(self) -> None:
+        _check_object_layout()
         self.library = library = Library(compile_objects(functions(host()), {}, host()))
         word, pointer = ctypes.c_int64, ctypes.c_void_p
         self.start = ctypes.CFUNCTYPE(word, pointer, ctypes.py_object)(library.address("start"))
@@ -138,6 +157,9 @@ class Runtime:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
 
-@cache
+_runtime = cache(Runtime)
+
+
 def runtime() -> Runtime:
-    return Runtime()
+    with first_use:  # or threads whose first calls overlap would each start a pool
+        return _runtime()

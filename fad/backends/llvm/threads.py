@@ -11,7 +11,6 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +21,7 @@ from fad.backends.llvm.builder import Function, Value, i64
 from fad.backends.llvm.machine import Processor
 from fad.backends.loops.chunks import MAX_CHUNKS
 from fad.core.errors import BackendError
+from fad.process.locks import first_use
 
 # The pool is an array of words. Those that different threads write are a cache line apart.
 _LINE = 16
@@ -171,11 +171,10 @@ class Pool:
     def _forget_threads(self) -> None:
         self.words[:] = 0
         self.started = False
-        self._starting = threading.Lock()
 
     def start(self) -> None:
         pointer = ctypes.c_void_p
-        with self._starting:
+        with first_use:
             if self.started:
                 return
             threads, self.started = thread_limit(), True

@@ -11,7 +11,6 @@ import math
 import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from fad.backends.loops.affine import Index, Point, Shape, counter, terms_of
 from fad.backends.loops.graph import MAX_BOXES, SHORT, Graph
@@ -33,6 +32,7 @@ from fad.backends.loops.nodes import (
 )
 from fad.backends.loops.plan import COSTLY, Op, cost_of
 from fad.backends.loops.windows import Box, cuts_of, limits_of, pieces_of
+from fad.process.locks import cached_attribute
 
 _MAX_UNROLL = 9  # copies of a loop's body
 _MAX_DEPTH = 64  # nodes between a store and its loads, which bounds the recursion that builds a body
@@ -65,11 +65,11 @@ class Group:
     closed: bool = False  # no more nodes may join it
     pinned: bool = False  # it cannot be moved earlier, since a group that it depends on is already placed
 
-    @cached_property
+    @cached_attribute
     def counters(self) -> list[Point]:
         return unroll(self.extents or (), self.unrolled)
 
-    @cached_property
+    @cached_attribute
     def box(self) -> Box:
         return tuple((0, 1 if axis in self.unrolled else n) for axis, n in enumerate(self.extents or ()))
 

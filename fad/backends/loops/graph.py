@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fad.backends.constants import interned
 from fad.backends.loops.affine import Index, Point, Shape, contiguous, flatten, identity, substitute
 from fad.backends.loops.nodes import (
     BOOL,
@@ -70,7 +71,7 @@ class Graph:
     def literal(self, value: np.ndarray) -> Node:
         if not value.size:
             return self.zeros(value.shape, value.dtype)
-        data = np.require(compact(value), requirements=["C", "A"])
+        data = interned(np.require(compact(value), requirements=["C", "A"]), value)
         if data.size == 1:
             return self.constant(data.flat[0], value.shape)
         return self.broadcast(self.source(Buffer(data.size, data.dtype, data), data.shape), value.shape)

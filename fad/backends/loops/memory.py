@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
+from fad.backends.arenas import ALIGNMENT
 from fad.backends.loops.plan import Buffer, Kernel, Step, While, blocks_of, buffers_of
 
-ALIGNMENT = 64
 _SMALL_ALIGNMENT = 16
 _PAGE, _SKEW = 4096, 5 * ALIGNMENT
 _WORTH_SHARING = 1 << 14  # bytes

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fad.backends.arenas import idle_frames, new_arena
 from fad.backends.numpy.statements import call, write_equation
 from fad.backends.numpy.storage import Source, Value, is_large
 from fad.core.ir import Atom, Equation, Literal, Program
@@ -31,13 +32,13 @@ def emit_function(program: Program) -> Callable[..., list[Any]]:
     plan = source.finish(_inline(source, program, inputs))
     exec(compile("\n".join([header, *source.lines]), "<fad.jit>", "exec"), source.namespace)
     run = np.errstate(all="ignore")(source.namespace.pop("run"))
-    idle: list[list[np.ndarray]] = []
+    idle = idle_frames(plan.nbytes, plan.workspace)
 
     def run_in_workspace(*args: Any) -> list[Any]:
         try:
             workspace = idle.pop()  # atomic, so each caller has a workspace to itself
         except IndexError:
-            workspace = plan.allocate()
+            workspace = plan.workspace(new_arena(plan.nbytes))
         try:
             return run(workspace, *args)
         finally:

@@ -2,23 +2,23 @@
 
 A 0-d value is a NumPy scalar. A small array is allocated by NumPy, is never written again, and is never a view of a
 large one. A large array lives in a `Buffer`, which is overwritten as soon as no live value can see it. Buffers are
-slots of a workspace that is kept between calls, because fresh large arrays cost page faults.
+slots of an arena that is kept between calls. The function's `workspace` is the list of its views of that arena.
 """
 
 from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from fad.backends.arenas import ALIGNMENT
 from fad.core.ir import Type
 
 _SMALL_BYTES = 4096
-_CACHE_LINE = 64
 
 
 def is_large(type: Type) -> bool:
@@ -118,7 +118,7 @@ class Source:
         """An array for the caller to fill."""
         if not is_large(type):
             return self.assign(type, self._empty(type))
-        # Sizes are rounded up so that slots are reused; pages that are never touched cost nothing.
+        # Sizes are rounded up so that slots are reused. In the end a slot takes only as much as its largest buffer.
         size = 1 << (type.size * type.dtype.itemsize - 1).bit_length()
         if not self._free_slots[size]:
             self._free_slots[size].append(len(self._slot_bytes))
@@ -178,14 +178,21 @@ class Source:
                 self.lines[buffer.line] += self._empty(buffer.type)
             else:
                 self.lines[buffer.line] += f"workspace[{views.setdefault((buffer.slot, buffer.type), len(views))}]"
-        return WorkspacePlan({slot: self._slot_bytes[slot] for slot, _ in views}, list(views))
+        return WorkspacePlan(list(views))
 
 
-@dataclass(frozen=True)
 class WorkspacePlan:
-    slot_bytes: Mapping[int, int]
-    views: Sequence[tuple[int, Type]]
+    """Lays out slots in an arena of `nbytes`, given the slot and the type of each array of the workspace."""
 
-    def allocate(self) -> list[np.ndarray]:
-        slots = {slot: np.empty(size + _CACHE_LINE, np.uint8) for slot, size in self.slot_bytes.items()}
-        return [np.ndarray(*type, slots[slot], -slots[slot].ctypes.data % _CACHE_LINE) for slot, type in self.views]
+    def __init__(self, views: Sequence[tuple[int, Type]]) -> None:
+        sizes: dict[int, int] = {}
+        for slot, type in views:
+            sizes[slot] = max(sizes.get(slot, 0), type.size * type.dtype.itemsize)
+        starts, self.nbytes = {}, 0
+        for slot, size in sizes.items():
+            starts[slot] = self.nbytes
+            self.nbytes += -(-size // ALIGNMENT) * ALIGNMENT
+        self._views = [(type, starts[slot]) for slot, type in views]
+
+    def workspace(self, arena: np.ndarray) -> list[np.ndarray]:
+        return [np.ndarray(*type, arena, start) for type, start in self._views]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fad.backends.constants import interned
 from fad.backends.passes.algebra import INDEXED, Rule, rule_for
 from fad.core.ir import Atom, Equation, Literal, Program, Type, Var
 from fad.core.ownership import compact
@@ -181,7 +182,8 @@ class Scope:
                 results = primitive.impl(*values, **params)
         except Exception:  # leave the error to run time, since the run may never get here
             return None
-        return [self.constant(np.asarray(r).view()) for r in (results if primitive.multiple else [results])]
+        arrays = map(np.asarray, results if primitive.multiple else [results])
+        return [self.constant(interned(array, *values).view()) for array in arrays]
 
     def free_variables(self, outputs: Sequence[Atom]) -> list[Var]:
         """What this scope reads from those around it."""

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
-import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fad.backends.constants import fingerprint
 from fad.backends.requirements import WGPU
 from fad.core.errors import BackendError
+from fad.process.locks import first_use
 
 WORD = 4  # bytes
 _INT64 = "shader-int64"
 _STORAGE = "STORAGE|COPY_SRC|COPY_DST"
 _CACHED_PIPELINES = 512  # besides those that compiled functions hold
 _MAX_QUEUED = 32  # submissions that may wait for the GPU, each holding its buffers
-_opening = threading.Lock()
+_BEST_FIRST = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}  # any other type of adapter ranks 2
 
 
 class Span(NamedTuple):
@@ -30,23 +34,41 @@ class Span(NamedTuple):
     words: int
 
 
+def _adapters(gpu: Any) -> Iterator[Any]:
+    """wgpu's own choice, which follows its environment variables, and then every adapter, best first."""
+    with contextlib.suppress(RuntimeError):  # it has no choice to offer
+        if (preferred := gpu.request_adapter_sync(power_preference="high-performance")) is not None:
+            yield preferred
+    yield from sorted(gpu.enumerate_adapters_sync(), key=lambda a: _BEST_FIRST.get(a.info["adapter_type"], 2))
+
+
+def _first_usable_device(wgpu: ModuleType) -> Any:
+    failures, refusals = (RuntimeError, OSError, wgpu.GPUError), []
+    try:
+        for adapter in _adapters(wgpu.gpu):
+            if _INT64 not in adapter.features:
+                refusals.append(f"{adapter.summary} lacks 64-bit integers")
+                continue
+            try:
+                return adapter.request_device_sync(required_features=[_INT64])  # with the adapter's own limits
+            except failures as error:
+                refusals.append(f"{adapter.summary}: {error}")
+    except failures as error:
+        refusals.append(str(error))
+    reasons = " ".join("; ".join(dict.fromkeys(refusals)).split()) or "the system lists none"
+    raise BackendError(
+        f"The 'wgpu' back end found no GPU adapter that it can use ({reasons}). Install a driver for Vulkan, Metal or "
+        "DirectX 12, or use the default back end. Debian's mesa-vulkan-drivers and libvulkan1 give one in software"
+    )
+
+
 class Device:
     def __init__(self) -> None:
         if (obstacle := WGPU.obstacle("wgpu")) is not None:
             raise BackendError(obstacle)
         import wgpu
 
-        try:
-            adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
-            if adapter is None or _INT64 not in adapter.features:
-                raise RuntimeError("none has 64-bit integers")
-            self._device = adapter.request_device_sync(required_features=[_INT64])  # with the adapter's own limits
-        except (RuntimeError, OSError, wgpu.GPUError) as error:
-            raise BackendError(
-                f"The 'wgpu' back end found no GPU adapter ({' '.join(str(error).split())}). Install a driver for "
-                "Vulkan, Metal or DirectX 12, or use the default back end. Debian's mesa-vulkan-drivers and libvulkan1 "
-                "give one in software"
-            ) from error
+        self._device = _first_usable_device(wgpu)
         limits = self._device.limits
         self.process = os.getpid()
         self.max_bytes = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 32)
@@ -55,6 +77,7 @@ class Device:
         self.pipeline = functools.lru_cache(_CACHED_PIPELINES)(self._compile)
         self._refusal = wgpu.GPUError
         self._submissions = itertools.count(1)
+        self._constants: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
     def _compile(self, source: str) -> Any:
         module = self._device.create_shader_module(code=source)
@@ -77,6 +100,14 @@ class Device:
         self.require_room(words.size)
         memory = self.allocate(words.size, usage)
         self.write(memory, 0, words)
+        return memory
+
+    def constant(self, words: np.ndarray) -> Any:
+        """A buffer that holds `words` and is never written. Functions with equal constants share one."""
+        key = fingerprint(words)
+        with first_use:
+            if (memory := self._constants.get(key)) is None:
+                memory = self._constants[key] = self.upload(words)
         return memory
 
     def write(self, memory: Any, start: int, words: np.ndarray) -> None:
@@ -123,9 +154,14 @@ class Device:
 _open = functools.cache(Device)
 
 
+@functools.cache  # so that later calls do not wait for the lock
+def _opened() -> Device:
+    with first_use:
+        return _open()
+
+
 def the_device() -> Device:
-    with _opening:
-        device = _open()
+    device = _opened()
     if device.process != os.getpid():
         raise BackendError("the GPU was opened before this process was forked. Start processes with 'spawn' instead")
     return device

@@ -59,7 +59,7 @@ class Executable:
         layout.place(self.steps)
         device.require_room(max((place.storage.words for place in layout.places.values()), default=0))
         self._constants = {
-            layout.places[buffer].storage: device.upload(to_words(buffer.data))
+            layout.places[buffer].storage: device.constant(to_words(buffer.data))
             for buffer in layout.places
             if buffer.data is not None and not layout.is_pooled(buffer)
         }

@@ -9,7 +9,6 @@ import functools
 import linecache
 import symtable
 import sys
-import threading
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -20,9 +19,9 @@ from fad.capture.origins import INSTALLED, USER, origin_of_namespace
 from fad.capture.source.code_objects import nested_codes
 from fad.capture.source.rewriting import HOOKS, Rewriter, written_attributes
 from fad.capture.source.sourceless import Namespace, with_callees_named
+from fad.process.locks import first_use
 
 _FLAGS = __future__.annotations.compiler_flag
-_one_at_a_time = threading.RLock()  # the warning filters belong to the whole process
 
 # By id, since code objects compare by value, which is slow and ignores the file. An entry goes when its code does.
 _hooked: dict[int, tuple[CodeType | None, bool]] = {}
@@ -132,7 +131,7 @@ def _hooked_code(code: CodeType, namespace: dict[str, Any]) -> tuple[CodeType | 
     """The code to run in place of `code`, if any, and whether it lacks a source and so needs a `Namespace`."""
     if id(code) in _originals:
         return None, False
-    with _one_at_a_time, warnings.catch_warnings():
+    with first_use, warnings.catch_warnings():  # locked, since the warning filters belong to the whole process
         warnings.simplefilter("ignore")  # the user has seen the compiler's warnings once
         if (hooked := _recompiled(code, namespace)) is not None:
             return hooked, False

@@ -60,7 +60,8 @@ class DependencyGuard(Reachability):
         unbound = (
             "(KeyError, ValueError, TypeError)"  # a global was deleted, a cell emptied, or a tracer left in a frame
         )
-        exec(f"def holds():\n try: return {condition}\n except {unbound}: return False", self._names)
+        source = f"def holds():\n try: return {condition}\n except {unbound}: return False"
+        exec(compile(source, "<fad.guard>", "exec"), self._names)
         self.holds = self._names.pop("holds")  # or the function and its globals would be a cycle
 
     @contextlib.contextmanager

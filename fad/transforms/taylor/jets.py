@@ -7,7 +7,6 @@ one series, so the rules soon form a cycle (sin needs cos, which needs sin), whi
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -25,6 +24,7 @@ from fad.primitives.linalg.solves import Solve
 from fad.primitives.movement import broadcast_to
 from fad.primitives.products import matmul
 from fad.primitives.rules import Linear, zeros
+from fad.process.locks import cached_attribute
 from fad.transforms.autodiff.forward import DerivativeTrace
 from fad.transforms.taylor.control import RULES, Jet
 
@@ -55,7 +55,7 @@ class Series:
             self.slope.discard()
         vars(self).clear()
 
-    @functools.cached_property
+    @cached_attribute
     def slope(self) -> Series:
         """The series of the first derivative, which must be known by now."""
 

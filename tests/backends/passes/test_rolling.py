@@ -1,7 +1,5 @@
 """Rolling loops up changes no bit of a result, and leaves a program whose length does not depend on theirs."""
 
-import gc
-
 import numpy as np
 import pytest
 
@@ -191,20 +189,3 @@ def test_guards_and_index_checks_hold_in_every_iteration():
         run(np.where(index == 150, -1.0, x), np.where(index == 150, 300, index))
     with pytest.raises(IndexError, match="index 300"):
         run(x, np.where(index == 150, 300, index))
-
-
-@pytest.mark.parametrize("enabled", [True, False])
-def test_the_cycle_collector_is_left_as_it_was(enabled, monkeypatch):
-    def fails(x):
-        chain(x, 10)
-        raise KeyError(gc.isenabled())
-
-    monkeypatch.setattr("fad.core.staging._LONG", 5)
-    (gc.enable if enabled else gc.disable)()
-    try:
-        fad.jit(lambda x: chain(x, 10))(1.0)
-        with pytest.raises(KeyError, match="False"):
-            fad.jit(fails)(1.0)
-        assert gc.isenabled() == enabled
-    finally:
-        gc.enable()

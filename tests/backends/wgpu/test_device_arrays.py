@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -113,11 +114,54 @@ def test_threads_share_a_function():
     assert got == [n * (x - x.max())[:400].sum() for n in range(40)]
 
 
+def offer_adapters(monkeypatch, preferred, adapters):
+    monkeypatch.setattr("wgpu.gpu.request_adapter_sync", lambda **_: preferred)
+    monkeypatch.setattr("wgpu.gpu.enumerate_adapters_sync", lambda: adapters)
+    monkeypatch.setattr(device, "_opened", device.Device)
+
+
+def broken_adapter(kind, tried, features=("shader-int64",)):
+    def request_device_sync(**options):
+        tried.append(kind)
+        raise RuntimeError("lost")
+
+    info = {"adapter_type": kind}
+    return SimpleNamespace(summary=kind, info=info, features=features, request_device_sync=request_device_sync)
+
+
 def test_no_adapter(monkeypatch):
-    monkeypatch.setattr("wgpu.gpu.request_adapter_sync", lambda **_: None)
-    monkeypatch.setattr(device, "_open", device.Device)
+    offer_adapters(monkeypatch, None, [])
     with pytest.raises(BackendError, match=r"no GPU adapter.*mesa-vulkan-drivers"):
         gpu_jit(np.sin)(whole(3))
+
+
+def test_every_adapter_is_tried_best_first(monkeypatch):
+    tried = []
+    adapters = [broken_adapter(kind, tried) for kind in ("CPU", "IntegratedGPU", "Unknown", "DiscreteGPU")]
+    offer_adapters(monkeypatch, broken_adapter("old", tried, features=()), adapters)
+    with pytest.raises(BackendError, match=r"old lacks 64-bit integers; DiscreteGPU: lost; .*CPU: lost"):
+        device.the_device()
+    assert tried == ["DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"]
+
+
+def test_a_lesser_adapter_is_used_if_the_best_will_not_do(monkeypatch):
+    real = sys.modules["wgpu"].gpu.enumerate_adapters_sync()
+    best = broken_adapter("DiscreteGPU", [], features=())
+    offer_adapters(monkeypatch, best, [best, broken_adapter("DiscreteGPU", []), *real])
+    opened = device.Device()
+    (words,) = opened.read([device.Span(opened.upload(np.arange(3, dtype=np.uint32)), 0, 3)])
+    assert words.tolist() == [0, 1, 2]
+
+
+def test_shapes_share_a_constant_on_the_device(monkeypatch):
+    data, uploads, upload = whole(5000), [], device.Device.upload
+    monkeypatch.setattr(
+        device.Device, "upload", lambda self, x, *more: uploads.append(x.size) or upload(self, x, *more)
+    )
+    f = gpu_jit(lambda x: x.sum() * data)
+    for n in (2, 3, 4):
+        np.testing.assert_array_equal(f(np.ones(n, np.float32)), n * data)
+    assert uploads.count(data.size) == 1
 
 
 def test_no_wgpu(monkeypatch):

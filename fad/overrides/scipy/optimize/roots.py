@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +28,7 @@ from fad.overrides.scipy.solver_calls import (
     refuse_solvers,
     settled,
 )
+from fad.process.locks import cached_attribute
 from fad.solvers.implicit import Root
 from fad.solvers.recording import NUMBER, record
 from fad.solvers.solving import at, jacobian_program, largest, program_of, tangent_of
@@ -45,7 +45,7 @@ class _Search:
     def __init__(self, name: str, residual: Program, guesses: list[str], options: Options) -> None:
         self.name, self.residual, self.guesses, self.options = name, residual, guesses, options
 
-    @functools.cached_property
+    @cached_attribute
     def slopes(self) -> dict[str, Program]:
         """The first two derivatives of an elementwise function."""
 
