@@ -18,7 +18,7 @@ from fad.core.tracing import ARRAY, WEAK, Tracer, snapshot, strip_constant
 
 # Methods that are the NumPy function of the same name, with the array first.
 _FUNCTIONS = (
-    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod", "cumsum", "diagonal"),
+    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "cumprod", "cumsum", "diagonal"),
     *("dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round", "searchsorted", "squeeze"),
     *("std", "sum", "swapaxes", "take", "trace", "var"),
 )
@@ -116,6 +116,9 @@ class _ArrayBehaviour:
 
     def astype(self: Any, dtype: DTypeLike, *args: Any, **options: Any) -> Array:
         return dispatch.call_override(np.astype, (self, dtype, *args), options)
+
+    def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Array:
+        return dispatch.call_override(np.clip, (self, min, max, out), options)
 
     def conjugate(self: Any) -> Array:
         return np.conjugate(self) if self.dtype.kind == "c" else self

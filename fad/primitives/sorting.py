@@ -26,7 +26,12 @@ def _permutation(name: str, impl: Rule) -> Primitive:
     return primitive
 
 
-def _argsort(x: np.ndarray, *, kind: Literal["quicksort", "mergesort", "heapsort", "stable"]) -> np.ndarray:
+def _argsort(
+    x: np.ndarray, *, kind: Literal["quicksort", "mergesort", "heapsort", "stable"], descending: bool = False
+) -> np.ndarray:
+    if descending:
+        options: dict[str, Any] = {"descending": True}  # NumPy takes it from 2.5 on, and never together with `kind`
+        return x.argsort(stable=kind == "stable", **options)
     if kind == "stable" and x.dtype.kind == "f" and x.shape[-1] >= _LONG:
         order = x.argsort()
         ordered = np.take_along_axis(x, order, -1)

@@ -38,8 +38,16 @@ from fad.core.overrides import (
 )
 from fad.core.tracing import ARRAY, Tracer
 from fad.overrides.numpy.arguments import Order, ShapeLike
+from fad.overrides.numpy.creation import same_shape
 from fad.primitives.checks import check_that
 from fad.primitives.movement import reshaped
+
+
+def _same_nesting(x: ArrayLike) -> ArrayLike:
+    """`x` with its lists and tuples kept, and a plain array of the same shape for each traced one."""
+    if isinstance(x, list | tuple):
+        return [_same_nesting(part) for part in x]
+    return same_shape(x) if holds_tracer(x) else x
 
 
 @implements(np.array, aliases=True, allocates=True)
@@ -51,15 +59,19 @@ def array(
     order: Order = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int | None = None,
     like: ArrayLike | None = None,
 ) -> Array:
     if isinstance(copy, enum.Enum):  # np._CopyMode, which SciPy passes
         copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
+    limit: dict[str, Any] = {} if ndmax is None else {"ndmax": ndmax}  # NumPy has it from 2.4 on
     if not holds_tracer(object):
-        plain = np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
+        plain = np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin, **limit)
         return writable(plain) if copy else plain
     x = operand(object)
     dtype = x.dtype if dtype is None else numeric_dtype(dtype)
+    if limit:  # an array of numbers is the same with it as without, unless NumPy raises
+        np.array(_same_nesting(object), ndmin=ndmin, **limit)
     result: Array | None = None
     if x is object and type(x) is Tracer and x._kind is ARRAY and dtype == x.dtype and not copy:
         result = in_order(x, None if order in ("A", "a") else order)

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,6 +28,8 @@ from fad.core.overrides import implements
 from fad.core.tracing import ARRAY, known_value
 from fad.core.values import as_result
 from fad.overrides.numpy.arguments import Casting, Order, ShapeLike
+from fad.primitives.checks import check_that
+from fad.primitives.elementwise import as_dtype, stop_gradient
 
 
 @implements(np.copy, aliases=True, allocates=True)
@@ -38,12 +40,36 @@ def copy(a: ArrayLike, order: Order = "K", subok: bool = False) -> Array:
     return new_array(x, x, order)
 
 
+def _check_same_value(x: Array, dtype: np.dtype[Any], casting: Any) -> None:
+    """Raise, now or when the program runs, if conversion changes a value. As in NumPy, anything may become a bool."""
+    np.empty(0, x.dtype).astype(dtype, casting=casting)  # NumPy has this rule from 2.4 on
+    if dtype.kind == "b":
+        return
+    x = stop_gradient(x)
+    with np.errstate(all="ignore"):
+        y = as_dtype(x, dtype)
+        same = _is_same_number(x.real, y.real)
+        if x.dtype.kind == "c":
+            same = same & _is_same_number(x.imag, y.imag)
+    check_that(same, f"could not cast 'same_value' {x.dtype} to {dtype}")
+
+
+def _is_same_number(a: Array, b: Array) -> Array:
+    """Exact equality of real numbers of any two dtypes, with NaN equal to NaN."""
+    if a.dtype.kind == "f" and b.dtype.kind in "iu":
+        a, b = b, a
+    same = (a == b) | ((a != a) & (b != b))
+    if a.dtype.kind in "iu" and b.dtype.kind == "f":  # that rounded the integer to a float, so compare as integers too
+        return same & (b < np.float64(np.iinfo(a.dtype).max + 1)) & (a == as_dtype(b, a.dtype))
+    return same
+
+
 @implements(getattr(np, "astype", None), aliases=True)
 def astype(
     x: ArrayLike,
     dtype: DTypeLike,
     order: Order = "K",
-    casting: Casting = "unsafe",
+    casting: Casting | Literal["same_value"] = "unsafe",
     subok: bool = True,
     copy: bool = True,
     *,
@@ -51,7 +77,10 @@ def astype(
 ) -> Array:
     check_device(device)
     x, dtype = operand(x), numeric_dtype(dtype)
-    check_cast(x.dtype, dtype, casting)
+    if casting == "same_value":
+        _check_same_value(x, dtype, casting)
+    else:
+        check_cast(x.dtype, dtype, casting)
     if not copy and dtype == x.dtype and (same := in_order(x, order)) is not None:
         return same
     result = converted(x, dtype)
@@ -71,7 +100,7 @@ def full_like(
 ) -> Array:
     check_device(device)
     if not holds_tracer([a, fill_value]):
-        return writable(np.full_like(a, fill_value, dtype, order, subok, shape))  # type: ignore[call-overload]
+        return writable(np.full_like(a, fill_value, dtype, order, subok, shape))
     x = operand(a)
     shape = x.shape if shape is None else as_shape(shape)
     return set_order(filled(shape, fill_value, x.dtype if dtype is None else dtype, x), order, x)
@@ -127,5 +156,6 @@ def _printed(original: Callable[..., str], a: ArrayLike, *args: Any, **options: 
     return str(a) if value is None else original(np.asarray(value), *args, **options)
 
 
-for _original in (np.array2string, np.array_repr, np.array_str):
-    implements(_original)(functools.partial(_printed, _original))
+implements(np.array2string)(functools.partial(_printed, np.array2string))
+implements(np.array_str)(functools.partial(_printed, np.array_str))
+implements(np.array_repr)(lambda arr, *args, **options: _printed(np.array_repr, arr, *args, **options))

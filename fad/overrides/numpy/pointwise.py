@@ -133,13 +133,17 @@ def isclose(
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
+def python_scalar(x: ArrayLike) -> ArrayLike:
+    """A newly computed bool or int64 scalar as Python's, traced or not, for where NumPy returns that."""
+    if type(x) is not Tracer:
+        return x.item()
+    x._kind = WEAK
+    return x
+
+
 def _verdict(answers: ArrayLike) -> bool | Tracer:
     """Whether all are true, as a Python bool, traced or not."""
-    verdict = np.all(answers)
-    if type(verdict) is not Tracer:
-        return bool(verdict)
-    verdict._kind = WEAK
-    return verdict
+    return python_scalar(np.all(answers))
 
 
 @implements(np.allclose)

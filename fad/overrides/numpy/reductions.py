@@ -70,7 +70,7 @@ def prod(
     return product if initial is None else product * converted(initial, x.dtype)
 
 
-def count(x: Array, axis: Axes, keepdims: bool, where: ArrayLike, dtype: DTypeLike | None) -> ArrayLike:
+def count(x: Array, axis: Axes, keepdims: bool, where: ArrayLike, dtype: DTypeLike) -> ArrayLike:
     """How many elements are reduced into each result."""
     if where is True:
         return math.prod(x.shape[i] for i in sorted_axes(axis, len(x.shape)))
@@ -120,7 +120,7 @@ def _extreme(primitive: Primitive, pairwise: np.ufunc) -> Callable[..., Array]:
         where: ArrayLike = True,
     ) -> Array:
         x = operand(a)
-        empty = 0 in x.shape and count(x, axis, keepdims, True, None) == 0
+        empty = 0 in x.shape and count(x, axis, keepdims, True, int) == 0
         if initial is None:
             if empty or where is not True:
                 raise ValueError(f"reduction operation {pairwise.__name__} has no identity; give it an `initial`")

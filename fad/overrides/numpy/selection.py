@@ -14,6 +14,7 @@ from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import Tracer, concrete, strip_constant
 from fad.overrides.numpy.arguments import Axes, ShapeLike
+from fad.overrides.numpy.pointwise import python_scalar
 from fad.overrides.numpy.shapes import with_axis
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import broadcast_shapes, where
@@ -100,9 +101,13 @@ def argwhere(a: ArrayLike) -> Array:
     return np.stack(nonzero(x), 1) if x.shape else np.empty((int(bool(x)), 0), INDEX)
 
 
-@implements(np.count_nonzero)
+_COUNT_IS_PYTHON_INT = type(np.count_nonzero(0)) is int  # before NumPy 2.3
+
+
+@implements(np.count_nonzero, aliases=True)  # which keeps a Python int from becoming a NumPy scalar
 def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> ArrayLike:
-    return np.sum(converted(a, np.bool_), axis, INDEX, keepdims=keepdims)
+    count = np.sum(converted(a, np.bool_), axis, INDEX, keepdims=keepdims)
+    return python_scalar(count) if _COUNT_IS_PYTHON_INT and axis is None and not keepdims else count
 
 
 @implements(np.compress)

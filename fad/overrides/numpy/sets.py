@@ -41,7 +41,7 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    """The result is always sorted, which `sorted=False` allows."""
+    """The result is always sorted. With `sorted=False`, NumPy leaves the order unspecified, and may give another."""
     x = operand(ar)
     along = 0 if axis is None else one_axis(axis, x.ndim)
     items = flattened(x) if axis is None else moved(x, along, 0)

@@ -32,9 +32,11 @@ def stable_order(rows: Array) -> Array:
     return sorting.argsort(rows, kind="stable")
 
 
-def _algorithm(kind: Any, order: Any, stable: bool | None) -> str:
-    np.empty(0).sort(kind=kind, order=order, stable=stable)  # for NumPy's own errors
-    return "stable" if stable else kind or "quicksort"
+def _sort_params(kind: Any, order: Any, stable: bool | None, descending: bool | None) -> dict[str, Any]:
+    """The params of the `argsort` primitive. NumPy checks the keywords, and has `descending` from 2.5 on."""
+    direction: dict[str, Any] = {} if descending is None else {"descending": descending}
+    np.empty(0).sort(kind=kind, order=order, stable=stable, **direction)
+    return {"kind": "stable" if stable else kind or "quicksort"} | ({"descending": True} if descending else {})
 
 
 def _rearranged(a: ArrayLike, axis: int | None, order_of: Callable[[Array], Array]) -> Array:
@@ -44,17 +46,30 @@ def _rearranged(a: ArrayLike, axis: int | None, order_of: Callable[[Array], Arra
 
 @implements(np.sort)
 def sort(
-    a: ArrayLike, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: bool | None = None
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Array:
-    _algorithm(kind, order, stable)
-    return _rearranged(a, axis, stable_order)
+    params = _sort_params(kind, order, stable, descending) | {"kind": "stable"}
+    return _rearranged(a, axis, lambda rows: sorting.argsort(rows, **params))
 
 
 @implements(np.argsort)
 def argsort(
-    a: ArrayLike, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: bool | None = None
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Array:
-    return along(lambda rows: sorting.argsort(rows, kind=_algorithm(kind, order, stable)), operand(a), axis)
+    params = _sort_params(kind, order, stable, descending)
+    return along(lambda rows: sorting.argsort(rows, **params), operand(a), axis)
 
 
 @implements(np.sort_complex)

@@ -94,7 +94,7 @@ def average(
     x = operand(a)
     if weights is None:
         result = reductions.mean(x, axis, keepdims=keepdims)
-        total = result.dtype.type(reductions.count(x, axis, keepdims, True, None))
+        total = result.dtype.type(reductions.count(x, axis, keepdims, True, int))
     else:
         weights = aligned_weights(weights, x, axis)
         dtype = np.result_type(x.dtype, weights.dtype, x.dtype if x.dtype.kind in "fc" else np.float64)

@@ -65,8 +65,10 @@ def as_strided(
     strides: ShapeLike | None = None,
     subok: bool = False,
     writeable: bool = True,
+    *,
+    check_bounds: bool | None = None,
 ) -> Array:
-    """The view is read-only if its elements overlap."""
+    """The view is read-only if its elements overlap. One that reaches beyond `x` is refused, even unchecked."""
     x = viewable(x)
     shape = x.shape if shape is None else as_shape(shape)
     if strides is None:  # NumPy then keeps the array's own only if they are not those of C order
@@ -74,7 +76,10 @@ def as_strided(
     strides = as_shape(strides)
     if len(strides) != len(shape):
         raise ValueError("mismatch in length of strides and shape")
-    positions, steps = _positions(x, _offsets(shape, strides)), tuple([stride // x.itemsize for stride in strides])
+    offsets = _offsets(shape, strides)
+    if check_bounds and x._view is None and x.size and np.any((offsets < 0) | (offsets > x.nbytes - x.itemsize)):
+        raise ValueError("Given shape and strides would access memory out of bounds.")
+    positions, steps = _positions(x, offsets), tuple([stride // x.itemsize for stride in strides])
 
     def write(parent: Array, new: Array) -> None:
         flat_view(parent)[positions] = new

@@ -103,8 +103,9 @@ def eig(a: ArrayLike) -> Any:
 
 def _hermitian_svd(a: ArrayLike) -> Any:
     w, v = eigh(a)
-    order: ArrayLike = np.argsort(np.abs(w))[..., ::-1]
-    w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, as_row(order), -1)
+    order = np.argsort(np.abs(w))[..., ::-1]
+    columns: ArrayLike = as_row(order)
+    w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, columns, -1)
     return SVDResult(u, np.abs(w), adjoint(np.where(as_row(np.signbit(w)), -u, u)))
 
 

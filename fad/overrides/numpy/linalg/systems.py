@@ -13,6 +13,7 @@ from fad.array.operands import converted, inexact, operand
 from fad.array.squares import squared_modulus
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.overrides.numpy.pointwise import python_scalar
 from fad.primitives.checks import can_branch_on
 from fad.primitives.elementwise import broadcast_shapes, stop_gradient
 from fad.primitives.linalg import determinants, solves, spectra, stacks
@@ -159,7 +160,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> tuple[A
     return x, flattened(residuals), converted(rank, np.int32), s
 
 
-@implements(np.linalg.matrix_rank)
+@implements(np.linalg.matrix_rank, aliases=True)  # which keeps a Python int from becoming a NumPy scalar
 def matrix_rank(
     A: ArrayLike, tol: ArrayLike | None = None, hermitian: bool = False, *, rtol: ArrayLike | None = None
 ) -> Array:
@@ -167,7 +168,7 @@ def matrix_rank(
         raise ValueError("`tol` and `rtol` can't be both set.")
     a = stop_gradient(operand(A))
     if a.ndim < 2:
-        return converted(np.any(a != 0), np.int64)
+        return python_scalar(converted(np.any(a != 0), np.int64))
     s = np.linalg.svd(a, compute_uv=False, hermitian=hermitian)
     if tol is None:
         return np.sum(s > _largest(s) * operand(default_rtol(matrices(a)) if rtol is None else rtol)[..., None], -1)
