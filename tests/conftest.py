@@ -15,8 +15,10 @@ for name in fad.__all__:
 
 @pytest.fixture(params=["eager", "numpy", "llvm"])
 def run(request):
-    """Each way to run a function: as it is, and compiled by either CPU back end."""
-    return (lambda f: f) if request.param == "eager" else lambda f: fad.jit(f, backend=request.param)
+    """Each way to run a function: as it is, and compiled by either CPU back end with these options."""
+    if request.param == "eager":
+        return lambda f, **options: f
+    return lambda f, **options: fad.jit(f, backend=request.param, **options)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -182,6 +182,12 @@ def leaves(tree: Any) -> list[Any]:
     return flatten(tree)[0]
 
 
+def open_node(x: Any) -> tuple[Sequence[Any], Any] | None:
+    """The children and the static data of a container; `None` for a leaf."""
+    container = _containers[type(x)]
+    return None if container is None else container.open(x)
+
+
 def holds_wrapper(tree: Any) -> bool:
     """Whether `flatten` would take a traced array out of one of the `WRAPPERS`."""
     container = _containers[type(tree)]

@@ -21,6 +21,7 @@ from fad.core.ownership import Snapshots, is_sole_holder
 from fad.core.tracing import WEAK, Tracer, snapshot, strip_ended
 from fad.core.values import PYTHON_SCALARS, as_result, as_value, is_array_like, is_inexact, is_number, kind_of
 from fad.primitives.rules import Cell, zeros
+from fad.transforms.copies import Containers, Copies, name_of, wants_writes
 
 _STATIC_INSIDE = (np.ndarray, np.generic, range)  # an array of names, say, beside the parameters
 
@@ -203,6 +204,34 @@ def primal_tuple(primals: Any, name: str) -> tuple[Any, ...]:
     return tuple(primals)
 
 
+def _call_on_copies(
+    f: Callable[..., Any], numbers: Iterable[int], args: Sequence[Any], passed: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """Call `f` on `passed`, which is `args` with tracers in the arguments at `numbers`."""
+    numbers = sorted(numbers)
+    originals, traced = [args[n] for n in numbers], [passed[n] for n in numbers]
+    others = [x for n, x in enumerate(args) if n not in numbers], kwargs
+
+    def name(position: int) -> str:
+        return name_of(f, (tuple([x if n in numbers else None for n, x in enumerate(args)]), {}), position)
+
+    containers = Containers(traced) if wants_writes(f) else None
+    with Copies(f, "a derivative", tree.leaves(originals), tree.leaves(traced), name, others=others) as copies:
+        out = hooked(f)(*passed, **kwargs)
+    if containers is not None and (copies.written or containers.changed()):
+        warn(
+            f"in_place=True cannot apply to {name(copies.written[0]) if copies.written else 'a container'}, since a "
+            "derivative works on a copy of each argument that it is taken with respect to. Return the new value, with "
+            "has_aux=True"
+        )
+    return out
+
+
+def on_copies(f: Callable[..., Any], primals: Sequence[Any]) -> Callable[..., Any]:
+    """`f`, to be called with tracers in place of all of its arguments, which are `primals`."""
+    return lambda *traced: _call_on_copies(f, range(len(traced)), primals, traced, {})
+
+
 class Chosen:
     """The arguments that `argnums` selects."""
 
@@ -230,7 +259,7 @@ class Chosen:
             merged = list(args)
             for n, value in zip(numbers, chosen, strict=True):
                 merged[n] = value
-            return hooked(f)(*merged, **kwargs)
+            return _call_on_copies(f, numbers, args, merged, kwargs)
 
         return partial, tuple([args[n] for n in numbers])
 

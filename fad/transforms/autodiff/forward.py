@@ -7,13 +7,12 @@ from typing import Any
 
 from typing_extensions import override
 
-from fad.capture import hooked
 from fad.core import tree
 from fad.core.arrays import Array
 from fad.core.primitive import Params, Primitive
 from fad.core.tracing import Trace, Tracer, bind, strip_ended
 from fad.core.values import as_value, is_inexact
-from fad.transforms.arguments import primal_tuple, results, split_aux, to_user, variables
+from fad.transforms.arguments import on_copies, primal_tuple, results, split_aux, to_user, variables
 
 
 class DerivativeTrace(Trace):
@@ -80,7 +79,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     inputs = variables(primal_tuple(primals, "primals"), "jvp")
     directions = inputs.matching(primal_tuple(tangents, "tangents"), "tangents")
     with ForwardTrace("jvp") as trace:
-        out, aux = split_aux(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, directions))), has_aux)
+        out, aux = split_aux(on_copies(f, primals)(*inputs.traced(map(trace.wrap, inputs.values, directions))), has_aux)
         outputs = results(out, "jvp")
         _, tangents_out = trace.split(outputs.values)
     pair = outputs.value(), outputs.derivative(tangents_out)

@@ -20,6 +20,7 @@ from fad.primitives.rules import zeros
 from fad.transforms.arguments import (
     Chosen,
     Variables,
+    on_copies,
     primal_tuple,
     results,
     split_aux,
@@ -150,7 +151,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
       b:f64[2] = multiply(3.0, a)
       return b
     """
-    run = Recording(hooked(f), variables(primals, "vjp"), Tape("vjp"), has_aux)
+    run = Recording(on_copies(f, primals), variables(primals, "vjp"), Tape("vjp"), has_aux)
     return run.outputs.value(), Derivative(run.pullback), *run.aux
 
 
@@ -161,7 +162,7 @@ def linearize(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., 
     >>> print(value, derivative(1.0), derivative(0.5))
     9.0 6.0 3.0
     """
-    run = Recording(hooked(f), variables(primals, "linearize"), Tape("linearize"))
+    run = Recording(on_copies(f, primals), variables(primals, "linearize"), Tape("linearize"))
     return run.outputs.value(), Derivative(run.pushforward)
 
 

@@ -24,11 +24,13 @@ from fad.core.program import TracedProgram
 from fad.core.signature import Signature, split_numbers
 from fad.core.staging import StagingTrace
 from fad.core.tracing import WEAK, Tracer, strip_ended
-from fad.core.values import PYTHON_SCALARS, as_result, as_value, is_number, kind_of
-from fad.transforms.arguments import private_value, standing_for, warn_of_labels
+from fad.core.values import as_result, as_value, is_number, kind_of
+from fad.transforms.arguments import standing_for
+from fad.transforms.copies import InPlace, Writer
 from fad.transforms.jit.guards import DependencyGuard
-from fad.transforms.jit.keys import Static, describe, key_of_static, static_parameters
-from fad.transforms.wrapping import P, R, Wrapper, result_of
+from fad.transforms.jit.keys import Static, aliasing, describe, key_of_static, static_parameters
+from fad.transforms.jit.writes import WritePolicy, Writes, WriteSearch
+from fad.transforms.wrapping import P, R, result_of
 
 _MAX_VARIANTS = 8
 """How many paths through the branches are compiled for one set of argument types. Further ones run uncompiled."""
@@ -37,20 +39,32 @@ _MAX_KEYS = 1024
 """How many sets of argument types are cached. Each keeps its static arguments alive, such as the `self` of a method."""
 
 
-def _classes(structure: tree.Structure) -> set[Any]:
-    """The classes of a pytree's containers, whose methods may read globals."""
-    return {structure.kind}.union(*map(_classes, structure.children))
+def _classes(structure: tree.Structure) -> list[Any]:
+    """The classes of a pytree's containers, whose methods may read globals, and their static data, which may change."""
+    found, pending = {}, [structure]
+    while pending:
+        kind, static, children = pending.pop()
+        found.update({id(kind): kind, id(static): static})
+        pending += children
+    return list(found.values())
 
 
-def _trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], name: str) -> TracedProgram:
+def _trace(
+    f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], name: str, search: WriteSearch | None = None
+) -> TracedProgram:
+    """The program of `f`. The final values of the arguments that `search` wants follow the function's own results."""
     numbers, arguments = split_numbers((args, kwargs))
     values = [strip_ended(as_value(x)) for x in numbers]
     roots = [f, arguments.static, *_classes(arguments.structure)]
     with NoRandomDraws(roots, name, seals=False), StagingTrace(name) as trace:
         inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
-        args, kwargs = arguments.filled(inputs)
-        out, result = split_numbers(hooked(f)(*args, **kwargs))
-        program, captured = trace.finish([as_value(x) for x in out])
+        if search is None:
+            args, kwargs = arguments.filled(inputs)
+            returned, finals = hooked(f)(*args, **kwargs), list[Tracer]()
+        else:
+            returned, finals = search.run(hooked(f), arguments, inputs)
+        out, result = split_numbers(returned)
+        program, captured = trace.finish([as_value(x) for x in [*out, *finals]])
     for _, leaf in result.static:
         if not isinstance(leaf, str | bytes | type | np.dtype | range):
             raise ArgumentError(
@@ -92,6 +106,7 @@ class _Variant(NamedTuple):
     rebuild: Callable[[list[Any]], Any]
     dependencies: DependencyGuard
     unconfirmed: list[Program]  # the program, until the interpreter has confirmed an error from `run`
+    writes: Writes | None  # what remains to be done after `run`, if the function writes to its arguments
 
 
 def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
@@ -100,7 +115,7 @@ def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
     return signature.returned
 
 
-class Jitted(Wrapper):
+class Jitted(Writer):
     """A function that is traced and compiled once for each set of argument types and branches taken."""
 
     def __init__(
@@ -109,24 +124,34 @@ class Jitted(Wrapper):
         static_argnums: int | Iterable[int],
         static_argnames: str | Iterable[str],
         backend: str | None,
+        in_place: bool | None = None,
     ) -> None:
         options = {"static_argnums": static_argnums, "static_argnames": static_argnames, "backend": backend}
-        super().__init__(f, functools.partial(jit, **options))
+        super().__init__(f, functools.partial(jit, **options, in_place=in_place))
+        self._policy = WritePolicy(f, in_place)
+        self._in_place = in_place
         self._f, self._backend = f, resolve_backend(backend)
         self._static_numbers, self._static_names = static_parameters(f, static_argnums, static_argnames)
+        self._unusual = bool(self._static_numbers or self._static_names or self._in_place)  # one test on the fast path
         self._variants: dict[Any, tuple[_Variant, ...]] = {}
         self._transformed: dict[Any, Jitted] = {}
         self._warned = False
         self._stale_traces = 0  # how many traces in a row changed something that they depend on
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._static_numbers or self._static_names:
-            args, kwargs = self._with_statics_marked(args, kwargs)
+        if self._unusual:
+            if self._static_numbers or self._static_names:
+                args, kwargs = self._with_statics_marked(args, kwargs)
+            if self._in_place and current_trace.get() is not None:
+                return self._uncompiled(args, kwargs)
         key: list[Any] = []
         values: list[Any] = []
-        traceable = describe(args, key, values) and (not kwargs or describe(kwargs, key, values))
+        converted: dict[int, tuple[int, Any]] = {}
+        traceable = describe(args, key, values, converted) and (not kwargs or describe(kwargs, key, values, converted))
         if not traceable or staging_scope.get() is not None:
             return self._uncompiled(args, kwargs)
+        if len(values) > 1 and len(set(map(id, values))) < len(values):
+            key += aliasing(values)
         variants = () if debugging_nans.get() else self._variants.get(tuple(key), ())
         for variant in variants:
             if not variant.dependencies.holds():
@@ -140,6 +165,8 @@ class Jitted(Wrapper):
                 break
             if variant is not variants[0]:
                 self._variants[tuple(key)] = (variant, *[v for v in variants if v is not variant])
+            if variant.writes is not None:
+                results = variant.writes.finish(results, (args, kwargs), None if converted else values)
             return variant.rebuild(results)
         else:
             return self._compile_and_run(args, kwargs, tuple(key), values, variants)
@@ -150,8 +177,14 @@ class Jitted(Wrapper):
         # Cached, so that grad(f)(x) written inside a loop compiles only once.
         key = transform.func, key_of_static(Static(transform.keywords)), bound
         if key not in self._transformed:
-            transformed = _of_method(transform, self._f) if bound else transform(self._f)
-            self._transformed[key] = Jitted(transformed, self._static_numbers, self._static_names, self._backend)
+            f = InPlace(self._f) if self._in_place else self._f
+            self._transformed[key] = Jitted(
+                _of_method(transform, f) if bound else transform(f),
+                self._static_numbers,
+                self._static_names,
+                self._backend,
+                self._in_place,
+            )
         return self._transformed[key]
 
     def _with_statics_marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -169,14 +202,13 @@ class Jitted(Wrapper):
         return f(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
 
     def _uncompiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Run the function itself, on copies, so that it behaves as it would compiled."""
-        warn_of_labels((args, kwargs))
-        args, kwargs = tree.map(_writable_copy, (args, kwargs))
-        return tree.map(_as_result, self._call_plain(*args, **kwargs))
+        """Run the function itself, so that it behaves as it would compiled."""
+        return self._policy.run_uncompiled(self._call_plain, (args, kwargs))
 
     def _compile_and_run(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, values: list[Any], others: tuple[_Variant, ...]
     ) -> Any:
+        given = args, kwargs
         if backends := {x.backend for x in values if issubclass(type(x), OnDevice)}:
             for backend in backends - {self._backend}:
                 raise ArgumentError(
@@ -190,19 +222,20 @@ class Jitted(Wrapper):
                     f"{getattr(self, '__name__', 'a function')} has taken more than {_MAX_VARIANTS} different paths "
                     "under jit, so new ones run uncompiled. Use np.where, fad.cond or fad.while_loop to compile them"
                 )
-            return self._uncompiled(args, kwargs)
+            return self._uncompiled(*given)
+        search = WriteSearch(self._policy, given)
         statics = [x.value if type(x) is Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
         dependencies = DependencyGuard([self._f, *statics, *_classes(tree.flatten((args, kwargs))[1])])
         try:
             with dependencies.following_caches():
-                program = _trace(self._call_plain, args, kwargs, "jit")
-            return self._run_new(program, dependencies, key, values, others)
+                program = _trace(self._call_plain, args, kwargs, "jit", search)
+            return self._run_new(program, dependencies, key, values, others, search)
         except GuardFailed:  # native code rounded differently, and a comparison came out the other way
             pass
         except FAILURES as error:
             if isinstance(error, FadError):
                 raise
-        return self._uncompiled(args, kwargs)
+        return self._uncompiled(*given)
 
     def _run_new(
         self,
@@ -211,6 +244,7 @@ class Jitted(Wrapper):
         key: Any,
         values: list[Any],
         others: tuple[_Variant, ...],
+        search: WriteSearch,
     ) -> Any:
         self._stale_traces = 0 if dependencies.holds() else self._stale_traces + 1
         if self._stale_traces == 3:  # a function that only fills a cache settles after a trace or two
@@ -222,20 +256,24 @@ class Jitted(Wrapper):
         assert signature is not None
         # An outer transform, or debug_nans, must see each operation; and a stale program is not worth compiling.
         if signature.captured or debugging_nans.get() or self._stale_traces:
-            return signature.returned(
-                list(map(as_result, evaluate(program, [*signature.captured, *map(on_host, values)])))
-            )
+            results = list(map(as_result, evaluate(program, [*signature.captured, *map(on_host, values)])))
+            return signature.returned(search.finish(results))
         variant = _Variant(
-            compile_program(program, self._backend, values), _rebuilder(signature), dependencies, [program]
+            compile_program(program, self._backend, values),
+            _rebuilder(signature),
+            dependencies,
+            [program],
+            search.writes,
         )
         self._variants[key] = (variant, *others)
         for oldest in list(self._variants)[:-_MAX_KEYS]:
             self._variants.pop(oldest, None)
         try:
-            return variant.rebuild(variant.run(*values))
+            results = variant.run(*values)
         except FAILURES as error:
             self._confirm_failure(variant, values, error)
             raise
+        return variant.rebuild(search.finish(results))
 
     def _confirm_failure(self, variant: _Variant, values: list[Any], error: Exception) -> None:
         """Warn if the interpreter does not raise where compiled code did. Rounding can cause that, and so can a bug."""
@@ -262,35 +300,30 @@ def _of_method(transform: Callable[..., Any], f: Any) -> Any:
     return method
 
 
-def _writable_copy(x: Any) -> Any:
-    """An argument for the uncompiled function, whose writes must not reach the caller."""
-    if type(x) is Tracer:
-        return standing_for(private_value(x), x) if type(strip_ended(x)) is Tracer else as_result(x)
-    return np.array(as_value(x)) if isinstance(x, np.ndarray) and is_number(x) else on_host(x)
-
-
-def _as_result(x: Any) -> Any:
-    if type(x) is Tracer and type(strip_ended(x)) is Tracer:
-        return standing_for(as_result(x), x) if x._kind is WEAK else as_result(x)
-    return as_result(as_value(x)) if is_number(x) and type(x) not in PYTHON_SCALARS else x
-
-
 @overload
 def jit(
     f: Callable[P, R],
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     backend: str | None = None,
+    *,
+    in_place: bool | None = None,
 ) -> Callable[P, R]: ...
 @overload
 def jit(
-    *, static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = (), backend: str | None = None
+    *,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    backend: str | None = None,
+    in_place: bool | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def jit(
     f: Callable[..., Any] | None = None,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     backend: str | None = None,
+    *,
+    in_place: bool | None = None,
 ) -> Callable[..., Any]:
     """Compile `f`: to fused native code with `backend="llvm"`, the default, or to straight-line NumPy with `"numpy"`.
 
@@ -303,8 +336,16 @@ def jit(
     >>> gradient = fad.jit(fad.grad(lambda x: x**2 if x > 0 else -x))
     >>> print(gradient(3.0), gradient(-3.0))
     6.0 -1.0
+
+    With `in_place=True`, what `f` writes to its arguments reaches the caller's arrays. With `False` such writes are
+    dropped. By default they are dropped with a warning.
+
+    >>> u = np.ones(3)
+    >>> fad.jit(lambda u: u.fill(2.0), in_place=True)(u)
+    >>> u
+    array([2., 2., 2.])
     """
     decorator = functools.partial(
-        Jitted, static_argnums=static_argnums, static_argnames=static_argnames, backend=backend
+        Jitted, static_argnums=static_argnums, static_argnames=static_argnames, backend=backend, in_place=in_place
     )
     return decorator if f is None else decorator(f)

@@ -58,7 +58,7 @@ def test_layout_of_an_argument_decides_what_is_a_view(run):
         x.reshape(-1)[0] = 7
         return x
 
-    g = run(f)
+    g = run(f, in_place=False)
     assert [g(np.ones((2, 2)))[0, 0], g(np.ones((2, 2), order="F"))[0, 0]] == [7, 1]
 
 
