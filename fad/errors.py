@@ -1,4 +1,4 @@
-"""fad's errors and its warning."""
+"""fad's errors and its warnings."""
 
 from fad.core.errors import (
     ArgumentError,
@@ -11,6 +11,7 @@ from fad.core.errors import (
     MutationError,
     NaNError,
     NoValueError,
+    SpecialPointWarning,
     UnsupportedError,
 )
 
@@ -25,6 +26,7 @@ __all__ = [
     "MutationError",
     "NaNError",
     "NoValueError",
+    "SpecialPointWarning",
     "UnsupportedError",
 ]
 
