@@ -99,7 +99,7 @@ class _CondRules:
 
             return cond(np.any(chosen), run, lambda *_: placeholders, chosen, args) if size else placeholders
 
-        pairs = zip(for_members(branches[1], predicate), for_members(branches[0], ~predicate), strict=True)
+        pairs = zip(for_members(branches[1], predicate), for_members(branches[0], np.invert(predicate)), strict=True)
         return [where_member(predicate, a, b) for a, b in pairs]
 
 
