@@ -10,6 +10,7 @@ import typing as _typing
 from fad.compatibility import MovedModuleFinder as _MovedModuleFinder
 from fad.core.overrides import set_loader as _set_loader
 from fad.overrides import load as _load_overrides
+from fad.process.loading import import_one_thread_at_a_time as _import_one_thread_at_a_time
 from fad.process.locks import first_use as _first_use
 
 if _typing.TYPE_CHECKING:
@@ -123,4 +124,5 @@ def _load_tables(everything: bool) -> None:
 
 
 _set_loader(_load_tables)
+_import_one_thread_at_a_time()
 _sys.meta_path.append(_MovedModuleFinder())

@@ -36,9 +36,11 @@ class _FirstUseLock:
         self._holder: int | None = None  # the thread that acquired it last
 
     def __enter__(self) -> None:
-        while not self._lock.acquire(timeout=_POLL_SECONDS):
+        timeout = 0.0
+        while not self._lock.acquire(timeout=timeout):
             if waits_for_this_thread(self._holder):
                 return
+            timeout = _POLL_SECONDS
         self._holder = threading.get_ident()
 
     def __exit__(self, *exception: object) -> None:

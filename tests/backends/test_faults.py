@@ -25,6 +25,8 @@ def raising(error):
 @pytest.mark.parametrize("error", [IndexError, OverflowError, FloatingPointError, np.linalg.LinAlgError, KeyError])
 @pytest.mark.parametrize("backend", ["llvm", "numpy", "wgpu"])
 def test_a_fault_while_compiling_is_an_error(monkeypatch, backend, error):
+    if backend == "wgpu":
+        pytest.importorskip("wgpu")
     break_build(monkeypatch, backend, raising(error))
     with pytest.raises(BackendError, match=f"{backend}.*a fault") as caught:
         fad.jit(np.sin, backend=backend)(X)

@@ -59,7 +59,7 @@ print(os.wait()[1])
         "llvmlite/binding/targets.py:<module>",
         "numpy/fft/_pocketfft.py:<module>",
         "symtable.py:symtable",  # while the source is rewritten
-        "fad/backends/loops/fusion.py:counters",  # a cached attribute
+        "fad/backends/loops/fusion.py:counters",  # in a cached attribute, which must not have a lock
         "llvmlite/binding/ffi.py:__exit__",  # under llvmlite's own lock
     ],
 )
@@ -128,10 +128,11 @@ def test_a_module_may_need_the_lock_while_its_holder_waits_to_import_it(action, 
 
 
 FIRST_CALLS_AT_ONCE = """
-import threading
+import sys, threading
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, fad
 
+sys.setswitchinterval(1e-5)
 start = threading.Barrier(12)
 
 def f(x):
@@ -140,8 +141,8 @@ def f(x):
 
 def work(n):
     start.wait()
-    if n % 4 == 3:
-        from fad import nn
+    if n < 4:
+        __import__(("fad.nn", "fad.numpy", "fad.optim", "fad.testing")[n])
     backend = ("llvm", "numpy")[n % 2]
     compiled = functions.setdefault(backend, fad.jit(fad.grad(f), backend=backend))
     x = np.linspace(0, n + 1, 40_000 + n % 3)
