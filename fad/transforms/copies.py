@@ -102,6 +102,13 @@ def overlap_error(f: Any, transform: str, written: str, other: str) -> MutationE
     )
 
 
+def container_error(f: Any, arguments: Arguments, position: int) -> MutationError:
+    return MutationError(
+        f"{function_name(f)} changes the contents of its argument {name_of(f, arguments, position, node=True)}, but "
+        "in_place=True can only write to arrays. Return the new contents, or keep them in arrays, which may be 0-d"
+    )
+
+
 def _items(x: Any) -> list[Any]:
     return [*x, *x.values()] if issubclass(type(x), dict) else [*x] if issubclass(type(x), _COLLECTIONS) else []
 

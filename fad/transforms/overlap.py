@@ -34,7 +34,7 @@ def elements_of(x: Tracer) -> np.ndarray:
             positions = positions[(*[as_slice(e) if isinstance(e, range) else e for e in view.window], ...)]
         elif type(view) is TransposeView:
             positions = positions.transpose(view.axes)
-        elif type(view) is ReshapeView:
+        elif isinstance(view, ReshapeView):
             positions = positions.reshape(view.shape)
         else:
             break

@@ -14,7 +14,7 @@ from fad.capture.runtime.random import NoRandomDraws
 from fad.core import tree
 from fad.core.arrays import Array, ArrayLike
 from fad.core.context import staging_scope
-from fad.core.errors import ArgumentError
+from fad.core.errors import ArgumentError, MutationError
 from fad.core.primitive import Flags
 from fad.core.tracing import Tracer, strip_ended
 from fad.core.values import as_result, as_value, is_array_like, is_number
@@ -22,6 +22,8 @@ from fad.primitives.movement import moved, with_batch_axis
 from fad.transforms.arguments import private_value, standing_for, warn_of_labels
 from fad.transforms.batching.trace import BatchTrace
 from fad.transforms.control.scan import plain_scan
+from fad.transforms.copies import Containers, Copies, container_error, name_of, wants_writes
+from fad.transforms.overlap import is_array
 from fad.transforms.wrapping import P, result_of
 
 _FOR_POSITIONAL = "change in_axes to None to share it, or pass an array in place of a list"
@@ -67,7 +69,7 @@ class _Chunk(NamedTuple):
 class _Call:
     """The arguments of one call, with the batch axis first on those that are mapped."""
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> None:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any, in_place: bool) -> None:
         warn_of_labels((args, kwargs))
         self.leaves, self.structure = tree.flatten((args, kwargs))
         positional, named = self.structure.children
@@ -83,6 +85,9 @@ class _Call:
                 self.batches[i] = moved(x, self._axes[i], 0)
         if not self.batches:
             raise ArgumentError("vmap has nothing to map over; give at least one argument an axis in in_axes")
+        self._arguments, self._written = (args, kwargs), set[int]()
+        # With `in_place`, the final values of these leaves follow the function's own results in each chunk.
+        self._targets = [i for i in self.batches if self.batches[i].ndim > 1] if in_place else None
         first, *others = self.batches
         self.size = self.batches[first].shape[0]
         for other in others:
@@ -102,7 +107,13 @@ class _Call:
                 self._member(i, trace, parts[i]) if i in parts else _shared(x, trace) for i, x in enumerate(self.leaves)
             ]
             args, kwargs = tree.assemble(self.structure, iter(leaves))
-            out, structure = tree.flatten(hooked(f)(*args, **kwargs))
+            containers = Containers((args, kwargs)) if self._targets is not None else None
+            with Copies(f, "vmap", [*self.leaves], [*leaves], functools.partial(name_of, f, self._arguments)) as copies:
+                out, structure = tree.flatten(hooked(f)(*args, **kwargs))
+            if containers and (changed := containers.changed()):
+                raise container_error(f, self._arguments, changed[-1])
+            self._written.update(copies.written)
+            out += [leaves[i] for i in self._targets or ()]
             return _Chunk(size, *trace.split([strip_ended(x) if type(x) is Tracer else x for x in out]), structure)
 
     def _member(self, i: int, trace: BatchTrace, part: Array) -> Tracer:
@@ -142,6 +153,16 @@ class _Call:
             chunks.append(self._run(f, parts, min(size, self.size - start)))
         return chunks
 
+    def write_back(self, chunks: list[_Chunk]) -> None:
+        """Copy the written members to the caller's arrays, if the function asked for that with `in_place=True`."""
+        first = chunks[0].structure.n_leaves
+        written = [(k, i) for k, i in enumerate(self._targets or (), first) if i in self._written]
+        for _, i in written:
+            if not is_array(self.leaves[i]) or not self.leaves[i].flags.writeable:
+                raise MutationError(f"in_place=True cannot write to {self._name(i)}. Pass a writable ndarray")
+        for k, i in written:
+            self.leaves[i][...] = _joined(chunks, k, self._axes[i])
+
 
 def _joined(chunks: list[_Chunk], i: int, axis: int | None) -> Any:
     """Leaf `i` of the result, with the whole batch along `axis`."""
@@ -175,9 +196,12 @@ def vmap(
 
     @result_of(vmap, f, in_axes=in_axes, out_axes=out_axes, chunk_size=chunk_size)
     def mapped_function(*args: Any, **kwargs: Any) -> Any:
-        chunks = _Call(args, kwargs, in_axes).chunks(f, chunk_size)
+        call = _Call(args, kwargs, in_axes, wants_writes(f))
+        chunks = call.chunks(f, chunk_size)
         structure = chunks[0].structure
         axes = _axis_of_each_leaf(out_axes, structure, "out_axes")
-        return tree.unflatten(structure, [_joined(chunks, i, axis) for i, axis in enumerate(axes)])
+        out = tree.unflatten(structure, [_joined(chunks, i, axis) for i, axis in enumerate(axes)])
+        call.write_back(chunks)
+        return out
 
     return mapped_function

@@ -22,7 +22,9 @@ from fad.transforms.batching.trace import run_batched
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Operands
 from fad.transforms.control.rules import active_outputs, as_function, jvp_program, mark_unmapped, vjp_program
+from fad.transforms.copies import name_of, overlap_error, wants_writes
 from fad.transforms.masks import merge, nonzero_mask, nonzeros
+from fad.transforms.overlap import find_overlap, is_array
 from fad.transforms.wrapping import P, R, result_of
 
 
@@ -133,9 +135,13 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         if current_trace.get() is None:
             return f(*args, **kwargs)
         out, written = _apply(functools.partial(_with_writes, f), args, kwargs)
-        for x, new in zip(tree.leaves((args, kwargs)), written, strict=True):
-            if new is not None and is_traced(x):  # the caller's plain arrays are never written to
-                x[...] = new
+        leaves = tree.leaves((args, kwargs))
+        positions = [i for i, new in enumerate(written) if new is not None and is_array(leaves[i])]
+        if pair := find_overlap(leaves, positions):
+            raise overlap_error(f, "checkpoint", *[name_of(f, (args, kwargs), i) for i in pair])
+        for i in positions:
+            if is_traced(leaves[i]) or wants_writes(f):  # the caller's plain arrays are written to only on request
+                leaves[i][...] = written[i]
         return out
 
     return checkpointed

@@ -122,10 +122,12 @@ class _CustomFunction(Wrapper, Generic[P, R]):
             out = _custom(*values, rule=rule)
             if not all(map(_is_nested_properly, out)):
                 raise closure_error(self._name)
+            call.finish(is_constant=not is_traced(values))
         else:
             body = record_or_call_back(call.function, given, self._name)
             leading, program = call.expect(body)
             out = _custom(*leading, *values, rule=rule, inline=program)
+            call.finish(is_constant=False)
         return call.result.filled(map(as_result, out))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -10,7 +11,7 @@ from fad.capture import hooked
 from fad.capture.analysis.closures import as_it_is_now
 from fad.core import tree
 from fad.core.arrays import Array
-from fad.core.errors import ArgumentError
+from fad.core.errors import ArgumentError, MutationError
 from fad.core.ir import Program, Type, Var, type_of
 from fad.core.primitive import Flags, Primitive
 from fad.core.signature import Skeleton, split_numbers
@@ -24,6 +25,7 @@ from fad.transforms.batching.trace import run_batched
 from fad.transforms.control.bodies import Body, Operands, numbers_like, path_of
 from fad.transforms.control.callback import call_rule, closure_error, rebuilt
 from fad.transforms.custom.closed_over import closed_over, rebinding
+from fad.transforms.custom.writes import Findings
 from fad.transforms.masks import instantiate_all_zeros, merge, nonzero_mask, nonzeros, select
 
 T = TypeVar("T")
@@ -61,6 +63,10 @@ class Call:
     """
 
     result: Skeleton
+    findings: Findings | None = None
+    """Collects the writes to the arguments, until the call returns to the user's code."""
+    known_writes: frozenset[int] | None = None
+    """The positions of the arguments that were found written by then."""
 
     def __init__(self, owner: Any, name: str, nondiff: Sequence[int], args: tuple[Any, ...]) -> None:
         self.owner, self.name = owner, name
@@ -70,6 +76,7 @@ class Call:
         # What is traced must be an operand, since a rule may run after the vmap or the loop around it has ended.
         args = tuple([x if free or is_traced(x) else _Fixed(x) for x, free in zip(args, self.free, strict=True)])
         self.operands = Operands.of(args)
+        self._given, self.findings = args, Findings()
         self._has_derivative = [free for x, free in zip(args, self.free, strict=True) for _ in split_numbers(x)[0]]
         self._n_captured = self._n_leading = 0
         self._closed_over: list[Tracer] = []
@@ -80,17 +87,55 @@ class Call:
         operands, self.operands = self.operands, self.operands._replace(values=[])
         return operands
 
-    def apply_rule(self, rule: Callable[..., Any], leading: Sequence[Array], args: tuple[Any, ...], name: str) -> Any:
-        """Call one of the user's rules, with the tracers that it closes over rebound to the `leading` operands."""
+    def finish(self, *, is_constant: bool) -> None:
+        """Pass the writes to the arguments on to the caller's arrays, and forget those arrays."""
+        findings, args = self.findings, self._given
+        assert findings is not None
+        self.findings, self._given, self.known_writes = None, (), frozenset(findings.written)
+        findings.apply(self.owner, self.name, args, are_constant=is_constant)
+
+    def apply_rule(
+        self,
+        rule: Callable[..., Any],
+        leading: Sequence[Array],
+        args: tuple[Any, ...],
+        name: str,
+        *,
+        n_primal: int = 0,
+        order: Sequence[int] | None = None,
+    ) -> Any:
+        """Call one of the user's rules, with the tracers that it closes over rebound to the `leading` operands.
+
+        The first `n_primal` of `args` hold the function's arguments, in `order`. Unless the function was recorded, the
+        rule runs in its place, so the rule's writes to them count as the function's.
+        """
+        findings = self.findings if n_primal and self._types is None else None
+
+        def run(*args: Any) -> Any:
+            with findings.watching(args[:n_primal], order) if findings else contextlib.nullcontext():
+                return hooked(rule)(*_plain(args))
+
         with rebinding(self._closed_over, leading[self._n_captured :]):
-            return call_rule(lambda *args: hooked(rule)(*_plain(args)), args, name)
+            return call_rule(run, args, name)
+
+    def fixed_first(self) -> list[int]:
+        """The positions of the numbers in the arguments, with those in `nondiff_argnums` first."""
+        return sorted(range(len(self._has_derivative)), key=self._has_derivative.__getitem__)
 
     def fixed(self, args: Sequence[Any]) -> list[Any]:
         """The arguments that are in `nondiff_argnums`."""
         return select([not free for free in self.free], args)
 
     def function(self, *args: Any) -> Any:
-        return (hooked(self.owner.__wrapped__) if is_traced(args) else self.owner.__wrapped__)(*_plain(args))
+        findings = self.findings or Findings()
+        with findings.watching(args):
+            out = (hooked(self.owner.__wrapped__) if is_traced(args) else self.owner.__wrapped__)(*_plain(args))
+        if self.known_writes is not None and not self.known_writes.issuperset(findings.written):
+            raise MutationError(
+                f"{self.name} writes to an argument that it left alone when it was traced, so the write would be lost. "
+                "Write to a copy inside the function"
+            )
+        return out
 
     def expect(self, body: Body) -> tuple[list[Tracer], Program]:
         """Remember the recorded function's results. Gives the leading operands, and its program, which takes them."""
@@ -188,7 +233,9 @@ class JvpRule:
         values, tangents = call.own(args, nonzero_mask(tangents)), call.own(tangents)
         primals, directions = call.arguments(values), _with_zeros(call.operands.skeleton, tangents, values)
         given = *call.fixed(primals), tuple(select(call.free, primals)), tuple(select(call.free, directions))
-        pair = call.apply_rule(call.owner._rules[0], call.leading(args), given, name)
+        pair = call.apply_rule(
+            call.owner._rules[0], call.leading(args), given, name, n_primal=len(given) - 1, order=call.fixed_first()
+        )
         out, tangent = _pair(pair, name, "(result, tangent)")
         out = call.results(out, name)
         return out, call.derivatives(tangent, call.result, out, f"the tangent from {name}")
@@ -210,7 +257,7 @@ class VjpRule:
     def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]:
         call, leading, values = self.call, self.call.leading(args), self.call.own(args, needs_grad)
         fwd, bwd = (f"the {which} rule of {call.name}" for which in ("fwd", "bwd"))
-        pair = call.apply_rule(call.owner._rules[0], leading, call.arguments(values), fwd)
+        pair = call.apply_rule(call.owner._rules[0], leading, call.arguments(values), fwd, n_primal=len(call.free))
         out, residuals = _pair(pair, fwd, "(result, residuals)")
         out, saved = call.results(out, fwd), Operands.of((*call.fixed(call.arguments(values)), residuals))
         types, likes = [type_of(x) for x in out], [type_of(x) for x in values]

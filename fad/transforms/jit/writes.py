@@ -27,6 +27,7 @@ from fad.transforms.copies import (
     Arguments,
     Containers,
     Copies,
+    container_error,
     contents,
     differ,
     function_name,
@@ -246,11 +247,7 @@ class WriteSearch:
         """Raise for a change that `in_place=True` asks for, and that copying an array cannot make."""
         name, leaves = function_name(self._policy.f), copies.originals
         if changed:
-            container = name_of(self._policy.f, self._arguments, changed[-1], node=True)
-            raise MutationError(
-                f"{name} changes the contents of its argument {container}, but in_place=True can only write to "
-                "arrays. Return the new contents, or keep them in arrays: a number can be a 0-d one"
-            )
+            raise container_error(self._policy.f, self._arguments, changed[-1])
         for i in reshaped:
             raise MutationError(f"{name} sets the shape of its argument {copies.name(i)} under jit. Use .reshape()")
         for i in copies.written:
