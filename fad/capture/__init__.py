@@ -11,8 +11,12 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from fad.capture.analysis.observer import observers
+from fad.capture.origins import INSTALLED, USER, origin_of_namespace
 from fad.capture.runtime import hooks
-from fad.capture.source.recompiling import set_hooks, with_hooks_if_any
+from fad.capture.runtime.callees import entered
+from fad.capture.runtime.placeholders import promoting
+from fad.capture.source.recompiling import set_hooks
 from fad.core.overrides import load_overrides
 
 set_hooks(hooks)
@@ -21,6 +25,19 @@ set_hooks(hooks)
 def hooked(f: Callable[..., Any]) -> Callable[..., Any]:
     """The hooked version of `f`, for a transform to call. `f` counts as user code even if it is in site-packages."""
     load_overrides()
-    if type(f) is FunctionType and (own := with_hooks_if_any(f)) is not f:
-        return own
-    return hooks.resolve(f)
+    is_python = type(f) is FunctionType and origin_of_namespace(f.__globals__) in (USER, INSTALLED)
+    callee = entered(f) if is_python else hooks.resolve(f)  # type: ignore[arg-type]
+    if not observers.get():
+        return callee
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        token = promoting.set(True)
+        try:
+            result = callee(*args, **kwargs)
+        finally:
+            promoting.reset(token)
+        for observer in observers.get():  # the transform is about to flatten it
+            observer.flatten(result)
+        return result
+
+    return call

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, MutableMapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,14 +15,18 @@ from fad.core.tracing import Tracer, snapshot
 
 _SMALL_BYTES = 1024  # below this, a copy is cheaper than looking for an earlier one
 _LARGE_BYTES = 1 << 17  # below this, a copy is cheaper than proving that none is needed
+_SHARED_COPIES: weakref.WeakValueDictionary[tuple[Any, ...], np.ndarray] = weakref.WeakValueDictionary()
 
 
 class Snapshots:
     """Saves the current values of operands against later writes by user code. Unchanged arrays share one copy."""
 
-    def __init__(self, nothing_changes: Callable[[], bool] = lambda: False) -> None:
-        """`nothing_changes()` says that no array will be mutated. It is called once, at the first large array."""
-        self._copies: dict[tuple[Any, ...], np.ndarray] = {}
+    def __init__(self, nothing_changes: Callable[[], bool] = lambda: False, *, shared: bool = False) -> None:
+        """`nothing_changes()` says that no array will be mutated. It is called once, at the first large array.
+
+        `shared` snapshots use one copy between them, as the many programs of one jitted function should.
+        """
+        self._copies: MutableMapping[tuple[Any, ...], np.ndarray] = _SHARED_COPIES if shared else {}
         self._ask = nothing_changes
         self._nothing_changes: bool | None = None
 
@@ -76,8 +81,37 @@ def _references(holder: object, attribute: str) -> int:
     return sys.getrefcount(getattr(holder, attribute))
 
 
-# Measured, since what the interpreter itself adds to the count depends on its version.
-_HELD_ONCE = _references(SimpleNamespace(value=object()), "value")
+def _item_references(container: Any, key: Any) -> int:
+    return sys.getrefcount(container[key])
+
+
+def _count_when_held_once() -> int:
+    """What `_references` gives for an array that only its holder refers to; 0 if counts cannot be relied on.
+
+    The interpreter adds to a count, and may borrow a reference without counting it. So this checks that each other way
+    to hold an array does raise the count. If one does not, no array is ever overwritten, and each write makes a copy.
+    """
+    holder = SimpleNamespace(value=np.zeros(2))
+    alone = _references(holder, "value")
+
+    def count(_: object) -> int:
+        return _references(holder, "value")
+
+    def in_a_variable() -> int:
+        variable = holder.value
+        return min(count(None), count(variable))
+
+    others = in_a_variable(), count(holder.value), count([holder.value]), count(holder.value[1:])
+    return alone if min(others) > alone == _references(holder, "value") else 0
+
+
+_HELD_ONCE = _count_when_held_once()
+_IN_ONE_CONTAINER = _item_references([np.zeros(2)], 0)
+
+
+def may_be_unaliased(container: Any, key: Any) -> bool:
+    """False if something else certainly refers to `container[key]`. True is only a hint, and proves nothing."""
+    return _item_references(container, key) <= _IN_ONE_CONTAINER
 
 
 def is_sole_holder(holder: object, attribute: str) -> bool:

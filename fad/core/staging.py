@@ -52,7 +52,7 @@ class StagingTrace(Trace):
         super().__init__(name)
         self._inputs: list[Var] = []
         self._equations: list[Equation] = []
-        self._snapshots = Snapshots()
+        self._snapshots = Snapshots(shared=True)
         self._numbers: dict[bytes, Literal] = {}
         self._captured: dict[tuple[int, int, int], tuple[Var, Tracer]] = {}
         self._examples: dict[Var, Array] = {}  # the values that are known, or have been computed for a guard

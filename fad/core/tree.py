@@ -119,6 +119,7 @@ _containers = _Containers({kind: _mapping(kind) for kind in (dict, collections.O
 _containers[tuple] = _Container(lambda x: (x, None), lambda _, children: tuple(children))
 _containers[list] = _Container(lambda x: (x, None), lambda _, children: children)
 _containers[type(None)] = _Container(lambda _: ((), None), lambda _, children: None)
+_registered: set[type] = set()
 
 
 def register(
@@ -133,6 +134,17 @@ def register(
     6.0
     """
     _containers[cls] = _Container(flatten, unflatten)
+    _registered.add(cls)
+
+
+def is_standard_container(kind: type) -> bool:
+    """Whether this type is a container that fad opens by itself, with no function of the user's."""
+    return _containers[kind] is not None and kind not in _registered
+
+
+def functions_of(kind: type) -> list[Callable[..., Any]]:
+    """The `flatten` and `unflatten` that were registered for a type, if any."""
+    return [_containers[kind].open, _containers[kind].build] if kind in _registered else []
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:

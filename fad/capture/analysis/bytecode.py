@@ -4,82 +4,76 @@ from __future__ import annotations
 
 import dis
 import functools
-import re
-from types import CodeType
-from typing import NamedTuple
+from types import CellType, CodeType
+from typing import Any, NamedTuple
 
 from fad.capture.source.code_objects import instructions, nested_codes
 
-_LOADS = {
-    "LOAD_GLOBAL": "global",
-    "LOAD_NAME": "global",
-    "LOAD_FROM_DICT_OR_GLOBALS": "global",
-    "LOAD_DEREF": "cell",
-    "LOAD_CLASSDEREF": "cell",
-    "LOAD_FROM_DICT_OR_DEREF": "cell",
-    "LOAD_ATTR": "attribute",
-    "LOAD_METHOD": "attribute",
-    "LOAD_SUPER_ATTR": "attribute",
-    "IMPORT_FROM": "attribute",
-}
+MISSING: Any = object()
+"""Stands for the value of a name that is not bound."""
 
-# What follows the load of a log or a counter, whose value the function never uses.
-_KEY = r"LOAD_(?:CONST|FAST|DEREF) "
-_ONLY_UPDATED = re.compile(
-    rf"""(?x)
-      (?:{_KEY}\ BINARY_SUBSCR\ )? LOAD_(?:ATTR|METHOD):(?:append|appendleft|extend)\      # log[key].append(...)
-    | LOAD_(?:ATTR|METHOD):add\                                                            # seen.add(...)
-    | LOAD_CONST\ BINARY_OP\ (?:STORE_GLOBAL|STORE_DEREF|SWAP\ STORE_ATTR):SAME\           # count += 1
-    | {_KEY}\ COPY\ COPY\ BINARY_SUBSCR\ LOAD_CONST\ BINARY_OP\ SWAP\ SWAP\ STORE_SUBSCR\  # counts[key] += 1
-    | {_KEY}\ STORE_SUBSCR\                                                                # log[key] = ...
-    """
-)
-_LONGEST_UPDATE = 9  # instructions
-
-_REFLECTION = frozenset(
-    {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "methodcaller", "asdict", "astuple", "copy", "deepcopy"}
-)
+_NAMES_NO_GLOBAL = ("STORE_", "DELETE_", "IMPORT_NAME")
+_ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"})
+_REFLECTION = frozenset({"globals", "vars", "eval", "exec", "getattr", "__dict__", "attrgetter", "modules"})
 
 
 class Reads(NamedTuple):
-    """Each name maps to whether its value is used, rather than just appended to or counted up."""
+    """What a function and the functions nested in it may read. Each of these is a superset."""
 
-    globals: dict[str, bool]
-    cells: dict[str, bool]
-    attributes: dict[str, bool]
-    imports: list[str]  # a relative one starts with dots
-    assigned: set[str]  # the globals and cells that it binds
+    globals: frozenset[str]
+    attributes: frozenset[str]
+    imports: tuple[tuple[str, tuple[str, ...]], ...]
+    """Each imported module, with leading dots if it is relative, and the names that are taken from it."""
+    assigned: frozenset[str]
+    """The globals and cells that it binds."""
+    counters: frozenset[str]
+    """The globals and cells that it reads only to add a constant to them, as in `calls += 1`."""
 
     @property
     def reflects(self) -> bool:
-        """Whether the code may read attributes that it does not name."""
-        names = {*self.globals, *self.attributes}
-        return not _REFLECTION.isdisjoint(names if "copy" in self.globals else names - {"copy"})
+        """Whether the code may read names that it does not spell out."""
+        return not (_REFLECTION.isdisjoint(self.globals) and _REFLECTION.isdisjoint(self.attributes))
 
 
-def _spelled(instruction: dis.Instruction, loaded: str) -> str:
-    if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-        return f"{instruction.opname}:{instruction.argval} "
-    same = instruction.opname.startswith("STORE_") and instruction.argval == loaded
-    return f"{instruction.opname}:SAME " if same else f"{instruction.opname} "
+def _counts_up(steps: list[dis.Instruction]) -> bool:
+    """Whether these instructions are `name = name <op> constant`. An unknown spelling only counts as a read."""
+    return (
+        len(steps) == 4
+        and steps[1].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+        and steps[2].opname == "BINARY_OP"
+        and steps[3].opname in ("STORE_GLOBAL", "STORE_DEREF")
+        and steps[3].argval == steps[0].argval
+    )
 
 
 @functools.lru_cache(maxsize=4096)
 def reads_of(code: CodeType) -> Reads:
-    reads = Reads({}, {}, {}, [], set())
-    tables = {"global": reads.globals, "cell": reads.cells, "attribute": reads.attributes}
+    """An instruction that takes a name, and that this module does not know, is taken to read a global."""
+    globals_, attributes, assigned, counted, used = (set[str]() for _ in range(5))
+    imports = []
     for part in nested_codes(code):
         steps = instructions(part)
         for i, step in enumerate(steps):
-            if step.opname in _LOADS:
-                table, name = tables[_LOADS[step.opname]], step.argval
-                after = "".join([_spelled(later, name) for later in steps[i + 1 : i + 1 + _LONGEST_UPDATE]])
-                table[name] = table.get(name, False) or not _ONLY_UPDATED.match(after)
+            name = step.argval
+            if step.opname in _ATTRIBUTES:
+                attributes.add(name)
             elif step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
-                reads.assigned.add(step.argval)
+                assigned.add(name)
             elif step.opname == "IMPORT_NAME":
-                reads.imports.append("." * steps[i - 2].argval + step.argval)
-                reads.attributes.update(dict.fromkeys(step.argval.split("."), True))
-            elif step.opname == "MATCH_CLASS":
-                reads.attributes["__dict__"] = True
-    return reads
+                level, names = steps[i - 2].argval, steps[i - 1].argval
+                imports.append(("." * level + name, names if type(names) is tuple else ()))
+            elif step.opcode in dis.hasname and not step.opname.startswith(_NAMES_NO_GLOBAL):
+                globals_.add(name)
+                (counted if _counts_up(steps[i : i + 4]) else used).add(name)
+            elif step.opcode in dis.hasfree and step.opname.endswith("DEREF"):
+                (counted if _counts_up(steps[i : i + 4]) else used).add(name)
+    counters = frozenset(counted - used)
+    return Reads(frozenset(globals_), frozenset(attributes), tuple(imports), frozenset(assigned), counters)
+
+
+def contents(cell: CellType) -> Any:
+    """The value in a closure's cell, or `MISSING`."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any
 
-from fad.capture.analysis.bytecode import reads_of
-from fad.capture.analysis.reachability import MISSING, contents
+from fad.capture.analysis.bytecode import MISSING, contents, reads_of
 from fad.capture.source.recompiling import copy_of, original_code
 
 

@@ -16,8 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.capture.analysis.bytecode import reads_of
-from fad.capture.analysis.reachability import contents
+from fad.capture.analysis.bytecode import contents, reads_of
 from fad.capture.origins import USER, origin_of_namespace
 from fad.capture.source.recompiling import first_line, statement_of
 from fad.core.tracing import Tracer

@@ -1,238 +1,244 @@
-"""A walk over all that a function can read besides its arguments: globals, cells, attributes and their contents."""
+"""The walk over all that code can reach from an object, for code that runs where no hook sees its reads."""
 
 from __future__ import annotations
 
 import collections
-import functools
-import importlib.util
+import contextvars
+import dataclasses
+import gc
+import io
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from contextvars import ContextVar
-from types import (
-    BuiltinFunctionType,
-    FunctionType,
-    MappingProxyType,
-    MemberDescriptorType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-)
+from collections.abc import Iterable, Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, GeneratorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.array.adapters import adapter_for
-from fad.capture.analysis.bytecode import reads_of
-from fad.capture.origins import FAD, INSTALLED, NUMERIC, PYTHON, USER, Origin, origin_of_class, origin_of_namespace
+from fad.capture.analysis.bytecode import MISSING, reads_of
+from fad.capture.analysis.outer_state import ATOMS, CONTAINERS, GENERATORS, OuterState, globals_of, is_python_class
+from fad.capture.origins import FAD, INSTALLED, NUMERIC, USER, origin_of_class, origin_of_namespace
 from fad.capture.source.recompiling import original_code
-from fad.capture.source.sourceless import Namespace
-from fad.core import tree
+from fad.core.overrides import OVERRIDES
 from fad.core.tracing import Tracer
+from fad.core.values import is_instance_if_loaded
 
-MISSING: Any = object()
-"""Stands for the value of a name that is not bound."""
+_LIBRARY_OBJECTS = 2000
+"""How many objects are followed through the *code* of libraries, nearest first. That code leads to everything."""
 
-MAPPINGS = (dict, MappingProxyType)
-COLLECTIONS: tuple[Any, ...] = (list, tuple, set, frozenset, collections.deque, type({}.keys()), type({}.values()))
-
-_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, np.int64, np.ufunc, object})
-_LOGS = frozenset({int, float, list, set, dict, collections.deque, collections.Counter, collections.defaultdict})
-_PARTS: dict[Any, tuple[str, ...]] = {
-    MethodType: ("__func__", "__self__"),
-    BuiltinFunctionType: ("__self__",),
-    MethodWrapperType: ("__self__",),
-    property: ("fget",),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    functools.cached_property: ("func",),
-}
-_FOREIGN_STEPS = 4  # how far the walk goes into other people's objects and functions, which lead to everything
-_FOREIGN_DEFINITIONS = 100  # the functions and classes that it opens in any one installed package, nearest first
+_STATELESS = (BuiltinFunctionType, CodeType, np.dtype, type(list.append), type(int.__add__), MemberDescriptorType)
+_DEFINITIONS = (FunctionType, BuiltinFunctionType, type, ModuleType)
 
 
-class Reachability:
-    """Building one does the walk. A subclass learns what was found through `binding` and `found`."""
+@dataclasses.dataclass
+class _Walk:
+    """The objects that are still to be opened, each with the attribute names that the code which reached it uses."""
+
+    data: collections.deque[tuple[Any, frozenset[str] | None]]
+    library: collections.deque[tuple[Any, frozenset[str] | None]]
+    fresh: dict[int, Any]
+
+
+def _is_output(x: Any) -> bool:
+    """Whether `x` only takes text away, as a logger or a file that is open for writing does."""
+    if issubclass(type(x), io.TextIOWrapper | io.BufferedWriter):
+        return x.closed or not x.readable()
+    return x is sys.stdout or x is sys.stderr or is_instance_if_loaded(x, "logging", "Filterer")
+
+
+class Reachability(OuterState):
+    """Adds `escape`, which counts everything that can be reached from an object as read."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        self._seen: dict[int, tuple[Any, int]] = {}
-        self._pending = collections.deque([(root, 0) for root in roots])
-        self._steps = 0  # the foreign steps that led to the object in hand
-        # An attribute counts if any code that was reached names it, so the two lists grow in turn.
-        self._attributes = {"__wrapped__": True}
-        self._holders: list[tuple[Any, int, set[str]]] = []
-        self._reflects = False
-        self._opened: collections.Counter[str] = collections.Counter()
-        while self._pending:
-            while self._pending:
-                x, self._steps = self._pending.popleft()
-                if self._steps < self._seen.get(id(x), (x, _FOREIGN_STEPS + 1))[1]:
-                    if id(x) not in self._seen:
-                        self.found(x)
-                    self._seen[id(x)] = x, self._steps
-                    self._open(x)
-            for holder, steps, done in self._holders:
-                self._steps = steps
-                self._read_attributes(holder, done)
+        self._escaped: set[tuple[int, frozenset[str] | None]] = set()
+        self._flat: dict[int, Any] = {}  # long containers of atoms that the call made, which need no second search
+        self._library_objects = 0
+        super().__init__(roots)
 
-    def found(self, x: Any) -> None:
-        """`x` can be reached."""
+    def escape(self, root: Any, names: frozenset[str] | None = None) -> None:
+        """`root` goes to code whose reads cannot be seen. `names` are the attributes that this code names."""
+        walk = _Walk(collections.deque([(root, names)]), collections.deque(), {})
+        while walk.data or (walk.library and self._library_objects < _LIBRARY_OBJECTS):
+            in_library = not walk.data
+            x, names = (walk.library if in_library else walk.data).popleft()
+            kind = type(x)
+            names = names if issubclass(kind, type | ModuleType) else None
+            if (
+                kind in ATOMS
+                or kind is Tracer
+                or id(x) in self._flat
+                or id(x) in walk.fresh
+                or (id(x), names) in self._escaped
+            ):
+                continue
+            if issubclass(kind, type | ModuleType):
+                self.adopt(x)
+            if self.is_outer(x):
+                self._escaped.add((id(x), names))
+            else:
+                walk.fresh[id(x)] = x
+            self._library_objects += in_library
+            parts, names, is_library_code = self._parts(x, names)
+            (walk.library if in_library or is_library_code else walk.data).extend([(part, names) for part in parts])
 
-    def binding(self, expression: str, holder: Any, value: Any) -> None:
-        """`expression`, with `holder` in place of its `{}`, gives `value`."""
+    def storing(self, container: Any, value: Any) -> None:
+        """Note that hooked code puts `value` into a container."""
+        if type(value) not in ATOMS:
+            self._flat.pop(id(container), None)
 
-    def _follow(self, x: Any, foreign: bool = False) -> None:
-        if type(x) not in _ATOMS:
-            self._pending.append((x, self._steps + foreign))
-
-    def _follow_all(self, items: Iterable[Any]) -> None:
-        if not _ATOMS.issuperset(map(type, items)):
-            for item in items:
-                self._follow(item)
-
-    def _read(self, expression: str, holder: Any, value: Any, used: bool = True, foreign: bool = False) -> None:
-        if used or type(value) not in _LOGS:
-            self.binding(expression, holder, value)
-            self._follow(value, foreign)
-
-    def _open(self, x: Any) -> None:
+    def _parts(self, x: Any, names: frozenset[str] | None) -> tuple[list[Any], frozenset[str] | None, bool]:
+        """Read what `x` holds. Also gives the attribute names that its code uses, and whether that is a library's."""
         kind = type(x)
         if kind is FunctionType:
-            self._open_function(x)
-        elif kind in _PARTS:
-            self._follow_all([getattr(x, part) for part in _PARTS[kind]])
-        elif kind is functools.partial or kind is functools.partialmethod:
-            self._follow_all([x.func, *x.args, *x.keywords.values()])
-        elif kind is weakref.ref:
-            self._read("{}()", x, x())
-        elif kind is ContextVar:
-            self._read("{}.get(MISSING)", x, x.get(MISSING))
-        elif kind is threading.local:
-            self.binding("len({}.__dict__)", x, len(x.__dict__))
-            for name, value in x.__dict__.items():
-                self._read(f"getattr({{}}, {name!r}, MISSING)", x, value)
-        elif issubclass(kind, ModuleType):
-            if origin_of_namespace(vars(x)) in (USER, INSTALLED):
-                self._holders.append((x, self._steps, set()))
-        elif issubclass(kind, type):
-            if (origin := origin_of_class(x)) is USER or (origin is INSTALLED and self._may_open(x.__module__)):
-                self._holders.append((x, self._steps, set()))
-                self._follow_all(x.__bases__)
-        elif kind is not Tracer:
-            if issubclass(kind, MAPPINGS):
-                self._follow_all([*x, *x.values()])
-            elif issubclass(kind, COLLECTIONS):
-                self._follow_all(x)
-            elif issubclass(kind, np.ndarray) and x.dtype.kind == "O":
-                self._follow_all(x.ravel().tolist())
-            if (kind.__dictoffset__ or hasattr(kind, "__slots__")) and not adapter_for(x):
-                self._holders.append((x, self._steps, set()))
-                self._follow(kind)
-
-    def _may_open(self, module: str) -> bool:
-        package = module.partition(".")[0]
-        self._opened[package] += 1
-        return self._opened[package] <= _FOREIGN_DEFINITIONS
-
-    def _open_function(self, f: FunctionType) -> None:
-        origin = origin_of_namespace(f.__globals__)
-        cells = dict(zip(f.__code__.co_freevars, f.__closure__ or ()))
-        foreign = origin is INSTALLED and self._may_open(f.__globals__["__name__"])
-        if origin is not USER and not foreign:
-            if origin is FAD or "__wrapped__" in vars(f):  # a wrapper, such as grad(f), holds its function in a cell
-                self._follow_all([contents(cell) for cell in cells.values()])
-            return
-        reads = reads_of(original_code(f.__code__))
-        self.binding("{}.__code__", f, f.__code__)
-        for name in ("__defaults__", "__kwdefaults__"):
-            if getattr(f, name):
-                self._read("{}." + name, f, getattr(f, name))
-        for name, used in reads.globals.items():
-            self._read_item(
-                f.__globals__.real if type(f.__globals__) is Namespace else f.__globals__, name, used, foreign
+            return self._of_function(x)
+        if issubclass(kind, ModuleType):
+            return self._of_module(x, names), names, origin_of_namespace(vars(x)) is not USER
+        if issubclass(kind, type):
+            return self._of_class(x, names), names, origin_of_class(x) is not USER
+        if kind in CONTAINERS:
+            parts = self.items(x)
+            if not parts and len(x) > 64 and not self.is_outer(x):
+                self._flat[id(x)] = x
+            return (
+                [*parts, self.attribute_value(x, "default_factory")] if hasattr(x, "default_factory") else parts,
+                None,
+                False,
             )
-        for name, used in reads.cells.items():
-            if name in cells:
-                value = contents(cells[name])
-                self._read("contents({})" if value is MISSING else "{}.cell_contents", cells[name], value, used)
-        for name, used in reads.attributes.items():
-            self._attributes[name] = used or self._attributes.get(name, False)
-        if not foreign:
-            self._reflects |= reads.reflects
-            for name in reads.imports:
-                self._read_import(name, f.__globals__.get("__package__"))
-        if vars(f):
-            self._holders.append((f, self._steps, set()))
+        return self._of_instance(x), None, False
 
-    def _read_item(self, namespace: Any, name: str, used: bool, foreign: bool) -> None:
-        value = namespace.get(name, MISSING)
-        expression = f"{{}}.get({name!r}, MISSING)" if value is MISSING else f"{{}}[{name!r}]"
-        self._read(expression, namespace, value, used, foreign)
-
-    def _read_import(self, name: str, package: str | None) -> None:
-        if package or not name.startswith("."):
-            name = importlib.util.resolve_name(name, package)
-            for module in (name, name.partition(".")[0]):
-                if origin_of_namespace({"__name__": module}) in (USER, INSTALLED):
-                    self._read_item(sys.modules, module, True, False)
-
-    def _read_attributes(self, holder: Any, done: set[str]) -> None:
-        """Follow those attributes of a module, class or instance that may be read, and have not been followed."""
-        kind = holder if issubclass(type(holder), type) else type(holder)
-        has_namespace = type(holder).__dictoffset__ != 0
-        namespace = vars(holder) if has_namespace else {}
-        origin = origin_of_namespace(namespace) if issubclass(kind, ModuleType) else origin_of_class(kind)
-        inherited = {name: member for base in kind.__mro__[-2::-1] for name, member in vars(base).items()}
-        for name in {**inherited, **namespace}:
-            if name in done or type(name) is not str or not name.isidentifier():
-                continue
-            if name in namespace:
-                expression, value = f"{{}}.__dict__[{name!r}]", namespace[name]
-            elif type(inherited[name]) is MemberDescriptorType and holder is not kind and name[:2] != "__":
-                expression, value = f"getattr({{}}, {name!r}, MISSING)", getattr(holder, name, MISSING)
-            elif has_namespace and origin is USER and name in self._attributes:  # it may come to hide its class's
-                expression, value = f"{{}}.__dict__.get({name!r}, MISSING)", MISSING
-            else:
-                continue
-            if self._may_be_read(holder, origin, name, value):
-                done.add(name)
-                self._read(expression, holder, value, foreign=origin in (NUMERIC, INSTALLED))
-        if self._reflects and origin is USER and has_namespace:
-            self.binding("len({}.__dict__)", holder, len(namespace))
-
-    def _may_be_read(self, holder: Any, origin: Origin, name: str, value: Any) -> bool:
-        if name in self._attributes:
-            return self._attributes[name] or type(value) not in _LOGS
-        if name.startswith("__") and name.endswith("__"):
-            return type(value) is FunctionType  # the operators and the constructor
-        if issubclass(type(holder), type | ModuleType):
-            return self._reflects and origin is USER
+    def _of_function(self, f: FunctionType) -> tuple[list[Any], frozenset[str] | None, bool]:
+        namespace = globals_of(f)
+        origin = origin_of_namespace(namespace)
         if origin is FAD:
-            return callable(value) or name == "_rules" or not name.startswith("_")  # its caches are private
-        if issubclass(type(holder), Mapping | Sequence):  # one such as a UserDict keeps its items in an attribute
-            return True
-        if origin is PYTHON:
-            return self._reflects and type(holder).__name__.endswith("Namespace")
-        return self._reflects or origin is not USER or not tree.is_leaf(holder)  # libraries read what they like
+            return gc.get_referents(*f.__closure__ or ()), frozenset(), False
+        if f in OVERRIDES:
+            return [], None, True
+        reads = reads_of(original_code(f.__code__))
+        # A function that was defined in hooked code, and that nothing outer holds, belongs to this call.
+        values = self.variables(f, self.is_outer(f) or original_code(f.__code__) is f.__code__)
+        attributes = self._namespace(f) if vars(f) else []
+        if origin not in (USER, INSTALLED):
+            # NumPy, SciPy and the standard library are trusted to keep no state, except in their module's own data.
+            own = [x for x in values if not isinstance(x, _DEFINITIONS) or getattr(x, "__globals__", None) is namespace]
+            return [*own, *gc.get_referents(*f.__closure__ or ()), *attributes], reads.attributes, True
+        if reads.reflects and origin is USER:  # as with globals()["rate"], whose key may be any of its strings
+            strings = {c for c in f.__code__.co_consts if type(c) is str}
+            names = frozenset(reads.attributes | {word for text in strings for word in _words(text)})
+            return [*values, *attributes, *[self.entry(namespace, name) for name in names]], names, False
+        return [*values, *attributes], reads.attributes, origin is INSTALLED
+
+    def _of_module(self, module: ModuleType, names: frozenset[str] | None) -> list[Any]:
+        namespace, is_foreign = vars(module), self.is_foreign(module)
+        if names is None:
+            names = frozenset() if is_foreign else frozenset(n for n in namespace if not n.startswith("__"))
+        names = names & namespace.keys() if is_foreign else names | {"__getattr__"}
+        return [self.entry(namespace, name, is_foreign) for name in names]
+
+    def _of_class(self, cls: type, names: frozenset[str] | None) -> list[Any]:
+        """All of a class of the user's. Of an installed one, its special methods and the members that they name."""
+        origin = origin_of_class(cls)
+        if not is_python_class(cls) or origin not in (USER, INSTALLED):
+            return []
+        members = vars(cls)
+        if origin is USER:
+            self.on_binding("len({0}.__dict__)", cls, None, len(members))
+            wanted = [name for name in members if not name.startswith(("__", "_abc_")) or _is_special(members[name])]
+        else:
+            wanted = [
+                name for name in members if name in (names or ()) or (name[:2] == "__" and _is_special(members[name]))
+            ]
+            for name in wanted:
+                if (code := getattr(getattr(members[name], "fget", members[name]), "__code__", None)) is not None:
+                    wanted += (members.keys() & code.co_names) - {*wanted}
+        return [type(cls), *cls.__bases__, *[self.member(cls, name) for name in wanted]]
+
+    def _namespace(self, x: Any) -> list[Any]:
+        """Read all the attributes in the `__dict__` of `x`."""
+        return self.items(self.attribute_value(x, "__dict__"))
+
+    def _of_instance(self, x: Any) -> list[Any]:
+        kind = type(x)
+        if kind is np.ndarray:
+            return self._adopted(x, x.ravel().tolist() if x.dtype.kind == "O" else [])
+        if kind is BuiltinFunctionType:
+            return [] if isinstance(x.__self__, ModuleType) else [x.__self__]
+        if issubclass(kind, _STATELESS + GENERATORS) or _is_output(x):
+            return []
+        if is_python_class(kind) and origin_of_class(kind) is FAD:
+            return self.own_attributes(x)
+        if adapter_for(x):  # its internals change as it is read, so it is compared by value
+            if self.is_outer(x):
+                self.on_compiled_object(x)
+            return []
+        parts = [kind, *self.items(x)]
+        if kind.__dictoffset__ and origin_of_class(kind) is NUMERIC:  # it adds attributes as caches, when it is read
+            parts += [self.attribute_value(x, name) for name in list(vars(x))]
+        elif kind.__dictoffset__ or issubclass(kind, threading.local):
+            parts += self._namespace(x)
+        for base in filter(is_python_class, kind.__mro__):
+            slots = [name for name, member in vars(base).items() if type(member) is MemberDescriptorType]
+            parts += [self.attribute_value(x, name) for name in slots if name != "__weakref__"]
+        return parts + self._of_compiled_base(x) if _has_compiled_base(kind) else parts
+
+    def _of_compiled_base(self, x: Any) -> list[Any]:
+        kind, is_outer = type(x), self.is_outer(x)
+        if issubclass(kind, weakref.ref):
+            return [self.binding("{0}()", x, None, x())] if is_outer else [x()]
+        if kind is contextvars.ContextVar:
+            return [self.binding("{0}.get(MISSING)", x, None, x.get(MISSING))] if is_outer else []
+        if issubclass(kind, Iterator) and is_outer and kind not in (io.StringIO, io.BytesIO):
+            if not self.is_foreign(x):
+                self.on_unrepeatable(x)
+            return []
+        if kind is GeneratorType:  # its code is hooked, or has escaped already
+            return []
+        if is_outer:
+            self.on_compiled_object(x)
+        return self._adopted(x, [part for part in gc.get_referents(x) if part is not kind])
+
+    def _adopted(self, holder: Any, parts: list[Any]) -> list[Any]:
+        if self.is_outer(holder):
+            self._adopt_all(parts, self.is_foreign(holder))
+        return parts
+
+
+def _words(text: str) -> list[str]:
+    return "".join([c if c.isalnum() or c == "_" else " " for c in text]).split()
+
+
+def _is_special(member: Any) -> bool:
+    return type(member) in (FunctionType, classmethod, staticmethod, property)
+
+
+def _has_compiled_base(kind: type) -> bool:
+    """Whether its objects hold more than attributes and, for a built-in container, items."""
+    return any(
+        base is not object
+        and base not in CONTAINERS
+        and base not in ATOMS
+        and "__slots__" not in vars(base)
+        and (not is_python_class(base) or type(vars(base).get("__new__")) is BuiltinFunctionType)
+        for base in kind.__mro__
+    )
 
 
 class _Tracers(Reachability):
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self) -> None:
         self.tracers: list[Tracer] = []
-        super().__init__(roots)
+        super().__init__([])
 
-    def found(self, x: Any) -> None:
+    @override
+    def on_outer(self, x: Any, is_foreign: bool) -> None:
         if type(x) is Tracer:
             self.tracers.append(x)
 
 
-def reachable_tracers(roots: Iterable[Any]) -> list[Tracer]:
-    return _Tracers(roots).tracers
-
-
-def contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
+def reachable_tracers(roots: list[Any]) -> list[Tracer]:
+    """The tracers that the roots hold, or that the functions among them can read."""
+    found = _Tracers()
+    found.adopt(roots)
+    found.escape(roots)
+    return found.tracers

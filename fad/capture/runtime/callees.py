@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fad.capture.origins import FAD, INSTALLED, PYTHON, USER, origin_of_class, origin_of_namespace
+from fad.capture.analysis.observer import observers
+from fad.capture.origins import FAD, INSTALLED, PYTHON, USER, Origin, origin_of_class, origin_of_namespace
+from fad.capture.runtime import reporting
 from fad.capture.runtime.libraries import (
     array_method,
     by_override,
@@ -27,9 +29,10 @@ from fad.capture.runtime.placeholders import (
     TRACED,
     classify_args,
     promote_if_unaliased,
-    promote_variable_if_unaliased,
+    promoting,
 )
-from fad.capture.source.recompiling import with_hooks
+from fad.capture.source.recompiling import has_all_hooks, with_hooks
+from fad.core.context import current_trace
 from fad.core.overrides import (
     FALLBACKS,
     OVERRIDES,
@@ -43,21 +46,26 @@ _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__  # every function th
 _DISPATCHER: Any = type(np.sum)
 _MOST_REMEMBERED = 4096
 
-_remembered: dict[int, tuple[Any, Any]] = {}  # for libraries' callees, by id: (the callee, what to call)
+_MOST_SEARCHES = 4
+_LONG = 256  # items
+
+# For libraries' callees, by id: the callee, what to call, and what to call while reads are observed.
+_remembered: dict[int, tuple[Any, Any, Any]] = {}
 
 
 def resolve(f: Any) -> Any:
     """What to call in place of `f`: its hooked version, its override, a wrapper for placeholders, or `f` itself."""
     known = _remembered.get(id(f))
     if known is not None:
-        return known[1]
+        return known[2] if observers.get() else known[1]
     kind = type(f)
     if kind is FunctionType and origin_of_namespace(f.__globals__) is USER:
-        return with_hooks(f)
+        return entered(f)
     if kind is MethodType:
         return _method(f)
     if kind is BuiltinFunctionType and not isinstance(f.__self__, ModuleType | None):
-        return _builtin_method(f)
+        callee = _builtin_method(f)
+        return reporting.of_builtin_method(callee, f) if observers.get() else callee
     if kind is functools.partial:
         return functools.partial(resolve(f.func), *f.args, **f.keywords)
     if issubclass(kind, type):
@@ -66,20 +74,34 @@ def resolve(f: Any) -> Any:
     elif not callable(f):
         return f
     elif type(call := kind.__call__) is FunctionType:
+        for observer in observers.get():
+            observer.member(kind, "__call__")
         return _method(MethodType(call, f))
-    callee = _of_library(f)
+    callee, observed = _of_library(f)
     is_global = "<locals>" not in getattr(f, "__qualname__", "<locals>") and kind is not MethodWrapperType
     if is_global or kind is np.ufunc:  # caching a local callable would keep the user's data alive
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
-        _remembered[id(f)] = f, callee
-    return callee
+        _remembered[id(f)] = f, callee, observed
+    return observed if observers.get() else callee
+
+
+def entered(f: FunctionType) -> Callable[..., Any]:
+    """The hooked version of a Python function that is about to be called. Observers are told of it."""
+    hooked = with_hooks(f)
+    if not observers.get():
+        return hooked
+    if not has_all_hooks(hooked.__code__):
+        return reporting.unseen(hooked, f)
+    for observer in observers.get():
+        observer.enter(f, hooked)
+    return hooked
 
 
 def _method(f: MethodType) -> Any:
     owner, function = f.__self__, f.__func__
     if type(owner) is Tracer:  # the `owner` hook has already wrapped a placeholder's methods
-        return f
+        return reporting.unseen(f, None) if observers.get() else f
     callee = resolve(function)
     return f if callee is function else MethodType(callee, owner)
 
@@ -101,13 +123,21 @@ def _builtin_method(f: Any) -> Any:
 
 def _constructor(cls: Any) -> Any:
     """What `type.__call__` does, with a hooked `__new__` and `__init__`."""
+    for observer in observers.get():
+        for name in ("__new__", "__init__", "__post_init__"):
+            observer.member(cls, name)
     if type(cls).__call__ is not type.__call__ or FunctionType not in (type(cls.__new__), type(cls.__init__)):
-        return cls
+        is_bare = type(cls) is type and all(
+            getattr(cls, name) is getattr(object, name) for name in ("__new__", "__init__")
+        )
+        return reporting.unseen(cls, cls) if observers.get() and not is_bare else cls
 
     def construct(*args: Any, **kwargs: Any) -> Any:
         if dataclasses.is_dataclass(cls):  # its fields may be written to
-            args = tuple([promote_variable_if_unaliased(args[i]) for i in range(len(args))])
-            kwargs = {name: promote_variable_if_unaliased(kwargs[name]) for name in kwargs}
+            box = list(args)
+            del args
+            args = tuple([promote_if_unaliased(box, i) for i in range(len(box))])
+            kwargs = {name: promote_if_unaliased(kwargs, name) for name in kwargs}
         new = object.__new__(cls) if cls.__new__ is object.__new__ else resolve(cls.__new__)(cls, *args, **kwargs)
         kind: Any = type(new)
         if cls in kind.__mro__ and kind.__init__ is not object.__init__:
@@ -133,10 +163,12 @@ def _initialise_dataclass(new: Any, /, *args: Any, **kwargs: Any) -> None:
     store = object.__setattr__ if new.__dataclass_params__.frozen else setattr
     fields = {field.name: field for field in dataclasses.fields(new)}
     for name, field in fields.items():
+        for observer in observers.get():
+            observer.adopt(field.default)
         if field.init and name in given:
             store(new, name, given[name])
         elif field.default_factory is not dataclasses.MISSING:
-            store(new, name, promote_if_unaliased(resolve(field.default_factory)()))
+            store(new, name, promote_if_unaliased([resolve(field.default_factory)()]))
         elif field.default is not dataclasses.MISSING and (field.init or "__slots__" in vars(kind)):
             store(new, name, field.default)
     if hasattr(kind, "__post_init__"):
@@ -145,16 +177,23 @@ def _initialise_dataclass(new: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _unwrapping(f: Any) -> Any:
-    """For a user function under `singledispatch` or `contextmanager`, an equivalent that hooks it; otherwise `f`."""
-    if hasattr(f, "dispatch"):  # singledispatch
-        return lambda x, /, *args, **kwargs: resolve(f.dispatch(x.__class__))(x, *args, **kwargs)
-    if f.__code__ is _CONTEXT_MANAGER:
-        return lambda *args, **kwargs: contextlib.contextmanager(resolve(f.__wrapped__))(*args, **kwargs)
-    return f
+    """For a user function under `singledispatch` or `contextmanager`, an equivalent that hooks it; otherwise `None`."""
+
+    def dispatch(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        for observer in observers.get():
+            observer.binding("{0}({1})", f.dispatch, x.__class__, f.dispatch(x.__class__), False)
+        return resolve(f.dispatch(x.__class__))(x, *args, **kwargs)
+
+    def manage(*args: Any, **kwargs: Any) -> Any:
+        return contextlib.contextmanager(resolve(f.__wrapped__))(*args, **kwargs)
+
+    return dispatch if hasattr(f, "dispatch") else manage if f.__code__ is _CONTEXT_MANAGER else None
 
 
-def _of_library(f: Any) -> Any:
-    """What to call for a callee that is not the user's. The first rule that applies decides.
+def _of_library(f: Any) -> tuple[Any, Any]:
+    """What to call for a callee that is not the user's, and the same with a report of what it reads.
+
+    The first rule that applies decides:
 
     1. Its entry in the table of overrides.
     2. Its package's fallback.
@@ -162,47 +201,88 @@ def _of_library(f: Any) -> Any:
        gets the memory of any placeholder arrays.
     """
     if type(f).__hash__ is None or type(f) is weakref.ref:  # a reference has its referent's hash, if any
-        return library_call(f, directly)
+        return (callee := library_call(f, directly)), reporting.unseen(callee, f)
     override = find_override(f)
-    if override.at_call_site is not None:
-        return override.at_call_site
-    if type(f) is np.ufunc:
-        return library_call(f, by_ufunc)
-    if override.function is not None:
-        return library_call(f, by_override, views=override.aliases, allocates=override.allocates)
     namespace = f.__globals__ if type(f) is FunctionType else {"__name__": getattr(f, "__module__", None)}
     module, origin = str(namespace.get("__name__")), origin_of_namespace(namespace)
-    if origin is not USER and (fallback := FALLBACKS.get(module.partition(".")[0])) is not None:
-        return fallback(f)
-    if origin is PYTHON and type(f) is FunctionType:
-        return _unwrapping(f)
-    if origin is FAD or (origin is PYTHON and (type(f) is not BuiltinFunctionType or module in _KEEP_THEIR_ARGUMENTS)):
-        return f
+    callee: Any
+    if override.at_call_site is not None:
+        callee = override.at_call_site
+    elif type(f) is np.ufunc:
+        callee = library_call(f, by_ufunc)
+    elif override.function is not None:
+        callee = library_call(f, by_override, views=override.aliases, allocates=override.allocates)
+    elif origin is not USER and (fallback := FALLBACKS.get(module.partition(".")[0])) is not None:
+        callee = fallback(f)
+    elif (callee := _hooking(f, origin)) is not None:
+        return callee, callee
+    elif origin is FAD and not str(f.__module__).startswith(("fad.numpy", "fad.scipy")):
+        return f, reporting.reporting(f, reporting.flattens)
+    elif origin is FAD or (
+        origin is PYTHON and (type(f) is not BuiltinFunctionType or module in _KEEP_THEIR_ARGUMENTS)
+    ):
+        callee = f
+    else:
+        callee = _on_arrays(f) if origin is PYTHON else library_call(f, directly)
+    hooks_its_callback = override.function is not None and override.function is override.at_call_site
+    return callee, reporting.of_library(callee, f) or reporting.unseen(callee, f, exempt=int(hooks_its_callback))
+
+
+def _hooking(f: Any, origin: Origin) -> Callable[..., Any] | None:
+    """What to call for a library's callee that leads to Python code with hooks; `None` for any other."""
     if type(f) is LRU_CACHE and origin in (USER, INSTALLED):
         return through_cache(f, resolve)
     if origin is INSTALLED and type(f) is _DISPATCHER:
         return installed(f.__wrapped__)
     if origin is INSTALLED and isinstance(f, FunctionType | type):
         return installed(f)
-    return library_call(f, directly)
+    return _unwrapping(f) if origin is PYTHON and type(f) is FunctionType else None
 
 
-def _attributes(x: Any) -> Any:
+def _on_arrays(f: Any) -> Callable[..., Any]:
+    """A compiled function of the standard library. It may read an array's memory, but never that of a list's items."""
+    exporting = library_call(f, directly)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (exporting if Tracer in map(type, (*args, *kwargs.values())) else f)(*args, **kwargs)
+
+    return call
+
+
+def _attributes(x: Any) -> list[Any]:
     if type(x).__dictoffset__:
-        return vars(x)
+        return list(vars(x).values())
     return [getattr(x, name, None) for name in getattr(type(x), "__slots__", ())]
 
 
 def installed(f: Any) -> Callable[..., Any]:
-    """Wrap a third-party function. It is hooked only if it is passed a tracer, perhaps as an attribute of `self`."""
+    """Wrap a third-party function. It is hooked if it is passed a tracer, perhaps as an attribute of `self`.
 
-    def traced(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return (with_hooks(f) if type(f) is FunctionType else _constructor(f))(*args, **kwargs)
+    It is also hooked while reads are observed, and once searching long containers for tracers has come to cost more
+    than hooks would.
+    """
+    searches = [0, 0]  # the serial of a trace, and how many long searches it has made
 
-    plain = library_call(f, traced)
+    def hooked(promotes: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        token = promoting.set(promotes)
+        try:
+            return (entered(f) if type(f) is FunctionType else _constructor(f))(*args, **kwargs)
+        finally:
+            promoting.reset(token)
+
+    plain = library_call(f, lambda f, args, kwargs: hooked(True, args, kwargs))
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        held = [_attributes(x) for x in args if not isinstance(x, Tracer | type | ModuleType)]
-        return traced(f, args, kwargs) if classify_args(held) == TRACED else plain(*args, **kwargs)
+        held = [a for x in args if not isinstance(x, Tracer | type | ModuleType) for a in _attributes(x)]
+        held += [*args, *kwargs.values()]
+        if any(type(x) in (list, tuple, dict) and len(x) > _LONG for x in held):
+            serial = getattr(current_trace.get(), "serial", 0)
+            searches[:] = serial, searches[1] + 1 if searches[0] == serial else 1
+            if searches[1] > _MOST_SEARCHES:
+                return hooked(True, args, kwargs)
+        found = classify_args(held)
+        if found == TRACED or observers.get():
+            return hooked(found == TRACED, args, kwargs)
+        return plain(*args, **kwargs)
 
     return call

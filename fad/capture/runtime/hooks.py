@@ -2,61 +2,68 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 import operator
 from collections.abc import Callable
-from types import FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from fad.array.adapters import adapter_for
 from fad.array.dynamic_slices import is_dynamic_slice
 from fad.array.operands import holds_tracer
-from fad.array.shared_memory import is_placeholder
-from fad.capture.origins import INSTALLED, USER, origin_of_class
+from fad.capture.analysis import outer_state
+from fad.capture.analysis.observer import INERT, observers
+from fad.capture.origins import USER, origin_of_class
 from fad.capture.runtime import operators
+from fad.capture.runtime.attributes import owner, updating_attribute
 from fad.capture.runtime.callees import resolve
 from fad.capture.runtime.inspection import retyping, singleton, unboxing
-from fad.capture.runtime.libraries import array_method
 from fad.capture.runtime.memos import cache_test
-from fad.capture.runtime.operators import CONTAINERS, NUMBERS, special
+from fad.capture.runtime.operators import special
 from fad.capture.runtime.placeholders import (
     TRACED,
     classify_args,
     is_element,
     promote_if_unaliased,
-    promote_variable_if_unaliased,
     store,
     unwrapped,
 )
-from fad.capture.source.sourceless import Attributes
+from fad.capture.runtime.reporting import comparing, contains, escaping, opening
 from fad.core.tracing import CONSTANT, Tracer, strip_constant
-from fad.core.tree import WRAPPERS
 
 __all__ = [
     "cache_test",
+    "comparing",
+    "contains",
+    "escaping",
+    "opening",
+    "owner",
     "promote_if_unaliased",
-    "promote_variable_if_unaliased",
     "resolve",
     "retyping",
     "singleton",
     "unboxing",
+    "updating_attribute",
 ]
 globals().update(operators.HOOKS, Eq=operator.eq, NotEq=operator.ne)
-
-_NO_PROPERTIES = NUMBERS | CONTAINERS | {ModuleType}
 
 
 def getitem(x: Any, key: Any) -> Any:
     """The hook for `x[key]`. It also lets a traced key index a plain array."""
     kind = type(x)
-    if kind is Tracer:
-        return x._inner[key] if x._tag is None and is_element(x, key) else x[key]
-    if kind in CONTAINERS or (kind is np.ndarray and type(key) is int):
+    if kind is Tracer or kind is np.ndarray:
+        if type(key) not in INERT:
+            escaping(key)
+        if kind is Tracer:
+            return x._inner[key] if x._tag is None and is_element(x, key) else x[key]
+        if type(key) is int:
+            return x[key]
+    elif kind in outer_state.CONTAINERS:
+        for observer in observers.get():
+            observer.item(x, key)
         return x[key]
-    if kind is not np.ndarray:
-        return x[key] if (method := special(x, "__getitem__")) is None else method(key)
+    else:
+        return escaping(x)[escaping(key)] if (method := special(x, "__getitem__")) is None else method(key)
     found = classify_args([key])
     if found != TRACED:
         return x[unwrapped(key, strip_constant) if found else key]
@@ -84,16 +91,40 @@ class _Target:
         self.store(self.container, key, value)
 
 
+def _store_and_report(x: Any, key: Any, value: Any) -> None:
+    """A built-in container only keeps the value, but an array, say, reads it."""
+    if type(x) in outer_state.CONTAINERS:
+        for observer in observers.get():
+            observer.storing(x, value)
+        x[comparing(key)] = opening(value) if type(key) is slice else value
+    elif type(x) is Tracer and x._tag is None:
+        store(x, escaping(key), escaping(value))
+    else:
+        escaping(x)[escaping(key)] = escaping(value)
+
+
 def target(x: Any) -> Any:
     """The hook on `x` in `x[key] = value`."""
-    if type(x) is Tracer:
-        return _Target(x, store) if x._tag is None else x
-    return x if (method := special(x, "__setitem__")) is None else _Target(x, method.__func__)
+    if type(x) is not Tracer and (method := special(x, "__setitem__")) is not None:
+        return _Target(x, method.__func__)
+    if observers.get():
+        return _Target(x, _store_and_report)
+    return _Target(x, store) if type(x) is Tracer and x._tag is None else x
 
 
-def updating(x: Any, key: Any, operation: operators.Operation) -> Callable[[Any], None]:
-    """`x[key] += value` in two steps, since Python reads the item before it evaluates the value."""
-    old = x[key] if type(x) is np.ndarray and not holds_tracer(key) else getitem(x, key)  # a view that takes writes
+def updating(x: Any, key: Any, operation: operators.Operation, is_count: bool) -> Callable[[Any], None]:
+    """`x[key] += value` in two steps, since Python reads the item before it evaluates the value.
+
+    It `is_count` if the value is a literal.
+    """
+    if type(x) is np.ndarray and not holds_tracer(key):
+        old = x[escaping(key)]  # a view that takes writes
+    elif is_count and type(x) is dict and type(key) in outer_state.ATOMS and type(x.get(key)) in (int, float):
+        old = x[key]
+        for observer in observers.get():
+            observer.counting(x, key, old)
+    else:
+        old = getitem(x, key)
 
     def update(value: Any) -> None:
         target(x)[key] = operation(old, value)
@@ -117,68 +148,13 @@ class _Protocol:
         return special(self.x, "__exit__")(*error)
 
 
-def iterable(x: Any) -> Any:
-    return _Protocol(x) if special(x, "__iter__") else x
+def iterable(x: Any, depth: int) -> Any:
+    """The hook on `x` in `for target in x`, where the target unpacks each item to this `depth`."""
+    x = _Protocol(x) if special(x, "__iter__") else opening(x)
+    return map(opening, x, itertools.repeat(depth)) if depth and observers.get() else x
 
 
 def manager(x: Any) -> Any:
-    return (
-        _Protocol(x) if origin_of_class(type(x)) is USER and special(x, "__enter__") and special(x, "__exit__") else x
-    )
-
-
-def _placeholder_attribute(x: Tracer, name: str) -> Any:
-    if type(vars(np.ndarray).get(name)) is MethodDescriptorType and not name.startswith(("_", "resize", "setflags")):
-        return MethodType(array_method(name), x)
-    return getattr(x, name)
-
-
-@functools.lru_cache(maxsize=1024)
-def _properties(kind: type) -> dict[str, Any]:
-    if origin_of_class(kind) not in (USER, INSTALLED):
-        return {}
-    members = {name: member for base in kind.__mro__[::-1] for name, member in vars(base).items()}
-    if type(members["__getattribute__"]) is FunctionType:
-        return {}
-    return {
-        n: m for n, m in members.items() if type(m) is functools.cached_property or (type(m) is property and m.fget)
-    }
-
-
-def _property_of(x: Any, name: str) -> Any:
-    kind: Any = type(x)
-    member = _properties(kind).get(name)
-    return member if member is not None and getattr(kind, name, None) is member else None  # the class may have changed
-
-
-def _get_property(x: Any, name: str) -> Any:
-    if (member := _property_of(x, name)) is None:
-        return getattr(x, name)
-    try:
-        if type(member) is property:
-            return resolve(member.fget)(x)
-        if name not in vars(x):  # a cached_property
-            vars(x)[name] = resolve(member.func)(x)
-        return vars(x)[name]
-    except AttributeError:
-        if (fallback := special(x, "__getattr__")) is None:
-            raise
-    return fallback(name)
-
-
-def _set_property(x: Any, name: str, value: Any) -> None:
-    setter = getattr(_property_of(x, name), "fset", None)
-    if setter is not None and type(x).__setattr__ is object.__setattr__:
-        resolve(setter)(x, value)
-    else:
-        setattr(x, name, value)
-
-
-def owner(x: Any) -> Any:
-    """The hook on `x` in `x.name`: `x` itself, or a proxy if it is a placeholder or its properties need hooks."""
-    kind: Any = type(x)
-    if kind is Tracer:
-        return Attributes(x, _placeholder_attribute) if x._tag is None and is_placeholder(x) else x
-    if kind in WRAPPERS and (adapter := adapter_for(x)):
-        return Attributes(x, adapter.attribute)
-    return x if kind in _NO_PROPERTIES or not _properties(kind) else Attributes(x, _get_property, _set_property)
+    """The hook on `x` in `with x`."""
+    is_hooked = origin_of_class(type(x)) is USER and special(x, "__enter__") and special(x, "__exit__")
+    return _Protocol(x) if is_hooked else escaping(x)

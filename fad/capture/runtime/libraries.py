@@ -44,7 +44,9 @@ def library_call(f: Any, route: Route, *, views: bool = False, allocates: bool =
     def call(*args: Any, **kwargs: Any) -> Any:
         found = max(classify_args(args), classify_args(kwargs.values())) if kwargs else classify_args(args)
         if found == PLAIN:
-            return promote_if_unaliased(f(*args, **kwargs)) if allocates else f(*args, **kwargs)
+            if allocates and "copy" in kwargs:  # the result may then be an argument
+                return promote_if_unaliased([f(*args, **kwargs)])
+            return as_placeholder(f(*args, **kwargs)) if allocates else f(*args, **kwargs)
         if found == PLACEHOLDERS:
             result, is_view = _on_memory(f, args, kwargs)
             if not (views and is_view):

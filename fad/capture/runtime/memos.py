@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from fad.capture.analysis.bytecode import reads_of
+from fad.capture.analysis.observer import observers
 from fad.capture.runtime.placeholders import TRACED, classify_args
 from fad.core import tree
 from fad.core.errors import UnsupportedError, warn
@@ -19,24 +19,21 @@ from fad.core.values import as_value, is_inexact, is_number
 
 LRU_CACHE = type(functools.cache(abs))
 
-on_cached: ContextVar[Callable[[Any], None] | None] = ContextVar("on_cached", default=None)
-"""What to tell of each result that hooked code takes from an `lru_cache`."""
-
 _BUILT_IN = frozenset({tuple, list, dict, None})
 
 
 def through_cache(f: Any, resolve: Callable[[Any], Any]) -> Callable[..., Any]:
     """A function with an `lru_cache`. A traced float is no key, so it goes round, unless recursion needs the cache."""
     code = getattr(f.__wrapped__, "__code__", None)
-    recurs = code and any(code.co_name in names for names in reads_of(code)[:3])
+    recurs = code and code.co_name in {*code.co_freevars, *reads_of(code).globals, *reads_of(code).attributes}
 
     def call(*args: Any, **kwargs: Any) -> Any:
         floats = [x for x in tree.leaves((args, kwargs)) if type(x) is Tracer and is_inexact(x)]
         if not recurs and classify_args(floats) == TRACED:
             return resolve(f.__wrapped__)(*args, **kwargs)
         result = f(*args, **kwargs)
-        if (tell := on_cached.get()) is not None:
-            tell(result)
+        for observer in observers.get():
+            observer.cached_call(f, args, kwargs, result)
         return result
 
     return call

@@ -12,10 +12,18 @@ import numpy as np
 from fad.array.adapters import adapter_for
 from fad.array.operands import holds_tracer, operand
 from fad.array.shared_memory import export_memory, is_placeholder, value_in_order
+from fad.capture.analysis.observer import observers
 from fad.capture.origins import FAD, PYTHON, USER, origin_of_class
 from fad.capture.runtime.callees import resolve
 from fad.capture.runtime.libraries import by_ufunc
-from fad.capture.runtime.placeholders import TRACED, classify_args, promote_if_unaliased, store, unwrapped
+from fad.capture.runtime.placeholders import (
+    TRACED,
+    as_placeholder,
+    classify_args,
+    store,
+    unwrapped,
+)
+from fad.capture.runtime.reporting import escaping, opening
 from fad.capture.source.rewriting import BINARY, UNARY
 from fad.core.overrides import has_override
 from fad.core.tracing import Tracer, strip_constant
@@ -32,6 +40,8 @@ def special(x: Any, name: str) -> Any:
     kind = type(x)
     if kind in ORDINARY or origin_of_class(kind) in (PYTHON, FAD):
         return None
+    for observer in observers.get():
+        observer.member(kind, name)
     method = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
     return MethodType(resolve(method), x) if type(method) is FunctionType else None
 
@@ -45,10 +55,18 @@ def _by_special_methods(name: str, a: Any, b: Any) -> Any:
         if has_override(getattr(type(b), f"__r{name}__")):
             return right(a)
         left = getattr(a, f"__{name}__", None)
+        if hasattr(type(b), "__array__"):
+            escaping(b)
     if not left:
         return NotImplemented
     result = left(b)
     return right(a) if result is NotImplemented and right else result
+
+
+def _report(a: Any, b: Any) -> None:
+    """Python's own operator is about to run. Between built-in containers and ints, it reads only their items."""
+    for x in (a, b) if observers.get() else ():
+        (opening if {type(a), type(b)} <= {list, tuple, dict, int} else escaping)(x)
 
 
 def _binary(operation: Operation, name: str, a: Any, b: Any) -> Any:
@@ -57,13 +75,16 @@ def _binary(operation: Operation, name: str, a: Any, b: Any) -> Any:
     if (is_placeholder(a) or is_placeholder(b)) and classify_args((a, b)) != TRACED:
         if all(type(x) is Tracer or type(x) in NUMBERS for x in (a, b)):
             # The result may be written to as well, as in `y = 2 * np.ones(n)`.
-            return promote_if_unaliased(operation(*unwrapped((a, b), value_in_order)))
+            return as_placeholder(operation(*unwrapped((a, b), value_in_order)))
         if USER not in (origin_of_class(type(a)), origin_of_class(type(b))):
+            _report(a, b)
             return operation(*unwrapped((a, b), export_memory))
     if name == "matmul" and adapter_for(b) and holds_tracer(b):
+        _report(a, b)
         return by_ufunc(np.matmul, (a, b), {})
     if (result := _by_special_methods(name, a, b)) is not NotImplemented:
         return result
+    _report(a, b)
     if isinstance(a, np.ndarray | np.generic) and type(b) in (list, tuple) and holds_tracer(b):
         b = operand(b)
     elif isinstance(b, np.ndarray) and type(a) in (list, tuple) and holds_tracer(a):
@@ -76,6 +97,9 @@ def _in_place(operation: Operation, name: str, a: Any, b: Any) -> Any:
         return _binary(getattr(operator, f"__{name}__"), name, a, b)
     if (method := special(a, f"__i{name}__")) and (result := method(b)) is not NotImplemented:
         return result
+    _report(a, b)
+    for observer in observers.get():
+        observer.storing(a, b)
     if is_placeholder(a) and classify_args([b]) != TRACED and not adapter_for(b):
         store(a, ..., operation(strip_constant(a).copy(), unwrapped(b, strip_constant)))
         return a
@@ -97,11 +121,9 @@ def unary_hook(operation: Callable[[Any], Any], name: str) -> Callable[[Any], An
     def hook(x: Any) -> Any:
         if type(x) is Tracer:
             return (
-                promote_if_unaliased(operation(value_in_order(x)))
-                if x._tag is None and is_placeholder(x)
-                else operation(x)
+                as_placeholder(operation(value_in_order(x))) if x._tag is None and is_placeholder(x) else operation(x)
             )
-        return operation(x) if (method := special(x, name)) is None else method()
+        return operation(escaping(x)) if (method := special(x, name)) is None else method()
 
     return hook
 

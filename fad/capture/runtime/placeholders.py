@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import collections
 import copy
-import sys
+import weakref
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from fad.array.shared_memory import is_placeholder, memory_of
 from fad.array.views import check_writable, root_of
 from fad.capture.origins import USER, origin_of_class
 from fad.core.arrays import Array, ArrayLike
-from fad.core.ownership import is_sole_holder
+from fad.core.ownership import is_sole_holder, may_be_unaliased
 from fad.core.tracing import ARRAY, CONSTANT, WEAK, Tracer, strip_constant
 from fad.core.tree import WRAPPERS, unwrap
 
@@ -74,41 +75,39 @@ def unwrapped(x: Any, array_of: Callable[[Tracer], Array]) -> Any:
     return getattr(kind, "_make", kind)([unwrapped(item, array_of) for item in x])
 
 
+promoting: ContextVar[bool] = ContextVar("promoting", default=True)
+"""False while a library is hooked only so that its reads are seen. It may keep the arrays that it makes."""
+
+_found_aliased: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+
+
 def as_placeholder(new: Any) -> Any:
     """Promote an array that nothing else refers to into a placeholder, if a transform is running."""
-    return writable(new, CONSTANT) if type(new) is np.ndarray and new.flags.writeable else new
+    return writable(new, CONSTANT) if type(new) is np.ndarray and new.flags.writeable and promoting.get() else new
 
 
-def _references(x: Any) -> int:
-    return sys.getrefcount(x)
+def promote_if_unaliased(box: Any, key: Any = 0) -> Any:
+    """Take `box[key]`, and return a placeholder in its place unless another name, container or view refers to it.
 
-
-def _measure() -> tuple[int, int, int]:
-    named = np.ones(2)[:1]
-    return _references(np.ones(2)), _references(named), sys.getrefcount(named.base)
-
-
-# Measured, since what the interpreter itself adds to a count depends on its version.
-_UNNAMED, _NAMED_ONCE, _ONE_VIEW = _measure()
-
-
-def _promoter(limit: int) -> Callable[[Any], Any]:
-    def promote(x: Any) -> Any:
-        if type(x) is not np.ndarray or sys.getrefcount(x) > limit:
-            return x
-        if x.base is None:
-            return as_placeholder(x)
-        alone = type(x.base) is np.ndarray and x.base.base is None and sys.getrefcount(x.base) <= _ONE_VIEW
-        return as_placeholder(x) if alone and x.flags.forc else x
-
-    return promote
-
-
-promote_if_unaliased, promote_variable_if_unaliased = _promoter(_UNNAMED), _promoter(_NAMED_ONCE)
-"""Promote a plain array to a placeholder, unless another name, container or view refers to it and would miss a write.
-
-The first is for a temporary, and the second for a value that one variable or container holds.
-"""
+    An alias would miss the placeholder's writes. A reference count cannot rule one out, since an interpreter may
+    borrow references. So the array is copied and let go, and the copy is used only if the array is then freed.
+    """
+    if type(box[key]) is not np.ndarray or not may_be_unaliased(box, key) or id(box[key]) in _found_aliased:
+        return box[key]
+    x, box[key] = box[key], None
+    is_whole = x.base is None or (type(x.base) is np.ndarray and x.base.base is None and x.flags.forc)
+    if not is_whole or not x.flags.writeable or type(new := as_placeholder(x.copy("K"))) is not Tracer:
+        return x
+    array, memory = weakref.ref(x), weakref.ref(x if x.base is None else x.base)
+    place = x.shape, x.dtype, x.strides, x.ctypes.data - memory().ctypes.data  # type: ignore[union-attr]
+    del x
+    if (base := memory()) is None:
+        return new
+    if (x := array()) is None:  # only its base has another reference
+        return np.ndarray(place[0], place[1], base.ravel("K"), place[3], place[2])
+    if x.size > 4096:  # a helper that is called in a loop must not copy it each time
+        _found_aliased[id(x)] = x
+    return x
 
 
 def deep_copy(x: Any, memo: Any = None) -> Any:
@@ -120,7 +119,7 @@ def deep_copy(x: Any, memo: Any = None) -> Any:
     while pending:
         holder: Any = pending.pop()
         for key in holder if type(holder) is dict else range(len(holder)):
-            holder[key] = promote_variable_if_unaliased(holder[key])
+            holder[key] = promote_if_unaliased(holder, key)
             if id(part := holder[key]) in fresh:
                 fresh.remove(id(part))
                 if type(part) in (list, dict):

@@ -4,28 +4,19 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
-from types import FunctionType, ModuleType, TracebackType
+from types import FunctionType, TracebackType
 from typing import Any
 
 import numpy as np
 from typing_extensions import override
 
 from fad.array.views import outer_write
-from fad.capture.analysis.reachability import Reachability
+from fad.capture.analysis.observer import ReadObserver, observers
+from fad.capture.analysis.outer_state import GENERATORS
+from fad.core import tree
 from fad.core.errors import UnsupportedError
 
-_GENERATORS = (
-    np.random.Generator,
-    np.random.RandomState,
-    np.random.BitGenerator,
-    np.random.SeedSequence,
-    random.Random,
-)
-
 _LARGEST_CHECKED = 1 << 16  # bytes; copying a larger array could take longer than the transform does
-
-_refusing: ContextVar[tuple[NoRandomDraws, ...]] = ContextVar("refusing", default=())
 
 
 def _comparable(state: Any) -> Any:
@@ -50,32 +41,34 @@ def _shared_generators() -> list[Any]:
     return [np.random.normal.__self__, random.random.__self__]  # type: ignore[attr-defined]
 
 
-class NoRandomDraws(Reachability):
-    """A context manager that raises on exit if a generator that is reachable from `roots` has changed its state.
+class NoRandomDraws(ReadObserver):
+    """A context manager that raises on exit if a generator that the function has read has changed its state.
 
-    With `seals`, it also raises if a small reachable plain array has changed, since that write happened once where the
-    user expects one for each run.
+    With `checks_writes`, it also raises if a small outer plain array has changed, since that write happened once where
+    the user expects one for each run.
     """
 
-    def __init__(self, roots: Iterable[Any], transform: str, *, seals: bool = True) -> None:
-        self._transform, self._checks_arrays = transform, seals
+    def __init__(self, roots: Iterable[Any], transform: str, *, checks_writes: bool = True) -> None:
+        self._transform, self._checks_writes = transform, checks_writes
         self._arrays: list[tuple[np.ndarray, bytes]] = []
         self._states: dict[Any, Any] = {}
-        self._meets_library = False
-        super().__init__(roots)
-        # The shared generators' states take longer to read than a small vmap takes to run.
-        if self._meets_library or not {"random", "scipy", "rvs", "sample"}.isdisjoint(self._attributes):
-            self._states |= {generator: _state(generator) for generator in _shared_generators()}
+        self._reseeded: set[Any] = set()
+        super().__init__([*(roots := list(roots)), *tree.leaves(roots)])
 
     @override
-    def found(self, x: Any) -> None:
+    def on_outer(self, x: Any, is_foreign: bool) -> None:
         kind = type(x)
-        module = x.__name__ if kind is ModuleType else x.__module__ if kind is FunctionType else kind.__module__
-        self._meets_library |= str(module).startswith(("random", "numpy.random", "scipy", "pandas"))
-        if issubclass(kind, _GENERATORS) and kind is not random.SystemRandom:
-            self._states[x] = _state(x)
-        elif kind is np.ndarray and self._checks_arrays and not self._steps and x.nbytes <= _LARGEST_CHECKED:
-            self._arrays.append((x, x.tobytes()))
+        if issubclass(kind, GENERATORS):
+            self.watch(x)
+        elif kind is np.ndarray:
+            if self._checks_writes and not is_foreign and x.nbytes <= _LARGEST_CHECKED:
+                self._arrays.append((x, x.tobytes()))
+        elif kind is FunctionType and str(x.__module__).startswith(("scipy", "pandas")):
+            self.watch(_shared_generators()[0])  # they draw from it with no hook, unless they are given another
+
+    def watch(self, generator: Any) -> None:
+        if type(generator) is not random.SystemRandom and generator not in self._reseeded:
+            self._states.setdefault(generator, _state(generator))
 
     def error(self) -> Exception:
         return UnsupportedError(
@@ -84,14 +77,18 @@ class NoRandomDraws(Reachability):
         )
 
     def check_and_forget(self, generator: Any) -> None:
+        self._reseeded.add(generator)
         if generator in self._states and self._states.pop(generator) != _state(generator):
             raise self.error()
 
-    def __enter__(self) -> None:
-        self._token = _refusing.set((*_refusing.get(), self))
+    def expect_no_draws(self, generator: Any) -> None:
+        """`generator` has just been seeded from the system's entropy."""
+        self._reseeded.discard(generator)
+        self.watch(generator)
 
+    @override
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        _refusing.reset(self._token)
+        super().__exit__(kind, error, traceback)
         for generator in list(self._states) if error is None else ():
             self.check_and_forget(generator)
         if error is None and any(x.tobytes() != before for x, before in self._arrays):
@@ -106,17 +103,18 @@ def seeding(f: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         owner, seeds, reseeds = getattr(f, "__self__", None), args, f.__name__ == "seed"
-        if reseeds and not isinstance(owner, _GENERATORS):
-            is_method = args and isinstance(args[0], _GENERATORS)
+        if reseeds and not isinstance(owner, GENERATORS):
+            is_method = args and isinstance(args[0], GENERATORS)
             owner, seeds = (args[0], args[1:]) if is_method else (_shared_generators()[0], args)
-        for refusal in _refusing.get() if reseeds else ():
+        refusals = [observer for observer in observers.get() if isinstance(observer, NoRandomDraws)]
+        for refusal in refusals if reseeds else ():
             refusal.check_and_forget(owner)
         result = f(*args, **kwargs)
         if all(seed is None for seed in (*seeds, *kwargs.values())):
-            for refusal in _refusing.get():
+            for refusal in refusals:
                 if f is np.random.SeedSequence:
                     raise refusal.error()
-                refusal.found(owner if reseeds else result)
+                refusal.expect_no_draws(owner if reseeds else result)
         return result
 
     return call

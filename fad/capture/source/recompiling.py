@@ -26,6 +26,7 @@ _FLAGS = __future__.annotations.compiler_flag
 # By id, since code objects compare by value, which is slow and ignores the file. An entry goes when its code does.
 _hooked: dict[int, tuple[CodeType | None, bool]] = {}
 _originals: dict[int, CodeType] = {}
+_module_attributes: dict[int, set[tuple[str, str]]] = {}
 _statements: dict[int, ast.stmt] = {}
 
 
@@ -93,13 +94,15 @@ def _versions(
         sys.modules["_pytest.assertion.rewrite"].rewrite_asserts(unit, text.encode(), filename)
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     plain = compile(unit, filename, "exec", flags, dont_inherit=True)
-    unit = ast.fix_missing_locations(Rewriter(unit, source.modules, source.written).visit(unit))
+    rewriter = Rewriter(unit, source.modules, source.written)
+    unit = ast.fix_missing_locations(rewriter.visit(unit))
     hooked = _filled_in(compile(unit, filename, "exec", flags, dont_inherit=True))
     pairs = list(zip(nested_codes(plain), nested_codes(hooked), strict=True))
     if any(_identity(old) != _identity(new) for old, new in pairs[1:]):
         return {}
     for old, new in pairs:
         _remember(_originals, new, old)
+        _remember(_module_attributes, new, rewriter.module_attributes)
     return dict(pairs)
 
 
@@ -174,3 +177,13 @@ def statement_of(f: FunctionType) -> ast.stmt | None:
 def original_code(code: CodeType) -> CodeType:
     """The unhooked code for `code`. A function that is defined inside a hooked one has hooked code from the start."""
     return _originals.get(id(code), code)
+
+
+def has_all_hooks(code: CodeType) -> bool:
+    """Whether `code` was rewritten from its source, so that every read that it makes is reported."""
+    return id(code) in _module_attributes
+
+
+def module_attributes(code: CodeType) -> set[tuple[str, str]]:
+    """Each `module.name` that hooked code may read with no hook."""
+    return _module_attributes[id(code)]

@@ -10,6 +10,7 @@ from typing import Any
 from typing_extensions import override
 
 from fad.capture.source.cache_tests import cache_tests
+from fad.capture.source.uses import depth_of, is_membership_test, reported_uses
 from fad.core.overrides import OVERRIDES
 
 HOOKS = "\0hooks"
@@ -102,6 +103,12 @@ def _written(tree: ast.AST, attributes: frozenset[str]) -> set[str]:
     return written
 
 
+def _bound(tree: ast.AST) -> set[str]:
+    """The names of all the variables and parameters that are bound anywhere in `tree`."""
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
+    return names | {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+
+
 def _member(name: str) -> ast.Attribute:
     return ast.Attribute(ast.Constant(HOOKS), name, ast.Load())
 
@@ -125,7 +132,7 @@ def _promoted(node: Any) -> Any:
     elif isinstance(node, ast.DictComp):
         node.value = _promoted(node.value)
     elif not isinstance(node, ast.Constant | ast.Name):
-        return _hook("promote_if_unaliased", node, node)
+        return _hook("promote_if_unaliased", node, ast.copy_location(ast.List([node], ast.Load()), node))
     return node
 
 
@@ -139,9 +146,17 @@ class Rewriter(ast.NodeTransformer):
     """Rewrites one top-level statement. New nodes take the positions of old ones, so tracebacks stay right."""
 
     def __init__(self, statement: ast.AST, modules: frozenset[str], attributes: frozenset[str]) -> None:
-        self._modules, self._written = modules, _written(statement, attributes)
+        self._modules, self._written = modules - _bound(statement), _written(statement, attributes)
+        self._uses = reported_uses(statement)
+        self.module_attributes: set[tuple[str, str]] = set()
+        """Each `module.name` that was left with no hook, for speed. An observer notes them on entry."""
         self._shared = {n for s in ast.walk(statement) if isinstance(s, ast.Global | ast.Nonlocal) for n in s.names}
         self._cache_tests = cache_tests(statement, self._shared)
+
+    @override
+    def visit(self, node: ast.AST) -> Any:
+        new = super().visit(node)
+        return _hook(self._uses[node], node, new) if node in self._uses else new
 
     @override
     def visit_Call(self, node: ast.Call) -> Any:
@@ -172,6 +187,9 @@ class Rewriter(ast.NodeTransformer):
         if node in self._cache_tests:
             test = _hook("cache_test", node, _member(type(node.ops[0]).__name__))
             return ast.copy_location(ast.Call(test, [node.left, other], []), node)
+        if is_membership_test(node):
+            test = _hook("contains", node, node.left, other)
+            return test if type(node.ops[0]) is ast.In else ast.copy_location(ast.UnaryOp(ast.Not(), test), node)
         if isinstance(node.ops[0], ast.Is | ast.IsNot) and type(getattr(other, "value", None)) is bool:
             node.left = _hook("singleton", node.left, node.left)
         return node
@@ -179,8 +197,10 @@ class Rewriter(ast.NodeTransformer):
     @override
     def visit_For(self, node: ast.For | ast.comprehension) -> Any:
         self.generic_visit(node)
-        if not getattr(node, "is_async", False):
-            node.iter = _hook("iterable", node.iter, node.iter)
+        if getattr(node, "is_async", False):
+            node.iter = _hook("escaping", node.iter, node.iter)
+        else:
+            node.iter = _hook("iterable", node.iter, node.iter, ast.Constant(depth_of(node.target)))
         return node
 
     visit_comprehension = visit_For
@@ -188,11 +208,17 @@ class Rewriter(ast.NodeTransformer):
     @override
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)
-        if isinstance(node.target, ast.Attribute) or type(node.op) not in BINARY:
+        is_count = ast.Constant(isinstance(node.value, ast.Constant))
+        if isinstance(node.target, ast.Attribute):
+            holder = node.target.value
+            if isinstance(holder, ast.Call) and _last_name(holder.func) == "owner":
+                holder = holder.args[0]
+            node.target.value = _hook("updating_attribute", holder, holder, is_count)
             return node
         if isinstance(node.target, ast.Subscript):  # already rewritten to `target(x)[key]`
             container: Any = node.target.value
-            update = _hook("updating", node, container.args[0], node.target.slice, _member("i" + BINARY[type(node.op)]))
+            operation = _member("i" + BINARY[type(node.op)])
+            update = _hook("updating", node, container.args[0], node.target.slice, operation, is_count)
             return ast.copy_location(ast.Expr(ast.copy_location(ast.Call(update, [node.value], []), node)), node)
         old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
         new = _hook("i" + BINARY[type(node.op)], node, old, node.value)
@@ -203,16 +229,15 @@ class Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Store):
             node.value = _hook("target", node.value, node.value)
-        elif isinstance(node.ctx, ast.Load) and not _is_literal(node.slice):
+        elif isinstance(node.ctx, ast.Load):
             return _hook("getitem", node, node.value, node.slice)
         return node
 
     @override
     def visit_Attribute(self, node: ast.Attribute) -> Any:
-        root: ast.expr = node
-        while isinstance(root, ast.Attribute):
-            root = root.value
-        if isinstance(root, ast.Name) and root.id in self._modules:
+        if isinstance(node.value, ast.Name) and node.value.id in self._modules:
+            if isinstance(node.ctx, ast.Load):
+                self.module_attributes.add((node.value.id, node.attr))
             return node
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
@@ -233,13 +258,15 @@ class Rewriter(ast.NodeTransformer):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         is_written = not self._written.isdisjoint([name for target in targets for name in _viewed(target)])
         self.generic_visit(node)
-        if node.value is None or not is_written:
+        if node.value is None:
             return node
         names = [n.id for t in targets for n in ast.walk(t) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
-        if self._shared.isdisjoint(names):
+        if is_written and self._shared.isdisjoint(names):
             node.value = _promoted(node.value)
-        unpacks = any(isinstance(target, ast.Tuple | ast.List) for target in targets)
-        return [node, *self._promotions(names, node)] if unpacks else node
+        if not (depth := max(map(depth_of, targets))):
+            return node
+        node.value = _hook("opening", node.value, node.value, ast.Constant(depth))
+        return [node, *self._promotions(names, node)] if is_written else node
 
     visit_AnnAssign = visit_Assign
 
@@ -256,10 +283,11 @@ class Rewriter(ast.NodeTransformer):
         statements: list[ast.stmt] = []
         for name in names:
             if name in self._written and name not in self._shared and name != "self":
+                # In two steps, so that the variable no longer refers to the array while it is being promoted.
                 old, new = (ast.copy_location(ast.Name(name, use), place) for use in (ast.Load(), ast.Store()))
-                statements.append(
-                    ast.copy_location(ast.Assign([new], _hook("promote_variable_if_unaliased", place, old)), place)
-                )
+                boxed = ast.copy_location(ast.List([old], ast.Load()), place)
+                for value in (boxed, _hook("promote_if_unaliased", place, old)):
+                    statements.append(ast.copy_location(ast.Assign([new], value), place))
         return statements
 
     @override

@@ -18,11 +18,13 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import result_type, weak_type
-from fad.capture.runtime.hooks import owner
+from fad.capture.analysis.observer import observers
+from fad.capture.runtime.attributes import owner
 from fad.capture.runtime.inspection import lacks
 from fad.capture.runtime.libraries import directly, library_call
 from fad.capture.runtime.operators import HOOKS, ORDINARY, special, unary_hook
-from fad.capture.runtime.placeholders import deep_copy, promote_variable_if_unaliased
+from fad.capture.runtime.placeholders import deep_copy, promote_if_unaliased
+from fad.capture.runtime.reporting import escaping
 from fad.capture.source.rewriting import BINARY, UNARY
 from fad.core.overrides import intercepts
 from fad.core.tracing import Tracer, known_value
@@ -45,7 +47,7 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     first = list(itertools.islice(rest, 1))
     items = itertools.chain(first, rest)
     if not first or type(first[0]) in ORDINARY:
-        return sum(items, start)
+        return sum(map(escaping, items), escaping(start))
     return functools.reduce(HOOKS["add"], items, start)
 
 
@@ -77,7 +79,7 @@ for _name in [*UNARY.values(), *BINARY.values(), *[f"i{name}" for name in BINARY
 
 @intercepts(hasattr)
 def _hasattr(x: Any, name: str, /) -> bool:
-    return not lacks(x, name) if type(x) is Tracer else hasattr(x, name)
+    return not lacks(x, name) if type(x) is Tracer else hasattr(owner(x), name)
 
 
 @intercepts(getattr)
@@ -90,8 +92,20 @@ def _setattr(x: Any, name: str, value: Any, /) -> None:
     setattr(owner(x), name, value)
 
 
+@intercepts(vars)
+def _vars(*args: Any) -> Any:
+    if not args:
+        return sys._getframe(1).f_locals
+    namespace = vars(*args)
+    for observer in observers.get():
+        observer.attribute(args[0], "__dict__")
+    return namespace
+
+
 @intercepts(isinstance)
 def _isinstance(x: Any, classes: Any, /) -> bool:
+    for observer in observers.get() if type(classes) is not type else ():
+        observer.instance_test(x, classes)
     if type(x) is not Tracer or classes is Tracer:
         return isinstance(x, classes)
     try:
@@ -109,7 +123,7 @@ def _type(*args: Any, **options: Any) -> type:
 
 @intercepts(SimpleNamespace)
 def _namespace(*args: Any, **fields: Any) -> SimpleNamespace:
-    return SimpleNamespace(*args, **{name: promote_variable_if_unaliased(fields[name]) for name in fields})
+    return SimpleNamespace(*args, **{name: promote_if_unaliased(fields, name) for name in fields})
 
 
 intercepts(copy.deepcopy)(deep_copy)

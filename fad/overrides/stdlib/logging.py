@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fad.capture.runtime.placeholders import classify_args
+from fad.capture.runtime.reporting import REPORTS
 from fad.core.overrides import intercepts
 from fad.overrides.stdlib.text import percent
 
@@ -26,3 +27,4 @@ for _owner in (logging, logging.Logger, logging.LoggerAdapter):
     for _level in _LEVELS:
         _method = getattr(_owner, _level)
         intercepts(_method)(functools.partial(_log, _method, (_owner is not logging) + (_level == "log")))
+        REPORTS[_method] = None  # what is logged has no effect on the result

@@ -116,7 +116,7 @@ def record_or_call_back(f: Callable[..., Any], arguments: Operands, name: str) -
 def call_rule(f: Callable[..., Any], args: tuple[Any, ...], name: str) -> Any:
     """`f(*args)`, for a rule that may itself call an untraceable routine."""
     arguments, scope = Operands.of(args), staging_scope.get() or no_outer_writes_scope.get()
-    with contextlib.nullcontext() if scope is None else NoRandomDraws([f], scope.name, seals=False):
+    with contextlib.nullcontext() if scope is None else NoRandomDraws([f], scope.name, checks_writes=False):
         if not is_traced(arguments.values):
             return f(*rebuilt(arguments, arguments.values))
         body = record_or_call_back(f, arguments, name)

@@ -1,133 +1,169 @@
-"""Noticing that something which a traced function read from outside its arguments has changed since.
+"""Guards on outer state: a check, on each call, that all that the traced function read is still as it was.
 
-What the walk finds is written as one Python expression, such as `h0['rate'] is v0 and h1.tobytes() == v1`.
+The reads are written out as one Python expression, such as `v0.get(v1, MISSING) is v2 and v3.tobytes() == v4`.
 """
 
 from __future__ import annotations
 
-import array
-import contextlib
+import keyword
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from types import CellType
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.array.adapters import adapter_for
-from fad.capture.analysis.reachability import COLLECTIONS, MAPPINGS, MISSING, Reachability, contents
-from fad.capture.runtime.memos import on_cached
-from fad.core.ownership import same_bits
+from fad.capture.analysis.bytecode import MISSING, contents
+from fad.capture.analysis.observer import ReadObserver
+from fad.capture.analysis.outer_state import ATOMS, COLLECTIONS, MAPPINGS
+from fad.core.ownership import Snapshots, same_bits
 from fad.core.tracing import Tracer, known_value
 
 _SMALL_BYTES = 1 << 14  # below this, comparing bytes beats comparing arrays
-_SHORT = 12  # items; up to this many are checked faster one by one
-_SCALARS = (int, float, complex, str, bytes, np.number, np.bool_)
+_LARGEST_PICKLE = 1 << 16  # bytes
+_FASTER = {"{0}.get({1}, MISSING)": "{0}[{1}]", "contents({0})": "{0}.cell_contents"}  # where the place is bound
 
 
 def _alike(a: Any, b: Any) -> bool:
     """Whether a name that was bound again means what it did: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
-    if type(a) is not type(b) or type(a) is Tracer:
+    if a is b or type(a) is not type(b):
         return a is b
     if type(a) is tuple:
         return _same_items(a, b)
-    if isinstance(a, np.generic):
-        return a.tobytes() == b.tobytes()
-    return a is b or (type(a) in _SCALARS and a == b and (type(a) is int or repr(a) == repr(b)))
+    if type(a) in (int, str, bytes):
+        return a == b
+    return type(a) in ATOMS and (a.tobytes() == b.tobytes() if isinstance(a, np.generic) else repr(a) == repr(b))
 
 
 def _same_items(items: Any, before: Sequence[Any]) -> bool:
+    items = [*items]
     return len(items) == len(before) and (all(map(operator.is_, items, before)) or all(map(_alike, items, before)))
 
 
-class DependencyGuard(Reachability):
-    """Build it just before tracing. `holds()` then tells whether all that `roots` can read is still as it was."""
+def _memory(x: Any) -> np.ndarray:
+    return np.frombuffer(bytes(memoryview(x)), np.uint8)
 
-    holds: Callable[[], bool]
 
-    def __init__(self, roots: Sequence[Any]) -> None:
-        self._conditions: dict[tuple[str, int], str] = {}
-        self._names: dict[str, Any] = {
-            "roots": roots,  # a static argument may be known by its id alone, and so must stay alive
-            "MISSING": MISSING,
-            "alike": _alike,
-            "contents": contents,
-            "known_value": known_value,
-            "same_bits": same_bits,
-            "same_items": _same_items,
-        }
+class _Bounded(list[bytes]):
+    """A file for a pickle, which gives up on a large one."""
+
+    def write(self, data: bytes) -> None:
+        self.append(bytes(data))
+        if sum(map(len, self)) > _LARGEST_PICKLE:
+            raise OverflowError
+
+
+def _pickled(x: Any) -> np.ndarray:
+    pickle.dump(x, parts := _Bounded())
+    return np.frombuffer(b"".join(parts), np.uint8)
+
+
+class DependencyGuard(ReadObserver):
+    """Trace a function inside this context manager. `check()` then gives a test that its reads are unchanged."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._conditions: list[str] = []
+        self._names: dict[int, str] = {}
+        self._values: dict[str, Any] = {"roots": (roots := list(roots))}  # a static argument may be keyed by its id
+        self._snapshots = Snapshots(shared=True)
         super().__init__(roots)
-        condition = " and ".join(self._conditions.values()) or "True"
-        unbound = (
-            "(KeyError, ValueError, TypeError)"  # a global was deleted, a cell emptied, or a tracer left in a frame
-        )
-        source = f"def holds():\n try: return {condition}\n except {unbound}: return False"
-        exec(compile(source, "<fad.guard>", "exec"), self._names)
-        self.holds = self._names.pop("holds")  # or the function and its globals would be a cycle
 
-    @contextlib.contextmanager
-    def following_caches(self) -> Iterator[None]:
-        """Watch too what the function takes from an `lru_cache` while it is traced. The walk cannot look into one."""
-        checks = {0: self.holds}
+    def check(self) -> Callable[[], bool]:
+        namespace: dict[str, Any] = self._values | {"MISSING": MISSING, "alike": _alike, "contents": contents}
+        # Reading a place may fail in any way once its holder has changed.
+        condition = " and ".join(self._conditions) or "True"
+        source = f"def holds():\n try: return {condition}\n except Exception: return False"
+        exec(compile(source, "<fad.jit guards>", "exec"), namespace)
+        return namespace.pop("holds")  # or the function and its globals would be a cycle
 
-        def add(result: Any) -> None:
-            if id(result) not in checks and not issubclass(type(result), _SCALARS):
-                checks[id(result)] = DependencyGuard([result]).holds
-
-        token = on_cached.set(add)
-        try:
-            yield
-        finally:
-            on_cached.reset(token)
-        if len(checks) > 1:
-            self.holds = lambda: all(check() for check in checks.values())
+    def _name(self, value: Any) -> str:
+        if type(value) is str or value is None:
+            return repr(value)
+        name = self._names.setdefault(id(value), f"v{len(self._names)}")
+        self._values[name] = value
+        return name
 
     def _require(self, template: str, *values: Any) -> None:
-        if (template, id(values[0])) not in self._conditions:
-            names = [f"v{len(self._names) + i}" for i in range(len(values))]
-            self._names.update(zip(names, values, strict=True))
-            self._conditions[template, id(values[0])] = template.format(*names)
+        self._conditions.append(template.format(*map(self._name, values)))
 
-    def binding(self, expression: str, holder: Any, value: Any) -> None:
-        expression = expression.replace("{}", "{0}")
-        if issubclass(type(value), (*_SCALARS, tuple)):
-            self._require(f"((now := {expression}) is {{1}} or alike(now, {{1}}))", holder, value)
+    @override
+    def on_binding(self, expression: str, holder: Any, key: Any, value: Any) -> None:
+        if value is not MISSING:
+            expression = _FASTER.get(expression, expression) if type(holder) in (dict, CellType) else expression
+            if expression.startswith("getattr") and key.isidentifier() and not keyword.iskeyword(key):
+                expression = "{0}." + key
+        if type(value) is str:
+            self._require(f"alike({expression}, {{2}})", holder, key, value)
+        elif value is not MISSING and (type(value) is tuple or type(value) in ATOMS - {bool, type(None), np.ufunc}):
+            self._require(f"((now := {expression}) is {{2}} or alike(now, {{2}}))", holder, key, value)
         else:
-            self._require(f"{expression} is {{1}}", holder, value)
+            self._require(f"{expression} is {{2}}", holder, key, value)
 
-    def found(self, x: Any) -> None:
-        kind = type(x)
-        if kind is Tracer:
+    @override
+    def on_contents(self, container: Any) -> None:
+        base: Any = next((base for base in type(container).__mro__ if base in MAPPINGS), None)
+        if base is None:
+            items = next(vars(b)["__iter__"] for b in type(container).__mro__ if b in COLLECTIONS)
+            self._require("{}({}({}), {})", _same_items, items, container, [*items(container)])
+        for part in (base.keys, base.values) if base else ():
+            self._require("{}({}({}), {})", _same_items, part, container, [*part(container)])
+
+    @override
+    def on_outer(self, x: Any, is_foreign: bool) -> None:
+        """Operations on arrays have no hooks that report them, so an array counts as read once it has been found."""
+        if type(x) is Tracer:
             if x._owner.ended and (value := known_value(x)) is not None:
-                self._require("same_bits(known_value({}), {})", x, value.copy())
-        elif issubclass(kind, np.ndarray):
-            self._found_array(x)
-        elif kind is dict and len(x) <= _SHORT and all(type(key) is str and key.isidentifier() for key in x):
-            self._require("[*{}] == {}", x, [*x])
-            for key, value in x.items():
-                self.binding(f"{{}}[{key!r}]", x, value)
-        elif issubclass(kind, MAPPINGS):
-            self._require("same_items({0}.values(), {1}) and same_items({0}, {2})", x, [*x.values()], [*x])
-        elif issubclass(kind, COLLECTIONS):
-            if kind is list and len(x) <= _SHORT:
-                self._require(f"len({{}}) == {len(x)}", x)
-                for i, item in enumerate(x):
-                    self.binding(f"{{}}[{i}]", x, item)
-            elif not issubclass(kind, tuple | frozenset):
-                self._require("same_items({}, {})", x, list(x))
-        elif issubclass(kind, bytearray | array.array):
-            self._require("bytes({}) == {}", x, bytes(x))
-        elif adapter_for(x):
-            self._require("{}.equals({})", x, x.copy(deep=True))
-        elif issubclass(kind, Iterator) and not self._steps and not hasattr(kind, "write"):
-            self._require("False", x)  # there is no telling what it will give next
+                self._require("{}({}({}), {})", same_bits, known_value, x, value.copy())
+        elif issubclass(type(x), np.ndarray):
+            self._require_same_array(x)
 
-    def _found_array(self, x: np.ndarray) -> None:
-        if x.base is None and not x.flags.writeable:
-            self._require("not {}.flags.writeable", x)
-        elif x.dtype.kind == "O":
-            self._require("same_items({}.ravel(), {})", x, x.ravel().tolist())
+    def _require_same_array(self, x: np.ndarray) -> None:
+        if type(x) is not np.ndarray:
+            self._require("{0}.shape == {1} and {0}.dtype == {2}", x, x.shape, x.dtype)
+            x = np.ndarray.view(x, np.ndarray)
+        elif x.base is None and not x.flags.writeable and not x.dtype.hasobject:
+            self._require("not {0}.flags.writeable and {0}.shape == {1}", x, x.shape)
+            return
+        if x.dtype.hasobject:
+            self._require("{}({}.ravel().tolist(), {})", _same_items, x, x.ravel().tolist())
+            self.escape(x)
         elif x.nbytes < _SMALL_BYTES:
-            plain = np.asarray(x)
-            self._require("{0}.tobytes() == {1} and {0}.shape == {2}", plain, plain.tobytes(), x.shape)
+            self._require(
+                "{0}.tobytes() == {1} and {0}.shape == {2} and {0}.dtype is {3}", x, x.tobytes(), x.shape, x.dtype
+            )
         else:
-            self._require("same_bits({}, {})", np.asarray(x), np.array(x))
+            self._require("{}({}, {})", same_bits, x, self._snapshots.take(x))
+
+    @override
+    def on_compiled_object(self, x: Any) -> None:
+        """It is compared by the first that it has of these: its values, its memory, or a small pickle."""
+        kind = type(x)
+        if adapter_for(x):
+            self._require("{}({}, {})", _same_frame, x, x.copy(deep=True))
+            return
+        is_immutable = kind.__hash__ not in (None, object.__hash__) and not hasattr(kind, "__setitem__")
+        if is_immutable or callable(x) or issubclass(kind, np.ndarray):
+            return
+        for state in (
+            (np.asarray, _pickled) if hasattr(kind, "__array__") and kind is not np.void else (_memory, _pickled)
+        ):
+            try:
+                before = np.array(state(x))
+            except Exception:  # it has no such state, or will not show it
+                continue
+            self._require("{}({}({}), {})", same_bits, state, x, before)
+            return
+        if hasattr(kind, "__array__"):
+            self.on_unrepeatable(x)
+
+    @override
+    def on_unrepeatable(self, x: Any) -> None:
+        self._conditions.append("False")
+
+
+def _same_frame(a: Any, b: Any) -> bool:
+    names = [getattr(x, "name", None) if x.ndim == 1 else None for x in (a, b)]
+    return a.equals(b) and names[0] == names[1]

@@ -13,6 +13,7 @@ from typing_extensions import override
 from fad.backends import compile_program, resolve_backend
 from fad.backends.on_device import OnDevice, on_host
 from fad.capture import hooked
+from fad.capture.analysis.observer import observers
 from fad.capture.runtime.random import NoRandomDraws
 from fad.core import tree
 from fad.core.context import current_trace, debugging_nans, staging_scope
@@ -39,24 +40,15 @@ _MAX_KEYS = 1024
 """How many sets of argument types are cached. Each keeps its static arguments alive, such as the `self` of a method."""
 
 
-def _classes(structure: tree.Structure) -> list[Any]:
-    """The classes of a pytree's containers, whose methods may read globals, and their static data, which may change."""
-    found, pending = {}, [structure]
-    while pending:
-        kind, static, children = pending.pop()
-        found.update({id(kind): kind, id(static): static})
-        pending += children
-    return list(found.values())
-
-
 def _trace(
     f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], name: str, search: WriteSearch | None = None
 ) -> TracedProgram:
     """The program of `f`. The final values of the arguments that `search` wants follow the function's own results."""
     numbers, arguments = split_numbers((args, kwargs))
     values = [strip_ended(as_value(x)) for x in numbers]
-    roots = [f, arguments.static, *_classes(arguments.structure)]
-    with NoRandomDraws(roots, name, seals=False), StagingTrace(name) as trace:
+    with NoRandomDraws([f, arguments.static], name, checks_writes=False), StagingTrace(name) as trace:
+        for observer in observers.get():
+            observer.rebuild(arguments.structure)
         inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
         if search is None:
             args, kwargs = arguments.filled(inputs)
@@ -104,7 +96,7 @@ class _Variant(NamedTuple):
 
     run: Callable[..., list[Any]]
     rebuild: Callable[[list[Any]], Any]
-    dependencies: DependencyGuard
+    is_current: Callable[[], bool]  # whether the outer state that it read is unchanged
     unconfirmed: list[Program]  # the program, until the interpreter has confirmed an error from `run`
     writes: Writes | None  # what remains to be done after `run`, if the function writes to its arguments
 
@@ -154,7 +146,7 @@ class Jitted(Writer):
             key += aliasing(values)
         variants = () if debugging_nans.get() else self._variants.get(tuple(key), ())
         for variant in variants:
-            if not variant.dependencies.holds():
+            if not variant.is_current():
                 return self._compile_and_run(args, kwargs, tuple(key), values, ())
             try:
                 results = variant.run(*values)
@@ -225,11 +217,10 @@ class Jitted(Writer):
             return self._uncompiled(*given)
         search = WriteSearch(self._policy, given)
         statics = [x.value if type(x) is Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
-        dependencies = DependencyGuard([self._f, *statics, *_classes(tree.flatten((args, kwargs))[1])])
         try:
-            with dependencies.following_caches():
+            with DependencyGuard([self._f, *statics]) as dependencies:
                 program = _trace(self._call_plain, args, kwargs, "jit", search)
-            return self._run_new(program, dependencies, key, values, others, search)
+            return self._run_new(program, dependencies.check(), key, values, others, search)
         except GuardFailed:  # native code rounded differently, and a comparison came out the other way
             pass
         except FAILURES as error:
@@ -240,13 +231,13 @@ class Jitted(Writer):
     def _run_new(
         self,
         program: TracedProgram,
-        dependencies: DependencyGuard,
+        is_current: Callable[[], bool],
         key: Any,
         values: list[Any],
         others: tuple[_Variant, ...],
         search: WriteSearch,
     ) -> Any:
-        self._stale_traces = 0 if dependencies.holds() else self._stale_traces + 1
+        self._stale_traces = 0 if is_current() else self._stale_traces + 1
         if self._stale_traces == 3:  # a function that only fills a cache settles after a trace or two
             warn(
                 f"{getattr(self, '__name__', 'a function')} changes something that it reads, or reads an iterator, so "
@@ -261,7 +252,7 @@ class Jitted(Writer):
         variant = _Variant(
             compile_program(program, self._backend, values),
             _rebuilder(signature),
-            dependencies,
+            is_current,
             [program],
             search.writes,
         )

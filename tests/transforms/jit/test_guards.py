@@ -4,6 +4,7 @@ import collections
 import contextvars
 import dataclasses
 import functools
+import importlib
 import itertools
 import sys
 import threading
@@ -16,6 +17,7 @@ import pytest
 import scipy.sparse
 
 import fad
+from fad.capture import hooked
 from fad.transforms.jit.guards import DependencyGuard
 
 RATE = 2.0
@@ -162,29 +164,35 @@ def test_a_module_imported_inside_is_followed(monkeypatch):
     assert f(1.0) == 4
 
 
-def test_the_walk_into_an_installed_package_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "vast", theirs := types.ModuleType("vast"))
-    theirs.__file__ = str(tmp_path / "site-packages" / "theirs.py")
-    helpers = "".join(f"rate{i} = 1\ndef f{i}(): return rate{i}\n" for i in range(300))
-    exec(helpers + f"def total(): return {' + '.join(f'f{i}()' for i in range(300))}", vars(theirs))
-    guard = DependencyGuard([lambda: theirs.total()])
-    theirs.rate299 = 2
-    assert guard.holds()
-    theirs.rate0 = 2
-    assert not guard.holds()
+def test_state_deep_in_an_installed_package_is_followed(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    helpers = "".join(f"rate{i} = 1\ndef f{i}(): return rate{i} + f{i + 1}()\n" for i in range(100))
+    (folder / "vast.py").write_text(helpers + "def f100(): return 0\n")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setitem(sys.modules, "vast", vast := importlib.import_module("vast"))
+    compiled = jit(lambda x: x * vast.f0())
+    assert compiled(1.0) == 100
+    vast.rate99 = 2
+    assert compiled(1.0) == 101
+
+
+def guard_of(f, *args):
+    with DependencyGuard([f]) as guard:
+        hooked(f)(*args)
+    return guard.check()
 
 
 def test_a_cell_is_followed_by_value_and_type():
     a = float("1.5")
-    guard = DependencyGuard([lambda: a])  # noqa: F821 (it is deleted below)
+    holds = guard_of(lambda: a)  # noqa: F821 (it is deleted below)
     a = float("1.5")
-    assert guard.holds()
+    assert holds()
     a = np.float32(1.5)
-    assert not guard.holds()
+    assert not holds()
     a = 1.5
-    assert guard.holds()
+    assert holds()
     del a
-    assert not guard.holds()
+    assert not holds()
 
 
 def test_logs_and_counters_do_not_cause_traces():
@@ -245,9 +253,9 @@ def test_reads_that_look_like_logging_are_followed():
         n, following = 1, n + 1
         return following * x
 
-    guards = DependencyGuard([stored]), DependencyGuard([swapped])
+    guards = guard_of(stored, 1.0), guard_of(swapped, 1.0)
     rate = n = 2
-    assert not any(guard.holds() for guard in guards)
+    assert not any(holds() for holds in guards)
 
 
 def test_a_custom_rule_and_a_view_of_a_dict_are_followed():
