@@ -71,7 +71,8 @@ def to_int(x: Tracer) -> int:
     if value is not None:
         return int(value)
     if x.dtype.kind == "f" and not np.abs(converted(x, np.float64)) < 2.0**63:
-        raise OverflowError("cannot convert a NaN, an infinity or a huge float to an integer")
+        error = OverflowError("cannot convert a NaN, an infinity or a huge float to an integer")
+        raise x._owner.refuse(error)  # plain code raises another error, or none, so `jit` must run it uncompiled
     return int(concrete(converted(x, np.int64) if x.dtype.kind == "f" else x))
 
 
@@ -102,10 +103,15 @@ class _Shown(str):
         return str, (str.__str__(self),)
 
 
-def to_text(x: Tracer, spec: str = "") -> str:
+def _value_for_text(x: Tracer) -> Any:
     value = known_value(x)
     if value is None and not x.shape and x.dtype.kind in "biu" and not x._owner.ended and can_branch_on(x):
         value = concrete(x)  # the text may be a key or a name, as in `weights[f"layer{i}"]`
+    return value.item() if value is not None and x._kind is WEAK else value
+
+
+def to_text(x: Tracer, spec: str = "") -> str:
+    value = _value_for_text(x)
     if value is not None and (spec or x.shape or x.dtype.kind != "f" or type(strip_constant(x)) is not Tracer):
         return format(value, spec)  # parsing this back amounts to rounding, whose derivative is 0
     text = _Shown(f"Traced<{type_of(x)}>" if value is None else format(value))
@@ -114,11 +120,10 @@ def to_text(x: Tracer, spec: str = "") -> str:
 
 
 def to_repr(x: Tracer) -> str:
-    value = known_value(x)
+    value = _value_for_text(x)
     if value is None:
         return f"Traced<{type_of(x)}>"
-    text = repr(value.item() if x._kind is WEAK else value)
-    return text if x._owner.ended else f"Traced<{text}>"
+    return repr(value) if x._owner.ended or (not x.shape and x.dtype.kind in "biu") else f"Traced<{value!r}>"
 
 
 def reduce_for_pickle(x: Tracer, protocol: Any) -> tuple[Any, ...]:

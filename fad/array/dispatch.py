@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fad.array.conversions import plain_array
+from fad.array.foreign import FAMILIAR, foreign_among, foreign_function, foreign_ufunc
 from fad.array.indexing import fitted
 from fad.array.layout import REORDERING, inherit_order, set_order
 from fad.array.operands import check_cast, operand, unsupported
@@ -78,6 +79,10 @@ def unalias(result: Any, original: Any, args: Sequence[Any]) -> Any:
 
 def call_override(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call the override of `original`. An override declares `out` as its original does, but `out` is handled here."""
+    if kwargs or not FAMILIAR.issuperset(map(type, args)):
+        others = foreign_among((*args, *kwargs.values()))
+        if others and (result := foreign_function(original, others, args, kwargs)) is not NotImplemented:
+            return result
     function, aliases, *_ = find_override(original)
     if function is None:
         return call_untraced(original, args, kwargs)
@@ -129,14 +134,17 @@ def array_function(self: Tracer, function: Any, types: Any, args: Sequence[Any],
 
 
 def array_ufunc(self: Tracer, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    if ufunc in BASIC and not kwargs and method == "__call__":
+        reflected = args[0] is not self
+        if (result := without_promotion(ufunc, self, args[0 if reflected else 1], reflected)) is not None:
+            return result
+    may_be_foreign = kwargs or (len(args) > 1 and not FAMILIAR.issuperset(map(type, args)))
+    if may_be_foreign and (result := foreign_ufunc(ufunc, method, args, kwargs)) is not NotImplemented:
+        return result
     if method != "__call__":
         if not has_override(getattr(np.ufunc, method)):
             return call_untraced(getattr(ufunc, method), args, kwargs, f"{ufunc.__name__}.{method}")
         return call_override(getattr(np.ufunc, method), (ufunc, *args), kwargs)
-    if ufunc in BASIC and not kwargs:
-        reflected = args[0] is not self
-        if (result := without_promotion(ufunc, self, args[0 if reflected else 1], reflected)) is not None:
-            return result
     if ufunc not in UFUNCS and not has_override(ufunc) and ufunc not in UFUNCS:  # the lookup may add it to UFUNCS
         return call_untraced(ufunc, args, kwargs, f"the ufunc {ufunc.__name__}")
     return _with_keywords(ufunc, args, **kwargs) if kwargs else apply_ufunc(ufunc, args)

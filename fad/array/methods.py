@@ -11,10 +11,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fad.array import attributes, conversions, dispatch, indexing
+from fad.array.checked import require
+from fad.array.foreign import FAMILIAR, is_foreign
+from fad.array.integers import int_operation, weak_int
 from fad.array.operands import check_device, unsupported
 from fad.array.operators import operator_methods
+from fad.array.python_scalars import SCALAR_ATTRIBUTES, is_integral, rounded, scalar_attribute, weak
 from fad.core.arrays import Array, ArrayLike
 from fad.core.tracing import ARRAY, WEAK, Tracer, snapshot, strip_constant
+from fad.core.values import MAX_INT
 
 # Methods that are the NumPy function of the same name, with the array first.
 _FUNCTIONS = (
@@ -27,7 +32,22 @@ _EXPORTS = ("dump", "dumps", "tobytes", "tofile")
 
 def _forwarded(name: str) -> Callable[..., Any]:
     function = getattr(np, name)
-    return lambda self, *args, **kwargs: dispatch.call_override(function, (self, *args), kwargs)
+
+    def method(self: Tracer, *args: Any, **kwargs: Any) -> Any:
+        if args and name != "clip" and not FAMILIAR.issuperset(map(type, args)):  # only `clip` is a ufunc underneath
+            args = tuple([np.asarray(x) if is_foreign(x) else x for x in args])
+        return dispatch.call_override(function, (self, *args), kwargs)
+
+    return method
+
+
+def _part(x: Tracer, part: Callable[[Any], Any]) -> Any:
+    """The real or imaginary part, or the conjugate. That of a Python scalar is a Python scalar."""
+    if x._kind is not WEAK:
+        return part(x)
+    if is_integral(x):
+        return 0 if part is np.imag else int_operation(np.positive, x)
+    return weak(snapshot(result)) if type(result := part(x)) is Tracer else result.item()
 
 
 def _sizes(args: tuple[Any, ...]) -> Any:
@@ -56,8 +76,8 @@ class _ArrayBehaviour:
     nbytes = property(lambda self: self.size * self.itemsize)
     T = property(lambda self: np.transpose(self))
     mT = property(lambda self: np.swapaxes(self, -1, -2))
-    real = property(lambda self: np.real(self), lambda self, new: np.real(self).__setitem__(..., new))
-    imag = property(lambda self: np.imag(self), lambda self, new: np.imag(self).__setitem__(..., new))
+    real = property(lambda self: _part(self, np.real), lambda self, new: np.real(self).__setitem__(..., new))
+    imag = property(lambda self: _part(self, np.imag), lambda self, new: np.imag(self).__setitem__(..., new))
 
     shape = property(operator.attrgetter("_shape"), attributes.set_shape)
     flat = property(attributes.FlatIterator, lambda self, new: self.flat.__setitem__(..., new))
@@ -77,7 +97,7 @@ class _ArrayBehaviour:
 
     def __dir__(self: Any) -> list[str]:
         """Omits unsupported attributes: debuggers read every one that is listed, and that would fail the trace."""
-        return [name for name in object.__dir__(self) if name not in MISSING]
+        return [name for name in dir(self.__class__) if name not in MISSING and hasattr(Tracer, name)]
 
     def __contains__(self: Any, value: ArrayLike) -> bool:
         return bool(np.any(self == value))
@@ -88,19 +108,18 @@ class _ArrayBehaviour:
     __deepcopy__ = __copy__
 
     def __round__(self: Any, digits: int | None = None) -> Any:
-        return int(np.rint(self)) if digits is None else np.round(self, digits)
+        if self._kind is WEAK:
+            return rounded(self, digits)
+        return int(np.rint(self) if self.dtype.kind in "fc" else self) if digits is None else np.round(self, digits)
 
     def __floor__(self: Any) -> int:
-        return int(np.floor(self))
+        return int(np.floor(self) if self.dtype.kind in "fc" else self)
 
     def __ceil__(self: Any) -> int:
-        return int(np.ceil(self))
+        return int(np.ceil(self) if self.dtype.kind in "fc" else self)
 
     def __trunc__(self: Any) -> int:
         return int(self)
-
-    def is_integer(self: Any) -> bool:
-        return bool(np.isfinite(self) and self == np.floor(self))
 
     def reshape(self: Any, *shape: Any, **options: Any) -> Array:
         return dispatch.call_override(np.reshape, (self, _sizes(shape)), options)
@@ -121,7 +140,7 @@ class _ArrayBehaviour:
         return dispatch.call_override(np.clip, (self, min, max, out), options)
 
     def conjugate(self: Any) -> Array:
-        return np.conjugate(self) if self.dtype.kind == "c" else self
+        return _part(self, np.conjugate) if self.dtype.kind == "c" or is_integral(self) else self
 
     conj = conjugate
 
@@ -149,9 +168,11 @@ class _ArrayBehaviour:
         element = self[where] if type(where) is tuple and where else self.flatten()[where if position else 0]
         if type(value := strip_constant(element)) is not Tracer:
             return value.item()
-        element = snapshot(element.astype(type(self.dtype.type(0).item())))
-        element._kind = WEAK
-        return element
+        if self.dtype.kind not in "iu":
+            return weak(snapshot(element.astype(type(self.dtype.type(0).item()))))
+        if (limits := np.iinfo(self.dtype)).max > MAX_INT:
+            require(element <= np.uint64(MAX_INT), OverflowError, "a traced Python int cannot exceed int64")
+        return weak_int(element.astype(np.int64), (limits.min, limits.max))
 
     def tolist(self: Any) -> Any:
         return [row.tolist() for row in self] if self.shape else self.item()
@@ -161,6 +182,8 @@ def _missing(name: str) -> property:
     """A property for an unsupported attribute of ndarray. It works only on a tracer with no derivative to lose."""
 
     def get(self: Tracer) -> Any:
+        if not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if self._owner.ended or (name in _EXPORTS and self.dtype.kind in "biu"):
             return getattr(conversions.plain_array(self), name)
         raise unsupported(f"the attribute .{name}", "Use the NumPy function that does the same")
@@ -180,6 +203,7 @@ def install_array_behaviour() -> None:
     """Give `Tracer` its operators, methods and attributes."""
     bookkeeping = ("__module__", "__doc__", "__dict__", "__weakref__", "__qualname__", "__firstlineno__")
     members = operator_methods() | {name: _forwarded(name) for name in _FUNCTIONS}
+    members |= {name: scalar_attribute(name) for name in SCALAR_ATTRIBUTES}
     members |= {name: member for name, member in vars(_ArrayBehaviour).items() if name not in bookkeeping}
     for name, member in (members | {name: _missing(name) for name in MISSING}).items():
         setattr(Tracer, name, member)

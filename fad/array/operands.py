@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from fad.array.checked import require_fit
 from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
 from fad.core.tracing import WEAK, Tracer
@@ -68,6 +69,8 @@ def converted(x: ArrayLike, dtype: DTypeLike) -> Array:
         return scalar
     x = operand(x)
     if type(x) is Tracer:
+        if x._kind is WEAK and x.dtype.kind == "i" and x.dtype != dtype and np.dtype(dtype).kind in "iu":
+            require_fit(x, np.dtype(dtype))
         return as_dtype(x, dtype)
     return x if x.dtype == dtype else x.astype(dtype)
 

@@ -1,20 +1,24 @@
-"""Python's operators on tracers. Between Python scalars they give Python scalars, which ufuncs do not."""
+"""Python's operators on tracers. Which operand handles one is decided as for the value that the tracer represents."""
 
 from __future__ import annotations
 
+import numbers
+import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fad.array.adapters import adapter_for
+from fad.array.checked import catching
 from fad.array.dispatch import call_override, store
-from fad.array.operands import converted, operand, weak_type
-from fad.array.ufuncs import BASIC, apply_ufunc, without_promotion
-from fad.core.arrays import ArrayLike
+from fad.array.foreign import FAMILIAR, foreign_operator, is_foreign
+from fad.array.operands import operand, weak_type
+from fad.array.python_scalars import is_integral, python_operation, python_value
+from fad.array.ufuncs import BASIC, COMPARISONS, apply_ufunc, without_promotion
 from fad.core.overrides import has_override
-from fad.core.tracing import ARRAY, WEAK, Tracer, as_tracer
-from fad.primitives.checks import check_that
+from fad.core.tracing import ARRAY, SCALAR, WEAK, Tracer
 
 Method = Callable[..., Any]
 
@@ -30,77 +34,101 @@ _ARITHMETIC = {
     "lshift": np.left_shift,
     "rshift": np.right_shift,
     "divmod": np.divmod,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
 }
-_LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
-_COMPARISONS = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
+_COMPARISONS = {  # each with the name of its reflection
+    "eq": (np.equal, "eq"),
+    "ne": (np.not_equal, "ne"),
+    "lt": (np.less, "gt"),
+    "le": (np.less_equal, "ge"),
+    "gt": (np.greater, "lt"),
+    "ge": (np.greater_equal, "le"),
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_NUMERIC = frozenset(
+    kind for kind in FAMILIAR if kind is Tracer or issubclass(kind, np.ndarray | np.bool_ | numbers.Number)
+)
 
 
-def _weak_tracer(x: ArrayLike) -> Tracer:
-    tracer = as_tracer(x)
-    tracer._kind = WEAK
-    return tracer
+def _defers_to(x: Tracer, other: Any, ufunc: np.ufunc) -> bool:
+    """Whether `x` leaves the operator to `other`, which is not an array or opts out with `__array_ufunc__ = None`."""
+    if getattr(other, "__array_ufunc__", True) is None:
+        return True
+    if isinstance(other, list | tuple | range):  # a NumPy scalar repeats a list, and converts it for other operators
+        return x._kind is WEAK or (x._kind is SCALAR and ufunc is np.multiply and not isinstance(other, range))
+    if isinstance(other, int | float | complex):
+        return x._kind is WEAK and not isinstance(other, np.generic)
+    return not (hasattr(other, "__array__") or is_foreign(other))
 
 
-def _on_python_scalars(ufunc: np.ufunc, args: tuple[Any, ...]) -> Any:
-    if ufunc in _ARITHMETIC.values() or ufunc in (np.negative, np.positive):
-        args = tuple([converted(x, np.int64) if weak_type(x) is bool else x for x in args])  # True + True is 2
-    if ufunc is np.power and all(np.result_type(x).kind == "i" for x in args):
-        base = converted(args[0], np.float64)
-        if args[1] < 0:
-            args = (base, args[1])
-        elif type(args[1]) is Tracer:
-            check_that(np.abs(base) ** args[1] < 2.0**63, "a power of traced Python ints exceeds int64", OverflowError)
-    results = apply_ufunc(ufunc, args)
-    for result in results if type(results) is tuple else [results]:
-        if type(result) is Tracer:
-            result._kind = WEAK
-    if type(results) is np.bool_:  # a comparison under a derivative, whose result must still add up as a Python bool
-        results = _weak_tracer(results)
-    return results
+def _as_python_number(x: Tracer, other: Any, ufunc: np.ufunc, mirror: str) -> Any:
+    """The plain number that `other` counts as beside the Python scalar `x`, as an `IntEnum` does; else `other`."""
+    for kind in (int, float, complex):
+        if isinstance(other, kind) and not isinstance(other, np.generic):
+            inherits = not mirror or getattr(type(other), mirror, None) is getattr(kind, mirror, None)
+            return kind(other) if inherits else other
+    is_fraction = type(other).__module__ == "fractions"
+    return float(other) if is_fraction and not is_integral(x) and ufunc not in COMPARISONS else other
 
 
-def _apply(ufunc: np.ufunc, *args: Any) -> Any:
-    return _on_python_scalars(ufunc, args) if all(map(weak_type, args)) else apply_ufunc(ufunc, args)
+def _needs_value(other: Any) -> bool:
+    """Whether `other` is a number or a quantity of the standard library, whose operators take only a true int."""
+    package = str(type(other).__module__).partition(".")[0]
+    return package != "builtins" and package in sys.stdlib_module_names
 
 
-def _defers_to(other: Any) -> bool:
-    """Whether to let `other` handle the operator: it is not an array, or it opts out with `__array_ufunc__ = None`."""
-    if isinstance(other, Tracer | int | float | complex | list | range | np.ndarray | np.generic):
-        return False
-    is_array = isinstance(other, tuple) or hasattr(other, "__array__")
-    return getattr(other, "__array_ufunc__", True) is None or not is_array
-
-
-def _binary(ufunc: np.ufunc, reflected: bool, mirror: str = "") -> Method:
-    is_basic = ufunc in BASIC
+def _binary(name: str, ufunc: np.ufunc, mirror: str) -> Method:
+    """The method for an operator. `mirror` names the other operand's reflected method; "" makes this one reflected."""
+    is_basic, reflected = ufunc in BASIC, not mirror
+    operation = divmod if name == "divmod" else getattr(operator, f"__{name}__")
 
     def method(self: Tracer, other: Any) -> Any:
-        if is_basic and (result := without_promotion(ufunc, self, other, reflected)) is not None:
-            if self._kind is WEAK and type(result) is Tracer and weak_type(other):
-                result._kind = WEAK
-            return result
-        if _defers_to(other):
+        if is_basic:
+            if self._kind is not WEAK:
+                if (result := without_promotion(ufunc, self, other, reflected)) is not None:
+                    return result
+            elif not catching.get() and (result := without_promotion(ufunc, self, other, reflected)) is not None:
+                if type(result) is Tracer and weak_type(other):
+                    result._kind = WEAK
+                return result
+        if type(other) not in _NUMERIC:
+            if self._kind is WEAK:
+                other = _as_python_number(self, other, ufunc, mirror)
+            if type(other) not in _NUMERIC:
+                return beside_object(self, other)
+        args = (other, self) if reflected else (self, other)
+        if self._kind is WEAK and weak_type(other):
+            return python_operation(ufunc, operation, *args)
+        return apply_ufunc(ufunc, args)
+
+    def beside_object(self: Tracer, other: Any) -> Any:
+        args = (other, self) if reflected else (self, other)
+        if _defers_to(self, other, ufunc):
             theirs = getattr(type(other), mirror, None)  # a sparse matrix's own method would read the tracer's memory
-            return call_override(theirs, (other, self), {}) if theirs and has_override(theirs) else NotImplemented
+            if theirs and has_override(theirs):
+                return call_override(theirs, (other, self), {})
+            if is_integral(self) and (_needs_value(other) or isinstance(other, int)):
+                return operation(*[python_value(x) if x is self else x for x in args])
+            return NotImplemented
         if adapter := adapter_for(other):
-            return adapter.apply_ufunc(ufunc, (other, self) if reflected else (self, other))
-        return _apply(ufunc, other, self) if reflected else _apply(ufunc, self, other)
+            return adapter.apply_ufunc(ufunc, args)
+        if is_foreign(other) and (result := foreign_operator(self, other, ufunc, mirror)) is not NotImplemented:
+            return result
+        return apply_ufunc(ufunc, args)
 
     return method
 
 
-def _in_place(plain: Method) -> Method:
+def _in_place(plain: Method, ufunc: np.ufunc, mirror: str) -> Method:
     def method(self: Tracer, other: Any) -> Any:
-        result = plain(self, other)
-        if self._kind is not ARRAY or result is NotImplemented:
+        if self._kind is not ARRAY:
+            return plain(self, other)
+        if type(other) not in FAMILIAR and is_foreign(other) and not _defers_to(self, other, ufunc):
+            result = foreign_operator(self, other, ufunc, mirror, in_place=True)
+            return store(self, apply_ufunc(ufunc, (self, other))) if result is NotImplemented else result
+        if (result := plain(self, other)) is NotImplemented:
             return result
         if type(result) is not Tracer and adapter_for(result):  # `array += series` gives a series
             store(self, operand(result))
@@ -110,15 +138,31 @@ def _in_place(plain: Method) -> Method:
     return method
 
 
-def _unary(ufunc: np.ufunc) -> Method:
-    return lambda self: _apply(ufunc, self)
+def _unary(name: str, ufunc: np.ufunc) -> Method:
+    operation = getattr(operator, name)
+    return lambda self: python_operation(ufunc, operation, self) if self._kind is WEAK else apply_ufunc(ufunc, (self,))
+
+
+def modular_power(*args: Any) -> Any:
+    """`pow(base, exponent, modulus)`, which only Python's ints have."""
+    return pow(*[python_value(x) if is_integral(x) else x for x in args])
+
+
+def _with_modulus(power: Method) -> Method:
+    def method(self: Tracer, other: Any, modulus: Any = None) -> Any:
+        if modulus is None:
+            return power(self, other)
+        return modular_power(self, other, modulus) if is_integral(self) else NotImplemented
+
+    return method
 
 
 def operator_methods() -> dict[str, Method]:
-    methods = {f"__{name}__": _unary(ufunc) for name, ufunc in _UNARY.items()}
-    methods |= {f"__{name}__": _binary(ufunc, False) for name, ufunc in _COMPARISONS.items()}
-    for name, ufunc in (_ARITHMETIC | _LOGIC).items():
-        methods[f"__{name}__"], methods[f"__r{name}__"] = _binary(ufunc, False, f"__r{name}__"), _binary(ufunc, True)
+    methods = {f"__{name}__": _unary(name, ufunc) for name, ufunc in _UNARY.items()}
+    methods |= {f"__{name}__": _binary(name, ufunc, f"__{mirror}__") for name, (ufunc, mirror) in _COMPARISONS.items()}
+    for name, ufunc in _ARITHMETIC.items():
+        mirror = f"__r{name}__"
+        methods[f"__{name}__"], methods[mirror] = _binary(name, ufunc, mirror), _binary(name, ufunc, "")
         if ufunc.nout == 1:
-            methods[f"__i{name}__"] = _in_place(methods[f"__{name}__"])
-    return methods
+            methods[f"__i{name}__"] = _in_place(methods[f"__{name}__"], ufunc, mirror)
+    return methods | {"__pow__": _with_modulus(methods["__pow__"])}

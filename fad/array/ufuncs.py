@@ -23,7 +23,7 @@ BASIC: dict[np.ufunc, Primitive] = {u: UFUNCS[u] for u in (np.add, np.subtract, 
 
 _MODULI = frozenset({np.absolute, np.fabs, np.hypot})
 
-_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 @functools.cache
@@ -31,7 +31,7 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> 
     """The operand dtypes of the inner loop that NumPy picks. Each of `kinds` is a dtype, or `(type,)` if weak."""
     alone = all(type(kind) is tuple for kind in kinds)
     # A comparison with a Python int is exact, whatever the other operand's range.
-    integers = ufunc in _COMPARISONS and not any(getattr(kind, "kind", "i") in "fc" for kind in kinds)
+    integers = ufunc in COMPARISONS and not any(getattr(kind, "kind", "i") in "fc" for kind in kinds)
     given = [k if type(k) is not tuple else np.dtype(k[0]) if alone or integers or bool in k else k[0] for k in kinds]
     fixed: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
     return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), casting=casting, **fixed)[: ufunc.nin]

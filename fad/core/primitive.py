@@ -24,7 +24,7 @@ Flags = tuple[bool, ...]
 PRIMITIVES: dict[str, Primitive] = {}
 """Every primitive by its name, which is how a pickle refers to it."""
 
-FAILURES = (np.linalg.LinAlgError, IndexError, FloatingPointError, OverflowError)
+FAILURES = (np.linalg.LinAlgError, IndexError, FloatingPointError, OverflowError, ZeroDivisionError)
 """The errors that a primitive raises depending on its operands' values. User code may rely on catching them."""
 
 

@@ -11,6 +11,7 @@ import itertools
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -41,6 +42,11 @@ class Kind(enum.Enum):
 
 WEAK, SCALAR, ARRAY = Kind.WEAK, Kind.SCALAR, Kind.ARRAY
 
+staging_observer: ContextVar[Callable[[Primitive, Sequence[Array], Any], None] | None] = ContextVar(
+    "staging_observer", default=None
+)
+"""If set, it is called as `observer(primitive, args, result)` after each operation that is staged."""
+
 _serials = itertools.count(1)
 _latest = 0  # the serial of the trace that began last, in any thread
 
@@ -54,7 +60,7 @@ class Tracer(_ArrayInterface):
 
     __slots__ = (
         *("__weakref__", "_born", "_inner", "_kind", "_layout", "_may_alias", "_owner", "_read_only", "_shape"),
-        *("_square", "_tag", "_version", "_view", "dtype"),
+        *("_bounds", "_square", "_tag", "_version", "_view", "dtype"),
     )
 
     dtype: np.dtype[Any]
@@ -75,6 +81,8 @@ class Tracer(_ArrayInterface):
     _may_alias: Sequence[weakref.ref[Tracer]]
     """The arrays that might share memory with this one in NumPy, where an unknown layout leaves that undecided."""
     _read_only: bool
+    _bounds: tuple[int, int]
+    """For a Python int, the least and the greatest value that it may have. It is unset where nothing is known."""
     _square: Callable[[], Array] | None
     """For a result of `abs` or `norm`, computes its square without the square root; see `fad.array.squares`."""
 
@@ -179,8 +187,11 @@ def bind(primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any])
             return primitive.impl(*map(strip_ended, args), **params)
         return bind(primitive, [strip_ended(arg) for arg in args], params)
     scope = staging_scope.get()
-    if scope is not None and not scope.ended and (top is None or scope.serial > top.serial):
-        top = scope
+    if scope is not None and not scope.ended and (top is None or scope.serial >= top.serial):
+        result = scope.process(primitive, args, params)
+        if (observer := staging_observer.get()) is not None:
+            observer(primitive, args, result)
+        return result
     if top is not None:
         return top.process(primitive, args, params)
     result = primitive.impl(*args, **params) if params else primitive.impl(*args)

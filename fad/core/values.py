@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import functools
 import sys
 from typing import Any
 
@@ -15,18 +16,30 @@ from fad.core.ir import Type
 from fad.core.tracing import ARRAY, SCALAR, WEAK, Kind, Tracer, strip_ended
 
 PYTHON_SCALARS = frozenset({bool, int, float, complex})
+MIN_INT, MAX_INT = -(2**63), 2**63 - 1
+"""The range of a traced Python int, which is held as an int64."""
+
+_PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray)
+_HARMLESS_OVERRIDES = frozenset(
+    {"__array_finalize__", "__array_priority__", "__class_getitem__", "__doc__", "__module__", "__hash__"}
+    | {"__new__", "__init__", "__repr__", "__str__", "__format__", "__dir__"}
+    | {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__copy__", "__deepcopy__", "__setattr__"}
+)
 
 
 def is_number(x: object) -> bool:
-    """Whether `x` is a scalar or an array of booleans or numbers, traced or not."""
-    if type(x) is Tracer or type(x) in PYTHON_SCALARS:
-        return True
+    """Whether `x` is a scalar or an array of booleans or numbers, traced or not. An int beyond int64 is not."""
+    kind = type(x)
+    if kind is Tracer or kind in PYTHON_SCALARS:
+        return kind is not int or MIN_INT <= x <= MAX_INT  # type: ignore[operator]
     return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
 
 
 def is_array_like(x: object) -> bool:
     """Whether `x` is a number or converts to an array, as a pandas Series or a `range` does."""
-    return is_number(x) or isinstance(x, float | range | array.array | memoryview) or hasattr(x, "__array__")
+    if is_number(x) or type(x) is int:
+        return True
+    return isinstance(x, float | range | array.array | memoryview) or hasattr(x, "__array__")
 
 
 def as_array_if_like(x: Any) -> Any:
@@ -81,8 +94,16 @@ def _refuse_special_arrays(x: object) -> None:
         raise UnsupportedError("an np.matrix would lose the meaning of * and **. Use np.asarray(x), and @ for products")
     if is_instance_if_loaded(x, "scipy.sparse", "sparray") or is_instance_if_loaded(x, "scipy.sparse", "spmatrix"):
         raise UnsupportedError("a sparse matrix cannot be used here. Use matrix @ x, or matrix.toarray()")
-    if isinstance(x, np.ndarray) and type(x).__array_ufunc__ is not np.ndarray.__array_ufunc__:
-        raise UnsupportedError(f"a {type(x).__name__} would lose its own arithmetic. Use np.asarray(x) if that is fine")
+    if isinstance(x, np.ndarray) and (name := _overridden(type(x))):
+        raise UnsupportedError(f"a {type(x).__name__} would lose its own {name}. Use np.asarray(x) if that is fine")
+
+
+@functools.lru_cache(maxsize=256)
+def _overridden(subclass: type) -> str | None:
+    """An operator, method or attribute of ndarray that a subclass replaces, so that its values could differ."""
+    names = [name for base in subclass.__mro__ if base not in (*_PLAIN_ARRAYS, object) for name in vars(base)]
+    name = next((name for name in names if name in vars(np.ndarray) and name not in _HARMLESS_OVERRIDES), None)
+    return "arithmetic" if name == "__array_ufunc__" else name
 
 
 def as_result(x: Array) -> Array:

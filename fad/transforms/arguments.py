@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fad.array.adapters import adapter_for
+from fad.array.foreign import check_argument
 from fad.array.layout import layout_of
 from fad.array.operands import converted, operand, weak_type
 from fad.capture import hooked
@@ -41,6 +42,7 @@ def _as_passed(tracer: Tracer, original: Any) -> Any:
 
 def private_value(x: ArrayLike) -> Array:
     """A copy of an argument's current value, which later writes by user code cannot change."""
+    check_argument(x)
     x = strip_ended(as_value(x))
     return snapshot(x) if type(x) is Tracer else x.copy("K") if x.shape else x
 
@@ -177,12 +179,12 @@ def results(out: Any, transform: str) -> Variables:
     values: list[ArrayLike] = []
     leaves = [as_value(leaf) if adapter_for(leaf) else leaf for leaf in leaves]  # a traced one is an array already
     for position, leaf in enumerate(leaves):
-        if not is_number(leaf) and not isinstance(leaf, str):
+        if not is_number(leaf) and not isinstance(leaf, str) and type(leaf) is not int:
             raise ArgumentError(
                 f"the function under {transform} returned a {type(leaf).__name__} at result"
                 f"{structure.paths()[position]}. Return numbers, arrays or containers of them; use has_aux for the rest"
             )
-        if is_number(leaf):
+        if not isinstance(leaf, str):
             value: ArrayLike = strip_ended(as_value(leaf))
             if is_inexact(value) or type(leaf) in PYTHON_SCALARS - {bool}:
                 positions.append(position)

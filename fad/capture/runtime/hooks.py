@@ -14,10 +14,10 @@ from fad.array.operands import holds_tracer
 from fad.capture.analysis import outer_state
 from fad.capture.analysis.observer import INERT, observers
 from fad.capture.origins import USER, origin_of_class
-from fad.capture.runtime import operators
+from fad.capture.runtime import operators, scalars
 from fad.capture.runtime.attributes import owner, updating_attribute
 from fad.capture.runtime.callees import resolve
-from fad.capture.runtime.inspection import retyping, singleton, unboxing
+from fad.capture.runtime.inspection import retyping, singleton
 from fad.capture.runtime.memos import cache_test
 from fad.capture.runtime.operators import special
 from fad.capture.runtime.placeholders import (
@@ -41,8 +41,8 @@ __all__ = [
     "promote_if_unaliased",
     "resolve",
     "retyping",
+    "scalars",
     "singleton",
-    "unboxing",
     "updating_attribute",
 ]
 globals().update(operators.HOOKS, Eq=operator.eq, NotEq=operator.ne)

@@ -22,13 +22,6 @@ def lacks(x: object, name: str) -> bool:
     return type(x) is Tracer and name not in _attributes(x.__class__)
 
 
-def unboxing(x: Any) -> Any:
-    """The hook on `x` in `x.value`. A tracer has no such attribute, as code that unboxes a quantity expects."""
-    if type(x) is Tracer:
-        raise AttributeError(f"{x.__class__.__name__!r} object has no attribute 'value'")
-    return x
-
-
 def retyping(x: Any) -> Any:
     """The hook on `x` in an assignment to `x.dtype` or `x.strides`, which is refused for a tracer."""
     if type(x) is Tracer:

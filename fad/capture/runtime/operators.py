@@ -86,7 +86,7 @@ def _binary(operation: Operation, name: str, a: Any, b: Any) -> Any:
         return result
     _report(a, b)
     if isinstance(a, np.ndarray | np.generic) and type(b) in (list, tuple) and holds_tracer(b):
-        b = operand(b)
+        b = b if name == "mul" and isinstance(a, np.generic) else operand(b)  # a NumPy scalar repeats a list
     elif isinstance(b, np.ndarray) and type(a) in (list, tuple) and holds_tracer(a):
         a = operand(a)
     return operation(a, b)

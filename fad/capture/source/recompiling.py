@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from fad.capture.origins import INSTALLED, USER, origin_of_namespace
 from fad.capture.source.code_objects import nested_codes
 from fad.capture.source.rewriting import HOOKS, Rewriter, written_attributes
+from fad.capture.source.scalars import ScalarRewriter
 from fad.capture.source.sourceless import Namespace, with_callees_named
 from fad.process.locks import first_use
 
@@ -95,7 +96,7 @@ def _versions(
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     plain = compile(unit, filename, "exec", flags, dont_inherit=True)
     rewriter = Rewriter(unit, source.modules, source.written)
-    unit = ast.fix_missing_locations(rewriter.visit(unit))
+    unit = ast.fix_missing_locations(ScalarRewriter().visit(rewriter.visit(unit)))
     hooked = _filled_in(compile(unit, filename, "exec", flags, dont_inherit=True))
     pairs = list(zip(nested_codes(plain), nested_codes(hooked), strict=True))
     if any(_identity(old) != _identity(new) for old, new in pairs[1:]):

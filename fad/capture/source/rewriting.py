@@ -241,8 +241,7 @@ class Rewriter(ast.NodeTransformer):
             return node
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
-            holder = _hook("unboxing", node.value, node.value) if node.attr == "value" else node.value
-            node.value = _hook("owner", node.value, holder)
+            node.value = _hook("owner", node.value, node.value)
         elif isinstance(node.ctx, ast.Store):
             node.value = _hook("retyping" if node.attr in ("dtype", "strides") else "owner", node.value, node.value)
         return node

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import cmath
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fad.array.checked import UNCATCHABLE, catching, made_finite, require
 from fad.array.operands import converted, operand
+from fad.array.operators import modular_power
 from fad.array.squares import snapshot_with_square
+from fad.capture.runtime.operators import HOOKS
 from fad.capture.runtime.placeholders import TRACED, classify_args
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import intercepts
@@ -50,6 +53,23 @@ def _number(x: ArrayLike, dtype: type) -> Array:
     return converted(x.reshape(()) if x.shape else x, dtype)
 
 
+def _evaluated(
+    original: Any, formula: Callable[..., Any], args: Sequence[Any], numbers: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """`formula(*numbers)`, with the errors of `original(*args)` if the values are known or user code may catch them."""
+    values = [known_value(x) for x in args]
+    if is_known := all(value is not None for value in values):
+        original(*[value.item() if type(x) is Tracer else x for x, value in zip(args, values, strict=True)], **options)
+    if not catching.get():
+        return python_scalar(formula(*numbers, **options))
+    with np.errstate(all="ignore"):
+        result = formula(*numbers, **options)
+        if not is_known and original not in (float, complex):
+            is_valid = made_finite(result if type(result) is tuple else [result], numbers)
+            require(is_valid, FloatingPointError, f"a domain or range error in {original.__name__}. {UNCATCHABLE}")
+    return python_scalar(result)
+
+
 def override_scalar_function(original: Any, formula: Callable[..., Any], dtype: type = float) -> Callable[..., Any]:
     """Override `original` with `formula`, which gets the positional arguments as double-precision scalars."""
 
@@ -57,10 +77,7 @@ def override_scalar_function(original: Any, formula: Callable[..., Any], dtype: 
         if Tracer not in map(type, args) or classify_args(args) != TRACED:
             return original(*args, **options)
         numbers = [_number(x, dtype) for x in args]
-        values = [known_value(x) for x in numbers]
-        if all(value is not None for value in values):
-            original(*[value.item() for value in values], **options)  # for the error that math.log(-1) raises
-        return python_scalar(formula(*numbers, **options))
+        return _evaluated(original, formula, args, numbers, options)
 
     intercepts(original)(call)
     return call
@@ -106,7 +123,14 @@ def _distance(p: Array, q: Array) -> Array:
 
 
 def _ldexp(x: Any, i: Any, /) -> Any:
-    return python_scalar(np.ldexp(_number(x, float), i)) if classify_args((x, i)) == TRACED else math.ldexp(x, i)
+    if classify_args((x, i)) != TRACED:
+        return math.ldexp(x, i)
+    return _evaluated(math.ldexp, np.ldexp, (x, i), (_number(x, float), i), {})
+
+
+@intercepts(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return HOOKS["pow"](base, exp) if mod is None else modular_power(base, exp, mod)
 
 
 def _logarithm(x: Array, base: Array | None = None) -> Array:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fad.array.integers import counter_bounds, weak_int
 from fad.array.operands import converted
 from fad.core import tree
 from fad.core.arrays import Array
@@ -22,7 +23,7 @@ from fad.core.interpreter import evaluate
 from fad.core.ir import Type, type_of
 from fad.core.primitive import Flags
 from fad.core.signature import Skeleton
-from fad.core.tracing import WEAK, Tracer, strip_constant
+from fad.core.tracing import Tracer, strip_constant
 from fad.core.values import as_result, as_value
 from fad.primitives.control import WhileParams, while_p
 from fad.primitives.rules import Unmapped, zeros
@@ -220,9 +221,8 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
 
     def step(carry: Any) -> Any:
         i, value = carry
-        following = i + 1
-        i._kind = WEAK  # a Python int, as `range` gives
-        return following, forbid_random_draws(body_fun, "fori_loop")(i, value)
+        counter = weak_int(i, counter_bounds(start, stop))  # a Python int, as `range` gives
+        return i + 1, forbid_random_draws(body_fun, "fori_loop")(counter, value)
 
     if type(start) is Tracer or type(stop) is Tracer:
         return plain_while(lambda carry: carry[0] < stop, step, (start, init_val), FORI_LOOP)[1]

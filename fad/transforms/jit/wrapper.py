@@ -58,7 +58,7 @@ def _trace(
         out, result = split_numbers(returned)
         program, captured = trace.finish([as_value(x) for x in [*out, *finals]])
     for _, leaf in result.static:
-        if not isinstance(leaf, str | bytes | type | np.dtype | range):
+        if not isinstance(leaf, str | bytes | type | np.dtype | range) and type(leaf) is not int:
             raise ArgumentError(
                 f"the function under {name} returned a {type(leaf).__name__}, whose contents cannot be followed. "
                 "Return numbers, arrays and containers of them, or use fad.tree.register"

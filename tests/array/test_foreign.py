@@ -1,0 +1,159 @@
+"""Another library's array keeps its meaning beside a tracer, or is refused. It is converted only where NumPy does so."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import fad
+from fad.errors import ArgumentError, FadWarning, UnsupportedError
+
+X = np.array([1.0, 2.0, 3.0])
+DATA = np.array([0.5, 4.0, 2.0])
+
+
+class Bare:
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.values, dtype)
+
+    def sum(self):
+        return 100 * np.sum(self.values)  # shows that the type survived
+
+
+def numbers(x):
+    return [numbers(part) for part in x] if type(x) is list else x.values if isinstance(x, Bare) else x
+
+
+class WithUfuncs(Bare, np.lib.mixins.NDArrayOperatorsMixin):
+    def __array_ufunc__(self, ufunc, method, *args, **options):
+        return type(self)(getattr(ufunc, method)(*map(numbers, args), **options))
+
+
+class WithFunctions(WithUfuncs):
+    def __array_function__(self, function, types, args, kwargs):
+        if not all(issubclass(kind, np.ndarray | Bare) for kind in types):
+            return NotImplemented
+        return WithFunctions(function(*map(numbers, args), **kwargs))
+
+
+class Reflecting(Bare):
+    def __rmul__(self, other):
+        return Bare(other * self.values)
+
+    def __gt__(self, other):
+        return Bare(1.0 * (self.values > other))
+
+
+class WithPriority(Reflecting):
+    __array_priority__ = 10
+
+
+class Wrapping(Bare):
+    def __array_wrap__(self, array, context=None, return_scalar=False):
+        return Bare(array)
+
+
+class Declining(Bare):
+    def __array_ufunc__(self, *args, **options):
+        return NotImplemented
+
+    __array_function__ = __array_ufunc__
+
+
+def in_place(x, other):
+    y = x * np.ones(3)
+    y *= other
+    return y
+
+
+USES = {
+    "mul": lambda x, other: x * other,
+    "rsub": lambda x, other: other - x,
+    "lt": lambda x, other: operator.lt(x, other),
+    "imul": in_place,
+    "ufunc": lambda x, other: np.hypot(x, other),
+    "outer": lambda x, other: np.multiply.outer(x, other),
+    "dot": lambda x, other: np.dot(x, other),
+    "method": lambda x, other: (x * np.ones(3)).dot(other),
+    "where": lambda x, other: np.where(DATA > 1, x, other),
+    "stack": lambda x, other: np.stack([x * np.ones(3), other]),
+    "clip": lambda x, other: np.clip(x, other, 3.5),
+    "solve": lambda x, other: np.linalg.solve(x * np.eye(3), other),
+    "polyval": lambda x, other: np.polynomial.polynomial.polyval(other, x * np.ones(3)),
+}
+REFUSED = {(WithUfuncs, "clip"), (WithUfuncs, "polyval"), (WithFunctions, "polyval")}
+REFUSED |= {(Wrapping, use) for use in ("mul", "rsub", "lt", "ufunc", "outer", "clip", "solve", "polyval")}
+
+
+@pytest.mark.parametrize("kind", [Bare, WithUfuncs, WithFunctions, Reflecting, WithPriority, Wrapping])
+@pytest.mark.parametrize("use", USES)
+def test_the_plain_result_or_a_refusal(use, kind):
+    other = kind(DATA)
+
+    def f(x):
+        return 1.0 * USES[use](x, other).sum()
+
+    for x in (X, X[1], 2.0):
+        try:
+            expected = f(x)
+        except TypeError:
+            continue
+        for transformed in (lambda x: fad.value_and_grad(f)(x)[0], fad.jit(f, backend="numpy")):
+            try:
+                assert transformed(x) == pytest.approx(expected)
+            except UnsupportedError:
+                assert (kind, use) in REFUSED
+
+
+def test_the_derivative_passes_through(run):
+    other = WithFunctions(DATA)
+    np.testing.assert_allclose(run(fad.grad(lambda x: (x * other).sum() + np.dot(other, x).sum()))(X), 200 * DATA)
+
+
+@pytest.mark.parametrize("use", ["mul", "ufunc", "dot", "stack"])
+def test_an_error_where_every_type_declines(use):
+    with pytest.raises(UnsupportedError, match="np.asarray"):
+        fad.grad(lambda x: USES[use](x, Declining(DATA)).sum())(X)
+
+
+@pytest.mark.parametrize("name", ["sum", "__rmul__", "__getitem__", "__array_function__", "__array_wrap__"])
+def test_a_subclass_that_overrides_behaviour_is_refused(name):
+    other = DATA.view(type("Special", (np.ndarray,), {name: lambda *args: NotImplemented}))
+    for run in (lambda: fad.grad(lambda x: (x * other).sum())(X), lambda: fad.jit(np.sum)(other)):
+        with pytest.raises(UnsupportedError, match=name):
+            run()
+
+
+def test_a_subclass_is_converted_where_nothing_is_lost(tmp_path):
+    class Tagged(np.ndarray):
+        def __array_finalize__(self, parent):
+            self.tag = None
+
+    class Summing(np.ndarray):
+        sum = None
+
+    def written(x):
+        y = x.copy()
+        y[:] = DATA.view(Summing)
+        return y @ x
+
+    mapped = np.memmap(tmp_path / "data", float, "w+", shape=3)
+    mapped[:] = DATA
+    for other in (mapped, DATA.view(Tagged)):
+        np.testing.assert_array_equal(fad.grad(lambda x, other=other: (x * other).sum())(X), DATA)
+    np.testing.assert_array_equal(fad.grad(written)(X), DATA)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [fad.grad(np.sum), fad.vmap(np.sin), lambda xs: fad.scan(lambda total, x: (total + x, None), 0.0, xs)[0]],
+)
+def test_arguments(transform):
+    np.testing.assert_array_equal(transform(Bare(X)), transform(X))
+    with pytest.warns(FadWarning, match="WithPriority"):
+        np.testing.assert_array_equal(transform(WithPriority(X)), transform(X))
+    with pytest.raises(ArgumentError, match="WithUfuncs"):
+        transform(WithUfuncs(X))
