@@ -77,7 +77,7 @@ def require_nonzero(divisor: Tracer | int) -> None:
         require(strong(divisor) != 0, ZeroDivisionError, "division by zero")
 
 
-def _require_no_overflow(ufunc: np.ufunc, args: tuple[Any, ...], values: list[Array], result: Array) -> None:
+def _require_no_overflow(ufunc: np.ufunc, args: tuple[Any, ...], values: list[Any], result: Any) -> None:
     a, b = values[0], values[-1]
     if ufunc in _ADDITIVE and type(args[1]) is not Tracer:
         step = args[1] if ufunc is np.add else -args[1]
@@ -120,7 +120,7 @@ def int_operation(ufunc: np.ufunc, *args: Tracer | int) -> Tracer:
     return weak_int(result, bounds)
 
 
-def counter_bounds(start: Array, stop: Array) -> Bounds:
+def counter_bounds(start: Any, stop: Any) -> Bounds:
     """Bounds on the counter of a loop over `range(start, stop)`, either of which may be traced."""
     low = MIN_INT if type(start) is Tracer else int(start)
     if type(stop) is not Tracer:

@@ -18,7 +18,7 @@ from fad.array.operands import check_device, unsupported
 from fad.array.operators import operator_methods
 from fad.array.python_scalars import SCALAR_ATTRIBUTES, is_integral, rounded, scalar_attribute, weak
 from fad.core.arrays import Array, ArrayLike
-from fad.core.tracing import ARRAY, WEAK, Tracer, snapshot, strip_constant
+from fad.core.tracing import ARRAY, WEAK, Tracer, as_tracer, snapshot, strip_constant
 from fad.core.values import MAX_INT
 
 # Methods that are the NumPy function of the same name, with the array first.
@@ -38,6 +38,7 @@ def _forwarded(name: str) -> Callable[..., Any]:
             args = tuple([np.asarray(x) if is_foreign(x) else x for x in args])
         return dispatch.call_override(function, (self, *args), kwargs)
 
+    method.__name__ = method.__qualname__ = name  # pint chooses the units of a result by this name
     return method
 
 
@@ -46,8 +47,8 @@ def _part(x: Tracer, part: Callable[[Any], Any]) -> Any:
     if x._kind is not WEAK:
         return part(x)
     if is_integral(x):
-        return 0 if part is np.imag else int_operation(np.positive, x)
-    return weak(snapshot(result)) if type(result := part(x)) is Tracer else result.item()
+        return weak_int(np.int64(0), (0, 0)) if part is np.imag else int_operation(np.positive, x)
+    return weak(as_tracer(part(x)))
 
 
 def _sizes(args: tuple[Any, ...]) -> Any:
@@ -202,7 +203,7 @@ MISSING = frozenset(
 def install_array_behaviour() -> None:
     """Give `Tracer` its operators, methods and attributes."""
     bookkeeping = ("__module__", "__doc__", "__dict__", "__weakref__", "__qualname__", "__firstlineno__")
-    members = operator_methods() | {name: _forwarded(name) for name in _FUNCTIONS}
+    members: dict[str, Any] = operator_methods() | {name: _forwarded(name) for name in _FUNCTIONS}
     members |= {name: scalar_attribute(name) for name in SCALAR_ATTRIBUTES}
     members |= {name: member for name, member in vars(_ArrayBehaviour).items() if name not in bookkeeping}
     for name, member in (members | {name: _missing(name) for name in MISSING}).items():

@@ -15,7 +15,7 @@ from fad.array.checked import catching
 from fad.array.dispatch import call_override, store
 from fad.array.foreign import FAMILIAR, foreign_operator, is_foreign
 from fad.array.operands import operand, weak_type
-from fad.array.python_scalars import is_integral, python_operation, python_value
+from fad.array.python_scalars import is_integral, is_user_operation, python_operation, python_value
 from fad.array.ufuncs import BASIC, COMPARISONS, apply_ufunc, without_promotion
 from fad.core.overrides import has_override
 from fad.core.tracing import ARRAY, SCALAR, WEAK, Tracer
@@ -57,7 +57,8 @@ def _defers_to(x: Tracer, other: Any, ufunc: np.ufunc) -> bool:
     if getattr(other, "__array_ufunc__", True) is None:
         return True
     if isinstance(other, list | tuple | range):  # a NumPy scalar repeats a list, and converts it for other operators
-        return x._kind is WEAK or (x._kind is SCALAR and ufunc is np.multiply and not isinstance(other, range))
+        repeats = x._kind is SCALAR and ufunc is np.multiply and not isinstance(other, range)
+        return (x._kind is WEAK or repeats) and is_user_operation()
     if isinstance(other, int | float | complex):
         return x._kind is WEAK and not isinstance(other, np.generic)
     return not (hasattr(other, "__array__") or is_foreign(other))
@@ -65,6 +66,7 @@ def _defers_to(x: Tracer, other: Any, ufunc: np.ufunc) -> bool:
 
 def _as_python_number(x: Tracer, other: Any, ufunc: np.ufunc, mirror: str) -> Any:
     """The plain number that `other` counts as beside the Python scalar `x`, as an `IntEnum` does; else `other`."""
+    kind: Any
     for kind in (int, float, complex):
         if isinstance(other, kind) and not isinstance(other, np.generic):
             inherits = not mirror or getattr(type(other), mirror, None) is getattr(kind, mirror, None)
@@ -82,7 +84,7 @@ def _needs_value(other: Any) -> bool:
 def _binary(name: str, ufunc: np.ufunc, mirror: str) -> Method:
     """The method for an operator. `mirror` names the other operand's reflected method; "" makes this one reflected."""
     is_basic, reflected = ufunc in BASIC, not mirror
-    operation = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+    operation: Method = divmod if name == "divmod" else getattr(operator, f"__{name}__")
 
     def method(self: Tracer, other: Any) -> Any:
         if is_basic:

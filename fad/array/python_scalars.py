@@ -29,19 +29,17 @@ _FOR_USER_CODE = ("fad.capture.", "fad.overrides.stdlib.")
 
 
 def weak(x: ArrayLike) -> Any:
-    """A new scalar result, or a pair of them, as traced Python scalars."""
-    if type(x) is tuple:
-        return tuple(map(weak, x))
+    """A new scalar result as a traced Python scalar."""
     tracer = x if type(x) is Tracer else as_tracer(x)
     tracer._kind = WEAK
     return tracer
 
 
-def _is_user_operation() -> bool:
+def is_user_operation() -> bool:
     """Whether the running operator is in the user's code or a library's, as opposed to fad's own.
 
     fad's overrides and derivative rules are array code that may be given a traced Python scalar. They mean NumPy's `~`,
-    and NumPy's division by zero.
+    division by zero, and conversion of lists.
     """
     frame = sys._getframe(1)
     while (module := str(frame.f_globals.get("__name__"))) in _OPERATOR_MODULES and frame.f_back is not None:
@@ -63,10 +61,12 @@ def _as_numpy_does(ufunc: np.ufunc, args: tuple[Any, ...]) -> Any:
     if ufunc not in COMPARISONS and ufunc not in _LOGIC and ufunc is not np.invert:
         args = tuple([converted(x, np.int64) if weak_type(x) is bool else x for x in args])  # True + True is 2
     results = apply_ufunc(ufunc, args)
-    if type(results) is tuple:
-        return tuple([weak(x) if type(x) is Tracer else x.item() for x in results])
-    # A comparison under a derivative has a plain result, which must still negate as an array does in fad's own code.
-    return weak(results) if type(results) is Tracer or type(results) is np.bool_ else results.item()
+    return tuple(map(_python_result, results)) if type(results) is tuple else _python_result(results)
+
+
+def _python_result(x: Any) -> Any:
+    """Under a derivative, a result that has none is plain. A bool is wrapped, so that fad's own `~` negates it."""
+    return weak(x) if type(x) is Tracer or type(x) is np.bool_ else x.item() if is_user_operation() else x
 
 
 def _on_ints(ufunc: np.ufunc, operation: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -112,19 +112,19 @@ def python_operation(ufunc: np.ufunc, operation: Callable[..., Any], *args: Any)
         if any(type(x) is int and not MIN_INT <= x <= MAX_INT for x in args):
             return operation(*map(python_value, args))
         stays_bool = ufunc in COMPARISONS or (ufunc in _LOGIC and all(weak_type(x) is bool for x in args))
-        if not stays_bool and ufunc is not np.matmul and (ufunc is np.power or _is_user_operation()):
+        if not stays_bool and ufunc is not np.matmul and (ufunc is np.power or is_user_operation()):
             return _on_ints(ufunc, operation, args)
     elif ufunc in COMPARISONS:
         if True in integral:
             _require_exact_comparison(*(args if integral[0] else args[::-1]))
-    elif catching.get() and _is_user_operation():
+    elif catching.get() and is_user_operation():
         return _raising(ufunc, operation, args)
     return _as_numpy_does(ufunc, args)
 
 
 def _require_exact_comparison(n: Any, x: Any) -> None:
     """Python compares an int and a float exactly, where NumPy first rounds the int."""
-    if type(n) is Tracer and (type(x) is Tracer or _EXACT <= abs(x) < np.inf) and _is_user_operation():
+    if type(n) is Tracer and (type(x) is Tracer or _EXACT <= abs(x) < np.inf) and is_user_operation():
         require_within(n, -_EXACT, _EXACT, "a traced Python int is too large to compare with a float. Use float(n)")
 
 

@@ -88,14 +88,15 @@ def is_instance_if_loaded(x: object, module: str, name: str) -> bool:
 
 
 def _refuse_special_arrays(x: object) -> None:
+    kind: type = type(x)
     if is_instance_if_loaded(x, "numpy.ma", "MaskedArray"):
         raise UnsupportedError("a masked array would lose its mask. Use np.where(x.mask, fill, x.data), or x.filled()")
     if isinstance(x, np.matrix):
         raise UnsupportedError("an np.matrix would lose the meaning of * and **. Use np.asarray(x), and @ for products")
     if is_instance_if_loaded(x, "scipy.sparse", "sparray") or is_instance_if_loaded(x, "scipy.sparse", "spmatrix"):
         raise UnsupportedError("a sparse matrix cannot be used here. Use matrix @ x, or matrix.toarray()")
-    if isinstance(x, np.ndarray) and (name := _overridden(type(x))):
-        raise UnsupportedError(f"a {type(x).__name__} would lose its own {name}. Use np.asarray(x) if that is fine")
+    if isinstance(x, np.ndarray) and (name := _overridden(kind)):
+        raise UnsupportedError(f"a {kind.__name__} would lose its own {name}. Use np.asarray(x) if that is fine")
 
 
 @functools.lru_cache(maxsize=256)

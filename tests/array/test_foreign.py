@@ -1,4 +1,4 @@
-"""Another library's array keeps its meaning beside a tracer, or is refused. It is converted only where NumPy does so."""
+"""Another library's array keeps its meaning beside a tracer, or is refused. It is converted only where NumPy would."""
 
 import operator
 
@@ -108,6 +108,15 @@ def test_the_plain_result_or_a_refusal(use, kind):
                 assert (kind, use) in REFUSED
 
 
+def test_methods_have_numpys_names():
+    def f(x):
+        methods = [name for name in dir(x) if name[0] != "_" and callable(getattr(np.ndarray, name))]
+        assert {name for name in methods if getattr(x, name).__name__ != name} == {"conj"}
+        return x.sum()
+
+    fad.grad(f)(X)
+
+
 def test_the_derivative_passes_through(run):
     other = WithFunctions(DATA)
     np.testing.assert_allclose(run(fad.grad(lambda x: (x * other).sum() + np.dot(other, x).sum()))(X), 200 * DATA)
@@ -115,7 +124,7 @@ def test_the_derivative_passes_through(run):
 
 @pytest.mark.parametrize("use", ["mul", "ufunc", "dot", "stack"])
 def test_an_error_where_every_type_declines(use):
-    with pytest.raises(UnsupportedError, match="np.asarray"):
+    with pytest.raises(UnsupportedError, match=r"np\.asarray"):
         fad.grad(lambda x: USES[use](x, Declining(DATA)).sum())(X)
 
 

@@ -45,7 +45,7 @@ def test_binary_operators_on_ints_and_bools(name, backend):
     values = [*INTS, True, False]
     seconds = [b for b in values if b < 100] if name in ("pow", "lshift") else values
     both = fad.jit(lambda a, b: op(a, b), backend=backend)
-    for a, b in rng.sample([(a, b) for a in values[:-3] for b in seconds if b != 2**63], 120) + [(True, True)]:
+    for a, b in [(True, True), *rng.sample([(a, b) for a in values[:-3] for b in seconds if b != 2**63], 120)]:
         assert outcome(both, a, b) == outcome(op, a, b), (a, b)
     for c in rng.sample(seconds, 3):
         for f, others in ((lambda a, c=c: op(a, c), values), (lambda b, c=c: op(c, b), seconds)):
@@ -86,7 +86,7 @@ UNARY = [
     *(lambda n: math.floor(n), lambda n: pow(n, 5, 7), lambda n: pow(3, abs(n), 7), lambda n: n.bit_length()),
     *(lambda n: (n.real, n.imag, n.conjugate(), n.numerator, n.denominator), lambda n: n.as_integer_ratio()),
     *(lambda n: (repr(n), f"{n!r} {n} {n:3d}"), lambda n: n == (3,), lambda n: n in (1, (2,)), lambda n: n < [1]),
-    *(lambda n: n + [1], lambda n: n < 2.0**53 + 2, lambda n: n == 2.0**53, lambda n: n % 2**64),
+    *(lambda n: n - [1], lambda n: n < 2.0**53 + 2, lambda n: n == 2.0**53, lambda n: n % 2**64),
 ]
 
 
@@ -157,11 +157,23 @@ def test_tracing_stops_at_an_overflow():
     assert fad.jit(f)(2_400_000) == f(2_400_000)
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_overflow_is_an_error_in_loops_and_under_vmap(run):
     with pytest.raises(OverflowError, match="exceeds int64"):
         run(lambda: fad.fori_loop(1, 30, lambda i, product: product * i, 1))()
     with pytest.raises(OverflowError, match="exceeds int64"):
         run(fad.vmap(lambda n: n.item() ** 3))(np.array([1, 3_000_000]))
+
+
+def test_members_that_are_idle_under_vmap_fail_no_check(run):
+    def quotient(n):
+        return fad.cond(n != 0, lambda: 12 // n.item(), lambda: 0)
+
+    def growth(n):
+        return fad.fori_loop(0, n[0], lambda i, product: product * n[1].item(), 1)
+
+    assert run(fad.vmap(quotient))(np.array([0, 3])).tolist() == [0, 4]
+    assert run(fad.vmap(growth))(np.array([[1, 2**40], [5, 2]])).tolist() == [2**40, 32]
 
 
 def test_a_counter_needs_no_checks():
@@ -174,7 +186,7 @@ def test_a_counter_needs_no_checks():
 
 
 def test_fads_own_code_negates_as_numpy_does(run):
-    with pytest.raises(ValueError, match="Weights must be non-negative|negative"):
+    with pytest.raises(ValueError, match="negative"):
         run(fad.grad(lambda w: np.cov(X[:1], aweights=[w])))(-1.0)
     assert run(fad.grad(lambda x: x * ~(x > 0)))(1.0) == -2
 
@@ -239,7 +251,7 @@ def test_floats_do_not_raise_outside_a_try(run):
         try:
             yield
         except KeyError:
-            pass
+            yield
 
     def f(x):
         for _ in steps():
@@ -273,7 +285,7 @@ def test_one_members_error_is_not_caught_for_all():
             return 0.0
 
     np.testing.assert_allclose(fad.vmap(f)(X), np.log(X))
-    with pytest.raises(FloatingPointError, match="fad.cond"), np.errstate(all="ignore"):
+    with pytest.raises(FloatingPointError, match=r"fad\.cond"), np.errstate(all="ignore"):
         fad.vmap(f)(X - 2)
 
 

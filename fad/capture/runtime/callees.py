@@ -8,7 +8,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -252,7 +252,13 @@ def _on_arrays(f: Any) -> Callable[..., Any]:
 def _attributes(x: Any) -> list[Any]:
     if type(x).__dictoffset__:
         return list(vars(x).values())
-    return [getattr(x, name, None) for name in getattr(type(x), "__slots__", ())]
+    slots = [getattr(type(x), name, None) for name in getattr(type(x), "__slots__", ())]
+    found = []
+    for slot in slots:
+        if type(slot) is MemberDescriptorType:  # read directly, since `getattr` would call `__getattr__` if it is unset
+            with contextlib.suppress(AttributeError):
+                found.append(slot.__get__(x))
+    return found
 
 
 def installed(f: Any) -> Callable[..., Any]:
