@@ -166,3 +166,17 @@ def test_arguments(transform):
         np.testing.assert_array_equal(transform(WithPriority(X)), transform(X))
     with pytest.raises(ArgumentError, match="WithUfuncs"):
         transform(WithUfuncs(X))
+
+
+@pytest.mark.parametrize("use", ["mul", "lt", "ufunc", "dot", "stack"])
+@pytest.mark.parametrize("kind", [Bare, WithFunctions])
+def test_jit_follows_a_change(use, kind):
+    other = kind(DATA.copy())
+
+    def f(x):
+        return 1.0 * USES[use](x, other).sum()
+
+    compiled = fad.jit(f, backend="numpy")
+    compiled(X)
+    other.values[0] = 7.0
+    assert compiled(X) == pytest.approx(f(X))
