@@ -13,7 +13,7 @@ import numpy as np
 from fad.array.checked import Bounds, bounds_of, require, require_within, strong
 from fad.array.operands import converted
 from fad.array.ufuncs import apply_ufunc
-from fad.core.arrays import Array
+from fad.core.arrays import ArrayLike
 from fad.core.tracing import WEAK, Tracer, as_tracer
 from fad.core.values import MAX_INT, MIN_INT
 
@@ -22,7 +22,7 @@ _UNKNOWN = (MIN_INT - 1, MAX_INT + 1)
 _ADDITIVE = (np.add, np.subtract)
 
 
-def weak_int(x: Array, bounds: Bounds) -> Tracer:
+def weak_int(x: ArrayLike, bounds: Bounds) -> Tracer:
     """An int64 scalar as a traced Python int that lies within `bounds`."""
     result = as_tracer(x)
     result._kind, result._bounds = WEAK, (max(bounds[0], MIN_INT), min(bounds[1], MAX_INT))
