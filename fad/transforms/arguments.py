@@ -212,13 +212,14 @@ def _call_on_copies(
     """Call `f` on `passed`, which is `args` with tracers in the arguments at `numbers`."""
     numbers = sorted(numbers)
     originals, traced = [args[n] for n in numbers], [passed[n] for n in numbers]
-    others = [x for n, x in enumerate(args) if n not in numbers], kwargs
 
     def name(position: int) -> str:
         return name_of(f, (tuple([x if n in numbers else None for n, x in enumerate(args)]), {}), position)
 
     containers = Containers(traced) if wants_writes(f) else None
-    with Copies(f, "a derivative", tree.leaves(originals), tree.leaves(traced), name, others=others) as copies:
+    if set(map(type, traced)) != {Tracer} or tree.WRAPPERS:
+        originals, traced = tree.leaves(originals), tree.leaves(traced)
+    with Copies(f, "a derivative", originals, traced, name, others=(passed, kwargs)) as copies:
         out = hooked(f)(*passed, **kwargs)
     if containers is not None and (copies.written or containers.changed()):
         warn(

@@ -193,7 +193,7 @@ class Copies:
         others: Any = (),
         plain: bool = False,
     ) -> None:
-        """`others` is a pytree of arguments that `f` gets as they are. `plain` says that a copy may be an ndarray."""
+        """`others` is a pytree with any other arrays that `f` gets. `plain` says that a copy may be an ndarray."""
         self._f, self._transform, self._name, self._others, self._plain = f, transform, name, others, plain
         self.originals, self.leaves, self._n_named = originals, leaves, len(leaves)
         self.written: list[int] = []
@@ -215,7 +215,11 @@ class Copies:
         _innermost.reset(self._token)
         if kind is not None:
             return
-        written = [i for i, x in enumerate(self.leaves) if self._is_written(x, self.originals[i])]
+        written = [
+            i
+            for i, x in enumerate(self.leaves)
+            if (x._version or x._view if type(x) is Tracer else self._plain) and self._is_written(i)
+        ]
         if not written and not self.inner:
             return
         first = self.first_positions()
@@ -231,8 +235,9 @@ class Copies:
             if self._outer is not None and chosen:
                 self._outer._note(write.transform, [self.originals[i] for i in chosen], arrays)
 
-    def _is_written(self, x: Any, original: Any) -> bool:
-        return x is not original and (self._plain or type(x) is Tracer) and is_array(x) and was_written(x, original)
+    def _is_written(self, position: int) -> bool:
+        x, original = self.leaves[position], self.originals[position]
+        return x is not original and is_array(x) and was_written(x, original)
 
     def first_positions(self) -> set[int]:
         """The positions of the arrays, less those where the function got an array for the second time."""

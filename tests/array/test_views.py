@@ -32,8 +32,8 @@ TRANSFORMS = {
     "vjp": (lambda f: lambda *args: fad.vjp(f, *args)[0], 200),
     "jvp": (lambda f: lambda *args: fad.jvp(f, args, args)[0], 60),
     "vmap": (first_of_batch, 60),
-    "jit, numpy": (lambda f: fad.jit(f, backend="numpy"), 40),
-    "jit": (fad.jit, 15),
+    "jit, numpy": (lambda f: fad.jit(f, backend="numpy", in_place=False), 40),
+    "jit": (lambda f: fad.jit(f, in_place=False), 15),
 }
 
 

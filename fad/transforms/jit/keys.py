@@ -25,6 +25,7 @@ _EXACT = frozenset({NoneType, EllipsisType, bool, int, str, bytes, type, Functio
 """The types whose equal values cannot be told apart."""
 
 _ONLY_STR = frozenset({str})
+_FLOAT64 = np.dtype(np.float64)
 
 
 class Static:
@@ -122,8 +123,10 @@ def describe(x: Any, key: list[Any], values: list[Any], converted: dict[int, tup
     if kind is tuple or kind is list:
         key += kind, len(x)
         for item in x:
-            if type(item) is np.ndarray and item.dtype.char in "fd" and item.dtype.isnative:
-                key += item.dtype, item.shape, item.strides
+            if type(item) is np.ndarray and (
+                (dtype := item.dtype) is _FLOAT64 or (dtype.char in "fd" and dtype.isnative)
+            ):
+                key += dtype, item.shape, item.strides
                 values.append(item)
             elif not describe(item, key, values, converted):
                 return False
