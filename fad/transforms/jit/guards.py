@@ -69,6 +69,7 @@ class DependencyGuard(ReadObserver):
         self._names: dict[int, str] = {}
         self._values: dict[str, Any] = {"roots": (roots := list(roots))}  # a static argument may be keyed by its id
         self._snapshots = Snapshots(shared=True)
+        self.arrays: list[Any] = []  # the outer arrays and tracers that were read
         super().__init__(roots)
 
     def check(self) -> Callable[[], bool]:
@@ -114,6 +115,8 @@ class DependencyGuard(ReadObserver):
     @override
     def on_outer(self, x: Any, is_foreign: bool) -> None:
         """Operations on arrays have no hooks that report them, so an array counts as read once it has been found."""
+        if type(x) is Tracer or issubclass(type(x), np.ndarray):
+            self.arrays.append(x)
         if type(x) is Tracer:
             if x._owner.ended and (value := known_value(x)) is not None:
                 self._require("{}({}({}), {})", same_bits, known_value, x, value.copy())

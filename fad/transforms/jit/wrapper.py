@@ -215,10 +215,10 @@ class Jitted(Writer):
                     "under jit, so new ones run uncompiled. Use np.where, fad.cond or fad.while_loop to compile them"
                 )
             return self._uncompiled(*given)
-        search = WriteSearch(self._policy, given)
         statics = [x.value if type(x) is Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
         try:
             with DependencyGuard([self._f, *statics]) as dependencies:
+                search = WriteSearch(self._policy, given, dependencies.arrays)
                 program = _trace(self._call_plain, args, kwargs, "jit", search)
             return self._run_new(program, dependencies.check(), key, values, others, search)
         except GuardFailed:  # native code rounded differently, and a comparison came out the other way

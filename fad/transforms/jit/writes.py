@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from typing_extensions import override
 
 from fad.array.views import root_of
 from fad.backends.on_device import OnDevice, on_host
@@ -54,18 +55,17 @@ def _unmarked(x: Any) -> Any:
 
 
 class _ReachableArrays(Reachability):
-    def __init__(self, roots: Sequence[Any]) -> None:
-        self.arrays: list[Any] = []
-        super().__init__(roots)
+    """The arrays that `f` could read from its globals and cells, for a run whose actual reads are not recorded."""
 
-    def found(self, x: Any) -> None:
+    def __init__(self, f: Callable[..., Any]) -> None:
+        self.arrays: list[Any] = []
+        super().__init__([f])
+        self.escape(f)
+
+    @override
+    def on_outer(self, x: Any, is_foreign: bool) -> None:
         if is_array(x):
             self.arrays.append(x)
-
-
-def _closed_over(f: Any, arguments: Arguments) -> list[Any]:
-    """The arrays that `f` can read other than as traced arguments: from its globals, cells and static arguments."""
-    return _ReachableArrays([f, *[_unmarked(x) for x in tree.leaves(arguments) if not _is_input(x)]]).arrays
 
 
 def _refuse_shared_containers(f: Any, arguments: Arguments, changed: Sequence[int]) -> None:
@@ -125,7 +125,7 @@ class WritePolicy:
             _refuse_shared_containers(self.f, arguments, changed)
         if copies.written:
             written = [x if is_array(x := copies.originals[i]) else np.empty(0) for i in copies.written]
-            if pair := find_overlap(written + _closed_over(self.f, arguments), range(len(written))):
+            if pair := find_overlap(written + _ReachableArrays(self.f).arrays, range(len(written))):
                 raise overlap_error(self.f, "jit", copies.name(copies.written[pair[0]]), _CLOSED_OVER)
         self.report_dropped(arguments, copies, changed)
         return tree.map(_as_result, out)
@@ -198,8 +198,9 @@ class Writes(NamedTuple):
 class WriteSearch:
     """Finds the `Writes` of a function while it is traced on the caller's `arguments`."""
 
-    def __init__(self, policy: WritePolicy, arguments: Arguments) -> None:
-        self._policy, self._arguments = policy, arguments
+    def __init__(self, policy: WritePolicy, arguments: Arguments, outer_arrays: list[Any]) -> None:
+        """`outer_arrays` grows, during the trace, by each array that the function reads from outside its arguments."""
+        self._policy, self._arguments, self._outer_arrays = policy, arguments, outer_arrays
         self.writes: Writes | None = None
 
     def finish(self, results: list[Any]) -> list[Any]:
@@ -232,7 +233,7 @@ class WriteSearch:
             policy.report_dropped(self._arguments, copies, [*changed, *statics.changed(traced_only=True)])
         groups = [(write.beside, write.written, list[Any]()) for write in copies.inner if len(write.beside) > 1]
         if copies.written:
-            groups.append((sorted(copies.first_positions()), copies.written, _closed_over(policy.f, self._arguments)))
+            groups.append((sorted(copies.first_positions()), copies.written, self._outer_arrays))
         separate = []
         for beside, written, closed_over in groups:
             on_host_only = {i: k for k, i in enumerate(i for i in beside if i in numbers and is_array(leaves[i]))}

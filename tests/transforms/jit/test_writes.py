@@ -336,6 +336,22 @@ class TestOverlap:
         with pytest.raises(MutationError, match="outside its arguments"):
             f(held[1:])
 
+    def test_overlap_with_a_closed_over_array_inside_another_transform(self, mode):
+        def loss(u):
+            return fad.jit(lambda a: add_then_dot(a, u), in_place=mode)(u)
+
+        if mode:
+            assert fad.value_and_grad(loss)(ramp())[0] == 29
+        else:
+            with pytest.raises(MutationError, match="outside its arguments"):
+                fad.grad(loss)(ramp())
+
+    def test_an_attribute_that_is_passed_overlaps_only_if_it_is_also_read(self, mode):
+        obj = Plain()
+        assert fad.jit(lambda obj, a: add_then_dot(a, len(obj.log) + 1), in_place=mode)(obj, obj.u) == 9
+        with pytest.raises(MutationError, match="outside its arguments"):
+            fad.jit(lambda obj, a: add_then_dot(a, obj.u), in_place=mode)(obj, obj.u)
+
     def test_an_array_that_overlaps_itself(self, mode):
         with pytest.raises(MutationError, match="itself"):
             fad.jit(upwind, in_place=mode)(np.lib.stride_tricks.as_strided(ramp(4), (2, 3), (8, 8)), 0.5)
