@@ -27,7 +27,7 @@ def test_every_listed_function_has_a_row():
 
 
 def test_every_primitive_is_run_by_a_row(monkeypatch):
-    unused = set(PACKAGES_PRIMITIVES)
+    unused = set(PACKAGES_PRIMITIVES) - {"tied"}  # only pickled programs hold it
 
     def recording(name, impl):
         return lambda *args, **params: unused.discard(name) or impl(*args, **params)

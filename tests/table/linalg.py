@@ -15,6 +15,11 @@ def regular(*shape):
 SPIRAL = Sample((3, 3), -0.3, 0.3, lambda x: x + np.array([[1, -4, 0], [1, 1, 0], [0, 0, 5]]))
 ORDERS = (1, np.inf, -1, -np.inf, 2, -2)
 
+
+def at_a_tie(x, decompose, combine):
+    return combine(*decompose(np.diag(x[[0, 0, 1]] / 8 + np.array([2, 2, 1], x.dtype))))
+
+
 ROWS = [
     row(
         "linalg.solve",
@@ -49,6 +54,14 @@ ROWS = [
     row("linalg.qr, raw", lambda a: (la.qr(a, "raw"), la.qr(a.T, "raw")), real(3, 2), complex=True),
     row("linalg.eigh, vectors alone", lambda a: la.eigh(a)[1], regular(2, 3, 3), complex=True, tolerance=10),
     row("linalg.eigh", lambda a: (la.eigh(a), la.eigh(a, "U")), regular(2, 3, 3), complex=True, tolerance=10),
+    row("linalg.eigh, tied", lambda x: at_a_tie(x, la.eigh, lambda w, v: v * np.exp(w) @ v.T), real(2), tolerance=100),
+    row(
+        "linalg.eig, tied",
+        lambda x: at_a_tie(x, la.eig, lambda w, v: np.real(v * np.exp(w) @ la.inv(v))),
+        real(2),
+        tolerance=100,
+    ),
+    row("linalg.svd, tied", lambda x: at_a_tie(x, la.svd, lambda u, s, vh: u * s**2 @ vh), real(2), tolerance=100),
     row("linalg.eigvalsh", la.eigvalsh, regular(3, 3), complex=True),
     row("linalg.eig", la.eig, SPIRAL, complex=True),
     row("linalg.eigvals", la.eigvals, SPIRAL, complex=True),

@@ -28,7 +28,6 @@ from fad.primitives.linalg.stacks import (
     column_sums,
     conjugated,
     masked,
-    no_derivative_where,
     real_dtype,
     stack_batch,
     stacked,
@@ -49,20 +48,13 @@ def _repeated(w: np.ndarray) -> np.ndarray:
 repeated = stacked("repeated", _repeated, lambda w: Type(w.shape, np.dtype(bool)))
 
 
-def _tied_transpose(g: Array, needs_grad: Flags, dw: Type, ties: Array) -> Sequence[Array | None]:
-    size = np.abs(stop_gradient(g))
-    flat = size <= np.finfo(g.dtype).eps ** 0.5 * np.max(size, -1, keepdims=True, initial=0)
-    return no_derivative_where(g, ties & flat), None
-
-
-# The identity, applied to the tangent of eigenvalues. The chain rule cannot find the second derivative of a function
-# of tied eigenvalues, and gives NaN. This keeps that NaN where the function's slope is zero, which would erase it.
+# The identity on `dw`. Nothing stages it, but a pickled program may hold it.
 _tied: Linear = Linear(
     "tied",
     lambda dw, ties: dw.copy(),
     lambda dw, ties: dw,
     lambda size, mapped, *args: stack_batch(_tied, size, mapped, args, {}),
-    _tied_transpose,
+    lambda g, needs_grad, dw, ties: (g, None),
     linear=slice(1),
 )
 
@@ -124,6 +116,8 @@ class _Determined(Primitive):
     `f(w)` that is exactly 0 has a derivative that the chain rule misses, and that zero must not erase the NaN. But if
     the vectors are `orthogonal` and the values go unused, reverse mode can tell that a result depends only on the
     subspace.
+
+    This matters in the body of a loop or a branch. Elsewhere `fad.transforms.autodiff.ties` finds the derivative.
     """
 
     differentiable = True
@@ -152,18 +146,18 @@ class _Determined(Primitive):
         return gw, gv, None
 
 
-_determined: Primitive = _Determined(
+mark_ambiguous: Primitive = _Determined(
     "determined",
     lambda w, v, ambiguous, orthogonal: [w.copy(), v.copy()],
     lambda w, v, ambiguous, orthogonal: [w, v],
-    lambda size, mapped, *args, **params: stack_batch(_determined, size, mapped, args, params),
+    lambda size, mapped, *args, **params: stack_batch(mark_ambiguous, size, mapped, args, params),
     multiple=True,
 )
 
 
 def determined(w: Array, v: Array, null: ArrayLike = False, *, orthogonal: bool = True) -> list[Array]:
     """The values `w` and vectors `v`, with NaN derivatives for the vectors of repeated values, and where `null`."""
-    return _determined(w, v, as_row(repeated(w)) | null, orthogonal=orthogonal)
+    return mark_ambiguous(w, v, as_row(repeated(w)) | null, orthogonal=orthogonal)
 
 
 def _one_hot(rows: Array, n: int) -> Array:
@@ -189,7 +183,7 @@ def eigh_jvp(a: Array, da: Array, out: Sequence[Array], uplo: str) -> list[Array
     if v.dtype.kind == "c" and v.size:
         anchors = _first_entries(v) if uplo == "L" else _first_entries(v[..., ::-1, :])[..., ::-1, :]
         dv = dv + chain(v, as_row(_phase(v, dv, anchors)))
-    return [_tied(as_dtype(column_dots(moved, left), w.dtype), repeated(w)), dv]
+    return [as_dtype(column_dots(moved, left), w.dtype), dv]
 
 
 # The operand must be Hermitian in full; `uplo` only decides the phases.
@@ -231,7 +225,7 @@ def _eig_types(a: Type) -> list[Type]:
     return [Type(a.shape[:-1], dtype), Type(a.shape, dtype), Type(a.shape, dtype)]
 
 
-def _eig_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array | None]:
+def eig_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array | None]:
     w, v, left = out
     if not v.size:
         return [None] * 3
@@ -242,11 +236,11 @@ def _eig_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array | None]:
     # Each vector keeps its unit norm, and its largest entry stays real.
     anchors = _one_hot(np.argmax(np.abs(np.real(v)), -2), v.shape[-2])
     stretch = as_row(_phase(v, dv, anchors) - np.real(column_dots(dv, conjugated(v))))
-    return [_tied(column_dots(moved, left), repeated(w)), dv + chain(v, stretch), dleft - chain(left, stretch)]
+    return [column_dots(moved, left), dv + chain(v, stretch), dleft - chain(left, stretch)]
 
 
 # The eigenvalues, the right eigenvectors and the left ones, always complex.
-eig = stacked("eig", _eig, _eig_types, _eig_jvp, multiple=True)
+eig = stacked("eig", _eig, _eig_types, eig_jvp, multiple=True)
 
 
 def _svd_types(a: Type, full: bool = False) -> list[Type]:
@@ -256,7 +250,7 @@ def _svd_types(a: Type, full: bool = False) -> list[Type]:
     return [Type((*stack, *u), a.dtype), Type((*stack, k), real_dtype(a)), Type((*stack, *vh), a.dtype)]
 
 
-def _svd_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array | None]:
+def svd_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array | None]:
     (u, s, vh), (m, n) = out, a.shape[-2:]
     if not s.size:
         return [None] * 3
@@ -270,10 +264,10 @@ def _svd_jvp(a: Array, da: Array, out: Sequence[Array]) -> list[Array | None]:
         phase = _phase(v, dv, _first_entries(v)) if m >= n else _phase(u, du, _first_entries(u))
         du = du + chain(u, as_row(phase + lag if m >= n else phase))
         dv = dv + chain(v, as_row(phase if m >= n else phase - lag))
-    return [du, _tied(as_dtype(change, s.dtype), repeated(s) | (s <= resolution(s))), adjoint(dv)]
+    return [du, as_dtype(change, s.dtype), adjoint(dv)]
 
 
-svd = stacked("svd", lambda a: list(np.linalg.svd(a, False)), _svd_types, _svd_jvp, multiple=True)
+svd = stacked("svd", lambda a: list(np.linalg.svd(a, False)), _svd_types, svd_jvp, multiple=True)
 full_svd_values = stacked(
     "full_svd_values", lambda a: list(np.linalg.svd(a)), lambda a: _svd_types(a, True), multiple=True
 )

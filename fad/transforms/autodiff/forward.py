@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from typing_extensions import override
@@ -10,15 +10,20 @@ from typing_extensions import override
 from fad.core import tree
 from fad.core.arrays import Array
 from fad.core.primitive import Params, Primitive
-from fad.core.tracing import Trace, Tracer, bind, strip_ended
+from fad.core.tracing import Trace, Tracer, as_tracer, bind, strip_ended
 from fad.core.values import as_value, is_inexact
+from fad.primitives.linalg.spectra import mark_ambiguous
+from fad.primitives.linalg.ties import DECOMPOSITIONS
 from fad.transforms.arguments import on_copies, primal_tuple, results, split_aux, to_user, variables
+from fad.transforms.autodiff.ties import TieLog, possible_tie
 
 
 class DerivativeTrace(Trace):
     """The base of the derivative traces. A tracer carries its value, and its tag is `None` if its derivative is 0."""
 
     carries_values = True
+    ties: TieLog | None = None
+    """The operations since a decomposition with tied values, if there has been one."""
 
     def wrap(self, value: Array, tag: Any) -> Any:
         """A tracer for a floating value. Integers and booleans have no derivative, and are returned as they are."""
@@ -41,6 +46,36 @@ class DerivativeTrace(Trace):
         out = bind(primitive, values, params)
         return [self.wrap(x, None) for x in out] if primitive.multiple else self.wrap(out, None)
 
+    @staticmethod
+    def key(value: Array, tag: Any) -> Hashable:
+        """What tells one differentiated value from the others, for as long as both parts are alive."""
+        return id(value), id(tag)
+
+    def watch_for_ties(self, primitive: Primitive, args: Sequence[Array], params: Params, results: list[Any]) -> None:
+        """Call this after a primitive with several results. It begins the log at the first tie."""
+        if self.ties is None and primitive in DECOMPOSITIONS:
+            flag = possible_tie(primitive, args[0], self.split(results)[0])
+            if flag is not None:
+                self.ties = TieLog(flag, self.key)
+                self.ties.add(primitive, params, *self.split(args), results)
+                self.process = self._logged  # type: ignore[method-assign]  # so that other traces pay nothing
+
+    def _logged(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        assert self.ties is not None
+        if primitive is mark_ambiguous and self.ties.can_branch:
+            return [as_tracer(x, self) for x in args[:2]]
+        primitive = primitive.recorded_as  # the log keeps the operands, so none may be overwritten
+        values, tags = self.split(args)
+        result = type(self).process(self, primitive, args, params)
+        self.ties.add(primitive, params, values, tags, result)
+        return result
+
+    @override
+    def __exit__(self, *error: Any) -> None:
+        if self.ties is not None:
+            del self.process  # a reference cycle, which would keep the log until the collector runs
+        super().__exit__(*error)
+
 
 class ForwardTrace(DerivativeTrace):
     """A tracer's tag is its tangent."""
@@ -52,8 +87,17 @@ class ForwardTrace(DerivativeTrace):
             return self.constant(primitive, values, params)
         out, tangent = primitive.forward(values, tangents, params)
         if primitive.multiple:
-            return [self.wrap(x, t) for x, t in zip(out, tangent, strict=True)]
+            wrapped = [self.wrap(x, t) for x, t in zip(out, tangent, strict=True)]
+            self.watch_for_ties(primitive, args, params, wrapped)
+            return wrapped
         return self.wrap(out, tangent)
+
+    def finish(self, outputs: Sequence[Array]) -> tuple[list[Array], list[Array | None]]:
+        """The values and the tangents of the function's results."""
+        values, tangents = self.split(outputs)
+        if (log := self.ties) is not None and log.needs_replay(slots := log.slots(values, tangents)):
+            tangents = log.resolve(slots, tangents, lambda replay: push_forward(replay, *log.leaves())[1])
+        return values, tangents
 
     @override
     def parts(self, tracer: Tracer) -> tuple[str, ...]:
@@ -66,7 +110,7 @@ def push_forward(
     """The results of `f`, a function from arrays to a list of arrays, and their tangents. `None` is a zero tangent."""
     with ForwardTrace(name) as trace:
         out = f(*[trace.wrap(x, t) for x, t in zip(values, tangents, strict=True)])
-        return trace.split([strip_ended(as_value(x)) for x in out])
+        return trace.finish([strip_ended(as_value(x)) for x in out])
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
@@ -81,6 +125,6 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     with ForwardTrace("jvp") as trace:
         out, aux = split_aux(on_copies(f, primals)(*inputs.traced(map(trace.wrap, inputs.values, directions))), has_aux)
         outputs = results(out, "jvp")
-        _, tangents_out = trace.split(outputs.values)
+        _, tangents_out = trace.finish(outputs.values)
     pair = outputs.value(), outputs.derivative(tangents_out)
     return (*pair, tree.map(to_user, aux)) if has_aux else pair

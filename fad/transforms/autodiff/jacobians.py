@@ -115,7 +115,7 @@ def _by_forward_mode(f: Callable[..., Any], inputs: Variables, has_aux: bool) ->
         with ForwardTrace("jacfwd") as trace:
             out, aux = split_aux(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, tangents))), has_aux)
             outputs = results(out, "jacfwd")
-            _, tangents_out = trace.split(outputs.values)
+            _, tangents_out = trace.finish(outputs.values)
         images = _stacked(batch, tangents_out, outputs.types)
     return outputs, _blocks(images, inputs.types, forward=True), tree.map(to_user, aux)
 

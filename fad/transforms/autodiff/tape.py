@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,8 @@ from fad.primitives.elementwise import NO_PARAMS, add
 from fad.primitives.rules import Cell, Deferred, zeros
 from fad.primitives.scaling import LARGE
 from fad.primitives.writes import Write
-from fad.transforms.autodiff.forward import DerivativeTrace
+from fad.transforms.autodiff.forward import DerivativeTrace, push_forward
+from fad.transforms.autodiff.ties import Replay
 from fad.transforms.masks import merge
 
 _new = tuple.__new__  # builds a NamedTuple twice as fast as its own constructor does
@@ -71,6 +72,12 @@ class Tape(DerivativeTrace):
         self.inputs: list[Var] = []
         self.entries: list[Entry] = []
         self._snapshots = snapshots or Snapshots()
+        self._before_ties = 0  # the number of entries that precede the log of ties
+
+    @staticmethod
+    @override
+    def key(value: Array, tag: Any) -> Hashable:
+        return tag
 
     def new_input(self, value: Array) -> Tracer:
         self.inputs.append(var := Var(type_of(value)))
@@ -115,6 +122,9 @@ class Tape(DerivativeTrace):
         origin = nans.origin() if debugging_nans.get() else None
         equation = _new(Equation, (primitive.recorded_as, tuple(inputs), outputs, params, origin))
         self.entries.append(_new(Entry, (equation, needs_grad, values, out)))
+        if primitive.multiple and self.ties is None:
+            self._before_ties = len(self.entries) - 1
+            self.watch_for_ties(primitive, args, params, result)
         return result
 
     _compute: Callable[[Primitive, Sequence[Array], Params], Any] = staticmethod(bind)
@@ -160,42 +170,71 @@ class Tape(DerivativeTrace):
     @np.errstate(all="ignore")
     def backward(self, seeds: Sequence[tuple[Var | None, Array | None]], *, once: bool) -> list[Array | None]:
         """The cotangents of the inputs, given those of some variables. With `once`, it frees the tape as it goes."""
-        totals: dict[Atom, Any] = {}
-        entries = self.entries if once else list(self.entries)
-        for var, g in seeds:
-            if var is not None and g is not None:
-                _accumulate(totals, var, g)
-        while entries:
-            entry = entries.pop()
-            equation = entry.equation
-            if equation.origin is None:
-                _pull(entry, totals)
-            else:
-                with nans.attributed_to(f"{equation.origin}\n  in the derivative of {equation.primitive.name}"):
-                    _pull(entry, totals)
-        return [totals.pop(var, None) for var in self.inputs]
+        log = self.ties
+        if log is None or not log.needs_replay(slots := log.slots_of_tags([var for var, _ in seeds])):
+            return _walk_back(self.entries if once else list(self.entries), seeds, self.inputs)
+        values, leaves = log.leaves()
+        earlier = [seed for seed, slot in zip(seeds, slots, strict=True) if slot is None]
+
+        def through(replay: Replay) -> list[Array | None]:
+            gs = [None if slot is None else g for (_, g), slot in zip(seeds, slots, strict=True)]
+            found = zip(leaves, pull_back(replay, values, gs, Tape(self.name)), strict=True)
+            return _walk_back(self.entries[: self._before_ties], [*earlier, *found], self.inputs)
+
+        return log.resolve(slots, _walk_back(list(self.entries), seeds, self.inputs), through)
 
     @np.errstate(all="ignore")
     def forward(self, tangents: Sequence[Array | None], outputs: Sequence[Var | None]) -> list[Array | None]:
         """The tangents of some variables, given those of the inputs."""
-        last_use: dict[Atom | None, int] = {a: n for n, entry in enumerate(self.entries) for a in entry.equation.inputs}
-        last_use |= dict.fromkeys(outputs, -1)
-        known: dict[Atom | None, Any] = dict(zip(self.inputs, tangents, strict=True))
-        for number, ((primitive, inputs, results, params, _), needs_grad, args, out) in enumerate(self.entries):
-            given = [known.get(var) if needed else None for var, needed in zip(inputs, needs_grad)]
-            for var in inputs:
-                if last_use[var] == number:
-                    known.pop(var, None)
-            if all(t is None for t in given) or not (primitive.multiple or results[0] in last_use):
-                continue
-            if primitive.multiple:
-                known.update(zip(results, primitive.jvp(given, out, args, params), strict=True))
-            elif isinstance(primitive, Write) and given[0] is not None:  # in place, if this was its last use
-                new = zeros(args[1]) if given[1] is None else given[1]
-                known[results[0]] = primitive.onto(Cell(given.pop(0)), (new, *args[2:]), params)
-            else:
-                known[results[0]] = primitive.jvp(given, out, args, params)
-        return [known.get(var) for var in outputs]
+        seeds, log = list(zip(self.inputs, tangents, strict=True)), self.ties
+        if log is None or not log.needs_replay(slots := log.slots_of_tags(outputs)):
+            return _walk_forward(self.entries, seeds, outputs)
+        values, leaves = log.leaves()
+        found = _walk_forward(self.entries, seeds, [*outputs, *leaves])
+        direct, given = found[: len(outputs)], found[len(outputs) :]
+        return log.resolve(slots, direct, lambda replay: push_forward(replay, values, given)[1])
+
+
+def _walk_back(
+    entries: list[Entry], seeds: Sequence[tuple[Var | None, Array | None]], inputs: Sequence[Var]
+) -> list[Array | None]:
+    """Pull the seeds back through all the entries, emptying the list."""
+    totals: dict[Atom, Any] = {}
+    for var, g in seeds:
+        if var is not None and g is not None:
+            _accumulate(totals, var, g)
+    while entries:
+        entry = entries.pop()
+        equation = entry.equation
+        if equation.origin is None:
+            _pull(entry, totals)
+        else:
+            with nans.attributed_to(f"{equation.origin}\n  in the derivative of {equation.primitive.name}"):
+                _pull(entry, totals)
+    return [totals.pop(var, None) for var in inputs]
+
+
+def _walk_forward(
+    entries: list[Entry], seeds: Sequence[tuple[Var, Array | None]], outputs: Sequence[Var | None]
+) -> list[Array | None]:
+    last_use: dict[Atom | None, int] = {a: n for n, entry in enumerate(entries) for a in entry.equation.inputs}
+    last_use |= dict.fromkeys(outputs, -1)
+    known: dict[Atom | None, Any] = dict(seeds)
+    for number, ((primitive, inputs, results, params, _), needs_grad, args, out) in enumerate(entries):
+        given = [known.get(var) if needed else None for var, needed in zip(inputs, needs_grad)]
+        for var in inputs:
+            if last_use[var] == number:
+                known.pop(var, None)
+        if all(t is None for t in given) or not (primitive.multiple or results[0] in last_use):
+            continue
+        if primitive.multiple:
+            known.update(zip(results, primitive.jvp(given, out, args, params), strict=True))
+        elif isinstance(primitive, Write) and given[0] is not None:  # in place, if this was its last use
+            new = zeros(args[1]) if given[1] is None else given[1]
+            known[results[0]] = primitive.onto(Cell(given.pop(0)), (new, *args[2:]), params)
+        else:
+            known[results[0]] = primitive.jvp(given, out, args, params)
+    return [known.get(var) for var in outputs]
 
 
 def _pull(entry: Entry, totals: dict[Atom, Any]) -> None:

@@ -45,14 +45,33 @@ class _TaylorTrace(DerivativeTrace):
             with Expansion(_through_control) as expansion:
                 out, derivatives = expansion.apply(primitive, values, jets, params, self.order)
         wrapped = [self.wrap(x, jet) for x, jet in zip(out, derivatives, strict=True)]
+        self.watch_for_ties(primitive, args, params, wrapped)
         return wrapped if primitive.multiple else wrapped[0]
+
+    def finish(self, outputs: Sequence[Array]) -> tuple[list[Array], list[Jet]]:
+        """The values and the jets of the function's results."""
+        (values, jets), log, order = self.split(outputs), self.ties, self.order
+        if log is None or not log.needs_replay(slots := log.slots(values, jets), higher_order=order > 1):
+            return values, jets
+
+        def flat(jets: Sequence[Jet]) -> list[Array | None]:
+            return [jet[k] if jet else None for jet in jets for k in range(order)]
+
+        terms = log.resolve(slots, flat(jets), lambda replay: flat(_expand(order, replay, *log.leaves())[1]))
+        return values, [jet and terms[i * order : (i + 1) * order] for i, jet in enumerate(jets)]
 
 
 def _push(order: int, program: Program, values: Sequence[Array], jets: Sequence[Jet]) -> tuple[list[Array], list[Jet]]:
     """A program's outputs and their jets."""
+    return _expand(order, lambda *inputs: evaluate(program, inputs), values, jets)
+
+
+def _expand(
+    order: int, f: Callable[..., Sequence[Array]], values: Sequence[Array], jets: Sequence[Jet]
+) -> tuple[list[Array], list[Jet]]:
     with _TaylorTrace(order) as trace:
         inputs = [x if jet is None else trace.wrap(x, jet) for x, jet in zip(values, jets, strict=True)]
-        return trace.split([strip_ended(x) for x in evaluate(program, inputs)])
+        return trace.finish([strip_ended(x) for x in f(*inputs)])
 
 
 def _through_control(
@@ -76,5 +95,5 @@ def taylor(f: Callable[[Any], Any], x: Any, direction: Any, order: int) -> list[
     lines = [[d, *[None] * (order - 1)] if order else None for d in inputs.matching((direction,), "(direction,)")]
     with _TaylorTrace(order) as trace:
         outputs = results(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, lines))), "taylor")
-        _, jets = trace.split(outputs.values)
-    return [outputs.value(), *[outputs.derivative([jet and jet[k] for jet in jets]) for k in range(order)]]
+        _, jets = trace.finish(outputs.values)
+    return [outputs.value(), *[outputs.derivative([jet[k] if jet else None for jet in jets]) for k in range(order)]]

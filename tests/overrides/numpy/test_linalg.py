@@ -190,27 +190,23 @@ def test_the_subspace_of_a_repeated_value(values, shape, dtype):
     line, (origin,) = along_a_line(f, with_singular_values(values, shape, dtype))
     differences = [(line(origin + h) - line(origin - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
     assert_allclose(fad.jacrev(line)(origin), np.stack(differences, -1), atol=1e-7)
-    assert np.isnan(fad.jacrev(fad.grad(lambda t: line(t)[1, 1]))(origin)).all()
+    check_grads(lambda t: line(t)[1, 1], (origin,))
 
 
-def test_curvature_at_repeated_values_is_right_or_nan():
+def test_curvature_at_repeated_values():
     a, step = with_eigenvalues([0, 0, 3]), normal((3, 3))
     for shifted in second_derivatives(lambda t: np.sum(np.log(la.eigvalsh(a + t * np.eye(3)))), 1.0):
         assert_allclose(shifted, -2 - 1 / 16)
-    assert np.isnan(second_derivatives(lambda t: np.sum(np.exp(la.eigvalsh(a + t * step))), 0.0)).all()
+    check_grads(lambda t: np.sum(np.exp(la.eigvalsh(a + t * step))), (0.0,))
     for spectrum in (la.eigvalsh, la.svdvals):
-        assert np.isnan(fad.hessian(lambda a, f=spectrum: np.sum((f(a) - 1) ** 2))(np.eye(2))).any()
+        check_grads(lambda a, f=spectrum: np.sum((f(a) - 1) ** 2), (np.eye(2),))
 
 
 @both_modes
 def test_what_has_no_derivative_is_nan(mode):
     a, step = with_eigenvalues([2, 2, 7]), normal((3, 3))
 
-    def root(a):
-        w, v = la.eigh(a)
-        return v * np.sqrt(w) @ v.T
-
-    for f in (root, lambda a: la.eigh(a)[1][:, 0], lambda a: la.svd(a).U[:, -1], lambda a: la.eig(a)[1].real):
+    for f in (lambda a: la.eigh(a)[1][:, 0], lambda a: la.svd(a).U[:, -1], lambda a: la.eig(a)[1].real):
         assert np.isnan(mode(lambda t, f=f: np.sum(f(a + t * step)))(0.0))
     assert np.isnan(mode(lambda t: la.eigvals(np.array([[1, 1], [0, 1]]) + t * step[:2, :2])[0].real)(0.0))
     assert np.isnan(mode(lambda a: la.cond(a, 1))(np.ones((2, 2)))).all()
@@ -236,13 +232,12 @@ def by_svd(f, a):
 @pytest.mark.parametrize(
     ("values", "weights"), [([1.0, 1, 1], normal((3, 3))), ([1.0, 1, 1], 1), ([1.0, 1, 2], normal((3, 3)))]
 )
-def test_a_matrix_function_that_is_zero_at_a_repeated_value_is_nan(spectral, values, weights):
-    for mode in (*MODES, lambda f: fad.jit(fad.grad(f))):
-        assert np.isnan(mode(lambda a: np.sum(weights * spectral(np.log, a)))(np.diag(values))).any()
+def test_a_matrix_function_that_is_zero_at_a_repeated_value(spectral, values, weights):
+    check_grads(*along_a_line(lambda a: np.sum(weights * spectral(np.log, a)), np.diag(values)), 1)
 
 
-def test_a_singular_value_of_zero_that_multiplies_its_vector_is_nan():
-    assert np.isnan(fad.grad(lambda a: np.sum(by_svd(np.tanh, a)))(np.eye(3, 2) * [2, 0])).any()
+def test_a_singular_value_of_zero_that_multiplies_its_vector():
+    check_grads(lambda a: np.sum(by_svd(np.tanh, a)), (np.eye(3, 2) * [2, 0],), 1)
 
 
 @pytest.mark.parametrize(
@@ -284,13 +279,9 @@ def test_eigenvalues_of_a_badly_scaled_matrix(mode):
     assert_allclose(mode(lambda a: la.eigvals(a)[0].real)(np.array([[1, 1e12], [0, 2]])), [[1, 0], [-1e12, 0]])
 
 
-@pytest.mark.parametrize(
-    ("f", "a"),
-    [(lambda a: np.prod(la.eigvals(a)).real, np.eye(2, k=1)), (lambda a: by_eigh(np.log, a)[1, 0], np.eye(2))],
-)
-def test_debug_nans_reports_a_zero_that_hides_a_repeated_value(f, a):
-    with fad.debug_nans(), pytest.raises(fad.errors.NaNError):
-        fad.grad(f)(a)
+@both_modes
+def test_a_slope_of_zero_does_not_hide_a_defective_eigenvalue(mode):
+    assert np.isnan(mode(lambda a: np.prod(la.eigvals(a)).real)(np.eye(2, k=1))).any()
 
 
 @both_modes

@@ -17,7 +17,7 @@ from fad.overrides.numpy.linalg.systems import matrices
 from fad.overrides.scipy.linalg.common import broadcast_stacks, checked, each_matrix, implements_lapack, square
 from fad.primitives.checks import can_branch_on, check_that
 from fad.primitives.elementwise import stop_gradient
-from fad.primitives.linalg import spectra
+from fad.primitives.linalg import spectra, ties
 from fad.primitives.linalg.solves import solve
 from fad.primitives.linalg.stacks import adjoint, hermitian, stacked
 
@@ -43,6 +43,7 @@ def _eigh(a: np.ndarray, *, uplo: str, driver: str, subset: tuple[int, int] | No
 driven_eigh = stacked(
     "driven_eigh", _eigh, lambda a, **params: spectra.eigh.abstract(a, "L"), spectra.eigh_jvp, multiple=True
 )
+ties.DECOMPOSITIONS[driven_eigh] = ties.DECOMPOSITIONS[spectra.eigh]
 
 
 def _driver(driver: str | None, general: bool, partial: bool) -> str:
