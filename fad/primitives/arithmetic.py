@@ -11,15 +11,16 @@ from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.primitive import Primitive, Rule
 from fad.core.tracing import Tracer
-from fad.primitives.elementwise import UFUNCS, Elementwise, chain, elementwise, stop_gradient
+from fad.primitives.elementwise import UFUNCS, Elementwise, Factors, chain, elementwise, stop_gradient
 from fad.primitives.rows import difference
 
 subtract = elementwise(np.subtract, 1, -1, impl=difference)
 negative = elementwise(np.negative, -1, impl=operator.neg)
 multiply = elementwise(np.multiply, lambda y: y, lambda x: x, impl=operator.mul)
-# -out / y, not -x / y**2, whose square overflows first.
-divide = elementwise(np.divide, lambda y: 1 / y, lambda y, out: -out / y, impl=operator.truediv)
-reciprocal = elementwise(np.reciprocal, lambda out: -np.square(out))
+divide = elementwise(
+    np.divide, lambda y: 1 / y, lambda y, out: Factors(lambda: -1 / y, lambda: out), impl=operator.truediv
+)
+reciprocal = elementwise(np.reciprocal, lambda out: Factors(lambda: -out, lambda: out))
 square = elementwise(np.square, lambda x: 2 * x)
 sqrt = elementwise(np.sqrt, lambda out: 0.5 / out)
 # out / (3 x) has half the rounding error of 1 / (3 out²), but is no use at 0 and at infinity.
@@ -38,15 +39,21 @@ def _is_regular(x: Array) -> Array:
 _MOST_FACTORS = 8  # up to this exponent, repeated multiplication is quicker than np.power
 
 
-def _power_partial_base(x: Array, y: ArrayLike, out: Array) -> Array:
+def _power_partial_base(x: Array, y: ArrayLike, out: Array) -> Array | Factors:
     """The partial derivative of `x**y` with respect to `x`, which is `y x**(y - 1)`.
 
     For y below 1/2 it is computed as `y out / x`, since y - 1 may be rounded, and log(x) would magnify that error.
+    For y below 0 it is further from 1 than both `x` and `out`, and so may be out of range when they are not.
     """
     if not (is_fixed(y) and y.dtype.kind == "f" and _is_regular(y)):
-        return np.where((y.real < 0.5) & _is_regular(x), chain(out, y) / x, chain(x ** (y - 1), y))
+        regular = _is_regular(x)
+        partial = np.where((y.real < 0.5) & regular, chain(out, y) / x, chain(x ** (y - 1), y))
+        if type(y) is not Tracer and not np.any(y.real < 0):
+            return partial
+        negative = (stop_gradient(y).real < 0) & regular
+        return Factors(lambda: np.where(negative, y / x, partial), lambda: np.where(negative, out, 1))
     if y < 0:
-        return y * out / x
+        return Factors(lambda: y / x, lambda: out)
     if y < 0.5:
         return np.where(_is_regular(x), y * out / x, 1 / np.abs(x))
     if y == 0.5:
@@ -104,13 +111,15 @@ def _over_radius(x: Array, y: Array) -> Array:
     return x / np.sqrt(squares)
 
 
-def _over_squared_radius(x: Array, y: Array) -> Array:
+def _over_squared_radius(x: Array, y: Array, sign: int) -> Factors:
     x, squares, size = _rescaled(x, y)
-    return x / squares / size
+    return Factors(lambda: sign / size, lambda: x / squares)
 
 
 hypot = elementwise(np.hypot, lambda x, y: _over_radius(x, y), lambda x, y: _over_radius(y, x))
-arctan2 = elementwise(np.arctan2, lambda x, y: _over_squared_radius(y, x), lambda x, y: -_over_squared_radius(x, y))
+arctan2 = elementwise(
+    np.arctan2, lambda x, y: _over_squared_radius(y, x, 1), lambda x, y: _over_squared_radius(x, y, -1)
+)
 
 
 def _share(winner: Array, loser: Array) -> Array:

@@ -10,7 +10,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -51,10 +51,35 @@ def batch_broadcasting(primitive: Primitive, mapped: Flags, args: Sequence[Array
     return bind(primitive, args, params)
 
 
+class Factors(NamedTuple):
+    """A partial derivative as two factors, whose product may be out of range when the chain rule's result is not.
+
+    A tangent is multiplied by `inner()` first, and a cotangent by `outer()` first. For `1 / x` they are `-1 / x` and
+    the result, so the intermediate value is a relative change, which does not depend on the scale of `x`.
+    """
+
+    inner: Callable[[], Array]
+    outer: Callable[[], Array]
+
+    def times(self, d: Array, summed_to: Shape | None) -> Array:
+        """The product with a tangent, or with a cotangent that the caller will sum to the shape `summed_to`."""
+        if d.dtype.char == "e":  # float16 has too little range for any order to be safe
+            return as_dtype(self.times(as_dtype(d, np.float32), summed_to), d.dtype)
+        if summed_to is None:
+            return chain_with(chain_with(d, self.inner, None), self.outer, None)
+        inner = Cell(self.inner())
+        if inner.value.shape == summed_to:  # it is the same for all the terms of the sum
+            d = unbroadcast(chain_with(d, self.outer, summed_to), summed_to)
+        else:
+            d = chain_with(d, self.outer, None)
+        return _chain_cell(d, inner, self.inner, summed_to)
+
+
 class Elementwise(Primitive):
     """States one partial derivative for each operand, or none at all if its result is piecewise constant.
 
     A partial is 1, -1, `None` (zero), or a function whose parameters, among `x`, `y`, `z` and `out`, say what it reads.
+    The function returns an array or `Factors`.
     For a real function of a complex operand it is `p` in `d out = real(p * dx)`.
     """
 
@@ -94,7 +119,8 @@ class Elementwise(Primitive):
             return None if partial is None else d
         if type(d) is np.ndarray and d.size > LARGE:
             return chain_with(d, functools.partial(partial, *map(values.__getitem__, reads)), shape)
-        return chain(d, partial(values[reads[0]]) if len(reads) == 1 else partial(*map(values.__getitem__, reads)))
+        factor = partial(values[reads[0]]) if len(reads) == 1 else partial(*map(values.__getitem__, reads))
+        return factor.times(d, shape) if type(factor) is Factors else chain(d, factor)
 
     @override
     def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
@@ -147,6 +173,15 @@ def chain_with(d: Array, partial: Callable[[], Array], summed_to: Shape | None) 
     The fast path may also have summed the result to the shape `summed_to`.
     """
     factor = Cell(partial())
+    return (
+        factor.value.times(d, summed_to)
+        if type(factor.value) is Factors
+        else _chain_cell(d, factor, partial, summed_to)
+    )
+
+
+def _chain_cell(d: Array, factor: Cell, partial: Callable[[], Array], summed_to: Shape | None) -> Array:
+    """`chain_with`, where `factor` already holds the result of `partial()`."""
     if type(d) is np.ndarray and d.size > LARGE and not is_observed():
         product = quick_product(d, factor, summed_to)
         if product is not None:

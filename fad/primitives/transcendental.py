@@ -9,7 +9,7 @@ import numpy as np
 from fad.core.arrays import Array
 from fad.core.primitive import Rule
 from fad.primitives.arithmetic import is_fixed
-from fad.primitives.elementwise import Elementwise, elementwise, stop_gradient
+from fad.primitives.elementwise import Elementwise, Factors, elementwise, stop_gradient
 
 _LN2 = math.log(2)
 
@@ -59,11 +59,12 @@ def _arctanh_slope(x: Array) -> Array:
     return 1 / (1 - x) / (1 + x) if x.dtype.kind == "c" else 1 / _one_minus_square(x)
 
 
-def _arctan_slope(x: Array) -> Array:
+def _arctan_slope(x: Array) -> Array | Factors:
     if x.dtype.kind == "c":
         return _arctanh_slope(1j * x)
     square = x * x
-    return np.where(1 + square == square, np.square(1 / x), 1 / (1 + square))  # the square may have overflowed
+    far = 1 + square == square  # the square may have overflowed
+    return Factors(lambda: 1 / np.where(far, x, 1 + square), lambda: np.where(far, 1 / x, 1))
 
 
 arcsin = elementwise(np.arcsin, _arcsin_slope)
