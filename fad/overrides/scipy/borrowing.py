@@ -26,6 +26,7 @@ from fad.core.overrides import (
     has_override,
     implements,
 )
+from fad.primitives.elementwise import stop_gradient
 
 _borrowing = ContextVar("borrowing", default=False)
 """Whether the source of one of SciPy's functions is running hooked, and so that of its helpers should be too."""
@@ -61,6 +62,22 @@ def _freqresp(hooked: Any, /, system: Any, w: Any = None, n: int = 10_000) -> An
     return w, (c @ np.linalg.solve(1j * w[..., None, None] * np.eye(len(a)) - a, b) + d)[..., 0, 0]
 
 
+def _multinomial_pmf(hooked: Any, /, self: Any, x: Any, n: Any, p: Any) -> Any:
+    """SciPy's `exp(logpmf)` has no derivative where a probability is 0, so there the powers are multiplied."""
+    mass = hooked(self, x, n, p)
+    if not holds_tracer(p):
+        return mass
+    x, p, gammaln = operand(x), operand(p), sys.modules["scipy.special"].gammaln
+    zero = stop_gradient(p) == 0
+    possible = (
+        np.all((x >= 0) & (x % 1 == 0), -1) & (np.sum(x, -1) == n) & (np.abs(np.sum(stop_gradient(p), -1) - 1) < 1e-6)
+    )
+    with np.errstate(all="ignore"):
+        others = np.exp(gammaln(operand(n) + 1) + np.sum(x * np.log(np.where(zero, 1, p)) - gammaln(x + 1), -1))
+        product = others * np.prod(np.where(zero, p, 1) ** x, -1)
+    return np.where(possible & np.any(zero, -1) & ~np.isnan(mass), product, mass)[()]
+
+
 def apply_where(
     condition: Any,
     args: Any,
@@ -79,7 +96,7 @@ def apply_where(
         return np.where(condition, resolve(f)(*args, **kwargs), other)
 
 
-_MENDED: dict[str, Any] = {"lsim": _lsim, "freqresp": _freqresp}
+_MENDED: dict[str, Any] = {"lsim": _lsim, "freqresp": _freqresp, "multinomial.pmf": _multinomial_pmf}
 
 
 def borrow(library: ModuleType, names: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fad.core.overrides import implements
 from fad.core.tracing import Tracer
 from fad.overrides.scipy.special.common import no_derivative, real_only, sc
 from fad.primitives.checks import check_that
-from fad.primitives.elementwise import Elementwise, elementwise
+from fad.primitives.elementwise import Elementwise, elementwise, stop_gradient
 
 _polygamma: Elementwise = Elementwise(
     "polygamma",
@@ -43,6 +44,33 @@ def _rgamma_slope(x: Array, out: Array) -> Array:
     return np.where(x.real < 0.5, reflected, -out * sc.psi(x))
 
 
+def _is_pole(x: Array) -> Array:
+    x = stop_gradient(x)
+    return (x <= 0) & (x == np.floor(x))
+
+
+def _unless(special: Array, there: Callable[[], Array], usual: Array) -> Array:
+    return usual if type(special) is not Tracer and not special.any() else np.where(special, there(), usual)
+
+
+def _over_gamma_slope(top: Array, bottom: Array) -> Array:
+    """The derivative of `gamma(top + t) / gamma(bottom + t)` at `t = 0`, which holds at the poles of `bottom` too."""
+    reciprocal = sc.rgamma(bottom)
+    return sc.gamma(top) * (_rgamma_slope(bottom, reciprocal) + sc.psi(top) * reciprocal)
+
+
+def _beta_slope(x: Array, y: Array, out: Array) -> Array:
+    return _unless(_is_pole(x + y), lambda: sc.gamma(y) * _over_gamma_slope(x, x + y), -out * polygamma_rise(0, x, y))
+
+
+def _poch_slope(x: Array, y: Array, out: Array) -> Array:
+    def at_pole() -> Array:
+        """If both gammas have a pole, `y` is whole, and `poch(x, y)` is `poch(1 - x - y, y)` up to its sign."""
+        return np.where(_is_pole(x + y), -out * polygamma_rise(0, 1 - x - y, y), _over_gamma_slope(x + y, x))
+
+    return _unless(_is_pole(x), at_pole, out * polygamma_rise(0, x, y))
+
+
 elementwise(sc.gamma, lambda x, out: out * sc.psi(x))
 elementwise(sc.gammaln, lambda x: sc.psi(x))
 elementwise(sc.loggamma, lambda x: sc.psi(x))
@@ -50,8 +78,8 @@ elementwise(sc.gammasgn)
 elementwise(sc.rgamma, _rgamma_slope)
 elementwise(sc.psi, lambda x: polygamma(1, x))
 elementwise(sc.betaln, lambda x, y: -polygamma_rise(0, x, y), lambda x, y: -polygamma_rise(0, y, x))
-elementwise(sc.beta, lambda x, y, out: -out * polygamma_rise(0, x, y), lambda x, y, out: -out * polygamma_rise(0, y, x))
-elementwise(sc.poch, lambda x, y, out: out * polygamma_rise(0, x, y), lambda x, y, out: out * sc.psi(x + y))
+elementwise(sc.beta, _beta_slope, lambda x, y, out: _beta_slope(y, x, out))
+elementwise(sc.poch, _poch_slope, lambda x, y, out: out * sc.psi(x + y))
 
 _binom = elementwise(
     sc.binom,

@@ -22,6 +22,7 @@ from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
 from fad.overrides.scipy.special.common import sc
 from fad.overrides.scipy.special.gammas import polygamma, polygamma_rise
+from fad.overrides.scipy.special.powers import power_times_exp, two_powers_times_exp
 from fad.primitives.elementwise import as_dtype, broadcast_shapes, chain, elementwise
 from fad.primitives.movement import broadcast_to
 
@@ -35,6 +36,10 @@ class Gamma:
     @staticmethod
     def log_density(a: Array, x: Array) -> Array:
         return sc.xlogy(a - 1, x) - x - sc.gammaln(a)
+
+    @staticmethod
+    def density(a: Array, x: Array) -> Array:
+        return power_times_exp(a - 1, x, -x - sc.gammaln(a))
 
     @staticmethod
     def statistic(a: Array, x: Array) -> Any:
@@ -63,6 +68,10 @@ class Beta:
     @staticmethod
     def log_density(a: Array, b: Array, x: Array) -> Array:
         return sc.xlogy(a - 1, x) + sc.xlog1py(b - 1, -x) - sc.betaln(a, b)
+
+    @staticmethod
+    def density(a: Array, b: Array, x: Array) -> Array:
+        return two_powers_times_exp(a - 1, b - 1, x, -sc.betaln(a, b))
 
     @staticmethod
     def statistic(a: Array, b: Array, x: Array) -> Any:
@@ -94,6 +103,10 @@ class Student:
     def log_density(df: Array, x: Array) -> Array:
         finite = np.log(sc.poch(df / 2, 0.5) / np.sqrt(np.pi * df)) - (df + 1) / 2 * np.log1p(x * x / df)
         return np.where(np.isinf(df), -0.5 * (x * x + math.log(2 * math.pi)), finite)
+
+    @staticmethod
+    def density(df: Array, x: Array) -> Array:
+        return np.exp(Student.log_density(df, x))
 
     @staticmethod
     def statistic(df: Array, x: Array) -> Any:
@@ -220,7 +233,7 @@ def _by_shape(family: Family, position: int, *args: Array) -> Array:
 def _density(family: Family, *args: Array) -> Array:
     """The density, computed in float64 since the terms of its logarithm nearly cancel."""
     wide = [as_dtype(x, np.float64) for x in args]
-    return as_dtype(np.where(np.isinf(wide[-1]), 0, np.exp(family.log_density(*wide))), args[0].dtype)
+    return as_dtype(np.where(np.isinf(wide[-1]), 0, family.density(*wide)), args[0].dtype)
 
 
 def _of_one_shape(family: Family, sign: int, function: np.ufunc, inverse: np.ufunc) -> None:

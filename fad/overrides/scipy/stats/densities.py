@@ -8,7 +8,9 @@ import numpy as np
 
 from fad.core.arrays import Array
 from fad.overrides.scipy.special.common import sc
+from fad.overrides.scipy.special.powers import power_times_exp, two_powers_times_exp
 from fad.overrides.scipy.stats.distributions import Distribution, Normal
+from fad.primitives.elementwise import stop_gradient
 
 _normal = Normal().log_density
 
@@ -51,6 +53,10 @@ class _Excess(_AnyShape, _Tail):
     ppf = lambda self, q: -sc.boxcox1p(-q, -self.a)
     isf = lambda self, q: -sc.boxcox(q, -self.a)
 
+    def density(self, z: Array) -> Array:
+        bounded = stop_gradient(self.a) < -0.25  # above that, the first two derivatives vanish where the support ends
+        return np.where(bounded, power_times_exp(-1 - 1 / self.a, 1 + self.a * z, 0), np.exp(self.log_density(z)))
+
 
 class _Pareto(_Tail):
     support = (1, np.inf)
@@ -62,6 +68,7 @@ class _LogLogistic(_Tail):
     support = (0, np.inf)
     logsf = lambda self, z: -np.log1p(z**self.a)
     log_density = lambda self, z: np.log(self.a) + sc.xlogy(self.a - 1, z) + 2 * self.logsf(z)
+    density = lambda self, z: self.a * power_times_exp(self.a - 1, z, 2 * self.logsf(z))
 
 
 class _Gompertz(_Tail):
@@ -70,11 +77,14 @@ class _Gompertz(_Tail):
     log_density = lambda self, z: np.log(self.a) + z + self.logsf(z)
 
 
-class _Geometric(_Tail):
+class _Geometric(Distribution):
     support = (1, np.inf)
     conditions = lambda self: [self.a > 0, self.a <= 1]
     logsf = lambda self, z: sc.xlog1py(z, -self.a)
     log_density = lambda self, k: self.logsf(k - 1) + np.log(self.a)
+    density = lambda self, k: self.a * self.sf(k - 1)
+    sf = lambda self, k: two_powers_times_exp(0, k, self.a, 0)
+    cdf = lambda self, k: np.where(stop_gradient(self.a) < 0.5, -np.expm1(self.logsf(k)), 1 - self.sf(k))
 
 
 class _SkewNormal(_AnyShape):
@@ -106,7 +116,11 @@ class _InverseGaussian(Distribution):
 
 class _VonMises(Distribution):
     conditions = lambda self: [self.a >= 0]
-    log_density = lambda self, z: -2 * self.a * np.sin(z / 2) ** 2 - np.log(2 * np.pi * sc.i0e(self.a))
+
+    def log_density(self, z: Array) -> Array:
+        small = stop_gradient(self.a) < 1  # i0e has a kink at 0
+        scaled = np.where(small, sc.i0(np.where(small, self.a, 0)) * np.exp(-self.a), sc.i0e(self.a))
+        return -2 * self.a * np.sin(z / 2) ** 2 - np.log(2 * np.pi * scaled)
 
 
 class _BetaBinomial(Distribution):

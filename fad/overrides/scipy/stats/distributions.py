@@ -12,6 +12,7 @@ from fad.core.arrays import Array, ArrayLike
 from fad.overrides.scipy.special.common import sc
 from fad.overrides.scipy.special.gammas import polygamma_rise
 from fad.overrides.scipy.special.incomplete import Beta, Gamma, Student
+from fad.overrides.scipy.special.powers import power_times_exp
 from fad.primitives.elementwise import stop_gradient
 
 _LOG_2, _LOG_2_PI = math.log(2), math.log(2 * math.pi)
@@ -21,7 +22,8 @@ class Distribution:
     """A distribution at given shape parameters.
 
     A subclass defines any of `log_density`, `cdf`, `sf`, `ppf`, `isf`, `mean`, `var` and `entropy`. The density of a
-    discrete distribution is its probability mass.
+    discrete distribution is its probability mass. One whose density is 0 somewhere in its support, or on the boundary
+    of its parameters, also defines `density`, since the logarithm has no derivative there.
     """
 
     support: tuple[Any, Any] = (-np.inf, np.inf)
@@ -131,6 +133,7 @@ class _Uniform(Distribution):
 class _Beta(Distribution):
     support = (0, 1)
     log_density = lambda self, z: Beta.log_density(self.a, self.b, z)
+    density = lambda self, z: Beta.density(self.a, self.b, z)
     cdf = lambda self, z: sc.betainc(self.a, self.b, z)
     sf = lambda self, z: sc.betaincc(self.a, self.b, z)
     ppf = lambda self, q: sc.betaincinv(self.a, self.b, q)
@@ -145,6 +148,7 @@ class _Beta(Distribution):
 
 class _Gamma(_Positive):
     log_density = lambda self, z: Gamma.log_density(self.a, z)
+    density = lambda self, z: Gamma.density(self.a, z)
     cdf = lambda self, z: sc.gammainc(self.a, z)
     sf = lambda self, z: sc.gammaincc(self.a, z)
     ppf = lambda self, q: sc.gammaincinv(self.a, q)
@@ -161,6 +165,7 @@ class _ChiSquared(_Positive):
         self.half = _Gamma(df / 2)
 
     log_density = lambda self, z: self.half.log_density(z / 2) - _LOG_2
+    density = lambda self, z: self.half.density(z / 2) / 2
     cdf = lambda self, z: self.half.cdf(z / 2)
     sf = lambda self, z: self.half.sf(z / 2)
     ppf = lambda self, q: 2 * self.half.ppf(q)
@@ -193,6 +198,7 @@ class _Exponential(_Positive):
 
 class _Weibull(_Positive):
     log_density = lambda self, z: np.log(self.a) + sc.xlogy(self.a - 1, z) - z**self.a
+    density = lambda self, z: self.a * power_times_exp(self.a - 1, z, -(z**self.a))
     cdf = lambda self, z: -np.expm1(-(z**self.a))
     sf = lambda self, z: np.exp(-(z**self.a))
     logsf = lambda self, z: -(z**self.a)
@@ -233,14 +239,14 @@ class _HalfCauchy(_Positive):
     cdf = lambda self, z: 2 / np.pi * np.arctan(z)
     sf = lambda self, z: 2 / np.pi * np.arctan2(1, z)
     ppf = lambda self, q: np.tan(np.pi / 2 * q)
-    isf = lambda self, q: 1 / np.tan(np.pi / 2 * q)
+    isf = lambda self, q: np.where(stop_gradient(q) > 0.5, self.ppf(1 - q), 1 / self.ppf(q))
     mean = var = lambda self: np.inf
     entropy = lambda self: _LOG_2_PI
 
 
 class _Rayleigh(_Positive):
-    open = True
     log_density = lambda self, z: np.log(z) - z * z / 2
+    density = lambda self, z: power_times_exp(1, z, -z * z / 2)
     cdf = lambda self, z: -np.expm1(-z * z / 2)
     sf = lambda self, z: np.exp(-z * z / 2)
     logsf = lambda self, z: -z * z / 2
@@ -266,6 +272,7 @@ class _Gumbel(Distribution):
 class _Poisson(_Positive):
     conditions = lambda self: [self.a >= 0]
     log_density = lambda self, k: Gamma.log_density(k + 1, self.a)
+    density = lambda self, k: Gamma.density(k + 1, self.a)
     cdf = lambda self, k: sc.gammaincc(k + 1, self.a)
     sf = lambda self, k: sc.gammainc(k + 1, self.a)
     mean = var = lambda self: self.a
@@ -281,6 +288,7 @@ class _Binomial(Distribution):
     def conditions(self) -> list[ArrayLike]:
         return [self.n >= 0, self.n == self.a, self.p >= 0, self.p <= 1]
 
+    density = lambda self, k: Beta.density(k + 1, self.n - k + 1, self.p) / (self.n + 1)
     cdf = lambda self, k: sc.betaincc(k + 1, self.n - k, self.p)
     sf = lambda self, k: sc.betainc(k + 1, self.n - k, self.p)
     mean = lambda self: self.n * self.p
@@ -295,12 +303,14 @@ class _Bernoulli(_Binomial):
         super().__init__(np.float64(1), p)
 
     log_density = lambda self, k: sc.xlogy(k, self.p) + sc.xlog1py(1 - k, -self.p)
+    density = lambda self, k: k * self.p + (1 - k) * (1 - self.p)
     entropy = lambda self: sc.entr(self.p) + sc.entr(1 - self.p)
 
 
 class _NegativeBinomial(_Positive):
     conditions = lambda self: [self.a > 0, self.b > 0, self.b <= 1]
     log_density = lambda self, k: Beta.log_density(self.a, k + 1, self.b) + np.log(self.b / (self.a + k))
+    density = lambda self, k: Beta.density(self.a, k + 1, self.b) * self.b / (self.a + k)
     cdf = lambda self, k: sc.betainc(self.a, k + 1, self.b)
     sf = lambda self, k: sc.betaincc(self.a, k + 1, self.b)
     mean = lambda self: self.a * (1 - self.b) / self.b

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
+from typing_extensions import override
 
 from fad.array.operands import inexact, unsupported
 from fad.core.arrays import Array, ArrayLike
@@ -14,6 +15,7 @@ from fad.core.errors import UnsupportedError
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.special.common import sc
 from fad.primitives.checks import check_that
+from fad.primitives.elementwise import stop_gradient
 
 
 class _Frozen:
@@ -99,8 +101,8 @@ class Dirichlet(_Frozen):
     def _log_beta(self) -> Array:
         return np.sum(sc.gammaln(self.alpha)) - sc.gammaln(np.sum(self.alpha))
 
-    def logpdf(self, x: ArrayLike) -> Array:
-        """The components run along the first axis, and the last of them may be left out."""
+    def _powers(self, x: ArrayLike) -> tuple[Array, Array]:
+        """The exponents and the bases. The components run along the first axis, and `x` may leave out the last."""
         x = inexact(x)
         if x.ndim not in (1, 2) or len(self.alpha) - len(x) not in (0, 1):
             raise ValueError(f"'x' of shape {x.shape} must have as many rows as 'alpha' has entries, or one fewer")
@@ -111,7 +113,18 @@ class Dirichlet(_Frozen):
         check_that(
             ~((x == 0) & (alpha < 1)), "Each entry in 'x' must be greater than zero if its alpha is less than one"
         )
-        return np.squeeze(np.sum(sc.xlogy(alpha - 1, x), axis=0) - self._log_beta())[()]
+        return alpha - 1, x
+
+    def logpdf(self, x: ArrayLike) -> Array:
+        return np.squeeze(np.sum(sc.xlogy(*self._powers(x)), axis=0) - self._log_beta())[()]
+
+    @override
+    def pdf(self, x: ArrayLike) -> Array:
+        """A component that is 0 is a factor of its own, since its logarithm has no derivative."""
+        exponents, x = self._powers(x)
+        zero = stop_gradient(x) == 0
+        others = np.exp(np.sum(sc.xlogy(exponents, np.where(zero, 1, x)), axis=0) - self._log_beta())
+        return np.squeeze(others * np.prod(np.where(zero, x, 1) ** exponents, axis=0))[()]
 
     def mean(self) -> Array:
         return np.squeeze(self.alpha / np.sum(self.alpha))[()]

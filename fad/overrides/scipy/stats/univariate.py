@@ -20,7 +20,7 @@ from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.stats import densities, distributions
 from fad.overrides.scipy.stats.distributions import Distribution
 from fad.primitives.checks import check_that
-from fad.primitives.elementwise import broadcast_shapes
+from fad.primitives.elementwise import broadcast_shapes, stop_gradient
 from fad.primitives.movement import broadcast_to
 
 FORMULAS = distributions.FORMULAS | densities.FORMULAS
@@ -96,17 +96,25 @@ class _Member:
         """`z` where the formulas apply, and a harmless point elsewhere."""
         return _replaced(np.floor(z), outside, 0) if self.discrete else _replaced(z, outside, 0.5)
 
-    def logpdf(self, x: Array) -> Array:
+    def _placed(self, x: Array) -> tuple[Array, ArrayLike]:
+        """The point at which to take the standard density, and whether `x` is outside the support."""
         z, outside = self._standard(x), np.False_
         if self.discrete:
             outside = z > np.floor(z)
         if self.formulas.support is not Distribution.support:
             beyond = np.greater_equal if self.formulas.open else np.greater
             outside = outside | beyond(self.low, z) | beyond(z, self.high)
-        return _replaced(self.formulas.log_density(self._inside(z, outside)) - np.log(self.scale), outside, -np.inf)
+        return self._inside(z, outside), outside
+
+    def logpdf(self, x: Array) -> Array:
+        z, outside = self._placed(x)
+        return _replaced(self.formulas.log_density(z) - np.log(self.scale), outside, -np.inf)
 
     def pdf(self, x: Array) -> Array:
-        return np.exp(self.logpdf(x))
+        if not hasattr(self.formulas, "density"):
+            return np.exp(self.logpdf(x))
+        z, outside = self._placed(x)
+        return _replaced(self.formulas.density(z) / self.scale, outside, 0)
 
     logpmf, pmf = logpdf, pdf
 
@@ -121,7 +129,10 @@ class _Member:
     logsf = lambda self, x: self._tail(self.formulas.logsf, x, 0, -np.inf)
 
     def _quantile(self, formula: Callable[..., Any], q: Array, at_zero: float, at_one: float) -> Array:
-        z = _replaced(_replaced(formula(_replaced(q, (q <= 0) | (q >= 1), 0.5)), q == 0, at_zero), q == 1, at_one)
+        z = formula(_replaced(q, (q < 0) | (q > 1), 0.5))
+        for level, end in (0, at_zero), (1, at_one):  # where the formula reaches a finite end, it has its slope too
+            found = stop_gradient(z)
+            z = _replaced(z, (stop_gradient(q) == level) & ((found != end) | np.isinf(found)), end)
         return _replaced(z * self.scale + self.loc, (q < 0) | (q > 1), np.nan)
 
     ppf = lambda self, q: self._quantile(self.formulas.ppf, q, self.low, self.high)
