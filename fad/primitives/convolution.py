@@ -6,6 +6,7 @@ before those are a batch, and broadcast. Both cotangents are such windows too, s
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import string
@@ -18,15 +19,17 @@ from typing_extensions import override
 from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive
+from fad.primitives.absorbing import absorbing_product, flagged
 from fad.primitives.elementwise import batch_broadcasting, broadcast_shapes
 from fad.primitives.linalg.stacks import total
 from fad.primitives.movement import Shape, unbroadcast
+from fad.primitives.summation import LONGEST_PRODUCT, is_too_long, widened
 from fad.primitives.windows import slice_, window_shape
 
 Window = tuple[range, ...]
 
 
-def _abstract(a: Array | Type, b: Array | Type, *, window: Window) -> Type:
+def _abstract(a: Array | Type, b: Array | Type, *, window: Window, absorbing: Flags | None = None) -> Type:
     n = len(window)
     return Type((*broadcast_shapes(a.shape[:-n], b.shape[:-n]), *window_shape(window)), a.dtype)
 
@@ -68,8 +71,12 @@ def _by_results(out: np.ndarray, a: np.ndarray, b: Array, window: Window) -> Non
         out[..., *place] = np.einsum(f"...{summed},...{summed}->...", a[..., *there], b[..., *here])
 
 
-def _convolve(a: np.ndarray, b: np.ndarray, *, window: Window) -> np.ndarray:
+def _convolve(a: np.ndarray, b: np.ndarray, *, window: Window, absorbing: Flags | None = None) -> np.ndarray:
+    if absorbing:
+        return absorbing_product(functools.partial(_convolve, window=window), a, b, absorbing)
     n = len(window)
+    if is_too_long(min(math.prod(a.shape[-n:]), math.prod(b.shape[-n:])), a.dtype, LONGEST_PRODUCT):
+        return _convolve(widened(a), widened(b), window=window).astype(a.dtype)
     out = np.zeros(*_abstract(a, b, window=window))
     if math.prod(a.shape[-n:]) < math.prod(b.shape[-n:]):
         a, b = b, a
@@ -90,12 +97,17 @@ def flipped(x: Array, n: int) -> Array:
     return slice_(x, index=(*map(range, x.shape[:-n]), *[range(m)[::-1] for m in x.shape[-n:]]))
 
 
-def cotangent(g: Array, shape: Shape, other: Array, window: Window) -> Array:
+def cotangent(g: Array, shape: Shape, other: Array, window: Window, absorbing: Flags = (True, False)) -> Array:
     """The cotangent of an operand of `shape`, given the cotangent `g` of its convolution with `other`."""
     n = len(window)
     starts = [m - 1 - w.start for m, w in zip(other.shape[-n:], window, strict=True)]
     back = tuple([range(start, start + m) for start, m in zip(starts, shape[-n:], strict=True)])
-    return unbroadcast(convolve(g, flipped(other, n), window=back), shape)
+    return unbroadcast(convolve(g, flipped(other, n), window=back, absorbing=absorbing), shape)
+
+
+def _derivative_first(params: Params, position: int) -> Flags:
+    """The `absorbing` of the convolution of a derivative for the operand at `position` with the other operand."""
+    return True, flagged(params, position)[1 - position]
 
 
 class _Convolve(Primitive):
@@ -107,13 +119,19 @@ class _Convolve(Primitive):
 
     @override
     def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
-        return total(*[self(d, b, **params) for d, b in zip(tangents, args[::-1], strict=True) if d is not None])
+        given = [(d, args[1 - i], _derivative_first(params, i)) for i, d in enumerate(tangents) if d is not None]
+        return total(*[self(d, other, window=params["window"], absorbing=flags) for d, other, flags in given])
 
     @override
     def vjp(
         self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
     ) -> Sequence[Array | None]:
-        return [cotangent(g, args[i].shape, args[1 - i], **params) if needs_grad[i] else None for i in (0, 1)]
+        return [
+            cotangent(g, args[i].shape, args[1 - i], params["window"], _derivative_first(params, i))
+            if needs_grad[i]
+            else None
+            for i in (0, 1)
+        ]
 
 
 convolve: Primitive = _Convolve("convolve", _convolve, _abstract, _batch)

@@ -18,6 +18,7 @@ from fad.primitives.elementwise import NO_PARAMS, UFUNCS, chain, scale, where
 from fad.primitives.linalg.stacks import stack_batch
 from fad.primitives.movement import broadcast_to, concatenate
 from fad.primitives.rules import Linear, Nonlinear, unary_linear, zeros
+from fad.primitives.summation import is_too_long, widened
 
 EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
@@ -25,6 +26,8 @@ EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 def _cumsum(x: np.ndarray, *, reverse: bool) -> np.ndarray:
     if not reverse:
         return np.add.accumulate(x, -1, x.dtype)
+    if is_too_long(x.shape[-1], x.dtype):  # it is a sum of cotangents
+        return _cumsum(widened(x), reverse=True).astype(x.dtype)
     out = np.empty(x.shape, x.dtype)
     np.add.accumulate(x[..., ::-1], -1, x.dtype, out[..., ::-1])
     return out

@@ -19,6 +19,7 @@ from fad.core.primitive import Flags, Primitive
 from fad.primitives.elementwise import broadcast_shapes, where
 from fad.primitives.movement import Shape, moved, padded_batch, reduced_type, reshaped, shifted, with_batch_axis
 from fad.primitives.rules import Deferred, Linear, zeros
+from fad.primitives.summation import is_too_long, widened
 from fad.primitives.writes import Erased, Sparse, Write
 
 INDEX = np.dtype(np.int64)
@@ -84,10 +85,29 @@ def _set(buffer: np.ndarray, v: np.ndarray, *indices: np.ndarray, axes: Shape) -
     _axes_first(buffer, axes)[ordered] = np.ascontiguousarray(v) if v.shape else v
 
 
+def _add_widely(target: np.ndarray, v: np.ndarray, indices: Sequence[np.ndarray]) -> bool:
+    """Add in double precision if some position takes too many terms for the dtype. Returns whether it did."""
+    sizes = target.shape[: len(indices)]
+    rows = _flat_positions(indices, sizes).ravel()
+    if math.prod(sizes) <= 4 * rows.size:  # counting is quicker than sorting
+        distinct, places = np.arange(math.prod(sizes)), rows
+    else:
+        distinct, places = np.unique(rows, return_inverse=True)
+    if not is_too_long(int(np.bincount(places).max()), v.dtype):
+        return False
+    at = np.unravel_index(distinct, sizes)
+    totals = widened(target[at])
+    _add(totals, widened(v).reshape(rows.size, *totals.shape[1:]), places, axes=(0,))
+    target[at] = totals
+    return True
+
+
 def _add(buffer: np.ndarray, v: np.ndarray, *indices: np.ndarray, axes: Shape) -> None:
     target = _axes_first(buffer, axes)
     if not any(i.shape for i in indices):
         target[indices] += v
+    elif is_too_long(math.prod(index_shape(indices)), v.dtype) and _add_widely(target, v, indices):
+        return
     elif v.size > 500 and target.ndim > 1 and target.flags.c_contiguous:
         # np.add.at has a fast loop for one flat index only.
         rows = _flat_positions(indices, target.shape[: len(axes)]).ravel()

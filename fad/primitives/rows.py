@@ -1,10 +1,12 @@
-"""Kernels for large arrays with a short last axis, such as coordinates, where NumPy's overhead per row dominates."""
+"""Kernels for large arrays of many rows, where NumPy's overhead or its rounding error for each row adds up."""
 
 from __future__ import annotations
 
 import math
 
 import numpy as np
+
+from fad.primitives.summation import LONGEST_RUN, outer_terms
 
 _MANY = 1000  # elements
 _SHORT = 16
@@ -26,8 +28,30 @@ def difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return result
 
 
+def _run_length(x: np.ndarray, axes: tuple[int, ...]) -> int:
+    """The most terms that NumPy might add one after another."""
+    return outer_terms(x.shape, axes) if x.flags.c_contiguous else math.prod([x.shape[axis] for axis in axes])
+
+
+def _in_stages(x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """Sum along the outermost of `axes` and then along the others. A long axis is first cut into slabs to be added."""
+    axis = max(axes, key=lambda axis: abs(x.strides[axis]))
+    n, before = x.shape[axis], (slice(None),) * axis
+    if n <= LONGEST_RUN:
+        return summed(summed(x, axes=(axis,)), axes=tuple([i - (i > axis) for i in axes if i != axis]))
+    length, left = divmod(n, UNSPLIT)
+    slabs = x[*before, left:].reshape(*x.shape[:axis], UNSPLIT, length, *x.shape[axis + 1 :])
+    total = summed(summed(slabs, axes=(axis,)), axes=axes)
+    return total + summed(x[*before, :left], axes=axes) if left else total
+
+
 def summed(x: np.ndarray, *, axes: tuple[int, ...]) -> np.ndarray:
-    """`np.sum`. The short cuts are only for sums that NumPy does not add pairwise, so they are no less accurate."""
+    """`np.sum`, but accurate along any axis. The short cuts are only for sums that NumPy does not add pairwise."""
+    if x.dtype.char in "efF" and x.ndim > 1:
+        if x.dtype.char == "e":
+            return np.add.reduce(x, axes, np.float64).astype(x.dtype)
+        if x.size > LONGEST_RUN and _run_length(x, axes) > LONGEST_RUN:
+            return _in_stages(x, axes)
     if x.size < _MANY or x.dtype.char not in "fd" or len(axes) == x.ndim or not x.flags.c_contiguous:
         return np.add.reduce(x, axes, x.dtype)
     last, columns = x.ndim - 1, x.shape[-1]

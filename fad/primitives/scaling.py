@@ -12,12 +12,13 @@ from fad.core.ownership import compact, is_sole_holder
 from fad.primitives.movement import Shape
 from fad.primitives.rows import UNSPLIT
 from fad.primitives.rules import Cell
+from fad.primitives.summation import is_too_long
 
 LARGE = 4096
 """The number of elements from which a pass over an array costs more than working out how to avoid it."""
 
 
-def _may_hold_nan(x: np.ndarray) -> bool:
+def may_hold_nan(x: np.ndarray) -> bool:
     """One pass with no temporary: a sum is NaN if any term is. BLAS is quickest until it starts its threads."""
     flat = x if x.ndim == 1 else x.ravel("K")
     total = flat.dot(flat) if flat.size < 10_000 else np.einsum("i->", flat)
@@ -34,7 +35,7 @@ def scaled(a: ArrayLike, b: ArrayLike) -> Any:
     product = a * b
     if type(product) is not np.ndarray:
         return product if product == product or (a != 0 and b != 0) else product.dtype.type(0)
-    if (product.size <= LARGE or not (_is_ordinary(b) or _is_ordinary(a))) and _may_hold_nan(product):
+    if (product.size <= LARGE or not (_is_ordinary(b) or _is_ordinary(a))) and may_hold_nan(product):
         product[(a == 0) | (b == 0)] = 0
     return product
 
@@ -66,18 +67,21 @@ def quick_product(d: np.ndarray, factor: Cell, summed_to: Shape | None) -> Array
         return product if product.shape == full else np.broadcast_to(product, full)
     product, factor.value = factor.value, None
     product *= small
-    return product if _is_ordinary(small) or not _may_hold_nan(product) else None
+    return product if _is_ordinary(small) or not may_hold_nan(product) else None
 
 
 def _summed_product(d: np.ndarray, factor: Array, full: Shape, shape: Shape) -> Array | None:
     """The product summed to `shape` by one einsum, or `None` where that would be much less accurate than `sum`.
 
-    `sum` adds pairwise along the trailing axes only, so einsum is as good unless those are long.
+    `sum` adds pairwise along the trailing axes only, so einsum is as good unless those are long, or the dtype is too
+    narrow for the number of terms.
     """
     ndim = len(full)
     padded = (1,) * (ndim - len(shape)) + shape
     kept = [axis for axis in range(ndim) if padded[axis] == full[axis]]
     if not kept or d.dtype.kind != "f" or math.prod(full[kept[-1] + 1 :]) > (UNSPLIT if d.itemsize < 8 else 1024):
         return None
+    if is_too_long(math.prod(full) // math.prod(shape), d.dtype):
+        return None
     total = np.einsum(np.broadcast_to(d, full), range(ndim), np.broadcast_to(factor, full), range(ndim), kept)
-    return None if _may_hold_nan(total) else total.reshape(shape)
+    return None if may_hold_nan(total) else total.reshape(shape)

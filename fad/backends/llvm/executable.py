@@ -16,6 +16,7 @@ from fad.backends.llvm.runtime import ARRAYS, CODE, FIRST_ERROR, NEXT, POOL, UNS
 from fad.backends.llvm.signature import ARENA, CULPRIT
 from fad.backends.loops.plan import Buffer, HostCall, Plan, Strided
 from fad.core.ir import Program
+from fad.primitives.products import is_long_product
 
 
 class _Frame:
@@ -41,6 +42,8 @@ class _Host:
             for number, array in enumerate(self._arrays)
             if array.buffer.offset is None and array.buffer.data is None and array.buffer.size
         ]
+        is_plain_product = self._primitive.name == "matmul" and not self._params
+        self._is_blas = is_plain_product and not is_long_product(call.equation.inputs[0].type)
         # User code may keep a reference to its operands, so it gets copies: the arena will be reused.
         self._copies = self._primitive.effect or any(map(callable, self._params.values()))
 
@@ -51,7 +54,7 @@ class _Host:
         views = frame.views[self].copy()
         for number, slot, view in self._outside:
             views[number] = view(arrays[slot])
-        if self._primitive.name == "matmul":
+        if self._is_blas:
             np.matmul(*views)
             return self._following
         for number in self._scalars:

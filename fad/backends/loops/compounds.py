@@ -10,13 +10,25 @@ import numpy as np
 from fad.backends.loops.affine import Shape, identity
 from fad.backends.loops.graph import SHORT, Graph
 from fad.backends.loops.nodes import BOOL, INT, Counter, Node, Source, broadcast_point
+from fad.core.primitive import Flags
 
 # Beyond these, NumPy and SciPy are quicker, even with the cost of calling them.
 _MOST_TAPS = 64
 _MOST_SPARSE_TERMS = 10_000
 
 
-def matmul(graph: Graph, a: Node, b: Node, shape: Shape, most_products: int) -> Node | None:
+def _terms(graph: Graph, a: Node, b: Node, absorbing: Flags | None) -> Node:
+    """`a * b`, without the terms that a zero absorbs if `absorbing` is given. See `fad.primitives.absorbing`."""
+    terms, zero = graph.map("multiply", a, b), graph.zeros((), a.dtype)
+    for x, other, flag in zip((a, b), (b, a), absorbing or ()):
+        absorbed = graph.map("equal", x, zero, dtype=BOOL)
+        if not flag:
+            absorbed = graph.map("logical_and", absorbed, graph.map("isinf", other, dtype=BOOL))
+        terms = graph.map("where", absorbed, zero, terms)
+    return terms
+
+
+def matmul(graph: Graph, a: Node, b: Node, shape: Shape, most_products: int, absorbing: Flags | None) -> Node | None:
     a = graph.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
     b = graph.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
@@ -24,11 +36,13 @@ def matmul(graph: Graph, a: Node, b: Node, shape: Shape, most_products: int) -> 
     if a.dtype.kind == "f" and min(sizes) > SHORT and math.prod(sizes) > most_products:
         return None
     left, right = graph.reshape(a, (*a.shape, 1)), graph.reshape(b, (*b.shape[:-2], 1, inner, columns))
-    terms = graph.map("multiply", left, right)
+    terms = _terms(graph, left, right, absorbing)
     return graph.reshape(graph.reduce("add", terms, [len(terms.shape) - 2], alone=min(sizes) > SHORT), shape)
 
 
-def sparse_matmul(graph: Graph, x: Node, csr: Sequence[Node], shape: Shape, transposed: bool) -> Node | None:
+def sparse_matmul(
+    graph: Graph, x: Node, csr: Sequence[Node], shape: Shape, transposed: bool, absorbing: Flags | None
+) -> Node | None:
     """Each entry of a constant matrix takes a row of `x`, and adds it to a row of the result."""
     entries, *pattern = csr
     columns, starts = (part.buffer.data if isinstance(part, Source) else None for part in pattern)
@@ -39,15 +53,17 @@ def sparse_matmul(graph: Graph, x: Node, csr: Sequence[Node], shape: Shape, tran
         return None
     read, written = (graph.literal(at.astype(INT)) for at in ((rows, columns) if transposed else (columns, rows)))
     taken = graph.gather(x, [0], [graph.checked(read, 0, x.shape[0])], (entries.size, *shape[1:]))
-    terms = graph.map("multiply", graph.reshape(entries, (entries.size, *[1] * len(shape[1:]))), taken)
+    terms = _terms(graph, taken, graph.reshape(entries, (entries.size, *[1] * len(shape[1:]))), absorbing)
     return graph.scatter(graph.zeros(shape, x.dtype), terms, [0], [graph.checked(written, 0, shape[0])], "add")
 
 
-def convolve(graph: Graph, a: Node, b: Node, window: Sequence[range], shape: Shape) -> Node | None:
+def convolve(
+    graph: Graph, a: Node, b: Node, window: Sequence[range], shape: Shape, absorbing: Flags | None
+) -> Node | None:
     """`out[k] = Σ a[k - j] * b[j]` over the last axes, with `b` the smaller operand."""
     n = len(window)
     if math.prod(a.shape[-n:]) < math.prod(b.shape[-n:]):
-        a, b = b, a
+        a, b, absorbing = b, a, absorbing and absorbing[::-1]
     taps = b.shape[-n:]
     if not (a.size and b.size) or (len(shape) == 1 and min(b.size, shape[0]) > _MOST_TAPS):
         return None
@@ -64,7 +80,7 @@ def convolve(graph: Graph, a: Node, b: Node, window: Sequence[range], shape: Sha
             x = graph.write_slice(graph.zeros((*x.shape[:-n], *padded), x.dtype), x, inside)
         return graph.view(x, space, broadcast_point((*batch, *point), x.shape))
 
-    terms = graph.map("multiply", shifted(a), graph.view(b, space, broadcast_point((*batch, *j), b.shape)))
+    terms = _terms(graph, shifted(a), graph.view(b, space, broadcast_point((*batch, *j), b.shape)), absorbing)
     if padded != a.shape[-n:]:  # a zero of the padding must not meet an infinity of `b`
         ones, zero = graph.constant(a.dtype.type(1), a.shape[-n:]), graph.zeros((), a.dtype)
         terms = graph.map("where", graph.map("not_equal", shifted(ones), zero, dtype=BOOL), terms, zero)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from fad.backends.loops import compounds
 from fad.backends.loops.affine import Shape, contiguous, factor_of
@@ -23,11 +25,14 @@ from fad.primitives.control import (
     WhileParams,
     control_params,
 )
+from fad.primitives.summation import LONGEST_RUN, is_too_long, outer_terms
 from fad.primitives.writes import Write
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 _ACCUMULATED = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logaddexp")
 _INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that is not worth a call to BLAS
+_DOUBLE = np.dtype(np.float64)
+_MANY_TERMS = 32 * LONGEST_RUN  # in one sum of a kernel, beyond which double precision is worth its cost
 _TINY_SIZES = (16, 9)
 _SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loops
 
@@ -65,6 +70,20 @@ class Block(Graph):
         for equation in program.equations:
             nodes.update(zip(equation.outputs, self._lower(equation, [node_of(atom) for atom in equation.inputs])))
         return [node_of(atom) for atom in program.outputs]
+
+    def _needs_double(self, x: Node, terms: int, limit: int) -> bool:
+        """Whether a sum of so many terms like `x` should be, and can be, taken in double precision."""
+        return is_too_long(terms, x.dtype, limit) and _DOUBLE in self.target.dtypes
+
+    def _cast(self, x: Node, dtype: np.dtype[Any] = _DOUBLE) -> Node:
+        return self.map("cast", x, dtype=dtype)
+
+    @override
+    def reduce(self, name: str, x: Node, axes: Sequence[int], alone: bool = False) -> Node:
+        """A kernel adds pairwise only in the loops that it puts innermost, which outer axes may not be."""
+        if name == "add" and self._needs_double(x, outer_terms(x.shape, tuple(axes)), _MANY_TERMS):
+            return self._cast(super().reduce(name, self._cast(x), axes, alone), x.dtype)
+        return super().reduce(name, x, axes, alone)
 
     def _lower(self, equation: Equation, operands: list[Node]) -> Sequence[Node]:
         name, params = equation.primitive.name, equation.params
@@ -119,21 +138,23 @@ class Block(Graph):
 
     def _computed(self, name: str, operands: list[Node], params: Mapping[str, Any], shape: Shape) -> Node | None:
         """The result of a primitive that does arithmetic, on dtypes that the target has."""
-        x, target = operands[0], self.target
+        x, target, absorbing = operands[0], self.target, params.get("absorbing")
         match name:
             case "add_slice":
                 return self.write_slice(x, operands[1], params["index"], "add")
             case "argmax" | "argmin":
                 return compounds.first_extreme(self, _REDUCTIONS[name[3:]], x, params["axis"])
             case "matmul":
-                return compounds.matmul(self, x, operands[1], shape, target.inline_product)
+                return compounds.matmul(self, x, operands[1], shape, target.inline_product, absorbing)
             case "sparse_matmul":
-                return compounds.sparse_matmul(self, x, operands[1:], shape, params["transposed"])
+                return compounds.sparse_matmul(self, x, operands[1:], shape, params["transposed"], absorbing)
             case "convolve":
-                return compounds.convolve(self, x, operands[1], params["window"], shape)
+                return compounds.convolve(self, x, operands[1], params["window"], shape, absorbing)
             case "searchsorted" if len(x.shape) == 1:
                 return compounds.searchsorted(self, x, operands[1], params["side"])
             case "cumsum" if target.sequential:
+                if params["reverse"] and self._needs_double(x, shape[-1], LONGEST_RUN):
+                    return self._cast(cumulative(self, "add", self._cast(x), reverse=True), x.dtype)
                 return cumulative(self, "add", x, reverse=params["reverse"])
             case "recurrence" if target.sequential:
                 return cumulative(self, "add", operands[1], links=x, reverse=params["reverse"])
@@ -167,7 +188,14 @@ class Block(Graph):
             indices = [self.checked(index, axis, x.shape[axis]) for index, axis in zip(indices, axes)]
         if name == "gather":
             return self.gather(x, axes, indices, shape)
-        return self.scatter(x, operands[1], axes, indices, "add" if name == "scatter_add" else None)
+        v = operands[1]
+        if name == "scatter":
+            return self.scatter(x, v, axes, indices, None)
+        # All the terms may go to one position. Copying the array is cheap if it is much smaller than they are.
+        terms = math.prod(np.broadcast_shapes(*[index.shape for index in indices]))
+        if self._needs_double(x, terms, LONGEST_RUN if 8 * x.size <= v.size else _MANY_TERMS):
+            return self._cast(self.scatter(self._cast(x), self._cast(v), axes, indices, "add"), x.dtype)
+        return self.scatter(x, v, axes, indices, "add")
 
     # Control flow
 

@@ -6,33 +6,19 @@ writes the source, with `statements` for each primitive and `storage` deciding w
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from fad.backends.faults import reporting_faults
 from fad.backends.numpy.function import emit_function
 from fad.backends.numpy.lowering import lower
-from fad.backends.numpy.speculation import NaNSeen, speculate
+from fad.backends.numpy.speculation import speculate
+from fad.backends.retrying import with_fallback
 from fad.core.ir import Program
 
 
 def build(program: Program) -> Callable[..., list[Any]]:
-    @functools.cache
     def exact() -> Callable[..., list[Any]]:
-        with reporting_faults("numpy"):  # it may be compiled during a later call
-            return emit_function(lower(program))
+        return emit_function(lower(program))
 
     speculative = speculate(program)
-    if speculative is None:
-        return exact()
-    quick = emit_function(lower(speculative))
-
-    def run(*args: Any) -> list[Any]:
-        try:
-            return quick(*args)
-        except NaNSeen:
-            pass
-        return exact()(*args)
-
-    return run
+    return exact() if speculative is None else with_fallback(emit_function(lower(speculative)), exact, "numpy")

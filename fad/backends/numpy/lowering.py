@@ -20,6 +20,7 @@ from fad.backends.passes.dead_code import remove_dead_code
 from fad.backends.passes.rewriter import Scope, rewrite
 from fad.core.ir import Atom, Program, Type
 from fad.core.primitive import Primitive
+from fad.primitives.summation import is_too_long
 
 _WORTHWHILE = 4096  # elements; on fewer, the calls cost more than the work
 _SHORT_AXIS = 16
@@ -103,6 +104,8 @@ def _sum_of_products(scope: Scope, out: Type, factors: Sequence[Atom], shape: Sh
     """One `einsum`, with no array of products, where that is as accurate as NumPy's pairwise sum."""
     innermost = itertools.takewhile(lambda axis: axis in axes or shape[axis] == 1, reversed(range(len(shape))))
     if math.prod(shape[axis] for axis in innermost) > _PAIRWISE_BLOCK or len(shape) > 26:
+        return None
+    if is_too_long(math.prod(shape[axis] for axis in axes), out.dtype):
         return None
     letters = [chr(ord("a") + axis) for axis in range(len(shape))]
     left, right = ("".join(letters[len(shape) - factor.type.ndim :]) for factor in factors)

@@ -2,7 +2,8 @@
 
 `scale` is the chain rule's product, in which zero times anything is zero. It differs from `multiply` only where that
 gives NaN. Most operations pass a NaN on, so it is enough to look for one where it could vanish: before a comparison,
-say, and in the results. If there is one, the exact program runs instead.
+say, and in the results. If there is one, the exact program runs instead. The same goes for a matrix product
+that has the parameter `absorbing`.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fad.backends.numpy.private import PrivatePrimitive
+from fad.backends.retrying import NaNSeen, can_run_twice, plain_product
 from fad.core.ir import Atom, Equation, Program, all_equations
 from fad.primitives.control import (
     ControlParams,
@@ -26,12 +28,6 @@ _PASS_NAN_ON = frozenset(
     | {"sum", "max", "min", "matmul", "reshape", "transpose", "broadcast", "roll", "concatenate"}
     | {"slice", "embed", "set_slice", "add_slice", "gather", "scatter", "scatter_add"}
 )
-#: Effects that can safely run twice, as they only raise.
-_ONLY_RAISE = frozenset({"guard", "check"})
-
-
-class NaNSeen(Exception):
-    """A speculative run met a NaN, which an exact `scale` might not have made."""
 
 
 def _reject_nan(x: np.ndarray) -> list[np.ndarray]:
@@ -47,11 +43,14 @@ reject_nan = PrivatePrimitive("reject_nan", _reject_nan, lambda x: [], is_check=
 
 def speculate(program: Program) -> Program | None:
     """The speculative program; None if there is no `scale`, or if there is an effect that must not run twice."""
-    primitives = {equation.primitive for equation in all_equations(program)}
-    if scale not in primitives or any(p.effect and p.name not in _ONLY_RAISE for p in primitives):
+    if not any(map(_absorbs, all_equations(program))) or not can_run_twice(program):
         return None
     quick, doubtful = _with_products(program, [False] * len(program.inputs))
     return Program(quick.inputs, [*quick.equations, *_checks(quick.outputs, doubtful)], quick.outputs)
+
+
+def _absorbs(equation: Equation) -> bool:
+    return equation.primitive is scale or "absorbing" in equation.params
 
 
 def _checks(atoms: Sequence[Atom], doubtful: set[Atom]) -> list[Equation]:
@@ -68,14 +67,16 @@ def _with_products(program: Program, doubtful_inputs: Sequence[bool]) -> tuple[P
         name = equation.primitive.name
         flags = [atom in doubtful for atom in equation.inputs]
         if (control := control_params(equation)) is not None:
-            if any(flags) or any(e.primitive.name == "scale" for p in equation.subprograms() for e in all_equations(p)):
+            if any(flags) or any(_absorbs(e) for p in equation.subprograms() for e in all_equations(p)):
                 equation = equation._replace(params=_nested(control, flags)._asdict())
                 doubtful.update(filter(_is_real, equation.outputs))
         elif name in _PASS_NAN_ON and _is_real(equation.outputs[0]):
+            if _absorbs(equation) or any(flags):
+                doubtful.add(equation.outputs[0])
             if name == "scale":
                 equation = equation._replace(primitive=UFUNCS[np.multiply])
-            if name == "scale" or any(flags):
-                doubtful.add(equation.outputs[0])
+            elif name == "matmul":
+                equation = plain_product(equation)
         else:
             equations += _checks(equation.inputs, doubtful)
         equations.append(equation)

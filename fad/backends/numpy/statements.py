@@ -13,6 +13,7 @@ import numpy as np
 
 from fad.backends.numpy.storage import Source, Value, is_large
 from fad.core.ir import Equation, Literal
+from fad.primitives.products import is_long_product
 from fad.primitives.windows import Window, as_slice
 
 _OPERATORS = {
@@ -115,7 +116,7 @@ def _elementwise(source: Source, equation: Equation, *operands: Value) -> Value 
 @_writes("matmul")
 def _matmul(source: Source, equation: Equation, a: Value, b: Value) -> Value | None:
     out = equation.outputs[0].type
-    if not is_large(out):
+    if not is_large(out) or equation.params or is_long_product(a.type):
         return None
     result = source.allocate(out)
     source.write(f"{source.refer(np.matmul)}({a}, {b}, {result})")

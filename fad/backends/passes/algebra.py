@@ -313,11 +313,11 @@ def _sum(scope: Scope, out: Type, x: Atom, axes: Shape) -> Atom | None:
 
 
 @_rule("matmul")
-def _matmul(scope: Scope, out: Type, a: Atom, b: Atom) -> Atom | None:
+def _matmul(scope: Scope, out: Type, a: Atom, b: Atom, **params: Any) -> Atom | None:
     inner = a.type.shape[-1]
     if inner == 1:  # an outer product; a 1-d operand's axis is 1 long, and the reshape drops it
-        return scope.emit("reshape", scope.emit("multiply", a, b), shape=out.shape)
+        return scope.emit("reshape", scope.emit("scale" if params else "multiply", a, b), shape=out.shape)
     if a.type.ndim > 2 >= b.type.ndim and inner and not scope.made_by("transpose", a):
         rows = scope.emit("reshape", a, shape=(a.type.size // inner, inner))  # one large product, not many small
-        return scope.emit("reshape", scope.emit("matmul", rows, b), shape=out.shape)
+        return scope.emit("reshape", scope.emit("matmul", rows, b, **params), shape=out.shape)
     return None

@@ -9,6 +9,7 @@ from fad.core.ir import Program
 
 
 def build(program: Program) -> Callable[..., list[Any]]:
+    from fad.backends.passes.absorbing import with_plain_products
     from fad.backends.wgpu.executable import Executable  # `jit` on a CPU needs only this package's arrays
 
-    return Executable(program)
+    return Executable(with_plain_products(program, checked=False))

@@ -26,8 +26,10 @@ from fad.core.values import as_value, is_inexact
 from fad.primitives.elementwise import NO_PARAMS, add
 from fad.primitives.rules import Cell, Deferred, zeros
 from fad.primitives.scaling import LARGE
+from fad.primitives.summation import WIDER
 from fad.primitives.writes import Write
 from fad.transforms.autodiff.forward import DerivativeTrace, push_forward
+from fad.transforms.autodiff.subtotals import Subtotals
 from fad.transforms.autodiff.ties import Replay
 from fad.transforms.masks import merge
 
@@ -200,17 +202,22 @@ def _walk_back(
 ) -> list[Array | None]:
     """Pull the seeds back through all the entries, emptying the list."""
     totals: dict[Atom, Any] = {}
+    subtotals = Subtotals()
     for var, g in seeds:
         if var is not None and g is not None:
-            _accumulate(totals, var, g)
+            _accumulate(totals, var, g, subtotals)
     while entries:
         entry = entries.pop()
         equation = entry.equation
+        if subtotals.aside:
+            subtotals.restore(totals, equation.outputs)
         if equation.origin is None:
-            _pull(entry, totals)
+            _pull(entry, totals, subtotals)
         else:
             with nans.attributed_to(f"{equation.origin}\n  in the derivative of {equation.primitive.name}"):
-                _pull(entry, totals)
+                _pull(entry, totals, subtotals)
+    if subtotals.aside:
+        subtotals.restore(totals, inputs)
     return [totals.pop(var, None) for var in inputs]
 
 
@@ -237,7 +244,7 @@ def _walk_forward(
     return [known.get(var) for var in outputs]
 
 
-def _pull(entry: Entry, totals: dict[Atom, Any]) -> None:
+def _pull(entry: Entry, totals: dict[Atom, Any], subtotals: Subtotals) -> None:
     """Apply one equation's rule to the cotangents of its results, and add to those of its operands."""
     (primitive, inputs, outputs, params, _), needs_grad, args, out = entry
     adds_to = None
@@ -259,13 +266,15 @@ def _pull(entry: Entry, totals: dict[Atom, Any]) -> None:
     for i, var in enumerate(inputs):
         if needs_grad[i] and (cotangent := cotangents[i]) is not None:
             if var in totals or isinstance(cotangent, Deferred):
-                _accumulate(totals, var, cotangent)
+                _accumulate(totals, var, cotangent, subtotals)
             else:
                 totals[var] = cotangent
 
 
-def _accumulate(totals: dict[Atom, Any], var: Atom, g: Array | Deferred) -> None:
+def _accumulate(totals: dict[Atom, Any], var: Atom, g: Array | Deferred, subtotals: Subtotals) -> None:
     """Add `g` to the cotangent of `var`, in place where the total is large and nothing else refers to it."""
+    if var.type.dtype.char in WIDER and var in totals:
+        subtotals.make_room(totals, var, sparse=isinstance(g, Deferred))
     if isinstance(g, Deferred):
         totals[var] = g.added_to(Cell(totals.pop(var, None)))
     elif var not in totals:

@@ -28,7 +28,7 @@ from fad.primitives.rules import Unmapped, zeros
 from fad.primitives.windows import slice_
 from fad.primitives.writes import Write
 from fad.transforms.arguments import private_value
-from fad.transforms.control import bodies
+from fad.transforms.control import bodies, compensation
 from fad.transforms.control.bodies import Operands
 from fad.transforms.control.carry import SCAN, LoopKind, forbid_random_draws, record_loop, with_slices
 from fad.transforms.control.rules import (
@@ -125,17 +125,18 @@ class _ScanRules:
         active = active_in_loop(params.body, needs_grad, params.carry)[0]
         consts, init, xs = params.split(args)
         n, (read, whole) = len(init), _residuals(params)
-        start = params.split(instantiate_zeros(active, [*totals, *g[:n], *[None] * len(xs)], args))[:2]
+        g_consts, g_final, _ = params.split(instantiate_zeros(active, [*totals, *g[:n], *[None] * len(xs)], args))
+        start = compensation.initial(params.body, g_consts, params.length), g_consts, g_final
 
         def step(totals: Any, x: Any) -> Any:
-            (g_consts, g_carry), ((carry, reads), slices, g_ys) = totals, x
+            (settled, g_consts, g_carry), ((carry, reads), slices, g_ys) = totals, x
             inputs = consts + merge(whole, carry, list(map(zeros, init))) + slices
             saved = zip(read, reads, strict=True)
             result = params.split(vjp_program(params.body, inputs, active, g_carry + g_ys, g_consts, saved))
-            return result[:2], result[2]
+            return (*compensation.settle(settled, result[0]), result[1]), result[2]
 
-        (g_consts, g_init), g_xs = _scan_like(step, start, (residuals, xs, g[n:]), params, backwards=True)
-        return g_consts + g_init + g_xs
+        (settled, g_consts, g_init), g_xs = _scan_like(step, start, (residuals, xs, g[n:]), params, backwards=True)
+        return compensation.finished(settled, g_consts) + g_init + g_xs
 
     def batch(self, size: int, given: Flags, args: Sequence[Array], params: ScanParams) -> Sequence[Array | Unmapped]:
         body, where = params.body, params.carry

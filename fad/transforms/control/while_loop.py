@@ -28,7 +28,7 @@ from fad.core.values import as_result, as_value
 from fad.primitives.control import WhileParams, while_p
 from fad.primitives.rules import Unmapped, zeros
 from fad.transforms.autodiff.tape import Tape, pull_back
-from fad.transforms.control import bodies
+from fad.transforms.control import bodies, compensation
 from fad.transforms.control.bodies import Operands
 from fad.transforms.control.carry import FORI_LOOP, WHILE_LOOP, LoopKind, forbid_random_draws, record_loop
 from fad.transforms.control.cond import as_predicate, cond
@@ -102,16 +102,19 @@ class _WhileRules:
 
             return merge(needs_grad, pull_back(as_scan, select(needs_grad, args), g, Tape("grad")))
         active = active_in_loop(body, needs_grad, params.carry)[0]
-        totals = params.split(instantiate_zeros(active, [None] * len(consts) + g, args))
+        g_consts, g_final = params.split(instantiate_zeros(active, [None] * len(consts) + g, args))
+        start = compensation.initial(body, g_consts, 2**_CHECKPOINTS), g_consts, g_final
 
         def advance(carry: list[Array]) -> list[Array]:
             return evaluate(body, consts + carry)
 
         def retreat(totals: Any, carry: list[Array]) -> Any:
-            return params.split(vjp_program(body, consts + carry, active, totals[1], totals[0]))
+            settled, g_consts, g_carry = totals
+            g_consts, g_carry = params.split(vjp_program(body, consts + carry, active, g_carry, g_consts))
+            return *compensation.settle(settled, g_consts), g_carry
 
-        totals = _retreat_by_bisection(advance, retreat, init, steps, totals)
-        return totals[0] + totals[1]
+        settled, g_consts, g_init = _retreat_by_bisection(advance, retreat, init, steps, start)
+        return compensation.finished(settled, g_consts) + g_init
 
     def batch(self, size: int, given: Flags, args: Sequence[Array], params: WhileParams) -> Sequence[Array | Unmapped]:
         test, body, where = params.test, params.body, params.carry

@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from typing_extensions import override
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, promoted_arrays
 from fad.core.arrays import Array
 from fad.core.ir import Type
-from fad.core.primitive import Flags
+from fad.core.primitive import Flags, Params
+from fad.primitives.absorbing import absorbing_product
 from fad.primitives.gather import scatter_add
 from fad.primitives.movement import moved
 from fad.primitives.rules import Linear
+from fad.primitives.summation import LONGEST_PRODUCT, is_too_long, widened
 
 SciPySparse = Any
 """One of SciPy's sparse arrays or matrices. They have no public base class that declares their methods."""
@@ -27,22 +30,38 @@ def columns_of(x: Array) -> Array:
     return x if x.ndim == 1 else x.reshape(len(x), math.prod(x.shape[1:]))
 
 
-def _product(x: np.ndarray, *csr: Any, shape: tuple[int, int], transposed: bool) -> np.ndarray:
-    matrix = scipy.sparse.csc_array(csr, shape[::-1]) if transposed else scipy.sparse.csr_array(csr, shape)
-    return (matrix @ columns_of(x)).reshape(shape[transposed], *x.shape[1:])
+def _product(
+    x: np.ndarray, *csr: Any, shape: tuple[int, int], transposed: bool, absorbing: Flags | None = None
+) -> np.ndarray:
+    def product(x: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        parts = entries, *csr[1:]
+        matrix = scipy.sparse.csc_array(parts, shape[::-1]) if transposed else scipy.sparse.csr_array(parts, shape)
+        return (matrix @ columns_of(x)).reshape(shape[transposed], *x.shape[1:])
+
+    if not absorbing:
+        return product(x, csr[0])
+    if is_too_long(len(x), x.dtype, LONGEST_PRODUCT):
+        return absorbing_product(product, widened(x), widened(csr[0]), absorbing).astype(x.dtype)
+    return absorbing_product(product, x, csr[0], absorbing)
 
 
 def _transpose(
-    g: Array, needs_grad: Flags, x: Type, *csr: Array, shape: tuple[int, int], transposed: bool
+    g: Array, needs_grad: Flags, x: Type, *csr: Array, shape: tuple[int, int], transposed: bool, **_: Flags
 ) -> Sequence[Array | None]:
-    return _sparse_matmul(g, *csr, shape=shape, transposed=not transposed), None, None, None
+    return _sparse_matmul(g, *csr, shape=shape, transposed=not transposed, absorbing=(True, False)), None, None, None
+
+
+class _SparseMatmul(Linear):
+    @override
+    def jvp(self, tangents: Sequence[Array | None], out: Any, args: Sequence[Array], params: Params) -> Array | None:
+        return super().jvp(tangents, out, args, {**params, "absorbing": (True, False)})
 
 
 # The matrix is passed as the three arrays of its CSR form, so a program stores it like any other constant.
-_sparse_matmul: Linear = Linear(
+_sparse_matmul: Linear = _SparseMatmul(
     "sparse_matmul",
     _product,
-    lambda x, *csr, shape, transposed: Type((shape[transposed], *x.shape[1:]), x.dtype),
+    lambda x, *csr, shape, transposed, **_: Type((shape[transposed], *x.shape[1:]), x.dtype),
     lambda size, mapped, x, *csr, **params: moved(_sparse_matmul(moved(x, 0, 1), *csr, **params), 1, 0),
     _transpose,
     linear=slice(1),
