@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -55,7 +56,8 @@ def _in_blocks(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, with each sum split into blocks whose totals are added in double precision."""
     length = LONGEST_PRODUCT // 4
     blocks = [slice(start, start + length) for start in range(0, a.shape[-1], length)]
-    return sum(widened(a[..., k] @ (b[..., k, :] if b.ndim > 1 else b[k])) for k in blocks).astype(a.dtype)
+    totals = (widened(a[..., k] @ (b[..., k, :] if b.ndim > 1 else b[k])) for k in blocks)
+    return functools.reduce(np.add, totals).astype(a.dtype)
 
 
 def _matmul(a: np.ndarray, b: np.ndarray, absorbing: Flags | None = None) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Refusing a derivative with respect to something that moves a jump in the integrand, such as the time of a switch.
+"""Refusing a derivative with respect to something that moves a jump in a differential equation.
 
-A moving jump adds a term that the integrand's derivative lacks. An adaptive solver takes ever shorter steps near each
+A moving jump adds a term that the sensitivity equation lacks. An adaptive solver takes ever shorter steps near each
 jump that it crosses, so it is enough to look a short way along the tangent from each point that it visits.
 """
 
@@ -15,47 +15,26 @@ import numpy as np
 from fad.array.operands import converted
 from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
-from fad.core.ir import Atom, Program, all_equations
-from fad.core.values import is_inexact
+from fad.core.ir import Program, all_equations
 from fad.primitives.checks import check
-from fad.primitives.control import cond_p
 from fad.solvers.solving import at, constants, largest, rescaled
+from fad.solvers.steepness import may_jump
 from fad.transforms.control.cond import cond
 from fad.transforms.control.rules import jvp_program
 from fad.transforms.control.while_loop import fori_loop
-from fad.transforms.masks import select
 
-_MESSAGE = (
-    "the function being integrated (at second order, its derivative) jumps at a place that depends on what is "
-    "differentiated, which its sensitivities would miss. Smooth the jump, or solve up to it and start again from there"
+MOVING_JUMP = (
+    "the function being integrated (at second order, its derivative) jumps or is singular at a place that depends on "
+    "what is differentiated, which its sensitivities would miss. Smooth the jump, or solve up to it and start again "
+    "from there"
 )
-_JUMPING = frozenset({"remainder", "fmod", "copysign", "arctan2"})  # these have a derivative, but jump too
-_HARMLESS = frozenset({"stop_gradient", "isnan", "isinf", "isfinite"})
-_HALVINGS = 40
-
-
-def _may_jump(program: Program, varying: Sequence[bool]) -> bool:
-    """Whether a varying value reaches a comparison, a rounding or the like."""
-    active: set[Atom] = set(select(varying, program.inputs))
-    for equation in program.equations:
-        primitive = equation.primitive
-        flags = [a in active for a in equation.inputs]
-        if True not in flags or primitive.effect or primitive.name in _HARMLESS:
-            continue
-        if not primitive.differentiable or primitive.name in _JUMPING:
-            return True
-        for inner in equation.subprograms():
-            floating = [is_inexact(t) for t in inner.input_types]
-            if _may_jump(inner, flags[1:] if primitive is cond_p else floating):
-                return True
-        active.update(v for v in equation.outputs if is_inexact(v.type))
-    return False
+_HALVINGS = 14  # which leave an interval of 1e-8 in float64: a solver cannot be relied on to resolve less
 
 
 def _may_fail(program: Program) -> bool:
     """Whether it is unsafe to run at points that the solver did not ask for."""
     return any(
-        (e.primitive.effect and e.params.get("message") != _MESSAGE) or e.primitive.name == "callback"
+        (e.primitive.effect and e.params.get("message") != MOVING_JUMP) or e.primitive.name == "callback"
         for e in all_equations(program)
     )
 
@@ -67,7 +46,7 @@ def _unchecked(f: Program) -> Program:
 
 def needs_watching(f: Program, varying: Sequence[bool]) -> bool:
     """Whether to check `f` for moving jumps: the `varying` inputs may cause one, and the check is safe to run."""
-    return _may_jump(f, varying) and not _may_fail(_unchecked(f))
+    return may_jump(f, varying) and not _may_fail(_unchecked(f))
 
 
 def watchful_tolerance(dtype: np.dtype[Any]) -> float:
@@ -76,7 +55,7 @@ def watchful_tolerance(dtype: np.dtype[Any]) -> float:
 
 
 def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Array | None]) -> None:
-    """Raise, when the program runs, if `f` jumps within a short way of `args` along `tangents`."""
+    """Raise, when the program runs, if the field `f(*consts, y, t)` jumps close to `args` along `tangents`."""
     f, args = _unchecked(f), constants(args)
     directions, size = rescaled(args, tangents)
     reach = np.finfo(f.output_types[0].dtype).eps ** 0.25 * np.minimum(size, 1)
@@ -89,7 +68,12 @@ def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Ar
         jvp_program(f, moved(s), directions, (True,)) for s in (-1.0, 1.0)
     )
     rounding = 1e3 * np.finfo(low.dtype).eps * largest(low)
-    unexplained = np.abs(high - low) > 4 * (np.abs(low_slope) + np.abs(high_slope)) + rounding
+    slopes, trend = np.abs(low_slope) + np.abs(high_slope), (low_slope + high_slope) / 2
+    # Across a kink or a bend, the mean slope lies between those at the ends. A small jump must also stand out from
+    # what the rounding of the state could cause.
+    small = 2 * np.abs(high_slope - low_slope) + 1e-3 * slopes + watchful_tolerance(low.dtype) * largest(args[-2])
+    low, high = low + trend, high - trend
+    unexplained = np.abs(high - low) > np.minimum(5 * slopes, small) + rounding
 
     def gap(a: Array, b: Array) -> Array:
         return largest(np.where(unexplained, a - b, 0))
@@ -97,13 +81,13 @@ def refuse_moving_jumps(f: Program, args: Sequence[Array], tangents: Sequence[Ar
     def halved(_: Array, ends: Any) -> Any:
         (a, at_a), (b, at_b) = ends
         middle = (a + b) / 2
-        value = at(f, *moved(middle))
+        value = at(f, *moved(middle)) - converted(middle, trend.dtype) * trend
         choose = functools.partial(np.where, gap(at_a, value) > gap(value, at_b))
         return (choose(a, middle), choose(at_a, value)), (choose(middle, b), choose(value, at_b))
 
     def look_closer() -> None:
         """Bisect the interval. Across a steep slope the difference then shrinks, and across a jump it does not."""
         (_, a), (_, b) = fori_loop(0, _HALVINGS, halved, ((np.float64(-1), low), (np.float64(1), high)))
-        check(~(gap(a, b) > gap(low, high) / 2), error=UnsupportedError, message=_MESSAGE)
+        check(~(gap(a, b) > gap(low, high) / 2), error=UnsupportedError, message=MOVING_JUMP)
 
     cond(np.any(unexplained), look_closer, lambda: None)
