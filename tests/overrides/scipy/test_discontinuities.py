@@ -33,7 +33,7 @@ INTEGRALS = {
     "from infinity": (quad(lambda x, a: stats.norm.cdf(x, a, 0.01), -INF, 3), -12.0, -1),
     "whole line": (quad(lambda x, a: np.exp(-x * x) * special.ndtr(1e6 * (a - x)), -INF, INF), 0.0, 1),
     "peak": (quad(lambda x, a: x * stats.norm.pdf(x, a, 0.01), 0, 100, points=[11.9, 12.1]), 12.0, 1),
-    "tail that overflows": (quad(lambda x, a: np.exp(x / 2) * np.exp(-a * x), 0, INF), 2.5, -0.25),
+    "tail that overflows": (quad(lambda x, a: np.exp(0.3 * x) * np.exp(-a * x), 0, INF), 2.5, -1 / 2.2**2),
     "heavy tail": (quad(lambda x, a: x**-a, 1, INF), 1.5, -4),
     "oscillation": (quad(lambda x, a: np.cos(a * x), 0, 1), 40 * np.pi, 1 / (40 * np.pi)),
     "kink": (quad(lambda x, a: abs(x - a), 0, 1), 0.37, -0.26),

@@ -145,7 +145,7 @@ class _ContinuousRoot(Root):
                 near, far = (f(x + d * direction) - f(x - d * direction) for d in (distance, 2 * distance))
             except Exception:  # the root is at the edge of the function's domain
                 return 0.0
-            return float(largest(inverse @ (2 * near - far)))
+            return float(np.abs(inverse @ (2 * near - far)).max())
 
         floor = 1e-11 * largest(x) + np.finfo(float).tiny
         nearest = max(2 * largest(step), floor)
