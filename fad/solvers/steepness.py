@@ -1,7 +1,7 @@
 """Deciding from its program whether a function may jump, or rise too steeply for a solver to notice the slope.
 
 Looking for a jump takes a tight tolerance, so it is done only for the functions that can have one. A jump is made by a
-comparison or a rounding, by a quotient with a magnitude as in `v / abs(v)`, or by saturating a large multiple of a value.
+comparison or a rounding, by a quotient with a magnitude as in `v / abs(v)`, or by saturating a large multiple.
 """
 
 from __future__ import annotations
