@@ -12,6 +12,7 @@ from fad.array.shared_memory import export_memory, is_placeholder
 from fad.core.arrays import Array
 from fad.core.errors import EscapeError
 from fad.core.ir import type_of
+from fad.core.numerals import remember
 from fad.core.tracing import ARRAY, WEAK, Trace, Tracer, concrete, known_value, strip_constant
 from fad.primitives.checks import can_branch_on
 
@@ -113,17 +114,18 @@ def _value_for_text(x: Tracer) -> Any:
 def to_text(x: Tracer, spec: str = "") -> str:
     value = _value_for_text(x)
     if value is not None and (spec or x.shape or x.dtype.kind != "f" or type(strip_constant(x)) is not Tracer):
-        return format(value, spec)  # parsing this back amounts to rounding, whose derivative is 0
+        return remember(format(value, spec), [x])
     text = _Shown(f"Traced<{type_of(x)}>" if value is None else format(value))
     text.owner = x._owner
-    return text
+    return remember(text, [x])
 
 
 def to_repr(x: Tracer) -> str:
     value = _value_for_text(x)
     if value is None:
-        return f"Traced<{type_of(x)}>"
-    return repr(value) if x._owner.ended or (not x.shape and x.dtype.kind in "biu") else f"Traced<{value!r}>"
+        return remember(f"Traced<{type_of(x)}>", [x])
+    is_bare = x._owner.ended or (not x.shape and x.dtype.kind in "biu")
+    return remember(repr(value) if is_bare else f"Traced<{value!r}>", [x])
 
 
 def reduce_for_pickle(x: Tracer, protocol: Any) -> tuple[Any, ...]:

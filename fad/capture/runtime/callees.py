@@ -15,7 +15,7 @@ import numpy as np
 
 from fad.capture.analysis.observer import observers
 from fad.capture.origins import FAD, INSTALLED, PYTHON, USER, Origin, origin_of_class, origin_of_namespace
-from fad.capture.runtime import reporting
+from fad.capture.runtime import parsing, reporting
 from fad.capture.runtime.libraries import (
     array_method,
     by_override,
@@ -33,6 +33,7 @@ from fad.capture.runtime.placeholders import (
 )
 from fad.capture.source.recompiling import has_all_hooks, with_hooks
 from fad.core.context import current_trace
+from fad.core.numerals import shown
 from fad.core.overrides import (
     FALLBACKS,
     OVERRIDES,
@@ -65,6 +66,8 @@ def resolve(f: Any) -> Any:
         return _method(f)
     if kind is BuiltinFunctionType and not isinstance(f.__self__, ModuleType | None):
         callee = _builtin_method(f)
+        if f.__name__ in parsing.METHODS:
+            callee = parsing.of_method(callee, f.__self__, f.__name__)
         return reporting.of_builtin_method(callee, f) if observers.get() else callee
     if kind is functools.partial:
         return functools.partial(resolve(f.func), *f.args, **f.keywords)
@@ -78,6 +81,7 @@ def resolve(f: Any) -> Any:
             observer.member(kind, "__call__")
         return _method(MethodType(call, f))
     callee, observed = _of_library(f)
+    callee, observed = parsing.if_parser(callee, f), parsing.if_parser(observed, f)
     is_global = "<locals>" not in getattr(f, "__qualname__", "<locals>") and kind is not MethodWrapperType
     if is_global or kind is np.ufunc:  # caching a local callable would keep the user's data alive
         if len(_remembered) >= _MOST_REMEMBERED:
@@ -231,7 +235,7 @@ def _of_library(f: Any) -> tuple[Any, Any]:
 def _hooking(f: Any, origin: Origin) -> Callable[..., Any] | None:
     """What to call for a library's callee that leads to Python code with hooks; `None` for any other."""
     if type(f) is LRU_CACHE and origin in (USER, INSTALLED):
-        return through_cache(f, resolve)
+        return parsing.checked(through_cache(f, resolve))
     if origin is INSTALLED and type(f) is _DISPATCHER:
         return installed(f.__wrapped__)
     if origin is INSTALLED and isinstance(f, FunctionType | type):
@@ -277,6 +281,7 @@ def installed(f: Any) -> Callable[..., Any]:
             promoting.reset(token)
 
     plain = library_call(f, lambda f, args, kwargs: hooked(True, args, kwargs))
+    checked = parsing.checked(plain)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         held = [a for x in args if not isinstance(x, Tracer | type | ModuleType) for a in _attributes(x)]
@@ -289,6 +294,6 @@ def installed(f: Any) -> Callable[..., Any]:
         found = classify_args(held)
         if found == TRACED or observers.get():
             return hooked(found == TRACED, args, kwargs)
-        return plain(*args, **kwargs)
+        return (checked if shown.get() else plain)(*args, **kwargs)
 
     return call

@@ -14,7 +14,7 @@ from fad.array.operands import holds_tracer
 from fad.capture.analysis import outer_state
 from fad.capture.analysis.observer import INERT, observers
 from fad.capture.origins import USER, origin_of_class
-from fad.capture.runtime import operators, scalars
+from fad.capture.runtime import operators, parsing, scalars
 from fad.capture.runtime.attributes import owner, updating_attribute
 from fad.capture.runtime.callees import resolve
 from fad.capture.runtime.inspection import retyping, singleton
@@ -29,6 +29,7 @@ from fad.capture.runtime.placeholders import (
     unwrapped,
 )
 from fad.capture.runtime.reporting import comparing, contains, escaping, opening
+from fad.core.numerals import shown
 from fad.core.tracing import CONSTANT, Tracer, strip_constant
 
 __all__ = [
@@ -59,6 +60,8 @@ def getitem(x: Any, key: Any) -> Any:
         if type(key) is int:
             return x[key]
     elif kind in outer_state.CONTAINERS:
+        if type(key) is not int and shown.get():
+            parsing.looked_up(x, key)
         for observer in observers.get():
             observer.item(x, key)
         return x[key]

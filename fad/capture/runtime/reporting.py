@@ -13,6 +13,8 @@ from typing import Any
 
 from fad.capture.analysis.observer import INERT, ReadObserver, observers
 from fad.capture.analysis.outer_state import CONTAINERS, MAPPINGS
+from fad.capture.runtime import parsing
+from fad.core.numerals import shown
 
 Report = Callable[[ReadObserver, tuple[Any, ...], dict[str, Any]], None]
 """Tells an observer what a call with these arguments reads."""
@@ -36,6 +38,8 @@ def opening(x: Any, depth: int = 1) -> Any:
 
 def comparing(x: Any) -> Any:
     """The hook on an operand of a comparison, and on a key or a member of a set."""
+    if shown.get():
+        parsing.compared(x)
     if type(x) not in INERT:
         for observer in observers.get():
             observer.compare(x)
@@ -44,6 +48,9 @@ def comparing(x: Any) -> Any:
 
 def contains(item: Any, container: Any) -> Any:
     """The hook for `item in container`."""
+    if shown.get():
+        parsing.compared(item)
+        parsing.compared(container)
     for observer in observers.get():
         if type(container) in MAPPINGS:
             observer.item(container, item)

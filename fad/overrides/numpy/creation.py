@@ -24,6 +24,7 @@ from fad.array.operands import (
     result_type,
 )
 from fad.core.arrays import Array, ArrayLike
+from fad.core.numerals import remember
 from fad.core.overrides import implements
 from fad.core.tracing import ARRAY, known_value
 from fad.core.values import as_result
@@ -153,7 +154,7 @@ implements(np.can_cast)(lambda from_, to, casting="safe": np.can_cast(from_.dtyp
 
 def _printed(original: Callable[..., str], a: ArrayLike, *args: Any, **options: Any) -> str:
     value = known_value(operand(a))
-    return str(a) if value is None else original(np.asarray(value), *args, **options)
+    return str(a) if value is None else remember(original(np.asarray(value), *args, **options), [a])
 
 
 implements(np.array2string)(functools.partial(_printed, np.array2string))
