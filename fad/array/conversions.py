@@ -13,6 +13,7 @@ from fad.core.arrays import Array
 from fad.core.errors import EscapeError
 from fad.core.ir import type_of
 from fad.core.numerals import remember
+from fad.core.sites import FINE
 from fad.core.tracing import ARRAY, WEAK, Trace, Tracer, concrete, known_value, strip_constant
 from fad.primitives.checks import can_branch_on
 
@@ -70,7 +71,10 @@ def to_int(x: Tracer) -> int:
     x = _single(x)
     value = known_value(x)
     if value is not None:
-        return int(value)
+        whole = int(value)
+        if x.dtype.kind != "c" and abs(whole) < 2**63 and (x.dtype.kind != "f" or abs(whole) >= FINE):
+            concrete(converted(x, np.int64))  # so that a derivative that is watching sees the branch
+        return whole
     if x.dtype.kind == "f" and not np.abs(converted(x, np.float64)) < 2.0**63:
         error = OverflowError("cannot convert a NaN, an infinity or a huge float to an integer")
         raise x._owner.refuse(error)  # plain code raises another error, or none, so `jit` must run it uncompiled

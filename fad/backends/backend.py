@@ -51,6 +51,11 @@ def _default_backend() -> str:
     return "numpy"
 
 
+def usable_backend() -> str:
+    """The back end for a program of fad's own, about which the user should get no warning."""
+    return "numpy" if BACKENDS["llvm"].obstacle() else "llvm"
+
+
 def resolve_backend(name: str | None) -> str:
     """The name of a back end that can be used. None means LLVM or, without llvmlite, NumPy with one warning."""
     if name is None:

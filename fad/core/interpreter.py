@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fad.core import nans
 from fad.core.arrays import Array
 from fad.core.ir import Equation, Program, Var
+from fad.core.sites import Site, run_at
 from fad.core.tracing import bind
 
 
@@ -15,6 +16,8 @@ def run_equation(equation: Equation, values: dict[Var, Array]) -> None:
     args = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
     if equation.origin is None:
         result = bind(equation.primitive, args, equation.params)
+    elif isinstance(equation.origin, Site):
+        result = run_at(equation.origin, equation.primitive, args, equation.params)
     else:
         with nans.attributed_to(equation.origin):
             result = bind(equation.primitive, args, equation.params)

@@ -16,6 +16,7 @@ from fad.process.locks import cached_attribute
 
 if TYPE_CHECKING:
     from fad.core.primitive import Primitive
+    from fad.core.sites import Site
 
 
 class Type(NamedTuple):
@@ -65,13 +66,16 @@ Atom = Var | Literal
 
 
 class Equation(NamedTuple):
-    """`outputs = primitive[params](inputs)`. `origin` is the user's line, kept only under `debug_nans`."""
+    """`outputs = primitive[params](inputs)`.
+
+    `origin` is the user's line under `debug_nans`. Otherwise only a switch has one, which is its `Site`.
+    """
 
     primitive: Primitive
     inputs: tuple[Atom, ...]
     outputs: tuple[Var, ...]
     params: Mapping[str, Any]
-    origin: str | None = None
+    origin: str | Site | None = None
 
     def subprograms(self) -> Iterator[Program]:
         for param in self.params.values():

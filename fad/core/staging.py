@@ -18,6 +18,7 @@ from fad.core.interpreter import run_equation
 from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, type_of
 from fad.core.ownership import Snapshots
 from fad.core.primitive import FAILURES, Primitive
+from fad.core.sites import SWITCHES, Site, is_site_running, is_switch, site_of, watcher
 from fad.core.tracing import Trace, Tracer, concrete, example, snapshot, strip_ended
 
 
@@ -79,10 +80,17 @@ class StagingTrace(Trace):
         types = [a.type for a in inputs]
         output_types = primitive.output_types(types, params) if params else _output_types(primitive, *types)
         outputs = tuple(map(Var, output_types))
-        self._equations.append(Equation(primitive, inputs, outputs, params, nans.origin()))
+        origin = nans.origin() or (self._site(primitive, args, params) if primitive.name in SWITCHES else None)
+        self._equations.append(Equation(primitive, inputs, outputs, params, origin))
         if primitive.multiple:
             return [Tracer(self, None, var, *var.type) for var in outputs]
         return Tracer(self, None, outputs[0], *output_types[0])
+
+    def _site(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Site | None:
+        """The site of a switch. A derivative finds those of its own operations, but cannot see inside a loop's body."""
+        watch = watcher.get()
+        is_known = is_site_running() or (watch is not None and watch.serial < self.serial)
+        return site_of(primitive, args) if is_known and is_switch(primitive, args, params) else None
 
     def _atom(self, x: Array) -> Atom:
         if type(x) is np.float64:  # share literals, since an unrolled loop records the same few many times

@@ -119,6 +119,8 @@ class Trace:
 
     carries_values = False
     """Whether a tracer's `_inner` is its actual value, as under `grad`. If so, it stays usable after the trace ends."""
+    follows_constants = False
+    """Whether it should see the operations on its tracers even if their tag is `None`."""
 
     def __init__(self, name: str) -> None:
         global _latest

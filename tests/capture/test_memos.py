@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fad
-from fad.errors import EscapeError, FadWarning, UnsupportedError
+from fad.errors import EscapeError, FadWarning, SpecialPointWarning
 
 X = np.array([0.5, 2.0])
 LAST = RESULT = None
@@ -52,10 +52,10 @@ def test_a_cache_of_the_last_argument(name, run):
     f = getattr(Memoised(), name, by_global)
     f(-X)
     np.testing.assert_array_equal(fad.grad(f)(X), 2 * X)
-    with pytest.raises(UnsupportedError, match="cache"):
+    with pytest.warns(SpecialPointWarning, match="cache"):
         run(fad.grad(f))(X)
     f(2 * X)
-    with pytest.raises(UnsupportedError, match="cache"):
+    with pytest.warns(SpecialPointWarning, match="cache"):
         run(fad.grad(f))(2 * X)
 
 

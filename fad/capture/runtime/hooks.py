@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,6 @@ from fad.capture.runtime import operators, parsing, scalars
 from fad.capture.runtime.attributes import owner, updating_attribute
 from fad.capture.runtime.callees import resolve
 from fad.capture.runtime.inspection import retyping, singleton
-from fad.capture.runtime.memos import cache_test
 from fad.capture.runtime.operators import special
 from fad.capture.runtime.placeholders import (
     TRACED,
@@ -33,7 +31,6 @@ from fad.core.numerals import shown
 from fad.core.tracing import CONSTANT, Tracer, strip_constant
 
 __all__ = [
-    "cache_test",
     "comparing",
     "contains",
     "escaping",
@@ -46,7 +43,7 @@ __all__ = [
     "singleton",
     "updating_attribute",
 ]
-globals().update(operators.HOOKS, Eq=operator.eq, NotEq=operator.ne)
+globals().update(operators.HOOKS)
 
 
 def getitem(x: Any, key: Any) -> Any:

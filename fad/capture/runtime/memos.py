@@ -7,14 +7,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from fad.capture.analysis.bytecode import reads_of
 from fad.capture.analysis.observer import observers
 from fad.capture.runtime.placeholders import TRACED, classify_args
 from fad.core import tree
-from fad.core.errors import UnsupportedError, warn
-from fad.core.tracing import Tracer, strip_constant
+from fad.core.errors import warn
+from fad.core.tracing import Tracer
 from fad.core.values import as_value, is_inexact, is_number
 
 LRU_CACHE = type(functools.cache(abs))
@@ -37,27 +35,6 @@ def through_cache(f: Any, resolve: Callable[[Any], Any]) -> Callable[..., Any]:
         return result
 
     return call
-
-
-def _is_differentiated(x: Any) -> bool:
-    return type(x := strip_constant(x)) is Tracer and x._owner.carries_values and is_inexact(x)
-
-
-def cache_test(comparison: Callable[..., Any]) -> Callable[..., Any]:
-    """One of `cache_tests`, which may not find a differentiated value equal to one from outside the transform."""
-
-    def compare(*args: Any, **options: Any) -> Any:
-        a, b = (tree.leaves(x) for x in args[:2])
-        if any(map(_is_differentiated, a + b)) and (classify_args(a) == TRACED) != (classify_args(b) == TRACED):
-            a, b = ([np.ravel(x) for x in leaves if is_number(x)] for leaves in (a, b))
-            if a and b and np.array_equal(np.concatenate(a), np.concatenate(b)):
-                raise UnsupportedError(
-                    "the code finds that a traced value equals one that it stored earlier. What it cached for that one "
-                    "has no derivative: clear or bypass the cache when differentiating"
-                )
-        return comparison(*args, **options)
-
-    return compare
 
 
 def _holds_floats(x: Any) -> bool:

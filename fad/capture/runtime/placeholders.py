@@ -43,7 +43,8 @@ def classify_args(values: Iterable[Any], depth: int = 0) -> int:
     for x in values:
         kind = type(x)
         if kind is Tracer:
-            if (x._tag is not None and not x._owner.ended) or type(strip_constant(x)) is Tracer:
+            is_followed = x._tag is not None or x._owner.follows_constants
+            if (is_followed and not x._owner.ended) or type(strip_constant(x)) is Tracer:
                 return TRACED
             found = PLACEHOLDERS
         elif kind in _NESTING or isinstance(x, tuple):

@@ -9,7 +9,6 @@ from typing import Any
 
 from typing_extensions import override
 
-from fad.capture.source.cache_tests import cache_tests
 from fad.capture.source.uses import depth_of, is_membership_test, reported_uses
 from fad.core.overrides import OVERRIDES
 
@@ -151,7 +150,6 @@ class Rewriter(ast.NodeTransformer):
         self.module_attributes: set[tuple[str, str]] = set()
         """Each `module.name` that was left with no hook, for speed. An observer notes them on entry."""
         self._shared = {n for s in ast.walk(statement) if isinstance(s, ast.Global | ast.Nonlocal) for n in s.names}
-        self._cache_tests = cache_tests(statement, self._shared)
 
     @override
     def visit(self, node: ast.AST) -> Any:
@@ -162,8 +160,6 @@ class Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
         node.func = _hook("resolve", node.func, node.func)
-        if node in self._cache_tests:
-            node.func = _hook("cache_test", node.func, node.func)
         return node
 
     @override
@@ -184,9 +180,6 @@ class Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> Any:
         self.generic_visit(node)
         other = node.comparators[0]
-        if node in self._cache_tests:
-            test = _hook("cache_test", node, _member(type(node.ops[0]).__name__))
-            return ast.copy_location(ast.Call(test, [node.left, other], []), node)
         if is_membership_test(node):
             test = _hook("contains", node, node.left, other)
             return test if type(node.ops[0]) is ast.In else ast.copy_location(ast.UnaryOp(ast.Not(), test), node)

@@ -11,6 +11,7 @@ from fad.array.creation import new_array
 from fad.array.operands import converted, inexact, operand, weak_type
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.core.sites import switches_for_caller
 from fad.core.tracing import ARRAY, WEAK, Tracer
 from fad.core.values import as_result, kind_of
 from fad.primitives import arithmetic, nth_derivatives
@@ -31,12 +32,14 @@ def i0(x: ArrayLike) -> Array:
 
 
 @implements(np.round, np.around)
+@switches_for_caller()
 def round_(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     x, decimals = operand(a), operator.index(decimals)
     return np.rint(x) if decimals == 0 and x.dtype.kind == "f" else arithmetic.round_(x, decimals=decimals)
 
 
 @implements(getattr(np, "fix", None))
+@switches_for_caller()
 def fix(x: ArrayLike, out: None = None) -> Array:
     return np.trunc(operand(x))
 
@@ -123,6 +126,7 @@ implements(np.isneginf)(lambda x, out=None: _equals_infinity(x, -np.inf))
 
 
 @implements(np.isclose)
+@switches_for_caller()
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
@@ -147,6 +151,7 @@ def _verdict(answers: ArrayLike) -> bool | Tracer:
 
 
 @implements(np.allclose)
+@switches_for_caller()
 def allclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> bool | Tracer:
@@ -154,6 +159,7 @@ def allclose(
 
 
 @implements(np.array_equal)
+@switches_for_caller()
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool | Tracer:
     if a1 is None or a2 is None:  # code that caches its last argument usually starts by comparing with None
         return False
@@ -162,6 +168,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool |
 
 
 @implements(np.array_equiv)
+@switches_for_caller()
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool | Tracer:
     a, b = operand(a1), operand(a2)
     return all(m == n or 1 in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1])) and _verdict(a == b)

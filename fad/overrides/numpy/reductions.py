@@ -13,6 +13,7 @@ from fad.array.operands import converted, operand, sorted_axes
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.primitive import Primitive
+from fad.core.sites import switches_for_caller
 from fad.overrides.numpy.arguments import Axes
 from fad.overrides.numpy.shapes import with_axis
 from fad.primitives import reductions
@@ -143,6 +144,7 @@ def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = Fals
 
 
 def _logical(primitive: Primitive, neutral: bool) -> Callable[..., Array]:
+    @switches_for_caller()
     def logical(
         a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = True
     ) -> Array:

@@ -12,6 +12,7 @@ from fad.array.operands import as_shape, converted, holds_tracer, operand, promo
 from fad.array.views import viewable
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.core.sites import switches_for_caller
 from fad.core.tracing import Tracer, concrete, strip_constant
 from fad.overrides.numpy.arguments import Axes, ShapeLike
 from fad.overrides.numpy.pointwise import python_scalar
@@ -91,6 +92,7 @@ def select(condlist: ArrayLike, choicelist: ArrayLike, default: ArrayLike = 0) -
 
 
 @implements(np.flatnonzero)
+@switches_for_caller()
 def flatnonzero(a: ArrayLike) -> Array:
     return nonzero(flattened(operand(a)))[0]
 
@@ -105,6 +107,7 @@ _COUNT_IS_PYTHON_INT = type(np.count_nonzero(0)) is int  # before NumPy 2.3
 
 
 @implements(np.count_nonzero, aliases=True)  # which keeps a Python int from becoming a NumPy scalar
+@switches_for_caller()
 def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> ArrayLike:
     count = np.sum(converted(a, np.bool_), axis, INDEX, keepdims=keepdims)
     return python_scalar(count) if _COUNT_IS_PYTHON_INT and axis is None and not keepdims else count
@@ -127,6 +130,7 @@ def _is_making_a_poly1d() -> bool:
 
 
 @implements(np.trim_zeros, aliases=True)
+@switches_for_caller()
 def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axes = None) -> Array:
     x, trim = viewable(filt), trim.lower()
     if trim not in ("fb", "bf", "f", "b"):

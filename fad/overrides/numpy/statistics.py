@@ -13,6 +13,7 @@ from fad.array.operands import converted, operand, promoted_arrays
 from fad.array.squares import squared_modulus, with_square
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.core.sites import switches_for_caller
 from fad.overrides.numpy import reductions
 from fad.overrides.numpy.arguments import Axes
 from fad.primitives.checks import check_that
@@ -33,6 +34,7 @@ def _variance(
     return converted(total / converted(freedom, np.result_type(total.dtype, np.float32)), total.dtype), freedom
 
 
+@switches_for_caller(order=2)
 def _deviation(variance: Array) -> Array:
     """The square root. Like a norm it has a kink at 0, where all its derivatives are taken to be 0."""
     flat = variance == 0
@@ -40,6 +42,7 @@ def _deviation(variance: Array) -> Array:
 
 
 def _spread(*, root: bool, skip_nan: bool) -> Callable[..., Array]:
+    @switches_for_caller(order=2)
     def spread(
         a: ArrayLike,
         axis: Axes = None,

@@ -15,6 +15,7 @@ from fad.array.squares import squared
 from fad.array.views import as_array
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.core.sites import switches_for_caller
 from fad.core.tracing import Tracer
 from fad.core.values import as_result
 from fad.primitives import arithmetic
@@ -41,6 +42,7 @@ def conjugate(x: Array) -> Array:
 
 
 @implements(np.sign)
+@switches_for_caller()
 def sign(x: Array) -> Array:
     if x.dtype.kind != "c":
         return arithmetic.sign(x)
@@ -63,6 +65,7 @@ def rad2deg(x: Array) -> Array:
 
 
 @implements(np.heaviside)
+@switches_for_caller()
 def heaviside(x: Array, at_zero: Array) -> Array:
     return primitives.where(x == 0, at_zero, np.maximum(np.sign(x), 0))
 
@@ -79,6 +82,7 @@ def frexp(x: Array) -> tuple[Array, Array]:
 
 
 @implements(np.where)
+@switches_for_caller()
 def where(condition: ArrayLike, *choices: ArrayLike) -> Array | tuple[Array, ...]:
     if not choices:
         return np.nonzero(condition)
@@ -92,6 +96,7 @@ _CLIP = np._core.umath.clip  # type: ignore[attr-defined]  # the ufunc behind np
 
 
 @implements(_CLIP)
+@switches_for_caller()
 def _clipped(a: Array, low: Array | None, high: Array | None) -> Array:
     """On a bound the derivative goes to `a`. A NaN bound gives NaN, as in NumPy."""
     for bound, beyond in ((low, np.less), (high, np.greater)):
@@ -105,6 +110,7 @@ def _clipped(a: Array, low: Array | None, high: Array | None) -> Array:
 
 
 @implements(np.clip, aliases=True)
+@switches_for_caller()
 def clip(
     a: ArrayLike,
     a_min: ArrayLike | None = None,

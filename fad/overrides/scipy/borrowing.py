@@ -43,9 +43,13 @@ def _call(name: str, hooked: Any, /, *args: Any, **kwargs: Any) -> Any:
         _borrowing.reset(token)
 
 
-def _lsim(hooked: Any, /, system: Any, U: Any, *args: Any, **kwargs: Any) -> Any:
-    """SciPy would skip an input that is all 0, and its derivative with it."""
-    return hooked(system, operand(U) + np.float64(1e-300) if holds_tracer(U) else U, *args, **kwargs)
+def _lsim(hooked: Any, /, system: Any, U: Any, T: Any, *args: Any, **kwargs: Any) -> Any:
+    """Add a last step with an input of 1. SciPy would skip an input that is all 0, and its derivative with it."""
+    if not holds_tracer(U) or np.ndim(T) != 1 or len(T) < 2 or np.shape(U)[:1] != (len(T),):
+        return hooked(system, U, T, *args, **kwargs)
+    u, t = operand(U), operand(T)
+    longer = np.concatenate([u, np.ones((1, *u.shape[1:]))]), np.concatenate([t, t[-1:] + (t[1] - t[0])])
+    return tuple(x[:-1] for x in hooked(system, *longer, *args, **kwargs))
 
 
 def _freqresp(hooked: Any, /, system: Any, w: Any = None, n: int = 10_000) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from typing_extensions import override
 
 from fad.core import tree
@@ -16,6 +17,9 @@ from fad.primitives.linalg.spectra import mark_ambiguous
 from fad.primitives.linalg.ties import DECOMPOSITIONS
 from fad.transforms.arguments import on_copies, primal_tuple, results, split_aux, to_user, variables
 from fad.transforms.autodiff.ties import TieLog, possible_tie
+from fad.transforms.special_points.watch import Step, Watch
+
+_MOST_STEPS = 20_000  # that forward mode notes for a watch, so that its memory stays bounded
 
 
 class DerivativeTrace(Trace):
@@ -24,6 +28,40 @@ class DerivativeTrace(Trace):
     carries_values = True
     ties: TieLog | None = None
     """The operations since a decomposition with tied values, if there has been one."""
+    watch: Watch | None = None
+    """What looks for special points, while the user's function runs."""
+    watched: frozenset[Primitive] = frozenset()
+    """The primitives that `process` hands to the watch."""
+    _steps: list[tuple[Any, ...]]
+
+    @override
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params, is_watched: bool = False) -> Any:
+        """With `is_watched`, it is the watch that calls, and the primitive is not handed back to it."""
+        raise NotImplementedError
+
+    def note(self, primitive: Primitive, operands: list[Any], params: Params, out: Any) -> None:
+        """Note an operation for the watch. Each operand is a key or a constant; see `Step`."""
+        results = tuple(map(id, out)) if primitive.multiple else (id(out),)
+        self._steps.append((primitive.recorded_as, operands, params, results))
+        if len(self._steps) > _MOST_STEPS and self.watch is not None:
+            self.watch.give_up()
+
+    def key_of(self, tracer: Tracer) -> Hashable | None:
+        """How `steps` refers to a tracer's value, or `None` if that is constant. An `id` keeps no array alive."""
+        return None if tracer._tag is None else id(tracer._inner)
+
+    def steps(self) -> Iterable[Step]:
+        """The operations so far that have a derivative."""
+        return [Step(*step) for step in self._steps]
+
+    def n_steps(self) -> int:
+        return len(self._steps)
+
+    def start_watching(self, watch: Watch, primitives: frozenset[Primitive]) -> None:
+        self.watch, self.watched, self._steps = watch, primitives, []
+
+    def stop_watching(self) -> None:
+        self.watch, self.watched, self._steps = None, frozenset(), []
 
     def wrap(self, value: Array, tag: Any) -> Any:
         """A tracer for a floating value. Integers and booleans have no derivative, and are returned as they are."""
@@ -60,13 +98,15 @@ class DerivativeTrace(Trace):
                 self.ties.add(primitive, params, *self.split(args), results)
                 self.process = self._logged  # type: ignore[method-assign]  # so that other traces pay nothing
 
-    def _logged(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+    def _logged(self, primitive: Primitive, args: Sequence[Array], params: Params, is_watched: bool = False) -> Any:
         assert self.ties is not None
+        if primitive in self.watched and not is_watched and self.watch is not None:
+            return self.watch.process(primitive, args, params)
         if primitive is mark_ambiguous and self.ties.can_branch:
             return [as_tracer(x, self) for x in args[:2]]
         primitive = primitive.recorded_as  # the log keeps the operands, so none may be overwritten
         values, tags = self.split(args)
-        result = type(self).process(self, primitive, args, params)
+        result = type(self).process(self, primitive, args, params, True)
         self.ties.add(primitive, params, values, tags, result)
         return result
 
@@ -81,11 +121,29 @@ class ForwardTrace(DerivativeTrace):
     """A tracer's tag is its tangent."""
 
     @override
-    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
-        values, tangents = self.split(args)
-        if not primitive.differentiable or all(t is None for t in tangents):
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params, is_watched: bool = False) -> Any:
+        # This is the hot path of forward mode, so `split` is inlined.
+        watch = self.watch
+        if primitive in self.watched and not is_watched and watch is not None:
+            return watch.process(primitive, args, params)
+        values, tangents, is_constant = [], [], True
+        operands: list[Any] = []
+        for x in args:
+            tangent = None
+            if type(x) is Tracer and x._owner is self:
+                x, tangent = x._inner, x._tag
+            values.append(x)
+            tangents.append(tangent)
+            if tangent is not None:
+                is_constant = False
+                operands.append(id(x))
+            elif watch is not None:
+                operands.append(x if type(x) is np.float64 else watch.keep(x))
+        if is_constant or not primitive.differentiable:
             return self.constant(primitive, values, params)
         out, tangent = primitive.forward(values, tangents, params)
+        if watch is not None:
+            self.note(primitive, operands, params, out)
         if primitive.multiple:
             wrapped = [self.wrap(x, t) for x, t in zip(out, tangent, strict=True)]
             self.watch_for_ties(primitive, args, params, wrapped)
@@ -122,9 +180,10 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     """
     inputs = variables(primal_tuple(primals, "primals"), "jvp")
     directions = inputs.matching(primal_tuple(tangents, "tangents"), "tangents")
-    with ForwardTrace("jvp") as trace:
-        out, aux = split_aux(on_copies(f, primals)(*inputs.traced(map(trace.wrap, inputs.values, directions))), has_aux)
+    with ForwardTrace("jvp") as trace, Watch(trace) as watch:
+        tracers = watch.inputs(map(trace.wrap, inputs.values, directions), directions)
+        out, aux = split_aux(on_copies(f, primals)(*inputs.traced(tracers)), has_aux)
         outputs = results(out, "jvp")
-        _, tangents_out = trace.finish(outputs.values)
+        _, tangents_out = trace.finish(watch.results(outputs.values))
     pair = outputs.value(), outputs.derivative(tangents_out)
     return (*pair, tree.map(to_user, aux)) if has_aux else pair

@@ -25,6 +25,7 @@ from fad.transforms.autodiff.reverse import Recording
 from fad.transforms.autodiff.tape import Tape
 from fad.transforms.batching.trace import BatchTrace
 from fad.transforms.control.scan import plain_scan
+from fad.transforms.special_points.watch import Watch
 from fad.transforms.wrapping import P, result_of
 
 _CHUNK_ELEMENTS = 1 << 22  # the limit on the size of any array that one batch of unit vectors makes
@@ -112,10 +113,11 @@ def _by_forward_mode(f: Callable[..., Any], inputs: Variables, has_aux: bool) ->
     """`jvp` inside `vmap`, with no tape. Only the tangents are batched, so `f` may branch on its values."""
     with BatchTrace(sum(t.size for t in inputs.types), "a Jacobian", forbids_outer_writes=False) as batch:
         tangents = _unit_vectors(batch, 0, inputs.types)
-        with ForwardTrace("jacfwd") as trace:
-            out, aux = split_aux(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, tangents))), has_aux)
+        with ForwardTrace("jacfwd") as trace, Watch(trace) as watch:
+            tracers = watch.inputs(map(trace.wrap, inputs.values, tangents))
+            out, aux = split_aux(hooked(f)(*inputs.traced(tracers)), has_aux)
             outputs = results(out, "jacfwd")
-            _, tangents_out = trace.finish(outputs.values)
+            _, tangents_out = trace.finish(watch.results(outputs.values))
         images = _stacked(batch, tangents_out, outputs.types)
     return outputs, _blocks(images, inputs.types, forward=True), tree.map(to_user, aux)
 

@@ -30,6 +30,7 @@ from fad.transforms.arguments import (
 )
 from fad.transforms.autodiff.forward import jvp
 from fad.transforms.autodiff.tape import LinearTape, Tape
+from fad.transforms.special_points.watch import Watch
 from fad.transforms.wrapping import P, result_of
 
 
@@ -38,10 +39,10 @@ class Recording:
 
     def __init__(self, f: Callable[..., Any], inputs: Variables, tape: Tape, has_aux: bool = False) -> None:
         self.inputs, self.tape = inputs, tape
-        with tape:
-            out, aux = split_aux(f(*inputs.traced(map(tape.new_input, inputs.values))), has_aux)
+        with tape, Watch(tape) as watch:
+            out, aux = split_aux(f(*inputs.traced(watch.inputs(map(tape.new_input, inputs.values)))), has_aux)
             outputs = results(out, tape.name)
-            values, self.variables = tape.split(outputs.values)
+            values, self.variables = tape.split(watch.results(outputs.values))
         self.outputs = outputs._replace(values=values)
         self.aux = (tree.map(to_user, aux),) if has_aux else ()
 

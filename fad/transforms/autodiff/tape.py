@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ from fad.transforms.autodiff.forward import DerivativeTrace, push_forward
 from fad.transforms.autodiff.subtotals import Subtotals
 from fad.transforms.autodiff.ties import Replay
 from fad.transforms.masks import merge
+from fad.transforms.special_points.watch import Step
 
 _new = tuple.__new__  # builds a NamedTuple twice as fast as its own constructor does
 
@@ -74,6 +75,7 @@ class Tape(DerivativeTrace):
         self.inputs: list[Var] = []
         self.entries: list[Entry] = []
         self._snapshots = snapshots or Snapshots()
+        self._unread: dict[Atom, Any] = {}  # the constant arrays that only the watch needs
         self._before_ties = 0  # the number of entries that precede the log of ties
 
     @staticmethod
@@ -86,8 +88,10 @@ class Tape(DerivativeTrace):
         return Tracer(self, value, var, *var.type)
 
     @override
-    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params, is_watched: bool = False) -> Any:
         # This is the hot path of reverse mode, so `split` and `type_of` are inlined.
+        if primitive in self.watched and not is_watched and self.watch is not None:
+            return self.watch.process(primitive, args, params)
         values: list[Any] = []
         inputs: list[Any] = []
         flags = []
@@ -119,7 +123,11 @@ class Tape(DerivativeTrace):
             if not reads_out:
                 out = var.type
         for i in unread:
-            if needs_grad[i] or values[i].shape:  # a constant scalar costs nothing to keep
+            if needs_grad[i]:
+                values[i] = inputs[i].type
+            elif values[i].shape:  # a constant scalar costs nothing to keep
+                if self.watch is not None:
+                    self._unread[inputs[i]] = self.watch.keep(values[i])
                 values[i] = inputs[i].type
         origin = nans.origin() if debugging_nans.get() else None
         equation = _new(Equation, (primitive.recorded_as, tuple(inputs), outputs, params, origin))
@@ -143,6 +151,25 @@ class Tape(DerivativeTrace):
             for x, var, is_active in zip(outs, outputs, active, strict=True)
         ]
         return results, outputs, out if reads_out else [var.type for var in outputs]
+
+    @override
+    def key_of(self, tracer: Tracer) -> Hashable | None:
+        return tracer._tag
+
+    @override
+    def steps(self) -> Iterable[Step]:
+        for (primitive, inputs, outputs, params, _), needs_grad, args, _ in self.entries:
+            operands = [v if needed else self._unread.get(v, x) for v, needed, x in zip(inputs, needs_grad, args)]
+            yield Step(primitive, operands, params, outputs)
+
+    @override
+    def n_steps(self) -> int:
+        return len(self.entries)
+
+    @override
+    def stop_watching(self) -> None:
+        super().stop_watching()
+        self._unread = {}
 
     def as_program(self, values: Sequence[Array], variables: Sequence[Var | None]) -> TracedProgram:
         """The recorded equations as a program, for results that `split` gave as `values` and `variables`.
@@ -290,7 +317,7 @@ class LinearTape(Tape):
     """Records a linear function, to transpose it. It is recorded at zero, where there is nothing to compute."""
 
     @override
-    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params, is_watched: bool = False) -> Any:
         needs_grad = [var is not None for var in self.split(args)[1]]
         if True in needs_grad and not primitive.multiple:
             kept = _residuals(primitive, *needs_grad) if primitive.differentiable else None
@@ -301,7 +328,7 @@ class LinearTape(Tape):
                         "For the transposed derivative of any function, use fad.vjp"
                     )
                 )
-        return super().process(primitive, args, params)
+        return super().process(primitive, args, params, is_watched)
 
     @staticmethod
     def _compute(primitive: Primitive, values: Sequence[Array], params: Params) -> Array:

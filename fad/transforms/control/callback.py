@@ -17,6 +17,7 @@ from fad.core.interpreter import evaluate
 from fad.core.ir import Type, type_of
 from fad.core.primitive import Flags, Params
 from fad.core.signature import Skeleton, split_numbers
+from fad.core.sites import no_sites
 from fad.core.tracing import ARRAY, WEAK, Kind, Tracer, example
 from fad.core.values import as_result, as_value, is_traced
 from fad.primitives.control import HigherOrderPrimitive
@@ -102,7 +103,8 @@ def _example(x: Array) -> Array:
 def record_or_call_back(f: Callable[..., Any], arguments: Operands, name: str) -> Body:
     """The program of `f`, or if it cannot be traced, one that calls it on plain arrays."""
     try:
-        return record_body(f, arguments, name, examples=True)
+        with no_sites():
+            return record_body(f, arguments, name, examples=True)
     except Exception:  # a foreign routine may refuse a tracer in any way; a real error recurs on plain arrays
         routine = _Routine(f, arguments, name)
     out, skeleton = routine([_example(x) for x in arguments.values])

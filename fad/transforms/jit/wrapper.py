@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from typing_extensions import override
 
-from fad.backends import compile_program, resolve_backend
+from fad.backends import resolve_backend
 from fad.backends.on_device import OnDevice, on_host
 from fad.capture import hooked
 from fad.capture.analysis.observer import observers
@@ -31,6 +31,7 @@ from fad.transforms.copies import InPlace, Writer
 from fad.transforms.jit.guards import DependencyGuard
 from fad.transforms.jit.keys import Static, aliasing, describe, key_of_static, static_parameters
 from fad.transforms.jit.writes import WritePolicy, Writes, WriteSearch
+from fad.transforms.special_points.compiled import compile_watched, without_inspections
 from fad.transforms.wrapping import P, R, result_of
 
 _MAX_VARIANTS = 8
@@ -86,7 +87,7 @@ def make_program(f: Callable[P, Any]) -> Callable[P, TracedProgram]:
     def traced(*args: Any, **kwargs: Any) -> TracedProgram:
         program = _trace(f, args, kwargs, "make_program")
         program.check()
-        return program
+        return TracedProgram(program.inputs, without_inspections(program.equations), program.outputs, program.signature)
 
     return traced
 
@@ -250,7 +251,7 @@ class Jitted(Writer):
             results = list(map(as_result, evaluate(program, [*signature.captured, *map(on_host, values)])))
             return signature.returned(search.finish(results))
         variant = _Variant(
-            compile_program(program, self._backend, values),
+            compile_watched(program, self._backend, values),
             _rebuilder(signature),
             is_current,
             [program],

@@ -21,6 +21,7 @@ from fad.core.primitive import Params, Primitive
 from fad.core.tracing import strip_ended
 from fad.transforms.arguments import results, variables
 from fad.transforms.autodiff.forward import DerivativeTrace
+from fad.transforms.special_points.watch import Watch
 from fad.transforms.taylor import control
 from fad.transforms.taylor.control import Jet
 from fad.transforms.taylor.jets import Expansion
@@ -34,7 +35,9 @@ class _TaylorTrace(DerivativeTrace):
         self.order = order
 
     @override
-    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params, is_watched: bool = False) -> Any:
+        if primitive in self.watched and not is_watched and self.watch is not None:
+            return self.watch.process(primitive, args, params)
         values, jets = self.split(args)
         primitive = primitive.recorded_as  # rules read the operands afterwards, so none may be overwritten
         if not primitive.differentiable or all(jet is None for jet in jets):
@@ -44,6 +47,9 @@ class _TaylorTrace(DerivativeTrace):
         else:
             with Expansion(_through_control) as expansion:
                 out, derivatives = expansion.apply(primitive, values, jets, params, self.order)
+        if (watch := self.watch) is not None:
+            operands = [watch.keep(x) if jet is None else id(x) for x, jet in zip(values, jets, strict=True)]
+            self.note(primitive, operands, params, out if primitive.multiple else out[0])
         wrapped = [self.wrap(x, jet) for x, jet in zip(out, derivatives, strict=True)]
         self.watch_for_ties(primitive, args, params, wrapped)
         return wrapped if primitive.multiple else wrapped[0]
@@ -93,7 +99,8 @@ def taylor(f: Callable[[Any], Any], x: Any, direction: Any, order: int) -> list[
     order = int(order)
     inputs = variables((x,), "taylor")
     lines = [[d, *[None] * (order - 1)] if order else None for d in inputs.matching((direction,), "(direction,)")]
-    with _TaylorTrace(order) as trace:
-        outputs = results(hooked(f)(*inputs.traced(map(trace.wrap, inputs.values, lines))), "taylor")
-        _, jets = trace.finish(outputs.values)
+    with _TaylorTrace(order) as trace, Watch(trace, order) as watch:
+        tracers = watch.inputs(map(trace.wrap, inputs.values, lines), [x[0] if x else None for x in lines])
+        outputs = results(hooked(f)(*inputs.traced(tracers)), "taylor")
+        _, jets = trace.finish(watch.results(outputs.values))
     return [outputs.value(), *[outputs.derivative([jet[k] if jet else None for jet in jets]) for k in range(order)]]

@@ -173,7 +173,7 @@ class Expansion(DerivativeTrace):
         return out, [jet if any(d is not None for d in jet) else None for jet in found]
 
     @override
-    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params, is_watched: bool = False) -> Any:
         values, inputs = self.split(args)
         if not primitive.differentiable or all(series is None for series in inputs):
             return self.constant(primitive.recorded_as, values, params)

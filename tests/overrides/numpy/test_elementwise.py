@@ -145,6 +145,7 @@ def test_special_values_and_dtypes_are_numpys(dtype):
         np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
 
+@pytest.mark.filterwarnings("ignore::fad.errors.SpecialPointWarning")  # the branch holds only at this point
 def test_closeness_is_a_python_bool_to_branch_on():
     def f(x):
         assert isinstance(np.allclose(x, x), bool)
@@ -188,6 +189,7 @@ def test_emath_stays_real_where_it_can():
             np.testing.assert_array_equal(run(x), np.emath.sqrt(x), strict=True)
 
 
+@pytest.mark.filterwarnings("ignore::fad.errors.SpecialPointWarning")  # the branch holds only at this point
 def test_questions_about_shapes_and_whole_numbers():
     def f(x):
         return x * np.broadcast(x, np.ones((2, 3))).size * (1 if x.is_integer() else 2)

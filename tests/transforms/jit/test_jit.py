@@ -17,8 +17,8 @@ def traces(monkeypatch):
     """The programs that jit compiles."""
     from fad.transforms.jit import wrapper
 
-    programs, compile_program = [], wrapper.compile_program
-    monkeypatch.setattr(wrapper, "compile_program", lambda p, *more: programs.append(p) or compile_program(p, *more))
+    programs, compile_program = [], wrapper.compile_watched
+    monkeypatch.setattr(wrapper, "compile_watched", lambda p, *more: programs.append(p) or compile_program(p, *more))
     return programs
 
 

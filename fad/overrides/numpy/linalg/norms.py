@@ -13,6 +13,7 @@ from fad.array.operands import converted, holds_tracer, inexact, one_axis, sorte
 from fad.array.squares import squared_modulus, with_square
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.core.sites import switches_for_caller
 from fad.core.tracing import Tracer, known_value, strip_constant
 from fad.core.values import as_result
 from fad.overrides.numpy.arguments import Axes
@@ -34,6 +35,7 @@ def _is_exactly(p: ArrayLike, order: int) -> bool:
     return type(strip_constant(p)) is not Tracer and p == order
 
 
+@switches_for_caller(order=2)
 def root_of_sum(total: Array, p: ArrayLike = 2) -> Array:
     """`total ** (1 / p)`, with derivative 0 at 0."""
     zero = total == 0
@@ -41,6 +43,7 @@ def root_of_sum(total: Array, p: ArrayLike = 2) -> Array:
     return masked(~zero, np.sqrt(total) if _is_exactly(p, 2) else total ** (1 / p))
 
 
+@switches_for_caller(order=2)
 def _euclidean(x: Array, axes: Shape, keepdims: bool) -> Array:
     with np.errstate(over="ignore", under="ignore"):
         total = _sum_of_squares(x, axes)
@@ -48,6 +51,7 @@ def _euclidean(x: Array, axes: Shape, keepdims: bool) -> Array:
     return with_square(result, functools.partial(reshaped, total, result.shape))
 
 
+@switches_for_caller(order=2)
 def _root_in_range(total: Array, x: Array, axes: Shape) -> Array:
     limits, known = np.finfo(x.dtype), known_value(total)
     low, high = np.sqrt(limits.tiny), np.sqrt(limits.max)
@@ -61,6 +65,7 @@ def _root_in_range(total: Array, x: Array, axes: Shape) -> Array:
     return root_of_sum(_sum_of_squares(x * reshaped(factor, kept_shape(x.shape, axes)), axes), 2) / factor
 
 
+@switches_for_caller(order=2)
 def _of_vectors(x: Array, p: ArrayLike, axes: Shape) -> Array:
     if isinstance(p, str):
         raise ValueError(f"Invalid norm order '{p}' for vectors")
@@ -105,6 +110,7 @@ def _finished(result: Array, x: Array, axes: Sequence[int], keepdims: bool) -> A
 
 # With `aliases=True` the result is not copied, so a Euclidean norm keeps its square; `_finished` makes it a new array.
 @implements(np.linalg.vector_norm, aliases=True)
+@switches_for_caller(order=2)
 def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x = inexact(x)
     axes = sorted_axes(axis, x.ndim)
@@ -114,6 +120,7 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
 
 
 @implements(np.linalg.norm, aliases=True)
+@switches_for_caller(order=2)
 def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
     x = inexact(x)
     given = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
@@ -130,6 +137,7 @@ def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fals
 
 
 @implements(np.linalg.matrix_norm, aliases=True)
+@switches_for_caller(order=2)
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
 

@@ -11,6 +11,7 @@ from fad.array.operands import converted, operand, unsupported
 from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
 from fad.core.overrides import implements
+from fad.core.sites import switches_for_caller
 from fad.overrides.numpy.linalg.systems import default_rtol, least_squares, matrices, solved, truncated_inverse
 from fad.overrides.scipy.linalg.common import checked, implements_lapack, square
 from fad.overrides.scipy.signatures import RELEASE
@@ -287,6 +288,7 @@ def lstsq(
 
 
 @implements(scipy.linalg.norm, aliases=True)
+@switches_for_caller(order=2)
 def norm(
     a: ArrayLike,
     ord: float | Literal["fro", "nuc"] | None = None,

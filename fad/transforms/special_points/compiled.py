@@ -1,0 +1,164 @@
+"""Special points under `jit`. Compiled code counts its close sites, and if there are any the interpreter inspects.
+
+The count is one more result, so it needs nothing of a back end, and a program without sites is compiled as it is.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fad.backends import compile_program
+from fad.backends.on_device import on_host
+from fad.core.arrays import Array
+from fad.core.interpreter import evaluate, run_equation
+from fad.core.ir import Atom, Equation, Literal, Program, Var, all_equations
+from fad.core.sites import COMPARISONS, Site, no_sites
+from fad.core.staging import guard, stage
+from fad.primitives.control import CondParams, ScanParams, WhileParams, control_params
+from fad.transforms.control.cond import cond
+from fad.transforms.control.scan import plain_scan
+from fad.transforms.control.while_loop import plain_while
+from fad.transforms.special_points.closeness import is_close
+from fad.transforms.special_points.inspection import inspect
+from fad.transforms.special_points.schedule import Schedule
+
+_COUNT = np.float32  # which every back end can sum
+_COSTLY_ELEMENTS = 100_000
+
+
+def _holds(equation: Equation, wanted: Callable[[Equation], bool]) -> bool:
+    return wanted(equation) or any(wanted(e) for inner in equation.subprograms() for e in all_equations(inner))
+
+
+def _is_inspection(equation: Equation) -> bool:
+    return equation.primitive is inspect
+
+
+def without_inspections(equations: Sequence[Equation]) -> list[Equation]:
+    """The equations as the user should see them."""
+
+    def stripped(param: Any) -> Any:
+        if type(param) is tuple:
+            return tuple(map(stripped, param))
+        if isinstance(param, Program):
+            return Program(param.inputs, without_inspections(param.equations), param.outputs)
+        return param
+
+    return [
+        e._replace(params={name: stripped(x) for name, x in e.params.items()}) if _holds(e, _is_inspection) else e
+        for e in equations
+        if not _is_inspection(e)
+    ]
+
+
+def _only_inspections(program: Program) -> Program:
+    """The inspections of a program, and what they read."""
+    needed: set[Atom] = set()
+    kept = []
+    for equation in reversed(program.equations):
+        if not needed.isdisjoint(equation.outputs) or _holds(equation, _is_inspection):
+            needed.update(equation.inputs)
+            kept.append(equation)
+    return Program(program.inputs, kept[::-1], [])
+
+
+def _branched_on(program: Program) -> set[Atom]:
+    """The comparisons that need no count: only a guard reads them, and no kink shares an operand with them.
+
+    Whether such a path is thin is settled on the first call, since a call that takes another is traced anew.
+    """
+    read = {a for e in program.equations if e.primitive is not guard for a in e.inputs} | set(program.outputs)
+    kinked = {e.inputs[0] for e in program.equations if e.primitive.name == "absolute"}
+    return {
+        e.outputs[0]
+        for e in program.equations
+        if e.primitive.name in COMPARISONS and e.outputs[0] not in read and kinked.isdisjoint(e.inputs)
+    }
+
+
+def _counting(program: Program, args: Sequence[Array], is_counted: Callable[[Equation], bool]) -> tuple[Any, Any]:
+    """A program's results, and how many elements of its sites are close."""
+    values, count = dict(zip(program.inputs, args, strict=True)), _COUNT(0)
+    for equation in program.equations:
+        operands = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
+        more = None
+        if is_counted(equation):
+            constant = [isinstance(a, Literal) for a in equation.inputs]
+            more = np.sum(is_close(equation.primitive, operands, equation.params, constant).astype(_COUNT))
+        inner = more is None and _holds(equation, is_counted) and _counting_within(equation, operands, is_counted)
+        if inner:
+            results, more = inner
+            values.update(zip(equation.outputs, results, strict=True))
+        else:
+            run_equation(equation, values)
+        count = count if more is None else count + more
+    return [values[a] if isinstance(a, Var) else a.value for a in program.outputs], count
+
+
+def _counting_within(equation: Equation, args: list[Array], is_counted: Callable[[Equation], bool]) -> Any:
+    """`_counting` for a loop, a branch or a checkpoint. It gives `None` for a function with a rule of its own."""
+    run = functools.partial(_counting, is_counted=is_counted)
+    match control_params(equation):
+        case ScanParams() as scan:
+            consts, init, xs = scan.split(args)
+
+            def step(carry: Any, x: Any) -> Any:
+                out, more = run(scan.body, consts + carry[0] + x)
+                return (out[: len(init)], carry[1] + more), out[len(init) :]
+
+            (final, count), ys = plain_scan(step, (init, _COUNT(0)), xs, length=scan.length, reverse=scan.reverse)
+            return final + ys, count
+        case WhileParams() as loop:
+            consts, init = loop.split(args)
+
+            def advance(carry: Any) -> Any:
+                out, more = run(loop.body, consts + carry[0])
+                return out, carry[1] + more + run(loop.test, consts + carry[0])[1]
+
+            start = init, run(loop.test, consts + init)[1]
+            return plain_while(lambda carry: evaluate(loop.test, consts + carry[0])[0], advance, start)
+        case CondParams((if_false, if_true)):
+            return cond(args[0], functools.partial(run, if_true), functools.partial(run, if_false), args[1:])
+    return run(equation.params["inline"], args) if equation.primitive.name == "checkpoint" else None
+
+
+def compile_watched(program: Program, backend: str, examples: Sequence[Any]) -> Callable[..., list[Any]]:
+    """`compile_program`, for a program that may hold inspections."""
+    replays = [e.params["replay"] for e in all_equations(program) if _is_inspection(e)]
+    if not replays:
+        return compile_program(program, backend, examples)
+    order, inspections, schedule = max(r.order for r in replays), _only_inspections(program), Schedule()
+    is_costly = any(v.type.size > _COSTLY_ELEMENTS for e in program.equations for v in e.outputs)
+    plain = Program(program.inputs, without_inspections(program.equations), program.outputs)
+    spared = _branched_on(plain)
+
+    def is_counted(equation: Equation) -> bool:
+        site = equation.origin
+        return type(site) is Site and site.order <= order and equation.outputs[0] not in spared
+
+    def counting(*args: Array) -> list[Array]:
+        results, count = _counting(plain, args, is_counted)
+        return [*results, count]
+
+    def look(args: Sequence[Any]) -> None:
+        with np.errstate(all="ignore"):
+            evaluate(inspections, list(map(on_host, args)))
+
+    has_count = any(map(is_counted, all_equations(plain)))
+    with no_sites():
+        run = compile_program(stage(counting, plain.input_types, "jit")[0] if has_count else plain, backend, examples)
+    is_in_doubt = any(replay.expected for replay in replays)  # until its branches have been found not to be thin
+
+    def watched(*args: Any) -> list[Any]:
+        nonlocal is_in_doubt
+        results = run(*args)
+        count = float(results.pop()) if has_count else 0
+        if count or is_in_doubt:
+            is_in_doubt = schedule.run(count, lambda: look(args), is_costly=is_costly) and is_in_doubt
+        return results
+
+    return watched
