@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,17 @@ def _nearness(w: np.ndarray) -> float:
     return (3e-6 if w.real.itemsize == 8 else 3e-4) / max(w.shape[-1], 1)
 
 
+def _is_noise(largest: Any) -> Any:
+    """Whether a matrix of this norm is likely the rounding error in a difference of order 1, such as `R.T @ R - I`."""
+    return (largest > 2e-17) & (largest < 1e-14)
+
+
+def _resolution(w: np.ndarray) -> np.ndarray:
+    """The gap below which values count as equal, and the size below which they count as 0."""
+    largest = np.abs(w).max(-1, keepdims=True, initial=0)
+    return np.where(_is_noise(largest), 2, rounding(w)) * largest
+
+
 def _has_tie(w: np.ndarray, *, null: bool) -> np.bool_:
     if not w.size:
         return np.False_
@@ -41,13 +52,15 @@ def _has_tie(w: np.ndarray, *, null: bool) -> np.bool_:
         return np.bool_(np.count_nonzero(_clusters(w)[0]) > w.size)
     if w.ndim == 1 and w.size <= 32:  # on so few, Python's floats are several times quicker than NumPy
         values, nearness = w.tolist(), _nearness(w)
-        least = rounding(w) * max(abs(values[0]), abs(values[-1]))
+        largest = max(abs(values[0]), abs(values[-1]))
+        least = (2 if _is_noise(largest) else rounding(w)) * largest
         for a, b in itertools.pairwise(values):
             if abs(b - a) <= least + nearness * abs(b):
                 return np.True_
         return np.bool_(null and values[-1] <= least)
     size = np.abs(w)
-    least = rounding(w) * np.maximum(size[..., :1], size[..., -1:])  # real values come sorted
+    largest = np.maximum(size[..., :1], size[..., -1:])  # real values come sorted
+    least = np.where(_is_noise(largest), 2, rounding(w)) * largest
     is_close = np.abs(w[..., 1:] - w[..., :-1]) <= least + _nearness(w) * size[..., 1:]
     return is_close.any() or np.bool_(null and (size[..., -1:] <= least).any())
 
@@ -70,7 +83,7 @@ any_member = _for_whole_batch("any_member", lambda x: x.any())
 def _clusters(w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which pairs of values are joined by a chain of small gaps, and all the distances between values."""
     distances, size = np.abs(w[..., None] - w[..., None, :]), np.abs(w)
-    together = distances <= resolution(w)[..., None] + _nearness(w) * np.maximum(size[..., None], size[..., None, :])
+    together = distances <= _resolution(w)[..., None] + _nearness(w) * np.maximum(size[..., None], size[..., None, :])
     while np.count_nonzero(together) > w.size:
         links = together.astype(np.float32)
         if np.array_equal(wider := links @ links > 0, together):
@@ -79,34 +92,59 @@ def _clusters(w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return together, distances
 
 
+def _room(w: np.ndarray, together: np.ndarray, distances: np.ndarray, wide: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The scale on which a function of each value may be expected to bend, and which values count as 0.
+
+    It is at most the distance to the next cluster. Unless `wide`, it is also at most the distance to 0, as for `log`.
+    """
+    size = np.abs(w)
+    is_zero = np.any(together & (size <= _resolution(w))[..., None, :], -1)
+    room = np.where(together, np.inf, distances).min(-1, initial=np.inf)
+    room = room if wide else np.where(is_zero, room, np.minimum(room, size))
+    room = np.where(together, room[..., None, :], np.inf).min(-1, initial=np.inf)
+    return np.where(np.isfinite(room), room, np.maximum(size.max(-1, keepdims=True, initial=0), 1)), is_zero
+
+
 @np.errstate(all="ignore")
 def _survey(w: np.ndarray, left: np.ndarray, *, null: bool) -> list[np.ndarray]:
     (together, distances), size, least = _clusters(w), np.abs(w), resolution(w)
-    shared, is_zero = together.sum(-1) > 1, size <= least
-    exact = (np.sum(distances <= least[..., None], -1) > 1) | (is_zero & null)
+    (room, is_zero), shared = _room(w, together, distances, False), together.sum(-1) > 1
+    in_null_space = (size <= least) & null
+    exact = (np.sum(distances <= least[..., None], -1) > 1) | in_null_space
     spread = np.where(is_zero | ~shared, 0, np.max(distances * together, -1, initial=0) / size)
+    is_small = shared & (room < 0.05 * _room(w, together, distances, True)[0])
     defective = shared & nearly_defective(left)[..., None]
-    return [shared, shared | (is_zero & null), defective, exact.any(-1), spread.max(-1, initial=0)]
+    return [shared, shared | in_null_space, defective, exact.any(-1), is_small.any(-1), spread.max(-1, initial=0)]
 
 
 def _survey_types(w: Type, left: Type, null: bool) -> list[Type]:
-    marks = Type(w.shape, _FLAG.dtype)
-    return [marks, marks, marks, Type(w.shape[:-1], _FLAG.dtype), Type(w.shape[:-1], np.finfo(w.dtype).dtype)]
+    marks, flags = Type(w.shape, _FLAG.dtype), Type(w.shape[:-1], _FLAG.dtype)
+    return [marks, marks, marks, flags, flags, Type(w.shape[:-1], np.finfo(w.dtype).dtype)]
 
 
-survey = stacked("survey_ties", _survey, _survey_types, multiple=True)
-"""From values and their left vectors: which values are tied with others; those and the ties with a null space; those
-that may be defective; and for each matrix, whether a tie is exact, and the largest relative width of a cluster."""
+_surveyed = stacked("survey_ties", _survey, _survey_types, multiple=True)
+
+
+class Survey(NamedTuple):
+    """The ties in a stack of matrices. The first three fields mark values, and the others describe each matrix."""
+
+    shared: Array
+    """Tied with other values."""
+    tied: Array
+    """Tied with other values, or with the null space of a rectangle."""
+    defective: Array
+    exact: Array
+    """Whether a tie is exact to rounding, as opposed to near."""
+    small: Array
+    """Whether a tie is so close to 0 that a `wide` separation differs."""
+    spread: Array
+    """The largest relative width of a cluster."""
 
 
 @np.errstate(all="ignore")
-def _separation(w: np.ndarray, *, null: bool, turned: bool) -> list[np.ndarray]:
-    (together, distances), size, n = _clusters(w), np.abs(w), w.shape[-1]
-    members, is_zero = together.sum(-1), np.any(together & (size <= resolution(w))[..., None, :], -1)
-    room = np.where(together, np.inf, distances).min(-1, initial=np.inf)
-    room = np.where(is_zero, room, np.minimum(room, size))
-    room = np.where(together, room[..., None, :], np.inf).min(-1, initial=np.inf)
-    room = np.where(np.isfinite(room), room, 1)  # a matrix of zeros has no scale
+def _separation(w: np.ndarray, *, null: bool, turned: bool, wide: bool) -> list[np.ndarray]:
+    (together, distances), n = _clusters(w), w.shape[-1]
+    members, (room, is_zero) = together.sum(-1), _room(w, together, distances, wide)
     places = np.sum(together & np.tri(n, dtype=bool), -1) / members
     steps = np.finfo(w.dtype).eps ** 0.2 * (0.7 if turned else 1) * room * places
     steps = np.where((members > 1) | (is_zero & null), steps, 0)
@@ -118,7 +156,7 @@ def _separation(w: np.ndarray, *, null: bool, turned: bool) -> list[np.ndarray]:
     return [x.astype(w.dtype) for x in (steps, rotation, scramble)]
 
 
-def _separation_types(w: Type, null: bool, turned: bool) -> list[Type]:
+def _separation_types(w: Type, **params: bool) -> list[Type]:
     square = Type((*w.shape, w.shape[-1]), w.dtype)
     return [w, square, square]
 
@@ -156,11 +194,10 @@ class Decomposition:
         """The results, with each matrix of vectors multiplied by `change`."""
         return [out[0], *[chain_matmul(v, change) for v in out[1:]]]
 
-    def suspects(self, a: Array | Type, out: Sequence[Array]) -> tuple[list[Array], Array, Array, Array]:
-        """For each result, a mask of the entries that the chain rule cannot be trusted with; then a mask of the tied
-        values; whether any tie is exact; and the largest relative width of a cluster."""
-        shared, _, defective, exact, spread = survey(out[0], out[-1], null=False)
-        return [defective, *[shared[..., None, :]] * (len(out) - 1)], shared, exact, spread
+    def suspects(self, a: Array | Type, out: Sequence[Array]) -> tuple[list[Array], Survey]:
+        """For each result, a mask of the entries that the chain rule cannot be trusted with; and all the ties."""
+        found = Survey(*_surveyed(out[0], out[-1], null=False))
+        return [found.defective, *[found.shared[..., None, :]] * (len(out) - 1)], found
 
 
 class _General(Decomposition):
@@ -181,11 +218,11 @@ class _Singular(Decomposition):
         u, s, vh = out
         return [chain_matmul(u, change), s, chain_matmul(adjoint(change), vh)]
 
-    def suspects(self, a: Array | Type, out: Sequence[Array]) -> tuple[list[Array], Array, Array, Array]:
+    def suspects(self, a: Array | Type, out: Sequence[Array]) -> tuple[list[Array], Survey]:
         (m, n), (u, s, _) = a.shape[-2:], out
-        shared, tied, defective, exact, spread = survey(s, u, null=m != n)
-        of_u, of_v = tied if m > n else shared, tied if m < n else shared
-        return [of_u[..., None, :], defective, of_v[..., None]], tied, exact, spread
+        found = Survey(*_surveyed(s, u, null=m != n))
+        of_u, of_v = found.tied if m > n else found.shared, found.tied if m < n else found.shared
+        return [of_u[..., None, :], found.defective, of_v[..., None]], found
 
 
 DECOMPOSITIONS: dict[Primitive, Decomposition] = {
@@ -201,20 +238,35 @@ def extrapolated(samples: Sequence[Array]) -> Array:
     return first + sum(weight * (x - first) for weight, x in zip(_WEIGHTS[1:], samples[1:], strict=True))
 
 
-def verified(direct: Array, samples: Sequence[Array], scrambled: Array, spread: Array) -> tuple[Array, Array, Array]:
-    """The limit of samples at `NODES` in LAPACK's basis, and where those that follow, in a turned basis, confirm it.
+class Estimate(NamedTuple):
+    """A derivative at a tie. It is confirmed where its `error`, the difference from a second estimate, is `allowed`."""
 
-    Where they do not, the derivative does not exist or depends on the basis. The third result marks those entries,
-    unless they do not read the ambiguous vectors, so that the chain rule's own `direct` stands. How far the `scrambled`
-    sample moves shows that, and also the size of the terms that cancel, and so of the rounding errors.
+    limit: Array
+    error: Array
+    allowed: Array
+    is_read: Array
+    """Which entries read an ambiguous vector."""
+
+
+def estimate(samples: Sequence[Array], scrambled: Array, spread: Array) -> Estimate:
+    """Extrapolate samples at `NODES` in LAPACK's basis, and compare with those that follow, from a turned basis.
+
+    How far the `scrambled` sample moves shows the size of the terms that cancel, and so of the rounding errors.
     """
-    limit, eps = extrapolated(samples[: len(NODES)]), float(np.finfo(direct.dtype).eps)
+    limit, eps = extrapolated(samples[: len(NODES)]), float(np.finfo(scrambled.dtype).eps)
     fixed = [stop_gradient(x) for x in samples]
-    one, other = stop_gradient(limit), extrapolated(fixed[len(NODES) :])
     size = np.maximum(np.abs(fixed[0]), np.abs(fixed[len(NODES)]))
     moved, largest = np.abs(stop_gradient(scrambled) - fixed[0]), np.max(np.where(size < np.inf, size, 0), initial=0)
-    agree = np.abs(one - other) <= (eps**0.4 + 30 * spread) * size + eps**0.65 * (moved + largest)
-    return limit, agree, ~agree & (moved != 0) & ~np.isinf(stop_gradient(direct))
+    error = np.abs(stop_gradient(limit) - extrapolated(fixed[len(NODES) :]))
+    return Estimate(limit, error, (eps**0.4 + 30 * spread) * size + eps**0.65 * (moved + largest), moved != 0)
+
+
+def better(narrow: Estimate, wide: Estimate) -> Estimate:
+    """`wide` where it is confirmed, lies within the uncertainty of `narrow`, and that has lost digits to rounding."""
+    distance, eps = np.abs(stop_gradient(wide.limit - narrow.limit)), float(np.finfo(wide.limit.dtype).eps)
+    is_noisy = narrow.allowed > 10 * eps**0.4 * np.abs(stop_gradient(wide.limit))
+    is_chosen = (wide.error <= wide.allowed) & (wide.allowed < narrow.allowed) & (distance <= narrow.allowed) & is_noisy
+    return Estimate(*[np.where(is_chosen, a, b) for a, b in zip(wide, narrow, strict=True)])
 
 
 resolved = Elementwise("resolved", lambda x, y: np.array(np.broadcast_arrays(x, y)[0])[()], 1, None)

@@ -41,6 +41,15 @@ _NEARLY_TIED = (
 )
 
 
+class _Sample(NamedTuple):
+    """How a replay pulls ties apart; see `fad.primitives.linalg.ties.separation`."""
+
+    node: float
+    wide: bool
+    turned: bool = False
+    scrambled: bool = False
+
+
 class _Step(NamedTuple):
     primitive: Primitive
     params: Params
@@ -150,7 +159,7 @@ class TieLog:
             return False
         found = {id(step): _suspects(step) for step in calls}
         suspects = {step.outputs[i]: (found[id(step)][0][i], step.out[i]) for step, i in read}
-        values = {step.outputs[i]: (found[id(step)][1], step.out[i]) for step, i in of_values}
+        values = {step.outputs[i]: (found[id(step)][1].tied, step.out[i]) for step, i in of_values}
         is_read = _is_read(suspects | values if higher_order else suspects, steps, results)
         if self.can_branch:
             return bool(concrete(ties.any_member(is_read)))
@@ -164,52 +173,56 @@ class TieLog:
         """Correct the derivatives `direct`, which the chain rule gave. `derive(replay)` finds the same ones again."""
         steps = self._needed_for(results)[0]
 
-        def sample(node: float, turned: bool = False, scrambled: bool = False) -> list[Array | None]:
-            try:
-                found = derive(functools.partial(self._replay, steps, results, node, turned, scrambled))
-            except (*FAILURES, FadError):  # the function is undefined on one side of the tie
-                return [None if d is None else d * np.nan for d in direct]
-            return [d if x is None or d is None else x for x, d in zip(found, direct, strict=True)]
+        surveys = [_suspects(step)[1] for step in steps if step.primitive in DECOMPOSITIONS]
+        exact = functools.reduce(np.logical_or, [np.any(found.exact) for found in surveys])
+        small = functools.reduce(np.logical_or, [np.any(found.small) for found in surveys])
+        spread = functools.reduce(np.maximum, [np.max(found.spread, initial=0) for found in surveys])
+        present = [i for i, d in enumerate(direct) if d is not None]
+        given = [d for d in direct if d is not None]
 
-        samples = [sample(node, turned) for turned in (False, True) for node in NODES]
-        surveys = [_suspects(step) for step in steps if step.primitive in DECOMPOSITIONS]
-        exact = functools.reduce(np.logical_or, [np.any(found[2]) for found in surveys])
-        spread = functools.reduce(np.maximum, [np.max(found[3], initial=0) for found in surveys])
-        corrected: list[Array | None] = []
+        def derivatives(sample: _Sample) -> list[Array]:
+            try:
+                found = derive(functools.partial(self._replay, steps, results, sample))
+            except (*FAILURES, FadError):  # the function is undefined on one side of the tie
+                return [d * np.nan for d in given]
+            return [d if found[i] is None else found[i] for i, d in zip(present, given, strict=True)]
+
+        def estimates(wide: bool) -> list[ties.Estimate]:
+            samples = [derivatives(_Sample(node, wide, turned)) for turned in (False, True) for node in NODES]
+            scrambled = derivatives(_Sample(NODES[0], wide, scrambled=True))
+            return [ties.estimate(column, x, spread) for x, *column in zip(scrambled, *samples, strict=True)]
+
+        best = estimates(wide=False)
+        if concrete(ties.any_member(small)):  # steps that suit `log` at 1e-9 are lost in rounding for `exp`
+            best = list(map(ties.better, best, estimates(wide=True)))
+        corrected = list(direct)
         doubt: Array = np.array(False)
-        for d, scrambled, *column in zip(direct, sample(NODES[0], scrambled=True), *samples, strict=True):
-            if d is None:
-                corrected.append(None)
-                continue
-            limit, agree, failed = ties.verified(d, column, scrambled, spread)
-            limit = limit * np.where(agree, 1, np.nan).astype(d.dtype)  # a product, so that its derivative is NaN too
-            corrected.append(ties.resolved(np.where(agree | (failed & exact), limit, d), d))
-            is_inaccurate = spread < 10 * np.finfo(d.dtype).eps ** 0.5
-            doubt = doubt | (is_inaccurate & np.any(failed & ~np.isnan(stop_gradient(d))))
+        for i, d, (limit, error, allowed, is_read) in zip(present, given, best, strict=True):
+            is_confirmed, fixed = error <= allowed, stop_gradient(d)
+            failed = ~is_confirmed & is_read & ~np.isinf(fixed)
+            # A product, so that the derivative of the NaN is NaN too. Near a tie, the chain rule's own number stands.
+            limit = limit * np.where(is_confirmed, 1, np.nan).astype(d.dtype)
+            corrected[i] = ties.resolved(np.where(is_confirmed | (failed & exact), limit, d), d)
+            is_inaccurate = (spread > 0) & (spread < 10 * np.finfo(d.dtype).eps ** 0.5)
+            doubt = doubt | (is_inaccurate & np.any(failed & ~np.isnan(fixed)))
         ties.warn_of_tie(doubt & ~exact, message=_NEARLY_TIED, location=self._location)
         return corrected
 
     def _replay(
-        self,
-        steps: list[_Step],
-        results: Sequence[int | None],
-        node: float,
-        turned: bool,
-        scrambled: bool,
-        *leaves: Array,
+        self, steps: list[_Step], results: Sequence[int | None], sample: _Sample, *leaves: Array
     ) -> list[Array]:
         known: dict[int | None, Array] = dict(zip(self._leaves, leaves, strict=True))
         for primitive, params, inputs, given, outputs, _ in steps:
             args = [x if slot is None else known[slot] for slot, x in zip(inputs, given, strict=True)]
             if primitive in DECOMPOSITIONS:
-                out = _pulled_apart(primitive, args[0], params, node, turned, scrambled)
+                out = _pulled_apart(primitive, args[0], params, sample)
             else:
                 out = bind(primitive, args, params) if primitive.multiple else [bind(primitive, args, params)]
             known.update(zip(outputs, out, strict=True))
         return [np.zeros(()) if slot is None else known[slot] for slot in results]
 
 
-def _suspects(step: _Step) -> tuple[list[Array], Array, Array, Array]:
+def _suspects(step: _Step) -> tuple[list[Array], ties.Survey]:
     return DECOMPOSITIONS[step.primitive].suspects(step.args[0], step.out)
 
 
@@ -231,12 +244,11 @@ def _is_read(masks: dict[int, tuple[Array, Array]], steps: list[_Step], results:
     return functools.reduce(np.logical_or, flags, np.array(False))
 
 
-def _pulled_apart(
-    primitive: Primitive, a: Array, params: Params, node: float, turned: bool, scrambled: bool
-) -> list[Array]:
+def _pulled_apart(primitive: Primitive, a: Array, params: Params, sample: _Sample) -> list[Array]:
     """The decomposition of a matrix close to `a` whose values are distinct, differentiated with respect to `a`."""
     layout, out = DECOMPOSITIONS[primitive], bind(primitive, [stop_gradient(a)], params)
-    steps, rotation, scramble = ties.separation(out[layout.values], null=layout.has_null_space(a), turned=turned)
+    (node, wide, turned, scrambled), null = sample, layout.has_null_space(a)
+    steps, rotation, scramble = ties.separation(out[layout.values], null=null, turned=turned, wide=wide)
     dtype = out[-1].dtype
     out = layout.in_basis(out, as_dtype(rotation, dtype)) if turned else list(out)
     out[layout.values] = out[layout.values] + node * steps
