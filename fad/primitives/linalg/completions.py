@@ -31,6 +31,21 @@ def _is_unique(out: Array) -> bool:
     return out.shape[-1] == 1 and out.dtype.kind != "c"
 
 
+def _signs(q: np.ndarray) -> np.ndarray:
+    k = q.shape[-1]
+    top, signs = np.array(q[..., :k, :]), np.ones((*q.shape[:-2], 1, k), q.dtype)
+    for j in range(k):  # the pivots of q₁ - I are -tau, which is 0 for no reflection, and otherwise at least 1 in size
+        signs[..., 0, j] = np.where(np.abs(top[..., j, j] - 1) < 0.5, -1, 1)
+        pivot = top[..., j, j, None, None] - signs[..., j, None]
+        top[..., j + 1 :, j + 1 :] -= top[..., j + 1 :, j, None] * top[..., None, j, j + 1 :] / pivot
+    return signs
+
+
+# -1 for each column that LAPACK did not reflect, since it was already zero below the diagonal, and 1 for the others. At
+# every nearby matrix it does reflect, which negates that column of q and leaves the completion continuous.
+_reflection_signs = stacked("reflection_signs", _signs, lambda q: Type((*q.shape[:-2], 1, q.shape[-1]), q.dtype))
+
+
 def _parts(q: Array) -> tuple[Array, Array, Array]:
     """The reflections multiply to I - Y T Yᴴ, so the columns after q are E₂ + (q - E₁) Zᴴ, with Z = q₂ (q₁ - I)⁻¹."""
     m, k = q.shape[-2:]
@@ -42,7 +57,8 @@ def _parts(q: Array) -> tuple[Array, Array, Array]:
 def _reflections_jvp(a: Array, da: Array, out: Array) -> Array:
     if _is_unique(out):
         return -chain_matmul(a, chain_matmul(adjoint(da), out))
-    k, (shifted, inverse, z) = a.shape[-1], _parts(a)
+    signs = _reflection_signs(a)
+    k, da, (shifted, inverse, z) = a.shape[-1], chain(da, signs), _parts(a * signs)
     dz = chain_matmul(da[..., k:, :] - chain_matmul(z, da[..., :k, :]), inverse)
     return chain_matmul(da, adjoint(z)) + chain_matmul(shifted, adjoint(dz))
 
@@ -118,7 +134,8 @@ def _singular_vectors_jvp(a: Array, da: Array, out: Array) -> Array | None:
     tangent = _reflections_jvp(q, dq, out)
     if _is_unique(out):
         return tangent
-    shifted, _, z = _parts(stop_gradient(q))  # if another LAPACK chose other columns, the answer is NaN
+    # If another LAPACK chose other columns, the answer is NaN.
+    shifted, _, z = _parts(stop_gradient(q) * _reflection_signs(q))
     miss = np.max(np.abs(np.eye(m, m - n, -n) + shifted @ adjoint(z) - stop_gradient(out)), (-2, -1))
     return chain(tangent, as_matrix(np.where(miss < np.finfo(a.dtype).eps ** 0.4, 1.0, np.nan)))
 

@@ -300,6 +300,16 @@ def test_vectors_follow_lapacks_choices_in_every_shape(shape, dtype):
 
 
 @both_fields
+@pytest.mark.parametrize("a", [np.eye(3, 1), np.eye(5, 2) * [1, 2], np.array([[1, 1], [0, 2], [0, 3], [0, 4]])])
+def test_the_completion_of_columns_that_need_no_reflection(a, dtype):
+    def f(a):
+        rests = la.qr(a, "complete").Q[:, a.shape[1] :], la.svd(a).U[:, a.shape[1] :]
+        return [rest @ rest.conj().T for rest in rests]
+
+    check_grads(*along_a_line(f, a.astype(dtype)))
+
+
+@both_fields
 @pytest.mark.parametrize("shape", [(4, 3), (3, 3), (3, 5)])
 def test_pinv_and_lstsq_with_rank_deficiency(shape, dtype):
     def of_rank_two(left, right):
