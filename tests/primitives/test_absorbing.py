@@ -29,7 +29,7 @@ PRODUCTS = {
 
 
 def problem(name, rows):
-    """A loss that skips a row with a NaN, and one that gives a finite row a weight of 0."""
+    """A loss that skips the results of a row with a NaN, and the same loss from finite data and weights of 0."""
     clean = np.random.default_rng(0).normal(size=(rows, 4))
     dirty = clean.copy()
     dirty[1, 2] = np.nan

@@ -77,6 +77,13 @@ def test_loop(name, dtype, n, rtol, derivative):
     assert_allclose(derivative(f)(np.ones(2, dtype)), n * float(c[0]), rtol=rtol)
 
 
+@modes("reverse")
+def test_parameter_passed_on_in_the_carry(derivative):
+    rows = np.full((10_000, 2), 0.3, "f4")
+    f = lambda w: fad.scan(lambda w, row: (w, row @ w), w, rows)[1].sum()
+    assert_allclose(derivative(f)(np.ones(2, "f4")), 3000, rtol=1e-6)
+
+
 def test_loop_with_an_infinite_cotangent():
     f = lambda w: fad.scan(lambda total, _: (total + np.sqrt(w), None), np.float16(0), length=9)[0]
     assert fad.grad(f)(np.float16(0)) == np.inf

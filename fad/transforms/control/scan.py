@@ -126,17 +126,17 @@ class _ScanRules:
         consts, init, xs = params.split(args)
         n, (read, whole) = len(init), _residuals(params)
         g_consts, g_final, _ = params.split(instantiate_zeros(active, [*totals, *g[:n], *[None] * len(xs)], args))
-        start = compensation.initial(params.body, g_consts, params.length), g_consts, g_final
+        start = compensation.initial(params.body, g_consts, g_final, params.length), g_consts, g_final
 
         def step(totals: Any, x: Any) -> Any:
             (settled, g_consts, g_carry), ((carry, reads), slices, g_ys) = totals, x
             inputs = consts + merge(whole, carry, list(map(zeros, init))) + slices
             saved = zip(read, reads, strict=True)
             result = params.split(vjp_program(params.body, inputs, active, g_carry + g_ys, g_consts, saved))
-            return (*compensation.settle(settled, result[0]), result[1]), result[2]
+            return compensation.settle(settled, *result[:2]), result[2]
 
         (settled, g_consts, g_init), g_xs = _scan_like(step, start, (residuals, xs, g[n:]), params, backwards=True)
-        return compensation.finished(settled, g_consts) + g_init + g_xs
+        return compensation.finished(settled, g_consts + g_init) + g_xs
 
     def batch(self, size: int, given: Flags, args: Sequence[Array], params: ScanParams) -> Sequence[Array | Unmapped]:
         body, where = params.body, params.carry

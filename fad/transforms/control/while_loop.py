@@ -103,7 +103,7 @@ class _WhileRules:
             return merge(needs_grad, pull_back(as_scan, select(needs_grad, args), g, Tape("grad")))
         active = active_in_loop(body, needs_grad, params.carry)[0]
         g_consts, g_final = params.split(instantiate_zeros(active, [None] * len(consts) + g, args))
-        start = compensation.initial(body, g_consts, 2**_CHECKPOINTS), g_consts, g_final
+        start = compensation.initial(body, g_consts, g_final, 2**_CHECKPOINTS), g_consts, g_final
 
         def advance(carry: list[Array]) -> list[Array]:
             return evaluate(body, consts + carry)
@@ -111,10 +111,10 @@ class _WhileRules:
         def retreat(totals: Any, carry: list[Array]) -> Any:
             settled, g_consts, g_carry = totals
             g_consts, g_carry = params.split(vjp_program(body, consts + carry, active, g_carry, g_consts))
-            return *compensation.settle(settled, g_consts), g_carry
+            return compensation.settle(settled, g_consts, g_carry)
 
         settled, g_consts, g_init = _retreat_by_bisection(advance, retreat, init, steps, start)
-        return compensation.finished(settled, g_consts) + g_init
+        return compensation.finished(settled, g_consts + g_init)
 
     def batch(self, size: int, given: Flags, args: Sequence[Array], params: WhileParams) -> Sequence[Array | Unmapped]:
         test, body, where = params.test, params.body, params.carry
