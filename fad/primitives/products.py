@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import math
 from collections.abc import Sequence
@@ -52,6 +53,12 @@ def edges_suffice(a: Array | Type, b: Array | Type, result: Array | Type) -> boo
     return result.size > 4 * LARGE and a.ndim > 1 and b.ndim > 1 and min(result.shape[-2:]) >= 16
 
 
+def _has_finite_edges(x: np.ndarray) -> bool:
+    """A sum of squares is quicker than any reduction by a ufunc. If it overflows, the caller only looks closer."""
+    row, column = x[..., 0, :].ravel(), x[..., 0].ravel()
+    return cmath.isfinite(row.dot(row)) and cmath.isfinite(column.dot(column))
+
+
 def _in_blocks(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, with each sum split into blocks whose totals are added in double precision."""
     length = LONGEST_PRODUCT // 4
@@ -63,7 +70,7 @@ def _in_blocks(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _matmul(a: np.ndarray, b: np.ndarray, absorbing: Flags | None = None) -> np.ndarray:
     if absorbing:
         result = _matmul(a, b)
-        if edges_suffice(a, b, result) and np.isfinite(result[..., 0].sum() + result[..., 0, :].sum()):
+        if edges_suffice(a, b, result) and _has_finite_edges(result):
             return result
         return corrected(result, _matmul, a, b, absorbing)
     if a.ndim and is_long_product(a) and b.ndim and a.shape[-1] == b.shape[-min(b.ndim, 2)]:
