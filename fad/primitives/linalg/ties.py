@@ -194,6 +194,10 @@ class Decomposition:
         """The results, with each matrix of vectors multiplied by `change`."""
         return [out[0], *[chain_matmul(v, change) for v in out[1:]]]
 
+    def scrambled(self, out: Sequence[Array], change: Array) -> list[Array]:
+        """The results with their vectors mixed by `change`, in a way that no function of them should be blind to."""
+        return self.in_basis(out, change)
+
     def suspects(self, a: Array | Type, out: Sequence[Array]) -> tuple[list[Array], Survey]:
         """For each result, a mask of the entries that the chain rule cannot be trusted with; and all the ties."""
         found = Survey(*_surveyed(out[0], out[-1], null=False))
@@ -217,6 +221,10 @@ class _Singular(Decomposition):
     def in_basis(self, out: Sequence[Array], change: Array) -> list[Array]:
         u, s, vh = out
         return [chain_matmul(u, change), s, chain_matmul(adjoint(change), vh)]
+
+    def scrambled(self, out: Sequence[Array], change: Array) -> list[Array]:
+        u, s, vh = out
+        return [chain_matmul(u, change), s, chain_matmul(change, vh)]  # so that U Vᵀ does not stay symmetric
 
     def suspects(self, a: Array | Type, out: Sequence[Array]) -> tuple[list[Array], Survey]:
         (m, n), (u, s, _) = a.shape[-2:], out
@@ -256,7 +264,8 @@ def estimate(samples: Sequence[Array], scrambled: Array, spread: Array) -> Estim
     limit, eps = extrapolated(samples[: len(NODES)]), float(np.finfo(scrambled.dtype).eps)
     fixed = [stop_gradient(x) for x in samples]
     size = np.maximum(np.abs(fixed[0]), np.abs(fixed[len(NODES)]))
-    moved, largest = np.abs(stop_gradient(scrambled) - fixed[0]), np.max(np.where(size < np.inf, size, 0), initial=0)
+    moved = np.abs(stop_gradient(scrambled) - fixed[0])
+    largest = np.max(np.where(size + moved < np.inf, size + 0.1 * moved, 0), initial=0)
     error = np.abs(stop_gradient(limit) - extrapolated(fixed[len(NODES) :]))
     return Estimate(limit, error, (eps**0.4 + 30 * spread) * size + eps**0.65 * (moved + largest), moved != 0)
 

@@ -200,6 +200,10 @@ class TieLog:
         for i, d, (limit, error, allowed, is_read) in zip(present, given, best, strict=True):
             is_confirmed, fixed = error <= allowed, stop_gradient(d)
             failed = ~is_confirmed & is_read & ~np.isinf(fixed)
+            # Where the chain rule's number is the same up to rounding, it is the more accurate, as for an exact 0.
+            found = stop_gradient(limit)
+            is_same = np.abs(found - fixed) <= np.minimum(allowed, 1e-3 * allowed + 4 * error)
+            limit = np.where(is_same, limit - found + fixed, limit)
             # A product, so that the derivative of the NaN is NaN too. Near a tie, the chain rule's own number stands.
             limit = limit * np.where(is_confirmed, 1, np.nan).astype(d.dtype)
             corrected[i] = ties.resolved(np.where(is_confirmed | (failed & exact), limit, d), d)
@@ -253,4 +257,4 @@ def _pulled_apart(primitive: Primitive, a: Array, params: Params, sample: _Sampl
     out = layout.in_basis(out, as_dtype(rotation, dtype)) if turned else list(out)
     out[layout.values] = out[layout.values] + node * steps
     out = layout.with_derivative(a, out, params)
-    return layout.in_basis(out, as_dtype(scramble, dtype)) if scrambled else out
+    return layout.scrambled(out, as_dtype(scramble, dtype)) if scrambled else out

@@ -190,7 +190,9 @@ def test_the_subspace_of_a_repeated_value(values, shape, dtype):
     line, (origin,) = along_a_line(f, with_singular_values(values, shape, dtype))
     differences = [(line(origin + h) - line(origin - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
     assert_allclose(fad.jacrev(line)(origin), np.stack(differences, -1), atol=1e-7)
-    check_grads(lambda t: line(t)[1, 1], (origin,))
+    slope = fad.grad(lambda t: line(t)[1, 1])
+    curvature = [(slope(origin + h) - slope(origin - h)) / 2e-4 for h in 1e-4 * np.eye(2)]
+    assert_allclose(fad.jacrev(slope)(origin), curvature, rtol=1e-5, atol=1e-6)
 
 
 def test_curvature_at_repeated_values():
