@@ -3,13 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: packaging demo test test-quick generate docs lint bench clean
+.PHONY: packaging demo test test-interpreter test-quick generate docs lint bench clean
 
 demo: $(VENV)/extra-demo
 	$(BIN)/python examples/digits.py $(ARGS)
 
 test: $(VENV)/extra-test
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+# The tests that depend on the interpreter: its bytecode, syntax, reference counts, scalars and threads.
+test-interpreter: $(VENV)/extra-test
+	$(BIN)/python -m pytest -q -n auto tests/array tests/capture tests/core tests/process tests/transforms/jit \
+		$(wildcard tests/transforms/test_generated_python.py) tests/test_releases.py $(ARGS)
 
 test-quick: $(VENV)/extra-test
 	$(BIN)/python -m pytest -q -n auto --sample 10 $(ARGS)

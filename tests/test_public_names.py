@@ -64,6 +64,9 @@ def test_a_drop_in_module_has_no_internal_module_as_an_attribute(name):
     load_overrides()
     held = [n for n, x in vars(module).items() if inspect.ismodule(x) and not n.startswith("_")]
     files = [m.name for m in pkgutil.iter_modules(getattr(module, "__path__", []))]
+    held = [
+        n for n in held if vars(module)[n].__spec__.origin
+    ]  # an old pickle imports moved modules, which have no file
     assert [n for n in [*held, *files] if not inspect.ismodule(getattr(library, n, None))] == []
 
 

@@ -52,6 +52,7 @@ ROWS = [
     row("nextafter", np.nextafter, real(3), real(3)),
     row("spacing", np.spacing, real(3)),
     row("trunc", lambda x: (np.trunc(x), np.fix(x)), real(3)),
+    row("round, of a Python float", lambda x: x * round(float(x[0]), 2), real(3)),
     row("round", lambda x: (np.round(x), np.around(x, 1), (30 * x).round(-1)), real(3), complex=True),
     *[
         row(f"emath.{name}", lambda x, f=name: getattr(np.emath, f)(x - [0, 4, 0]), positive(3), complex=True)

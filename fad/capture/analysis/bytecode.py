@@ -65,10 +65,35 @@ def reads_of(code: CodeType) -> Reads:
             elif step.opcode in dis.hasname and not step.opname.startswith(_NAMES_NO_GLOBAL):
                 globals_.add(name)
                 (counted if _counts_up(steps[i : i + 4]) else used).add(name)
-            elif step.opcode in dis.hasfree and step.opname.endswith("DEREF"):
+            elif step.opname.endswith("DEREF"):
                 (counted if _counts_up(steps[i : i + 4]) else used).add(name)
     counters = frozenset(counted - used)
     return Reads(frozenset(globals_), frozenset(attributes), tuple(imports), frozenset(assigned), counters)
+
+
+_SAMPLE = """
+def f(cell):
+    def g():
+        global written
+        from package import imported
+        written = read.attribute.method(called(), cell, lambda: nested)
+"""
+
+
+@functools.cache
+def understands_bytecode() -> bool:
+    """Whether `reads_of` is right about a sample. Bytecode changes with each Python, and this one may be untested."""
+    try:
+        reads = reads_of(compile(_SAMPLE, "<fad.sample>", "exec"))
+    except (TypeError, IndexError):
+        return False
+    return (
+        reads.globals >= {"read", "called", "nested"}
+        and reads.attributes >= {"attribute", "method"}
+        and reads.imports == (("package", ("imported",)),)
+        and "written" in reads.assigned
+        and not reads.counters
+    )
 
 
 def contents(cell: CellType) -> Any:

@@ -18,6 +18,7 @@ from types import (
     CellType,
     FunctionType,
     MappingProxyType,
+    MemberDescriptorType,
     MethodType,
     MethodWrapperType,
     ModuleType,
@@ -63,6 +64,13 @@ def is_python_class(cls: type) -> bool:
 
 def globals_of(f: FunctionType) -> dict[str, Any]:
     return f.__globals__.real if type(f.__globals__) is Namespace else f.__globals__
+
+
+def in_slot(x: Any, slot: MemberDescriptorType) -> Any:
+    try:
+        return slot.__get__(x)
+    except AttributeError:
+        return MISSING
 
 
 class OuterState:
@@ -115,7 +123,7 @@ class OuterState:
         self.on_outer(x, is_foreign)
         if kind in _WRAPPERS:
             self._adopt_all(gc.get_referents(x), is_foreign)
-        elif kind is BuiltinFunctionType:
+        elif issubclass(kind, BuiltinFunctionType):
             self.adopt(x.__self__, is_foreign)
         elif kind is functools.partial:
             self._adopt_all([x.func, *x.args, x.keywords], is_foreign)
@@ -173,6 +181,11 @@ class OuterState:
         """Read an attribute that runs no Python code."""
         value = getattr(x, name, MISSING)
         return self.binding("getattr({0}, {1}, MISSING)", x, name, value) if self.is_outer(x) else value
+
+    def slot_value(self, x: Any, slot: MemberDescriptorType) -> Any:
+        """Read one of the `__slots__`. Unlike `getattr`, this does not call `__getattr__` if it is unset."""
+        value = in_slot(x, slot)
+        return self.binding("in_slot({0}, {1})", x, slot, value) if self.is_outer(x) else value
 
     def member(self, cls: type, name: str) -> Any:
         """Look a name up in a class and its bases, with no descriptor protocol. `MISSING` if it is not there."""

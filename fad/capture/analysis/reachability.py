@@ -163,7 +163,7 @@ class Reachability(OuterState):
         kind = type(x)
         if kind is np.ndarray:
             return self._adopted(x, x.ravel().tolist() if x.dtype.kind == "O" else [])
-        if kind is BuiltinFunctionType:
+        if issubclass(kind, BuiltinFunctionType):
             return [] if isinstance(x.__self__, ModuleType) else [x.__self__]
         if issubclass(kind, _STATELESS + GENERATORS) or _is_output(x):
             return []
@@ -179,8 +179,7 @@ class Reachability(OuterState):
         elif kind.__dictoffset__ or issubclass(kind, threading.local):
             parts += self._namespace(x)
         for base in filter(is_python_class, kind.__mro__):
-            slots = [name for name, member in vars(base).items() if type(member) is MemberDescriptorType]
-            parts += [self.attribute_value(x, name) for name in slots if name != "__weakref__"]
+            parts += [self.slot_value(x, slot) for slot in vars(base).values() if type(slot) is MemberDescriptorType]
         return parts + self._of_compiled_base(x) if _has_compiled_base(kind) else parts
 
     def _of_compiled_base(self, x: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from fad.capture.analysis.observer import observers
+from fad.capture.analysis.outer_state import in_slot
 from fad.capture.origins import FAD, INSTALLED, PYTHON, USER, Origin, origin_of_class, origin_of_namespace
 from fad.capture.runtime import parsing, reporting
 from fad.capture.runtime.libraries import (
@@ -64,7 +65,7 @@ def resolve(f: Any) -> Any:
         return entered(f)
     if kind is MethodType:
         return _method(f)
-    if kind is BuiltinFunctionType and not isinstance(f.__self__, ModuleType | None):
+    if issubclass(kind, BuiltinFunctionType) and not isinstance(f.__self__, ModuleType | None):
         callee = _builtin_method(f)
         if f.__name__ in parsing.METHODS:
             callee = parsing.of_method(callee, f.__self__, f.__name__)
@@ -204,12 +205,12 @@ def _of_library(f: Any) -> tuple[Any, Any]:
     3. Its origin: an installed package is hooked, fad and the standard library run as they are, and compiled code
        gets the memory of any placeholder arrays.
     """
+    callee: Any
     if type(f).__hash__ is None or type(f) is weakref.ref:  # a reference has its referent's hash, if any
         return (callee := library_call(f, directly)), reporting.unseen(callee, f)
     override = find_override(f)
     namespace = f.__globals__ if type(f) is FunctionType else {"__name__": getattr(f, "__module__", None)}
     module, origin = str(namespace.get("__name__")), origin_of_namespace(namespace)
-    callee: Any
     if override.at_call_site is not None:
         callee = override.at_call_site
     elif type(f) is np.ufunc:
@@ -223,7 +224,7 @@ def _of_library(f: Any) -> tuple[Any, Any]:
     elif origin is FAD and not str(f.__module__).startswith(("fad.numpy", "fad.scipy")):
         return f, reporting.reporting(f, reporting.flattens)
     elif origin is FAD or (
-        origin is PYTHON and (type(f) is not BuiltinFunctionType or module in _KEEP_THEIR_ARGUMENTS)
+        origin is PYTHON and (not isinstance(f, BuiltinFunctionType) or module in _KEEP_THEIR_ARGUMENTS)
     ):
         callee = f
     else:
@@ -257,12 +258,7 @@ def _attributes(x: Any) -> list[Any]:
     if type(x).__dictoffset__:
         return list(vars(x).values())
     slots = [getattr(type(x), name, None) for name in getattr(type(x), "__slots__", ())]
-    found = []
-    for slot in slots:
-        if type(slot) is MemberDescriptorType:  # read directly, since `getattr` would call `__getattr__` if it is unset
-            with contextlib.suppress(AttributeError):
-                found.append(slot.__get__(x))
-    return found
+    return [in_slot(x, slot) for slot in slots if type(slot) is MemberDescriptorType]
 
 
 def installed(f: Any) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ from fad.capture.origins import USER, origin_of_class
 from fad.capture.runtime import operators, parsing, scalars
 from fad.capture.runtime.attributes import owner, updating_attribute
 from fad.capture.runtime.callees import resolve
-from fad.capture.runtime.inspection import retyping, singleton
+from fad.capture.runtime.inspection import identical, retyping
 from fad.capture.runtime.operators import special
 from fad.capture.runtime.placeholders import (
     TRACED,
@@ -34,13 +34,13 @@ __all__ = [
     "comparing",
     "contains",
     "escaping",
+    "identical",
     "opening",
     "owner",
     "promote_if_unaliased",
     "resolve",
     "retyping",
     "scalars",
-    "singleton",
     "updating_attribute",
 ]
 globals().update(operators.HOOKS)

@@ -8,8 +8,14 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 from fad.array.operands import unsupported
-from fad.core.tracing import WEAK, Tracer
+from fad.array.shared_memory import is_placeholder
+from fad.capture.analysis.observer import observers
+from fad.core.errors import warn
+from fad.core.ownership import same_bits
+from fad.core.tracing import WEAK, Tracer, known_value
 
 
 @functools.cache
@@ -30,5 +36,27 @@ def retyping(x: Any) -> Any:
 
 
 def singleton(x: Any) -> Any:
-    """The hook on `x` in `x is True` or `x is False`. It makes a traced Python bool concrete."""
+    """`x`, made concrete if it is a traced Python bool, so that it can be compared by identity."""
     return bool(x) if type(x) is Tracer and x._kind is WEAK and x.dtype.kind == "b" else x
+
+
+def _may_stand_for(x: Any, array: Any) -> bool:
+    """Whether the tracer `x` may be what a transform made of `array`, in this call or a later one of compiled code."""
+    if type(x) is not Tracer or type(array) is not np.ndarray or is_placeholder(x):
+        return False
+    if (x.shape, x.dtype) != (array.shape, array.dtype):
+        return False
+    value = known_value(x)
+    return any(observer.is_outer(array) for observer in observers.get()) if value is None else same_bits(value, array)
+
+
+def identical(a: Any, b: Any) -> bool:
+    """The hook on `a is b`."""
+    if a is b or (type(a) is not Tracer and type(b) is not Tracer):
+        return a is b
+    if _may_stand_for(a, b) or _may_stand_for(b, a):
+        warn(
+            "`is` compares a traced array with a plain one, which gives False even if the caller passed that very "
+            "array. Pass a flag that says so, or compare with np.array_equal"
+        )
+    return singleton(a) is singleton(b)

@@ -183,8 +183,13 @@ class Rewriter(ast.NodeTransformer):
         if is_membership_test(node):
             test = _hook("contains", node, node.left, other)
             return test if type(node.ops[0]) is ast.In else ast.copy_location(ast.UnaryOp(ast.Not(), test), node)
-        if isinstance(node.ops[0], ast.Is | ast.IsNot) and type(getattr(other, "value", None)) is bool:
-            node.left = _hook("singleton", node.left, node.left)
+        if (
+            len(node.ops) == 1
+            and isinstance(node.ops[0], ast.Is | ast.IsNot)
+            and getattr(other, "value", 0) is not None
+        ):
+            test = _hook("identical", node, node.left, other)
+            return test if type(node.ops[0]) is ast.Is else ast.copy_location(ast.UnaryOp(ast.Not(), test), node)
         return node
 
     @override

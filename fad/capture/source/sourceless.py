@@ -8,10 +8,11 @@ others up in the real globals.
 from __future__ import annotations
 
 import dis
+import functools
 import itertools
 import sys
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from fad.capture.source.code_objects import instructions, nested_codes
@@ -42,11 +43,32 @@ def _renamed(code: CodeType) -> CodeType:
     return code.replace(co_code=bytes(bytecode), co_names=tuple(names), co_consts=constants)
 
 
+@functools.cache
+def _can_patch() -> bool:
+    """Whether a sample is patched as it should be. Bytecode changes with each Python, and this one may be untested."""
+    sample = eval("lambda: (f(x), x.bit_length(), x.real)").__code__
+    patched = _renamed(sample)
+    steps = instructions(patched)
+    # It is read before it is run, since wrong bytecode can crash the process.
+    if [step.opname for step in steps] != [step.opname for step in instructions(sample)]:
+        return False
+    if [step.argval for step in steps if step.opname == "LOAD_GLOBAL"] != ["f()", "x", "x.bit_length()", "x"]:
+        return False
+    try:
+        return FunctionType(patched, Namespace({"f": abs, "x": -4}, lambda f: lambda *args: [f(*args)]))() == (
+            [4],
+            [3],
+            -4,
+        )
+    except NameError:  # the interpreter does not ask `Namespace.__missing__`
+        return False
+
+
 def with_callees_named(code: CodeType) -> CodeType | None:
-    """The patched code to run in a `Namespace`; `None` if the code needs its real globals."""
+    """The patched code to run in a `Namespace`; `None` if the code needs its real globals, or cannot be patched."""
     steps = [step for part in nested_codes(code) for step in instructions(part)]
     words = {step.argval if step.opname == "LOAD_GLOBAL" else step.opname for step in steps}
-    return _renamed(code) if words.isdisjoint(_NEED_THE_REAL_GLOBALS) else None
+    return _renamed(code) if words.isdisjoint(_NEED_THE_REAL_GLOBALS) and _can_patch() else None
 
 
 class Namespace(dict[str, Any]):

@@ -16,9 +16,9 @@ import numpy as np
 from typing_extensions import override
 
 from fad.array.adapters import adapter_for
-from fad.capture.analysis.bytecode import MISSING, contents
+from fad.capture.analysis.bytecode import MISSING, contents, understands_bytecode
 from fad.capture.analysis.observer import ReadObserver
-from fad.capture.analysis.outer_state import ATOMS, COLLECTIONS, MAPPINGS
+from fad.capture.analysis.outer_state import ATOMS, COLLECTIONS, MAPPINGS, in_slot
 from fad.core.ownership import Snapshots, same_bits
 from fad.core.tracing import Tracer, known_value
 
@@ -65,7 +65,7 @@ class DependencyGuard(ReadObserver):
     """Trace a function inside this context manager. `check()` then gives a test that its reads are unchanged."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        self._conditions: list[str] = []
+        self._conditions = [] if understands_bytecode() else ["False"]
         self._names: dict[int, str] = {}
         self._values: dict[str, Any] = {"roots": (roots := list(roots))}  # a static argument may be keyed by its id
         self._snapshots = Snapshots(shared=True)
@@ -73,7 +73,7 @@ class DependencyGuard(ReadObserver):
         super().__init__(roots)
 
     def check(self) -> Callable[[], bool]:
-        namespace: dict[str, Any] = self._values | {"MISSING": MISSING, "alike": _alike, "contents": contents}
+        namespace = self._values | {"MISSING": MISSING, "alike": _alike, "contents": contents, "in_slot": in_slot}
         # Reading a place may fail in any way once its holder has changed.
         condition = " and ".join(self._conditions) or "True"
         source = f"def holds():\n try: return {condition}\n except Exception: return False"
