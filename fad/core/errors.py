@@ -68,18 +68,22 @@ class Location(NamedTuple):
     module: str
     caller: Location | None = None
 
+    def describe(self) -> str:
+        """The user's own line, as an error quotes it."""
+        return _describe(*(self.caller or self)[:2])
 
-def current_location() -> Location:
+
+def current_location(frame: FrameType | None = None) -> Location:
     """The innermost running line outside fad. Record it while tracing, to warn of it when compiled code runs."""
     cause: Location | None = None
-    frame: FrameType | None = sys._getframe(1)
+    frame = frame or sys._getframe(1)
     while frame is not None:
         if not is_fads(frame):
             file, package = frame.f_code.co_filename, _package_of(frame)
             is_standard = package in sys.stdlib_module_names and file.startswith((os.path.dirname(os.__file__), "<"))
             if not is_standard:
                 here = Location(file, frame.f_lineno, str(frame.f_globals.get("__name__")))
-                if not any(folder in file for folder in _INSTALLED):
+                if _INSTALLED[0] not in file and _INSTALLED[1] not in file:
                     return here if cause is None else cause._replace(caller=here)
                 cause = cause or here
         frame = frame.f_back

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
 from fad.core import nans
 from fad.core.arrays import Array
+from fad.core.context import debugging_nans
 from fad.core.ir import Equation, Program, Var
 from fad.core.sites import Site, run_at
 from fad.core.tracing import bind
+
+_UNATTRIBUTED = contextlib.nullcontext()
 
 
 def run_equation(equation: Equation, values: dict[Var, Array]) -> None:
@@ -17,7 +21,9 @@ def run_equation(equation: Equation, values: dict[Var, Array]) -> None:
     if equation.origin is None:
         result = bind(equation.primitive, args, equation.params)
     elif isinstance(equation.origin, Site):
-        result = run_at(equation.origin, equation.primitive, args, equation.params)
+        site = equation.origin
+        with nans.attributed_to(site.location.describe()) if debugging_nans.get() else _UNATTRIBUTED:
+            result = run_at(site, equation.primitive, args, equation.params)
     else:
         with nans.attributed_to(equation.origin):
             result = bind(equation.primitive, args, equation.params)

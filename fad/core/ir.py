@@ -68,7 +68,7 @@ Atom = Var | Literal
 class Equation(NamedTuple):
     """`outputs = primitive[params](inputs)`.
 
-    `origin` is the user's line under `debug_nans`. Otherwise only a switch has one, which is its `Site`.
+    `origin` is the `Site` of a switch. Other equations have one only under `debug_nans`: the user's line.
     """
 
     primitive: Primitive

@@ -7,16 +7,17 @@ purposes are not sites. `fad.transforms.special_points` examines the rest, and t
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from types import CodeType, FrameType
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fad.core.arrays import Array
+from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import Location, current_location, is_fads
 from fad.core.tracing import Trace, bind
 
@@ -65,7 +66,12 @@ _PASSING_ON = tuple(
         *("primitives/elementwise.py", "transforms/batching/"),
     )
 )
-_orders: dict[CodeType, int] = {}
+_orders: dict[int, int] = {}  # by the `id` of a function's code
+
+
+@functools.lru_cache(maxsize=1024)
+def _passes_on(file: str) -> bool:
+    return file.startswith(_PASSING_ON)
 
 
 def switches_for_caller(order: int = 1) -> Callable[[F], F]:
@@ -75,7 +81,7 @@ def switches_for_caller(order: int = 1) -> Callable[[F], F]:
     """
 
     def mark(f: F) -> F:
-        _orders[f.__code__] = order
+        _orders[id(f.__code__)] = order
         return f
 
     return mark
@@ -97,10 +103,11 @@ def is_switch(primitive: Primitive, args: Sequence[Array], params: Mapping[str, 
     return primitive.name in SWITCHES and args[0].dtype.kind in "fc"
 
 
-def lowest_order(primitive: Primitive, args: Sequence[Array]) -> int:
+def lowest_order(primitive: Primitive, args: Sequence[ArrayLike]) -> int:
     """A kink's slope is the mean of its two sides, so kinks that cancel are right at first order. A clamp is not."""
-    if primitive.name in EXTREMES and any(issubclass(type(x), np.floating) and 0 < abs(x) <= TINY for x in args):
-        return 1
+    for x in args if primitive.name in EXTREMES else ():
+        if issubclass(type(x), np.floating) and 0 < abs(float(x)) <= TINY:
+            return 1
     return 2 if primitive.name in KINKS else 1
 
 
@@ -114,13 +121,17 @@ def site_of(primitive: Primitive, args: Sequence[Array]) -> Site | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code is not bind.__code__:
         frame = frame.f_back
-    while frame is not None and is_fads(frame):
-        if frame.f_code in _orders:
-            order = max(order, _orders[frame.f_code])
-        elif not frame.f_code.co_filename.startswith(_PASSING_ON):
-            return None
+    while frame is not None:
+        code = frame.f_code
+        if not _passes_on(code.co_filename):
+            if id(code) in _orders:
+                order = max(order, _orders[id(code)])
+            elif is_fads(frame):
+                return None
+            else:
+                break
         frame = frame.f_back
-    return Site(current_location(), order)
+    return Site(current_location(frame), order)
 
 
 def is_site_running() -> bool:

@@ -80,7 +80,7 @@ class StagingTrace(Trace):
         types = [a.type for a in inputs]
         output_types = primitive.output_types(types, params) if params else _output_types(primitive, *types)
         outputs = tuple(map(Var, output_types))
-        origin = nans.origin() or (self._site(primitive, args, params) if primitive.name in SWITCHES else None)
+        origin = (primitive.name in SWITCHES and self._site(primitive, args, params)) or nans.origin()
         self._equations.append(Equation(primitive, inputs, outputs, params, origin))
         if primitive.multiple:
             return [Tracer(self, None, var, *var.type) for var in outputs]

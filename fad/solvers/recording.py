@@ -19,6 +19,8 @@ from fad.core.context import no_outer_writes_scope
 from fad.core.errors import FadError, NoValueError
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, Type, Var
+from fad.core.primitive import Params, Primitive
+from fad.core.sites import Site
 from fad.core.staging import StagingTrace, stage
 from fad.core.tracing import WEAK, Tracer
 from fad.primitives.checks import check
@@ -42,6 +44,15 @@ class _Path(StagingTrace):
         """With `guards`, a condition on closed-over values alone is decided by those values, behind a guard."""
         super().__init__(name)
         self._answers, self._guards = list(answers), guards
+
+    @override
+    def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        result = super().process(primitive, args, params)
+        site = self._equations[-1].origin
+        if type(site) is Site and site.order == 1:
+            # A solver runs compiled, where no watch can see. So a switch on closed-over values alone runs now too.
+            self.example(result)
+        return result
 
     @override
     def concrete(self, tracer: Tracer) -> Any:

@@ -444,3 +444,31 @@ def curvature_of_a_squared_norm(w):
 @quiet_at(0.0, 0.0, order=2)
 def huber_by_where(r):
     return np.sum(np.where(np.abs(r) <= 1, 0.5 * r * r, np.abs(r) - 0.5))
+
+
+@quiet_at(0.0, 0.0, 0.0)
+def zeros_that_are_only_reported(x):
+    if np.any(x == 0):
+        print("a parameter is 0")
+    return np.sum(np.exp(x))
+
+
+@quiet_at(0.0, 0.0)
+def clamped_direction(w):
+    return np.sum(w / np.maximum(np.linalg.norm(w), 1e-12)) + np.sum(np.log(np.clip(w, 1e-12, 1)))
+
+
+@quiet_at(2460000.5, 1.0)
+def time_of_day(x):
+    return np.sin(x[0] - np.floor(x[0])) * x[1]
+
+
+@special_at(1e6, 2.0)
+def relative_tolerance(x):
+    return x[1] if abs(x[0] - 1e6) <= 1e-8 * abs(x[0]) else x[1] * x[0] / 1e6
+
+
+@special_at(*np.linspace(0, 1, 200))
+def one_zero_among_many(x):
+    is_large = np.abs(x) > 1e-10
+    return np.sum(np.where(is_large, np.expm1(x) / np.where(is_large, x, 1), 1.0))

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
 
 import fad
 from fad.errors import SpecialPointWarning
@@ -65,7 +66,7 @@ def test_no_false_alarm(name, mode):
 @pytest.mark.parametrize("name", [name for name in SPECIAL if "bisection" not in name and name[:2] != "fi"])
 def test_quiet_and_right_at_an_ordinary_point(name):
     f, x, _ = SPECIAL[name]
-    x = x + 0.1 * np.arange(1, x.size + 1)
+    x = x + 0.3 * np.arange(1, x.size + 1) / x.size
     with caught() as found:
         gradient = fad.grad(f)(x)
     assert not found
@@ -114,6 +115,32 @@ def test_inside_other_transforms(name, backend):
     with caught() as found:
         f(x)
     assert len(found) == 1
+
+
+@pytest.mark.parametrize("sparse", [fad.sparse_jacobian(growth), fad.sparse_hessian(lambda x: growth(x).sum())])
+def test_sparse_derivatives(sparse):
+    sparse(np.ones(2))
+    with pytest.warns(SpecialPointWarning):
+        sparse(np.arange(2.0))
+
+
+def test_under_debug_nans():
+    with fad.debug_nans(), pytest.warns(SpecialPointWarning):
+        fad.jit(fad.grad(growth))(0.0)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda rate: fad.solvers.root(lambda x: x**3 - growth(rate), 2.0),
+        lambda rate: solve_ivp(lambda t, y: growth(rate) - y, (0, 1), [0.0], rtol=1e-8).y[0, -1],
+    ],
+)
+def test_in_the_function_of_a_solver(solve, run):
+    gradient = run(fad.grad(solve))
+    gradient(0.125)
+    with pytest.warns(SpecialPointWarning):
+        gradient(0.0)
 
 
 def test_a_direction_that_keeps_the_special_value_is_quiet():

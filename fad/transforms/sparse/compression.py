@@ -29,6 +29,7 @@ from fad.transforms.batching.trace import BatchTrace
 from fad.transforms.control.rules import vjp_program
 from fad.transforms.sparse.colouring import colour
 from fad.transforms.sparse.dependence import find_pattern, index_sources
+from fad.transforms.special_points.compiled import repeat_inspections
 
 _Product = Callable[[list[Array]], Sequence[Array | None]]
 
@@ -47,6 +48,7 @@ class LinearMap:
         self.fixed = [*captured, *values]
         self.program = simplify(program)
         self.domain, self.codomain = self.program.input_types[len(self.fixed) :], self.program.output_types
+        repeat_inspections(program, [*self.fixed, *map(zeros, self.domain)])
 
     def pattern(self) -> csr_array:
         """The sparsity pattern. Arguments used as indices or bounds count as constants, behind a guard."""

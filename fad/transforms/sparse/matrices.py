@@ -15,12 +15,13 @@ from fad.core.ir import all_equations
 from fad.core.staging import StagingTrace
 from fad.core.tracing import Tracer, strip_constant
 from fad.transforms.arguments import Chosen, Variables, results, variables
-from fad.transforms.autodiff.forward import push_forward
+from fad.transforms.autodiff.forward import ForwardTrace
 from fad.transforms.autodiff.jacobians import Argnums
 from fad.transforms.autodiff.reverse import Recording, grad
 from fad.transforms.autodiff.tape import Tape
 from fad.transforms.jit.wrapper import jit, make_program
 from fad.transforms.masks import instantiate_all_zeros
+from fad.transforms.special_points.watch import Watch
 from fad.transforms.wrapping import P, result_of
 
 if TYPE_CHECKING:
@@ -55,9 +56,9 @@ def _linearized(f: Callable[..., Any], chosen: Chosen, arguments: Any, name: str
     def pushforward(trace: StagingTrace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
         partial, inputs = bound(args, kwargs)
         tangents = [trace.new_input(t) for t in inputs.types]
-        out, tangents_out = push_forward(
-            lambda *xs: results(partial(*inputs.traced(xs)), name).values, inputs.values, tangents, name
-        )
+        with ForwardTrace(name) as forward, Watch(forward) as watch:
+            outputs = results(partial(*inputs.traced(watch.inputs(map(forward.wrap, inputs.values, tangents)))), name)
+            out, tangents_out = forward.finish(watch.results(outputs.values))
         return instantiate_all_zeros(tangents_out, out)
 
     def pullback(trace: StagingTrace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:

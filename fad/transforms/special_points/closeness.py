@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +14,10 @@ from fad.core.sites import COMPARISONS, EXTREMES, FINE, KINKS, ROUNDINGS, TINY
 from fad.core.tracing import Tracer
 
 _NEAR = 2e-4
-_FEW = 64  # a larger array has elements within `_NEAR` of anything by chance, so it is tested more strictly
-_VERY_NEAR = 1e-8
+_VERY_NEAR = 2e-6
+_EXACT = frozenset({"equal", "not_equal"})
+_INEQUALITIES = COMPARISONS - _EXACT
+_FEW = 64  # more elements have some within `_NEAR` of anything by chance, so they are tested strictly
 
 
 def margin(primitive: Primitive, args: Sequence[Array]) -> Array:
@@ -30,32 +33,35 @@ def _is_number(x: Array) -> bool:
     return type(x) is not Tracer and not x.shape
 
 
-def _near(a: Array, b: ArrayLike, constant: Sequence[bool]) -> ArrayLike:
-    """Whether the operands of an inequality are nearly equal, or one is 0 and the other may be a tolerance."""
-    if constant[0] and not constant[1]:
-        return _near(b, a, constant[::-1])
+def _near(a: Array, b: ArrayLike, is_strict: bool) -> ArrayLike:
+    """Whether the operands of an inequality are nearly equal."""
+    if _is_number(a) and not _is_number(b):
+        a, b = b, a
     is_few = max(a.size, b.size) <= _FEW
-    relative, absolute = (_NEAR, _NEAR) if is_few else (_VERY_NEAR, 0.0)
-    if constant[1] and _is_number(b):
+    if is_few and not is_strict:
+        if not _is_number(b):
+            return np.abs(a - b) < _NEAR * (1 + np.abs(b))
         size = abs(float(b))
-        if size == np.inf:
-            return np.False_
-        reach = absolute + size * (2 if size <= TINY else relative)
-        if not reach:
-            return a == 0
-        close = np.abs(a - b if size else a) <= reach
-        return close | (a == 0) if is_few and size > TINY else close
-    close = (np.abs(a - b) < relative * np.abs(b) + absolute) | (a == 0)
-    return close if constant[1] else close | (b == 0)
+        return np.abs(a) <= (3 * size or _NEAR) if size <= TINY else np.abs(a - b) < _NEAR * (1 + size)
+    if not _is_number(b):
+        return np.abs(a - b) <= (_VERY_NEAR if is_few else _VERY_NEAR / _FEW)
+    bound = float(b)
+    tolerance = abs(math.remainder(bound, 1)) if math.isfinite(bound) else 0
+    if 0 < tolerance <= TINY:  # as in `angle < 1e-9` or `cosine > 1 - 1e-9`
+        return np.abs(a - b if abs(bound) > TINY else a) <= 3 * tolerance
+    return a == b if is_few or not bound else np.False_
 
 
-def is_close(primitive: Primitive, args: Sequence[Array], params: Params, constant: Sequence[bool]) -> ArrayLike:
-    """For each element, whether a tiny change of the operands that are not `constant` may switch its side."""
+def is_close(primitive: Primitive, args: Sequence[Array], params: Params, *, is_strict: bool = False) -> ArrayLike:
+    """For each element, whether a tiny change of the operands may switch its side.
+
+    A strict test looks only for ties and tolerances. It is cheaper, and is seldom met by chance.
+    """
     name, x = primitive.name, args[0]
-    if name in ("equal", "not_equal") or (name in COMPARISONS and x.dtype.kind == "c"):
+    if name in _EXACT or (name in COMPARISONS and x.dtype.kind == "c"):
         return x == args[1]
     if name in COMPARISONS:
-        return _near(x, args[1], constant)
+        return _near(x, args[1], is_strict)
     if name in ROUNDINGS or (name == "cast" and params["dtype"].kind != "b"):
         digits: Any = args[1] if name == "round_decimal" and _is_number(args[1]) else params.get("decimals", 0)
         return np.abs(x) >= (0 if digits >= 5 else FINE * 10.0 ** min(-int(digits), 30))
@@ -66,22 +72,30 @@ def is_close(primitive: Primitive, args: Sequence[Array], params: Params, consta
         return x == args[1]
     if name in KINKS or name in ("cast", "copysign") or x.dtype.kind == "c":
         return margin(primitive, args) == 0
-    return _near(x, x.dtype.type(0), (False, True))
+    return _near(x, x.dtype.type(0), is_strict)
 
 
-def likely_constants(args: Sequence[Array]) -> list[bool]:
-    """Which operands to take as constant where that is not known, as in a loop's body: a scalar on the right."""
-    return [i > 0 and not x.shape for i, x in enumerate(args)]
+_quietly_close = np.errstate(all="ignore")(is_close)
 
 
-def count_close(primitive: Primitive, args: Sequence[Any], params: Params, constant: Sequence[bool]) -> int:
+def count_close(primitive: Primitive, args: Sequence[Any], params: Params) -> int:
     """How many elements of a switch are close, for plain or batched operands."""
-    if primitive.name in COMPARISONS and type(args[0]) is type(args[1]) is np.float64:
+    if primitive.name in _INEQUALITIES and type(args[0]) is type(args[1]) is np.float64:  # as `_near`, but far quicker
         a, b = float(args[0]), float(args[1])
-        if abs(a - b) > _NEAR * (3 + abs(b)) and (a or constant[0]) and (b or constant[1]):
-            return 0  # the usual case, at a tenth of the cost
-    with np.errstate(all="ignore"):
-        close = is_close(primitive, args, params, constant)
+        return abs(a) <= 3 * abs(b) if 0 < abs(b) <= TINY else abs(a - b) < _NEAR * (1 + abs(b))
+    if primitive.name in _INEQUALITIES and args[0].dtype.kind == "f" and _is_number(b := args[1]) and math.isfinite(b):
+        close = _near(args[0], b, is_strict=False)  # which can give no floating-point warning
+    else:
+        close = _quietly_close(primitive, args, params)
     while type(close) is Tracer:
         close = close._inner
-    return int(np.count_nonzero(close))
+    return int(np.count_nonzero(close)) if close.shape else int(bool(close))
+
+
+def count_zeros(primitive: Primitive, x: Any) -> int:
+    """How many of a few lengths that are being compared are 0. The other operand may be a relative tolerance."""
+    if primitive.name not in _INEQUALITIES or x.size > _FEW:
+        return 0
+    while type(x) is Tracer:
+        x = x._inner
+    return x.size - np.count_nonzero(x) if x.shape else not x

@@ -15,19 +15,20 @@ from fad.backends import compile_program
 from fad.backends.on_device import on_host
 from fad.core.arrays import Array
 from fad.core.interpreter import evaluate, run_equation
-from fad.core.ir import Atom, Equation, Literal, Program, Var, all_equations
+from fad.core.ir import Atom, Equation, Program, Var, all_equations
 from fad.core.sites import COMPARISONS, Site, no_sites
 from fad.core.staging import guard, stage
+from fad.core.tracing import Tracer
 from fad.primitives.control import CondParams, ScanParams, WhileParams, control_params
 from fad.transforms.control.cond import cond
 from fad.transforms.control.scan import plain_scan
 from fad.transforms.control.while_loop import plain_while
 from fad.transforms.special_points.closeness import is_close
 from fad.transforms.special_points.inspection import inspect
+from fad.transforms.special_points.neighbourhood import has_long_loops
 from fad.transforms.special_points.schedule import Schedule
 
 _COUNT = np.float32  # which every back end can sum
-_COSTLY_ELEMENTS = 100_000
 
 
 def _holds(equation: Equation, wanted: Callable[[Equation], bool]) -> bool:
@@ -55,15 +56,21 @@ def without_inspections(equations: Sequence[Equation]) -> list[Equation]:
     ]
 
 
-def _only_inspections(program: Program) -> Program:
-    """The inspections of a program, and what they read."""
+def _only(program: Program, wanted: Callable[[Equation], bool]) -> Program:
+    """Some of a program's equations, and what they read."""
     needed: set[Atom] = set()
     kept = []
     for equation in reversed(program.equations):
-        if not needed.isdisjoint(equation.outputs) or _holds(equation, _is_inspection):
+        if not needed.isdisjoint(equation.outputs) or _holds(equation, wanted):
             needed.update(equation.inputs)
             kept.append(equation)
     return Program(program.inputs, kept[::-1], [])
+
+
+def repeat_inspections(program: Program, args: Sequence[Array]) -> None:
+    """Apply a program's inspections and sites alone, for a caller that goes on with a simplified copy of it."""
+    if any(map(_is_inspection, all_equations(program))):
+        evaluate(_only(program, lambda e: _is_inspection(e) or type(e.origin) is Site), args)
 
 
 def _branched_on(program: Program) -> set[Atom]:
@@ -72,12 +79,18 @@ def _branched_on(program: Program) -> set[Atom]:
     Whether such a path is thin is settled on the first call, since a call that takes another is traced anew.
     """
     read = {a for e in program.equations if e.primitive is not guard for a in e.inputs} | set(program.outputs)
+    guarded = {e.inputs[0] for e in program.equations if e.primitive is guard} - read
     kinked = {e.inputs[0] for e in program.equations if e.primitive.name == "absolute"}
     return {
         e.outputs[0]
         for e in program.equations
-        if e.primitive.name in COMPARISONS and e.outputs[0] not in read and kinked.isdisjoint(e.inputs)
+        if e.primitive.name in COMPARISONS and e.outputs[0] in guarded and kinked.isdisjoint(e.inputs)
     }
+
+
+def _weight(site: Any) -> Any:
+    """What a close element adds to the count. It differs from line to line, so that new ties give a new count."""
+    return _COUNT(1 + site.location.line % 61 / 64)
 
 
 def _counting(program: Program, args: Sequence[Array], is_counted: Callable[[Equation], bool]) -> tuple[Any, Any]:
@@ -87,9 +100,14 @@ def _counting(program: Program, args: Sequence[Array], is_counted: Callable[[Equ
         operands = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
         more = None
         if is_counted(equation):
-            constant = [isinstance(a, Literal) for a in equation.inputs]
-            more = np.sum(is_close(equation.primitive, operands, equation.params, constant).astype(_COUNT))
-        inner = more is None and _holds(equation, is_counted) and _counting_within(equation, operands, is_counted)
+            close = is_close(equation.primitive, operands, equation.params, is_strict=True)
+            if type(close) is Tracer or close.any():
+                more = np.sum(np.where(close, _weight(equation.origin), _COUNT(0)))
+        inner = (
+            not is_counted(equation)
+            and _holds(equation, is_counted)
+            and _counting_within(equation, operands, is_counted)
+        )
         if inner:
             results, more = inner
             values.update(zip(equation.outputs, results, strict=True))
@@ -131,8 +149,7 @@ def compile_watched(program: Program, backend: str, examples: Sequence[Any]) -> 
     replays = [e.params["replay"] for e in all_equations(program) if _is_inspection(e)]
     if not replays:
         return compile_program(program, backend, examples)
-    order, inspections, schedule = max(r.order for r in replays), _only_inspections(program), Schedule()
-    is_costly = any(v.type.size > _COSTLY_ELEMENTS for e in program.equations for v in e.outputs)
+    order, inspections, schedule = max(r.order for r in replays), _only(program, _is_inspection), Schedule()
     plain = Program(program.inputs, without_inspections(program.equations), program.outputs)
     spared = _branched_on(plain)
 
@@ -151,14 +168,15 @@ def compile_watched(program: Program, backend: str, examples: Sequence[Any]) -> 
     has_count = any(map(is_counted, all_equations(plain)))
     with no_sites():
         run = compile_program(stage(counting, plain.input_types, "jit")[0] if has_count else plain, backend, examples)
-    is_in_doubt = any(replay.expected for replay in replays)  # until its branches have been found not to be thin
+    # A thin branch or a bisection may escape the strict count, but shows on the first call.
+    is_in_doubt = any(replay.expected or not has_long_loops(replay.program) for replay in replays)
 
     def watched(*args: Any) -> list[Any]:
         nonlocal is_in_doubt
         results = run(*args)
         count = float(results.pop()) if has_count else 0
         if count or is_in_doubt:
-            is_in_doubt = schedule.run(count, lambda: look(args), is_costly=is_costly) and is_in_doubt
+            is_in_doubt = schedule.run(count, lambda: look(args), is_costly=True) and is_in_doubt
         return results
 
     return watched

@@ -17,10 +17,11 @@ import numpy as np
 from typing_extensions import override
 
 from fad.core.arrays import Array
+from fad.core.context import staging_scope
 from fad.core.interpreter import evaluate
-from fad.core.ir import Type, type_of
+from fad.core.ir import Program, Type, type_of
 from fad.core.primitive import Flags, Params
-from fad.core.sites import no_sites, run_at
+from fad.core.sites import Site, no_sites, run_at
 from fad.core.staging import stage
 from fad.core.tracing import Tracer, bind
 from fad.primitives.control import HigherOrderPrimitive
@@ -53,9 +54,10 @@ class _Inspect(HigherOrderPrimitive):
             assert collected is not None
             collected += found
 
-        if findings.get() is not None:
+        count = 1 if replay.is_close else contextvars.Context().run(Neighbourhood(replay, args).count_close)
+        if count and findings.get() is not None:
             look()
-        elif count := contextvars.Context().run(Neighbourhood(replay, args).count_close):  # in an uncompiled loop
+        elif count:  # in an uncompiled loop
             replay.schedule.run(count, look)
         return []
 
@@ -124,5 +126,8 @@ def inspect_steps(
         program, captured = stage(replayed, [type_of(x) for _, x, _ in variables], "a replay")
     if program.outputs:
         supports = tuple(support for _, _, support in variables)
-        replay = Replay(needed_for(program, program.outputs), supports, tuple(expected), order, Schedule())
+        is_close = staging_scope.get() is None
+        switches = [e.outputs[0] for e in program.equations if type(e.origin) is Site]  # a solver may repeat one
+        needed = Program(program.inputs, needed_for(program, [*program.outputs, *switches]).equations, program.outputs)
+        replay = Replay(needed, supports, tuple(expected), order, is_close, Schedule())
         inspect(*captured, *[x for _, x, _ in variables], replay=replay)

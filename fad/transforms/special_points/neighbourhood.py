@@ -14,7 +14,7 @@ from fad.core.ir import Atom, Program, all_equations
 from fad.core.primitive import Params, Primitive
 from fad.core.sites import Site, site_observer
 from fad.primitives.control import ScanParams, WhileParams, control_params
-from fad.transforms.special_points.closeness import count_close, likely_constants
+from fad.transforms.special_points.closeness import count_close, count_zeros
 from fad.transforms.special_points.schedule import Schedule
 
 N_DIRECTIONS = 4
@@ -36,6 +36,7 @@ class Replay:
     supports: tuple[Any, ...]  # for each variable, 0 at the elements that the derivative does not move
     expected: tuple[Any, ...]
     order: int
+    is_close: bool  # whether a site is already known to be close
     schedule: Schedule
 
 
@@ -110,7 +111,7 @@ class Neighbourhood:
         with np.errstate(all="ignore"):
             visits = visits_of(runner(self.replay.program), self.args)[1]
         return sum(
-            count_close(primitive, args, params, likely_constants(args))
+            count_close(primitive, args, params) or count_zeros(primitive, args[0])
             for site, primitive, args, params in visits
             if site.order <= self.replay.order
         )

@@ -57,7 +57,7 @@ def _terms(program: Program) -> list[Atom]:
     terms = list(program.outputs)
     for term in terms:
         if term in producers and len(terms) < len(program.outputs) + _MOST_TERMS:
-            terms += [a for a in producers[term].inputs if a in producers and is_inexact(a.type) and a not in terms]
+            terms += [a for a in producers[term].inputs if type(a) is Var and is_inexact(a.type) and a not in terms]
     return terms[len(program.outputs) :]
 
 
@@ -83,15 +83,14 @@ def _sides(visit: Visit) -> Any:
 
 
 def _switched(here: list[Visit], there: list[Visit], order: int) -> dict[Site, int]:
-    """The sites with a close element that is on another side there, each with its first visit's number."""
+    """The sites that are on another side there, each with a rank: close ones come first, and then earlier ones."""
     sites: dict[Site, int] = {}
     for number, (a, b) in enumerate(zip(here, there)):
         if a.site != b.site:  # a branch or a loop went another way
             break
-        if a.site.order <= order and a.site not in sites:
-            close = is_close(a.primitive, a.args, a.params, [False] * len(a.args))
-            if np.any(close & (_sides(a) != _sides(b))):
-                sites[a.site] = number
+        if a.site.order <= order and a.site not in sites and np.any(switched := _sides(a) != _sides(b)):
+            is_near = np.any(switched & is_close(a.primitive, a.args, a.params))
+            sites[a.site] = number if is_near else number + len(here)
     return sites
 
 
@@ -112,7 +111,7 @@ class _Test:
         return _flat(run(*self._near.point(direction, steps), *self._near.direction(direction)))
 
     def verdicts(self, direction: int) -> tuple[Any, Any]:
-        """For each element of the outputs, whether its derivative is clearly wrong, and whether it is rough."""
+        """For each element of the outputs, whether its derivative is clearly wrong, and whether it is in doubt."""
         y = {steps: self._at(self._lower, direction, steps) for steps in (-2, -1, 0, 1, 2)}
         claimed = self._at(self._upper, direction, 0)
         # Fit y(t) = y(0) + slope t + kink |t| + jump sign(t) + curvature t².
@@ -122,18 +121,20 @@ class _Test:
         error = np.abs(claimed - slope)
         noise = 16 * self._eps * np.abs(y[0]) + 1e-4 * np.abs(slope)
         is_wrong = error > _CLEAR * roughness + noise
+        for part in odd, even:  # a clamp such as `x / maximum(abs(x), 1e-12)` is a jump at this scale
+            is_wrong &= ~((np.abs(part[0]) > noise) & (np.abs(part[1] - part[0]) < np.abs(part[0]) / 2))
         if is_wrong.any():  # the switch must be the cause, and not rounding or a custom rule
             around = sum(self._at(self._upper, direction, steps) for steps in (1, -1)) / 2
-            is_staircase = self._may_be_staircase & (error > np.abs(slope) / 10) & (slope != 0)
+            is_staircase = self._may_be_staircase & (error > np.abs(slope) / 10) & (error < 10 * np.abs(slope))
             is_wrong &= (np.abs(around - claimed) > error / 2) | is_staircase
-        return is_wrong, ~(roughness <= noise)
+        return is_wrong, ~(roughness <= noise) | (error > roughness + noise / 16)
 
     def fails(self, n_results: int) -> bool:
-        """Whether a result is wrong, or is too rough to tell and has a term that is wrong."""
+        """Whether a result is wrong, or is too rough or noisy to tell and has a term that is wrong."""
         is_wrong = True
         for direction in range(_CONFIRMATIONS):
-            wrong, rough = self.verdicts(direction)
-            wrong[n_results:] &= rough[:n_results].any()
+            wrong, in_doubt = self.verdicts(direction)
+            wrong[n_results:] &= in_doubt[:n_results].any()
             if not np.any(is_wrong := is_wrong & wrong):
                 return False
         return True
@@ -142,11 +143,12 @@ class _Test:
 def wrong_slopes(near: Neighbourhood) -> list[Finding]:
     whole, order, n = near.replay.program, near.replay.order, len(near.replay.supports)
     program = needed_for(whole, whole.outputs[len(near.replay.expected) :])
-    sites = sites_of(program, order)
+    has_solver = any(e.primitive.name == "solver" for e in all_equations(program))  # whose sites may be hidden
+    sites = sites_of(whole if has_solver else program, order)
     if not sites:
         return []
     is_two_sided = True
-    if not has_long_loops(program):
+    if not has_solver and not has_long_loops(program):  # it is interpreted, so the sites that switch can be seen
         run = functools.partial(visits_of, runner(program))
         here = run(near.args)[1]
         up, down = (_switched(here, run(near.point(0, steps))[1], order) for steps in (1, -1))

@@ -36,16 +36,16 @@ from fad.core.sites import (
 from fad.core.tracing import Trace, Tracer, as_tracer, bind, concrete, snapshot, strip_constant
 from fad.core.values import is_inexact
 from fad.transforms.special_points.branches import is_input_check
-from fad.transforms.special_points.closeness import count_close, likely_constants
+from fad.transforms.special_points.closeness import count_close, count_zeros
 from fad.transforms.special_points.schedule import schedule_for
 
 if TYPE_CHECKING:
     from fad.transforms.autodiff.forward import DerivativeTrace
 
-_HOLDERS = frozenset({"scan", "while", "cond", "checkpoint"})
+_HOLDERS = frozenset({"scan", "while", "cond", "checkpoint", "solver"})
 _SMALL_BYTES = 1024
 _MOST_BYTES = 1 << 22  # of the constants that a watch keeps alive
-_COSTLY_ELEMENTS = 100_000
+_COSTLY_ELEMENTS, _COSTLY_STEPS = 100_000, 1000
 
 
 class Step(NamedTuple):
@@ -91,6 +91,9 @@ class Watch(Trace):
 
     carries_values = follows_constants = True
     escape = None
+    _room = _MOST_BYTES
+    outputs: Sequence[Hashable | None] = ()
+    _is_costly = False  # whether a site was close in a large array or in a loop
     ended = property(lambda self: self._trace.ended)  # type: ignore[assignment]
 
     def __init__(self, trace: DerivativeTrace, order: int = 1) -> None:
@@ -100,9 +103,7 @@ class Watch(Trace):
         self.steps: list[tuple[int, Step]] = []  # each with the number of the derivative's own steps before it
         self.guards: list[tuple[Hashable, Any]] = []  # the decisions that Python branched on, and their values
         self._floats: dict[int, tuple[_Decision, Array]] = {}
-        self._close: dict[Site, int] = {}
-        self._room = _MOST_BYTES
-        self._largest = 0
+        self._close: dict[Site, int] = {}  # how many elements of each site were close
 
     def inputs(self, given: Iterable[Tracer], direction: Sequence[Array | None] = ()) -> list[Tracer]:
         """Note the function's variables, and return them. Along a `direction`, only the elements it moves count."""
@@ -113,9 +114,11 @@ class Watch(Trace):
                 self.variables[i] = (*self.variables[i][:2], v is not None and v)
         return tracers
 
-    def results(self, values: Sequence[Array]) -> list[Array]:
+    def results(self, values: Sequence[Array]) -> Sequence[Array]:
         """Note the function's results, and return them with any decision replaced by its value."""
-        self.outputs = [self._key_of(x) for x in values] if self._close else []
+        if not self.steps:
+            return values
+        self.outputs = [self._key_of(x) for x in values]
         return [x._inner if type(x) is Tracer and x._owner is self else x for x in values]
 
     @override
@@ -136,11 +139,12 @@ class Watch(Trace):
 
     def _forget(self) -> None:
         self._trace.stop_watching()
-        self.steps, self.guards, self.variables, self._floats, self._close = [], [], [], {}, {}
+        self.variables = []
+        if self.steps:  # a decision may outlive the watch, and must not keep all this alive
+            self.steps, self.guards, self._floats, self._close = [], [], {}, {}
 
     def give_up(self) -> None:
         """Inspect the branches so far, and watch no more."""
-        self.outputs = []
         if self._close and self.guards:
             self._inspect()
         self._forget()
@@ -155,7 +159,8 @@ class Watch(Trace):
             inspect()
         else:
             key = type(self._trace), self._order, self._trace.n_steps(), *self._close
-            schedule_for(key).run(tuple(self._close.values()), inspect, is_costly=self._largest > _COSTLY_ELEMENTS)
+            is_costly = self._is_costly or self._trace.n_steps() > _COSTLY_STEPS
+            schedule_for(key).run(tuple(self._close.values()), inspect, is_costly=is_costly)
 
     def _all_steps(self) -> list[Step]:
         """The derivative's steps and this watch's in order. Where both noted an operation, this one's comes last."""
@@ -231,15 +236,16 @@ class Watch(Trace):
 
     def _close_site(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Site | None:
         """The site of a switch, if it is one and may be close."""
-        if not is_switch(primitive, args, params) or (self._order == 1 and lowest_order(primitive, args) > 1):
+        if self._order == 1 and primitive.name in KINKS and lowest_order(primitive, args) > 1:
             return None
-        constant = [self._key_of(x) is None for x in args]
-        if all(constant):
+        if not is_switch(primitive, args, params):
             return None
         count = 1  # under `jit` the values are not known yet
         if staging_scope.get() is None:
-            count = count_close(primitive, [_primal(x) for x in args], params, constant)
-        if not count or (site := site_of(primitive, args)) is None:
+            count = count_close(primitive, [*map(_primal, args)], params)
+            if not count and type(x := args[0]) is Tracer and x._square is not None:  # a result of `abs` or a norm
+                count = count_zeros(primitive, _primal(x))
+        if not count or not any(map(self._key_of, args)) or (site := site_of(primitive, args)) is None:
             return None
         if not self._is_covered():
             self._note(site, count, args)
@@ -255,12 +261,13 @@ class Watch(Trace):
     def _note(self, site: Site, count: int, args: Sequence[Array]) -> None:
         if site.order <= self._order:
             self._close[site] = self._close.get(site, 0) + count
-            self._largest = max([self._largest, *(x.size for x in args)])
+            if args and args[0].shape and args[0].size > _COSTLY_ELEMENTS:
+                self._is_costly = True
 
     def _run_holder(self, run: Any, primitive: Primitive, args: Sequence[Array], params: Params) -> tuple[Any, bool]:
-        """Apply a loop, a branch or a checkpoint. Gives its results, and whether a site in it may be close."""
+        """Apply a primitive that holds programs. Gives its results, and whether a site in them may be close."""
         sites = {site for site in _sites_in(primitive, params) if site.order <= self._order}
-        if self._is_covered() or not sites:
+        if not sites or self._is_covered():
             return run(primitive, args, params), False
         if staging_scope.get() is not None:
             for site in sites:
@@ -271,9 +278,10 @@ class Watch(Trace):
         def observe(site: Site, switch: Primitive, operands: Sequence[Array], params: Params) -> None:
             if site in pending and staging_scope.get() is None:
                 values = [_primal(x) for x in operands]
-                if count := count_close(switch, values, params, likely_constants(values)):
+                if count := count_close(switch, values, params):
                     self._note(site, count, values)
                     pending.remove(site)
+                    self._is_costly = True
             if outer is not None:
                 outer(site, switch, operands, params)
 
@@ -287,7 +295,7 @@ class Watch(Trace):
     def concrete(self, tracer: Tracer) -> Any:
         value = concrete(tracer._inner)
         if not is_input_check():
-            self.guards.append((tracer._tag, value.copy()))
+            self.guards.append((tracer._tag, value.copy() if value.shape else value))
         return value
 
     @override

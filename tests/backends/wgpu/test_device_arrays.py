@@ -180,3 +180,10 @@ def test_importing_fad_does_not_import_wgpu():
     subprocess.run(
         [sys.executable, "-c", "import sys, fad; fad.jit, fad.to_device; assert 'wgpu' not in sys.modules"], check=True
     )
+
+
+def test_a_special_point_is_reported_on_a_later_call():
+    gradient = fad.jit(fad.grad(lambda x: np.sum(np.where(x == 0, 1, np.exp(x)))), backend="wgpu")
+    gradient(fad.to_device(np.float32([1, 2])))
+    with pytest.warns(fad.errors.SpecialPointWarning):
+        gradient(fad.to_device(np.float32([0, 2])))
