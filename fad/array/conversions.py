@@ -24,7 +24,7 @@ _AS_ARRAY = (
 )
 _AS_NUMBER = (
     "a traced value is turned into a Python number (by float(), a math function, or a write into a plain array), "
-    "which would drop its derivative. Leave it as it is and use NumPy's functions; make buffers with "
+    "which would drop its derivative. Leave it as it is and use NumPy's functions; make arrays with "
     "np.zeros_like(x) or fad.numpy.zeros; print it with an f-string; or return it with has_aux=True"
 )
 
