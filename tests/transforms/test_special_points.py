@@ -172,6 +172,14 @@ def test_a_tie_that_recurs_is_seldom_inspected_and_keeps_its_verdict(compile_, m
     assert 0 < next(looks) <= 8
 
 
+def test_a_warning_is_not_repeated_once_the_point_has_moved(run):
+    gradient = run(fad.grad(lambda x: np.where(abs(x - 1e6) <= 1e-8 * x, 1e6, x)))
+    for _ in range(10):
+        with pytest.warns(SpecialPointWarning):
+            gradient(1e6)
+    assert gradient(2e6) == 1
+
+
 def test_a_program_shows_no_inspection():
     program = fad.make_program(descend)(0.5)
     assert "inspect" not in str(program)

@@ -176,7 +176,7 @@ def compile_watched(program: Program, backend: str, examples: Sequence[Any]) -> 
         results = run(*args)
         count = float(results.pop()) if has_count else 0
         if count or is_in_doubt:
-            is_in_doubt = schedule.run(count, lambda: look(args), is_costly=True) and is_in_doubt
+            is_in_doubt = schedule.run(count, args, lambda: look(args), is_costly=True) and is_in_doubt
         return results
 
     return watched

@@ -58,7 +58,7 @@ class _Inspect(HigherOrderPrimitive):
         if count and findings.get() is not None:
             look()
         elif count:  # in an uncompiled loop
-            replay.schedule.run(count, look)
+            replay.schedule.run(count, args, look, is_costly=False)
         return []
 
     def types(self, *_: Type, replay: Replay) -> list[Type]:

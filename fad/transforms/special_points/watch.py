@@ -160,7 +160,8 @@ class Watch(Trace):
         else:
             key = type(self._trace), self._order, self._trace.n_steps(), *self._close
             is_costly = self._is_costly or self._trace.n_steps() > _COSTLY_STEPS
-            schedule_for(key).run(tuple(self._close.values()), inspect, is_costly=is_costly)
+            point = [x for _, x, _ in self.variables]
+            schedule_for(key).run(tuple(self._close.values()), point, inspect, is_costly=is_costly)
 
     def _all_steps(self) -> list[Step]:
         """The derivative's steps and this watch's in order. Where both noted an operation, this one's comes last."""
