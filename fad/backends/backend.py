@@ -20,7 +20,10 @@ class Backend(NamedTuple):
 
     name: str
     module: str
-    """The module to import on first use. Its `build(program)` turns a simplified program into a callable."""
+    """The module to import on first use. Its `build(program)` turns a simplified program into a callable.
+
+    If it has `has_kernel(equation)`, the equations for which that is false are decomposed first.
+    """
     requires: Requirement | None = None
     rolled_from: int | None = None
     """The number of equations from which unrolled loops are rolled up again, which may slow them a little."""
@@ -80,12 +83,18 @@ def compile_program(
     backend = BACKENDS[resolve_backend(name)]
     with first_use:  # imported only now, so that uncompiled transforms load quickly
         from fad.backends.passes import simplify
+        from fad.backends.passes.decomposing import decompose
         from fad.backends.passes.layouts import compiled_for
         from fad.backends.passes.rolling import roll_up
 
         module = importlib.import_module(backend.module)
+
+    def build(program: Program) -> Callable[..., list[Any]]:
+        program = simplify(program)
+        return module.build(decompose(program, module.has_kernel) if hasattr(module, "has_kernel") else program)
+
     with collector_paused(), reporting_faults(backend.name):
         if backend.rolled_from is not None:
             program = roll_up(program, backend.rolled_from)
         examples = examples if backend.specialises_on_strides else ()
-        return compiled_for(examples, program, lambda p: module.build(simplify(p)))
+        return compiled_for(examples, program, build)

@@ -55,6 +55,9 @@ class Primitive:
     vjp: Rule | None = None
     """`vjp(g, needs_grad, out, args, params)` gives a cotangent for each operand. Without it, `jvp` is transposed."""
 
+    decompositions: tuple[Rule, ...] = ()
+    """Ways to compute it from other primitives, for a target that has no kernel for it. See `decomposes`."""
+
     def __init__(
         self, name: str, impl: Rule, abstract: Rule, batch: Rule | None = None, *, multiple: bool = False
     ) -> None:
@@ -114,6 +117,22 @@ class Primitive:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self.name,)
+
+
+def decomposes(*primitives: Primitive) -> Callable[[Rule], Rule]:
+    """A decorator for `rule(*args, **params)`, which computes these primitives from others, in NumPy.
+
+    The operands are traced and have no values, and the params must be hashable. The rule returns results of exactly
+    the primitive's types, or `NotImplemented` to decline for these types and params. It is applied after all the
+    transforms, so it is never differentiated or batched.
+    """
+
+    def register(rule: Rule) -> Rule:
+        for primitive in primitives:
+            primitive.decompositions += (rule,)
+        return rule
+
+    return register
 
 
 def _named(name: str) -> Primitive:

@@ -10,11 +10,13 @@ from fad.backends.llvm.machine import host
 from fad.backends.llvm.operations import DTYPES, computes
 from fad.backends.llvm.tuning import tune
 from fad.backends.loops import Target, make_plan
+from fad.backends.loops.coverage import kernel_test
 from fad.backends.passes.absorbing import has_absorbing_products, with_plain_products
 from fad.backends.retrying import can_run_twice, with_fallback
 from fad.core.ir import Program
 
 TARGET = Target(DTYPES, computes, lambda kernel: tune(kernel, host().register_bytes), sequential=True)
+has_kernel = kernel_test(TARGET)
 
 
 def _executable(program: Program) -> Executable:

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fad.core.ir import Program
+from fad.core.ir import Equation, Program
+
+
+def has_kernel(equation: Equation) -> bool:
+    from fad.backends.wgpu.executable import has_loop_kernel
+
+    is_product = equation.primitive.name == "matmul" and equation.outputs[0].type.dtype == "float32"
+    return is_product or has_loop_kernel(equation)
 
 
 def build(program: Program) -> Callable[..., list[Any]]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fad.backends import numpy as numpy_backend
 from fad.backends.loops import Target, lower
+from fad.backends.loops.coverage import kernel_test
 from fad.backends.loops.nodes import INT
 from fad.backends.loops.plan import Branch, Buffer, HostCall, Kernel, Step, Strided, While, walk
 from fad.backends.on_device import on_host
@@ -25,6 +26,7 @@ from fad.core.errors import warn
 from fad.core.ir import Program
 
 TARGET = Target(DTYPES, computes, inline_product=32**3)
+has_loop_kernel = kernel_test(TARGET)
 _BATCH = 256  # dispatches in one submission
 
 

@@ -1,0 +1,80 @@
+"""Replaces each equation for which a target has no kernel by its primitive's decomposition into others."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fad.backends.passes import simplify
+from fad.core.ir import Equation, Program, Type
+from fad.core.primitive import Primitive, Rule
+from fad.core.staging import StagingTrace
+from fad.primitives.control import control_params
+
+HasKernel = Callable[[Equation], bool]
+"""Whether a target computes an equation itself. It is not asked about loops and branches, only about their bodies."""
+
+
+def decompose(program: Program, has_kernel: HasKernel) -> Program:
+    """A simplified program in which the target lacks as few kernels as possible. `program` must be simplified already.
+
+    A decomposition is used only if the target can compute all of it, with the help of further decompositions: one
+    call to the host is better than several.
+    """
+    marked = _with_inline_programs(program, has_kernel)
+    return program if marked is program else simplify(marked)
+
+
+def _with_inline_programs(program: Program, has_kernel: HasKernel) -> Program:
+    """Give each equation that is to be decomposed the parameter `inline`, which `simplify` expands."""
+    equations = []
+    for equation in program.equations:
+        params = None
+        if (control := control_params(equation)) is not None:
+            bodies = tuple(_with_inline_programs(body, has_kernel) for body in control.programs)
+            if bodies != control.programs:
+                params = control.with_programs(bodies, len(equation.inputs[control.consts]))._asdict()
+        elif equation.primitive.decompositions and not has_kernel(equation):
+            types = tuple(x.type for x in equation.inputs)
+            if expansion := expansion_of(equation.primitive, types, tuple(equation.params.items()), has_kernel):
+                params = {"inline": expansion}
+        equations.append(equation if params is None else equation._replace(params=params))
+    is_same = all(new is old for new, old in zip(equations, program.equations))
+    return program if is_same else Program(program.inputs, equations, program.outputs)
+
+
+@functools.lru_cache(maxsize=256)
+def expansion_of(
+    primitive: Primitive, types: tuple[Type, ...], params: tuple[tuple[str, Any], ...], has_kernel: HasKernel
+) -> Program | None:
+    """The first of the primitive's decompositions that applies, and that the target can compute."""
+    for rule in primitive.decompositions:
+        # In an empty context, the traces that are running around this compilation see nothing of it.
+        program = contextvars.Context().run(_staged, primitive, rule, types, dict(params))
+        if program is not None and _is_covered(program := _with_inline_programs(program, has_kernel), has_kernel):
+            return program
+    return None
+
+
+def _staged(primitive: Primitive, rule: Rule, types: tuple[Type, ...], params: dict[str, Any]) -> Program | None:
+    with StagingTrace(f"the decomposition of {primitive.name}") as trace, np.errstate(all="ignore"):
+        results = rule(*map(trace.new_input, types), **params)
+        if results is NotImplemented:
+            return None
+        program, _ = trace.finish(results if primitive.multiple else [results])
+    if program.output_types != primitive.output_types(types, params):
+        raise TypeError(f"the decomposition of {primitive.name} gives {', '.join(map(str, program.output_types))}")
+    return program
+
+
+def _is_covered(program: Program, has_kernel: HasKernel) -> bool:
+    return all(
+        all(_is_covered(inner, has_kernel) for inner in equation.subprograms())
+        if "inline" in equation.params or control_params(equation) is not None
+        else has_kernel(equation)
+        for equation in program.equations
+    )
