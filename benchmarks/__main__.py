@@ -1,6 +1,6 @@
 """Time fad beside its peers, each system in a process of its own, and check that all agree.
 
-    python -m benchmarks                                 every system that is installed, on every workload
+    python -m benchmarks                                 every system that is installed, on all that it can run
     python -m benchmarks -s fad.jit jax.jit -w gmm mlp   a part
     python -m benchmarks -w applied --memory             one group, with peak memory
 
@@ -14,10 +14,16 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import applied, measure, report, standard
-from benchmarks.systems import SYSTEMS
+from benchmarks import applied, broad, measure, report, scientific, standard
+from benchmarks.systems import COMPLETE, SYSTEMS
 
-GROUPS = {"standard": standard.WORKLOADS, "applied": applied.WORKLOADS}
+GROUPS = {
+    "standard": standard.WORKLOADS,
+    "applied": applied.WORKLOADS,
+    "broad": broad.WORKLOADS,
+    "scientific": scientific.WORKLOADS,
+}
+PORTABLE = standard.WORKLOADS + applied.WORKLOADS  # every system can run these
 CHOICES = {**GROUPS, **{w.__name__: [w] for group in GROUPS.values() for w in group}}
 
 
@@ -46,7 +52,8 @@ def main(argv=None):
     args = parse(argv)
     workloads = list(dict.fromkeys(w for name in args.workloads for w in CHOICES[name]))
     names = [w.__name__ for w in workloads]
-    table = measure.collect(list(dict.fromkeys(args.systems)), workloads, args.rounds, args.memory)
+    runs = {name: [w for w in workloads if name in COMPLETE or w in PORTABLE] for name in args.systems}
+    table = measure.collect({name: own for name, own in runs.items() if own}, args.rounds, args.memory)
     tables = report.markdown(table, names)
     print(f"\n{tables}", end="")
     if args.markdown:
@@ -55,7 +62,7 @@ def main(argv=None):
         args.json.write_text(json.dumps(table, indent=1))
     if args.chart:
         report.save_chart(table, names, args.chart)
-    return int(any(len(results) < len(names) for results in table.values()))
+    return int(any(len(results) < len(runs[name]) for name, results in table.items()))
 
 
 if __name__ == "__main__":

@@ -92,19 +92,22 @@ def drop_disagreements(table):
                 del table[name][workload]
 
 
-def collect(systems, workloads, rounds, with_memory):
-    """`table[system][workload][figure]`, in seconds and bytes. A time is the best of all rounds."""
-    table = {name: {} for name in systems}
-    for name in systems * rounds:
+def collect(runs, rounds, with_memory):
+    """`table[system][workload][figure]`, in seconds and bytes, where `runs` lists each system's workloads.
+
+    A time is the best of all rounds.
+    """
+    table = {name: {} for name in runs}
+    for name in list(runs) * rounds:
         print(f"timing {name}", flush=True)
-        for workload, new in _in_new_process(timings, name, workloads).items():
+        for workload, new in _in_new_process(timings, name, runs[name]).items():
             best = table[name].setdefault(workload, new)
             best.update({figure: min(best[figure], new[figure]) for figure in ("first", "steady")})
     drop_disagreements(table)
-    for name in systems if with_memory else []:
+    for name in runs if with_memory else []:
         print(f"measuring the memory of {name}", flush=True)
         # One process each, or a workload would reuse what the allocator kept from the one before.
-        for workload in (w for w in workloads if w.__name__ in table[name]):
+        for workload in (w for w in runs[name] if w.__name__ in table[name]):
             for measured, figures in _in_new_process(peak_memory, name, [workload]).items():
                 table[name][measured].update(figures)
     return table

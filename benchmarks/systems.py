@@ -34,12 +34,28 @@ class System:
     compile: Callable = lambda f: f
     to_native: Callable = lambda array: array
     wait: Callable = lambda result: result
+    # Only the systems in `COMPLETE` have the rest.
+    scan: Callable | None = None
+    hessian: Callable | None = None
+    jacrev: Callable | None = None
+    special: Any = None
+    linalg: Any = None
+    stats: Any = None
+    conv2d: Callable | None = None  # NCHW images, OIHW filters and "same" padding
 
 
 def fad_eager():
+    from scipy import linalg, special, stats
+
     import fad
 
-    return System(onp, fad.grad, fad.jvp, fad.jacfwd, fad.vmap)
+    return replace(
+        System(onp, fad.grad, fad.jvp, fad.jacfwd, fad.vmap, scan=fad.scan, hessian=fad.hessian, jacrev=fad.jacrev),
+        special=special,
+        linalg=linalg,
+        stats=stats,
+        conv2d=lambda x, w: fad.nn.conv2d(x, w, padding="same"),
+    )
 
 
 def fad_jit(backend):
@@ -51,10 +67,20 @@ def fad_jit(backend):
 
 def jax_eager():
     import jax
+    from jax.scipy import linalg, special, stats
 
     jax.config.update("jax_enable_x64", True)
     transforms = jax.grad, jax.jvp, jax.jacfwd, jax.vmap
-    return System(jax.numpy, *transforms, to_native=jax.numpy.asarray, wait=jax.block_until_ready)
+    return replace(
+        System(jax.numpy, *transforms, to_native=jax.numpy.asarray, wait=jax.block_until_ready),
+        scan=jax.lax.scan,
+        hessian=jax.hessian,
+        jacrev=jax.jacrev,
+        special=special,
+        linalg=linalg,
+        stats=stats,
+        conv2d=lambda x, w: jax.lax.conv(x, w, (1, 1), "SAME"),
+    )
 
 
 def jax_jit():
@@ -106,3 +132,6 @@ SYSTEMS = {
     "jax": ("jax", jax_eager),
     "jax.jit": ("jax", jax_jit),
 }
+
+#: The systems that can run every workload. The others have no `scan`, or too little of SciPy.
+COMPLETE = ("fad", "fad.jit", "fad.jit-numpy", "jax", "jax.jit")
