@@ -14,7 +14,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import applied, broad, measure, report, scientific, standard
+from benchmarks import applied, broad, matrices, measure, report, scientific, standard
 from benchmarks.systems import COMPLETE, SYSTEMS
 
 GROUPS = {
@@ -22,6 +22,7 @@ GROUPS = {
     "applied": applied.WORKLOADS,
     "broad": broad.WORKLOADS,
     "scientific": scientific.WORKLOADS,
+    "matrices": matrices.WORKLOADS,
 }
 PORTABLE = standard.WORKLOADS + applied.WORKLOADS  # every system can run these
 CHOICES = {**GROUPS, **{w.__name__: [w] for group in GROUPS.values() for w in group}}
