@@ -19,7 +19,6 @@ DROP_INS = [
     name
     for package in (fad.numpy, fad.scipy)
     for name in [package.__name__, *[m.name for m in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]]
-    if name != "fad.numpy.random"  # which is NumPy's own module
 ]
 
 

@@ -11,8 +11,13 @@ There, write `import fad.numpy as np` in place of `import numpy as np`.
 13.0
 """
 
+import sys as _sys
+
 import numpy as _library
 
 from fad.overrides.numpy.namespace import drop_in_module as _drop_in_module
 
 __getattr__, __dir__ = _drop_in_module(_library)
+
+# `fad.numpy.random` is NumPy's own module. It has no file, since an importer may bind a file's module in its place.
+_sys.modules[f"{__name__}.random"] = _library.random

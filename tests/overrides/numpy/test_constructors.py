@@ -24,6 +24,15 @@ def test_every_name_of_numpy_is_there_and_is_not_hidden_by_a_file():
         fnp.no_such_function  # noqa: B018
 
 
+def test_random_is_numpys_own_module_however_it_is_imported():
+    import fad.numpy.random
+    from fad.numpy.random import default_rng
+
+    from fad.numpy import random
+
+    assert fad.numpy.random is random is np.random and default_rng is np.random.default_rng
+
+
 def test_outside_a_transform_arrays_are_plain():
     made = [fnp.zeros(2), fnp.ones(2), fnp.empty(2), fnp.full(2, 1.0), fnp.eye(2), fnp.array([1.0]), fnp.r_[1, 2]]
     made += [fnp.zeros_like([1.0]), fnp.copy([1.0]), fnp.fromiter(range(2), float), fnp.arange(2), fnp.array(["a"])]

@@ -1,7 +1,0 @@
-"""`numpy.random` itself, for `import fad.numpy.random`."""
-
-import sys
-
-import numpy.random
-
-sys.modules[__name__] = numpy.random
