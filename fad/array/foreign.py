@@ -1,7 +1,8 @@
 """Foreign arrays: those of other libraries, such as xarray's and pint's, which mean more than their numbers.
 
 fad converts one only where plain NumPy would. Elsewhere it gives way by NumPy's own rules (NEP 13 for ufuncs and
-operators, NEP 18 for functions), so that the other type computes with the tracer, or else it refuses.
+operators, NEP 18 for functions), so that the other type computes with the tracer, or else it refuses. The
+exception is a tensor such as PyTorch's, which holds only numbers, and is converted with a warning.
 """
 
 from __future__ import annotations
@@ -79,6 +80,20 @@ def refusal(x: object, what: str) -> UnsupportedError:
     )
 
 
+def _allow_conversion(x: object, what: str) -> None:
+    """Before converting `x` where NumPy would keep its type: warn if it is a tensor, and otherwise refuse.
+
+    A tensor exports DLPack, which has no place for labels or units, and takes no part in NumPy's dispatch.
+    """
+    if not hasattr(x, "__dlpack__") or any(getattr(type(x), protocol, None) for protocol in _PROTOCOLS):
+        raise refusal(x, what)
+    name = type(x).__name__
+    warn(
+        f"{what} of a traced value and a {name} gives a NumPy array, whose methods may differ from a {name}'s, as "
+        f".std() can. Convert the {name} with np.asarray"
+    )
+
+
 def _first_answer(others: Sequence[Any], protocol: str, what: str, /, *args: Any, **kwargs: Any) -> Any:
     """Ask each type in NumPy's order: subclasses before their bases, and otherwise from left to right."""
     asked: list[Any] = []
@@ -88,7 +103,8 @@ def _first_answer(others: Sequence[Any], protocol: str, what: str, /, *args: Any
     for x in asked:
         if (result := _resolve(getattr(x, protocol))(*args, **kwargs)) is not NotImplemented:
             return result
-    raise refusal(others[0], what)
+    _allow_conversion(others[0], what)
+    return NotImplemented
 
 
 def foreign_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -98,7 +114,7 @@ def foreign_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Map
         return _first_answer(handlers, "__array_ufunc__", ufunc.__name__, ufunc, method, *args, **kwargs)
     for x in others:
         if hasattr(x, "__array_wrap__") and "out" not in kwargs:
-            raise refusal(x, ufunc.__name__)
+            _allow_conversion(x, ufunc.__name__)
     return NotImplemented
 
 
@@ -124,7 +140,7 @@ def foreign_function(original: Any, others: Sequence[Any], args: Sequence[Any], 
         return _first_answer(handlers, "__array_function__", name, original, types, tuple(args), dict(kwargs))
     calls_method = type(original) is _DISPATCHER and name != "dot" and hasattr(np.ndarray, name)  # as np.sum does
     if (calls_method and args and args[0] is others[0] and hasattr(args[0], name)) or _keeps(original, args, kwargs):
-        raise refusal(others[0], name)
+        _allow_conversion(others[0], name)
     return NotImplemented
 
 

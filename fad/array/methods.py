@@ -86,6 +86,9 @@ class _ArrayBehaviour:
     setflags, view, resize = attributes.setflags, attributes.view, attributes.resize
     device = "cpu"
 
+    def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
     def __len__(self: Any) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")

@@ -128,6 +128,29 @@ def test_an_error_where_every_type_declines(use):
         fad.grad(lambda x: USES[use](x, Declining(DATA)).sum())(X)
 
 
+class Tensor(Wrapping):
+    """Like PyTorch's: it outranks ndarray, and its operators decline what they do not know."""
+
+    __array_priority__ = 1000
+    __dlpack__ = None
+
+    def __rmul__(self, other):
+        return NotImplemented
+
+
+@pytest.mark.parametrize("use", ["mul", "rsub", "imul", "ufunc", "solve"])
+def test_a_tensor_is_converted_with_a_warning(use, run):
+    def gradient(other):
+        return run(fad.grad(lambda x: USES[use](x, other).sum()))(X)
+
+    with pytest.warns(FadWarning, match="Tensor gives a NumPy array"):
+        np.testing.assert_allclose(gradient(Tensor(DATA)), gradient(DATA))
+
+
+def test_the_array_namespace_is_numpy():
+    np.testing.assert_allclose(fad.grad(lambda x: x.__array_namespace__().sum(x * x))(X), 2 * X)
+
+
 @pytest.mark.parametrize("name", ["sum", "__rmul__", "__getitem__", "__array_function__", "__array_wrap__"])
 def test_a_subclass_that_overrides_behaviour_is_refused(name):
     other = DATA.view(type("Special", (np.ndarray,), {name: lambda *args: NotImplemented}))
