@@ -25,7 +25,7 @@ from fad.transforms.batching.trace import run_batched
 from fad.transforms.control.bodies import Body, Operands, numbers_like, path_of
 from fad.transforms.control.callback import call_rule, closure_error, rebuilt
 from fad.transforms.custom.closed_over import closed_over, rebinding
-from fad.transforms.custom.writes import Findings
+from fad.transforms.custom.writes import Findings, reuse_workspaces
 from fad.transforms.masks import instantiate_all_zeros, merge, nonzero_mask, nonzeros, select
 
 T = TypeVar("T")
@@ -75,6 +75,7 @@ class Call:
         self.free = tuple([i not in nondiff and i - len(args) not in nondiff for i in range(len(args))])
         # What is traced must be an operand, since a rule may run after the vmap or the loop around it has ended.
         args = tuple([x if free or is_traced(x) else _Fixed(x) for x, free in zip(args, self.free, strict=True)])
+        reuse_workspaces(name, args)
         self.operands = Operands.of(args)
         self._given, self.findings = args, Findings()
         self._has_derivative = [free for x, free in zip(args, self.free, strict=True) for _ in split_numbers(x)[0]]

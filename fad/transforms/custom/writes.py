@@ -2,6 +2,7 @@
 
 The function and its rules work on copies, and no rule gives the derivative of what they write. So the elements of the
 caller's array become *stale*: using them is an error, while a temporary that nobody uses again does no harm.
+Where a later use cannot be seen, as for a plain array or a container, the write is dropped with a warning.
 """
 
 from __future__ import annotations
@@ -14,8 +15,10 @@ import numpy as np
 from typing_extensions import override
 
 from fad.array.views import ReshapeView, check_writable, root_of
+from fad.core import tree
 from fad.core.arrays import Array
-from fad.core.errors import MutationError
+from fad.core.context import no_outer_writes_scope
+from fad.core.errors import MutationError, warn
 from fad.core.signature import split_numbers
 from fad.core.tracing import Tracer, snapshot
 from fad.primitives.windows import Window, as_slice
@@ -56,11 +59,42 @@ class _Stale(ReshapeView):
         return None
 
 
-def _make_stale(x: Tracer, writer: str) -> None:
-    root, elements = root_of(x), elements_of(x)
+def _stale_view(x: Tracer) -> _Stale | None:
+    """The view that guards the storage of `x`, if a custom function has written to that."""
+    root = root_of(x)
     while x is not root and x._view.parent is not root:
         x = x._view.parent
-    if type(stale := x._view) is not _Stale:
+    return x._view if type(x._view) is _Stale else None
+
+
+def _can_go_stale(x: Any) -> bool:
+    """Whether `x` is traced, and no older than the `vmap` or loop body that is running."""
+    if type(x) is not Tracer or (root := root_of(x))._view is not None:
+        return False
+    scope = no_outer_writes_scope.get()
+    return scope is None or scope.ended or root._born >= scope.serial
+
+
+def _warn_of_dropped(write: str) -> None:
+    warn(
+        f"{write}, but under a custom rule it gets a copy, so the caller does not see the change. {_REMEDY}. A "
+        "workspace or a log that holds nothing traced can be listed in nondiff_argnums"
+    )
+
+
+def reuse_workspaces(writer: str, args: Sequence[Any]) -> None:
+    """Let a function take again the arrays that it made stale. They have the values from before its writes."""
+    for x in tree.leaves(args):
+        if type(x) is Tracer and (stale := _stale_view(x)) and stale.writer == writer:
+            elements = elements_of(x)
+            if stale.mask.flat[elements].any():
+                _warn_of_dropped(f"{writer} is given an array that it wrote to in an earlier call")
+                stale.mask.flat[elements] = False
+
+
+def _make_stale(x: Tracer, writer: str) -> None:
+    root, elements = root_of(x), elements_of(x)
+    if (stale := _stale_view(x)) is None:
         former = snapshot(root)
         for field in ("_born", "_version", "_layout", "_may_alias", "_read_only"):
             setattr(former, field, getattr(root, field))
@@ -90,10 +124,7 @@ class Findings:
     def apply(self, f: Any, name: str, args: tuple[Any, ...], *, are_constant: bool) -> None:
         """Give the caller's `args` the effect of the writes: their values if those `are_constant`, else staleness."""
         if self.changed_container:
-            raise MutationError(
-                f"{name} changes a container among its arguments, but under a custom rule it gets a copy. Change a "
-                "copy inside the function, or list the argument in nondiff_argnums if it holds nothing traced"
-            )
+            _warn_of_dropped(f"{name} changes a container among its arguments")
         if not self.written:
             return
         numbers, skeleton = split_numbers(args)
@@ -111,11 +142,8 @@ class Findings:
                 continue
             if are_constant:
                 x[...] = final
-            elif type(x) is Tracer and root_of(x)._view is None:
+            elif _can_go_stale(x):
                 check_writable(root_of(x))
                 _make_stale(x, name)
             else:
-                raise MutationError(
-                    f"{name} writes to its argument {argument(number)}, which a custom rule does not cover. {_REMEDY}. "
-                    "A workspace can be listed in nondiff_argnums"
-                )
+                _warn_of_dropped(f"{name} writes to its argument {argument(number)}")

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fad
-from fad.errors import MutationError
+from fad.errors import FadWarning, MutationError
 
 
 def body(u):
@@ -72,17 +72,41 @@ def test_a_write_that_involves_nothing_traced_reaches_the_caller(clamp):
     assert fad.grad(total)(1.0) == 4
 
 
-def test_a_plain_array_and_a_container_are_refused_unless_they_have_no_derivative():
-    def f(x, work):
-        work[0] = x
-        return 2 * x
+def fill(x, work):
+    work[0] = x
+    return 2 * x
 
-    for work in (np.zeros(1), [0.0]):
-        g = fad.custom_jvp(f)
-        g.defjvp(lambda p, t: (f(*p), 2 * t[0]))
-        with pytest.raises(MutationError, match="nondiff_argnums"):
-            fad.grad(g)(1.0, work)
-    g, work = fad.custom_jvp(f, nondiff_argnums=1), np.zeros(1)
+
+@pytest.fixture(params=["jvp", "vjp"])
+def filling(request):
+    if request.param == "jvp":
+        f = fad.custom_jvp(fill)
+        f.defjvp(lambda p, t: (f(*p), 2 * t[0]))
+    else:
+        f = fad.custom_vjp(fill)
+        f.defvjp(lambda *args: (f(*args), None), lambda _, g: (2 * g, None))
+    return f
+
+
+@pytest.mark.parametrize("work", [np.zeros(1), [0.0], {0: 0.0}])
+def test_a_write_to_an_outer_array_or_a_container_is_dropped_with_a_warning(work, filling, run):
+    with pytest.warns(FadWarning, match="nondiff_argnums"):
+        assert run(fad.value_and_grad(lambda x: filling(x, work)))(1.5) == (3, 2)
+    assert work[0] == 0
+
+
+@pytest.mark.parametrize("each", [lambda f, x: sum(map(f, x)), lambda f, x: fad.vmap(f)(x).sum()])
+def test_a_workspace_may_be_shared_between_calls_with_a_warning(each, filling, run):
+    def total(x):
+        work = np.zeros(1)
+        return each(lambda element: filling(element, work), x)
+
+    with pytest.warns(FadWarning, match="nondiff_argnums"):
+        assert_array_equal(run(fad.grad(total))(X), [2, 2, 2])
+
+
+def test_a_workspace_with_no_derivative_is_the_callers_own():
+    g, work = fad.custom_jvp(fill, nondiff_argnums=1), np.zeros(1)
     g.defjvp(lambda work, p, t: (g(*p, work), 2 * t[0]))
     assert fad.grad(g)(1.0, work) == 2 and work[0] == 1
 
