@@ -16,6 +16,7 @@ from fad.core.signature import Skeleton, split_numbers
 from fad.core.tracing import SCALAR, WEAK, Kind
 from fad.core.values import as_value, kind_of
 from fad.transforms.control.bodies import Body, Operands, adopts, check_callable, numbers_like, path_of, record_body
+from fad.transforms.control.long_ints import long_ints, unchanged, with_floats
 
 
 class LoopKind(NamedTuple):
@@ -46,6 +47,15 @@ def with_slices(carry: Operands, xs: Operands, slices: list[Any], kinds: list[Ki
     return Operands(carry.values + slices, carry.kinds + kinds, Skeleton(structure, carry.skeleton.static))
 
 
+def _with_floats(carry: Operands, kept: set[int]) -> Operands:
+    """The carry with a weak float for each int beyond int64, except at the `kept` positions."""
+    static = dict(carry.skeleton.static)
+    result = Operands.of(with_floats(carry.skeleton.filled(carry.values), kept))
+    kinds = iter(carry.kinds)
+    numbers = [i for i in range(carry.skeleton.structure.n_leaves) if i not in dict(result.skeleton.static)]
+    return result._replace(kinds=[WEAK if i in static else next(kinds) for i in numbers])
+
+
 def record_loop(
     step: Callable[..., Any], carry: Operands, arguments: Callable[[Operands], Operands], loop: LoopKind, *, emits: bool
 ) -> tuple[Body, Operands]:
@@ -54,13 +64,20 @@ def record_loop(
     A step that `emits` returns `(carry, y)`, and then the body's `result` is the skeleton of `y`.
     """
     name, counted = loop
-    own = split_numbers(carry.skeleton.filled(carry.values)[1])[1] if counted else carry.skeleton
     returned = f"the carry that the body of {name} returns"
+    own = split_numbers(carry.skeleton.filled(carry.values)[1])[1] if counted else carry.skeleton
+    promoted: Operands | None = None  # the carry with floats for the long ints that the body replaces
 
     def flatten(out: Any) -> tuple[list[ArrayLike], Skeleton]:
+        nonlocal promoted
         if emits and not (isinstance(out, tuple | list) and len(out) == 2):
             raise ArgumentError(f"the function of {name} must return a pair, (carry, y); y may be None")
-        new, (ys, skeleton) = out[0] if emits else out, split_numbers(out[1] if emits else None)
+        new, (ys, skeleton) = out[0] if emits else out, split_numbers(with_floats(out[1]) if emits else None)
+        kept = unchanged(carry.skeleton, new, name)
+        if kept != long_ints(carry.skeleton).keys():
+            promoted = _with_floats(carry, kept)
+            return [], skeleton
+        new = with_floats(new, kept)
         numbers = [new[0], *numbers_like(own, new[1], returned)] if counted else numbers_like(own, new, returned)
         for i, (x, old) in enumerate(zip(numbers, carry.values, strict=True)):
             if adopts(type_of(as_value(x)), kind_of(x), type_of(old)):
@@ -69,6 +86,8 @@ def record_loop(
 
     while True:  # record again whenever a Python scalar in the carry is promoted
         body = record_body(step, arguments(carry), name, flatten=flatten)
+        if promoted is not None:
+            return record_loop(step, promoted, arguments, loop, emits=emits)
         values, kinds, settled = list(carry.values), list(carry.kinds), True
         for i, (x, new) in enumerate(zip(carry.values, body.program.output_types, strict=False)):
             if adopts(type_of(x), kinds[i], new):

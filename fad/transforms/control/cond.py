@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import converted
+from fad.capture import hooked
 from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
@@ -22,6 +23,7 @@ from fad.primitives.elementwise import as_dtype
 from fad.primitives.rules import Unmapped, zeros
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Body, Operands, adopts
+from fad.transforms.control.long_ints import long_ints, with_floats
 from fad.transforms.control.rules import (
     active_outputs,
     jvp_program,
@@ -159,6 +161,10 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
         with contextlib.suppress(IndexError, ArithmeticError, np.linalg.LinAlgError), np.errstate(all="ignore"):
             other = bodies.record_body(false_fun if known else true_fun, given, "cond")
             yes, no = (yes, other) if known else (other, no)
+    if (left := long_ints(yes.result)) != (right := long_ints(no.result)):
+        kept = {i for i, x in left.items() if right.get(i) == x}
+        first, second = (lambda *xs, f=f: with_floats(hooked(f)(*xs), kept) for f in (true_fun, false_fun))
+        return cond(pred, first, second, *operands)
     types = _common_types(yes, no)
     captured, (if_true, if_false) = bodies.sharing_captured(yes, no)
     branches = _returning(if_false, types), _returning(if_true, types)
