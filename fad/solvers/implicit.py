@@ -78,8 +78,10 @@ class Root:
         )
 
 
-def known_root(residual: Callable[..., Array], consts: Sequence[Array], x: Array, name: str) -> Array:
+def known_root(
+    residual: Callable[..., Array], consts: Sequence[Array], x: Array, name: str, rule: type[Root] = Root
+) -> Array:
     """`x`, which has already been found, with the derivatives of a root of `residual(*consts, x)`."""
     operands = [*consts, x]
     equations, solve = (program_of(f, operands) for f in (lambda *args: [residual(*args)], lambda *args: [args[-1]]))
-    return Root(equations, solve, name)(operands)[0]
+    return rule(equations, solve, name)(operands)[0]

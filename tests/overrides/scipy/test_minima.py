@@ -152,3 +152,26 @@ def test_failures_and_refusals(f, error, message):
 
 def test_a_refused_minimiser_is_scipys_if_nothing_is_traced():
     assert_allclose(fad.grad(lambda b: b * optimize.golden(lambda x: np.exp(x) - 2 * x))(1.0), np.log(2))
+
+
+ON_A_KINK = {
+    "that moves": lambda a, size: optimize.minimize_scalar(lambda x: 1 + (x - 0.5) ** 2 + size * abs(x - a - 0.5)).x,
+    "that is fixed": lambda a, size: optimize.minimize_scalar(lambda x: (x - a) ** 2 + size * abs(x)).x,
+    "at the start": lambda a, size: optimize.minimize(
+        lambda x: (x[0] - 1) ** 2 + (x[1] - a) ** 2 + size * abs(x[1]), [1.0, 0.0]
+    ).x[1],
+    "between unknowns": lambda a, size: optimize.minimize(
+        lambda x: (x[0] + a) ** 2 + (x[1] - a) ** 2 + size * abs(x[1] - x[0]), [0.0, 0.0]
+    ).x[1],
+}
+
+
+@pytest.mark.parametrize("size", [1.0, 1e-8])
+@pytest.mark.parametrize("name", ON_A_KINK)
+def test_a_minimum_on_a_kink_of_any_size_is_refused(name, size):
+    with pytest.raises(ConvergenceError, match="kink"):
+        fad.grad(ON_A_KINK[name])(0.0, size)
+
+
+def test_a_minimum_beside_a_kink_is_not():
+    assert fad.grad(ON_A_KINK["that is fixed"])(1e-5, 1e-8) == pytest.approx(1)

@@ -22,6 +22,7 @@ from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type, type_of
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import real_doubles
+from fad.overrides.scipy.optimize.continuity import SmoothMinimum
 from fad.overrides.scipy.solver_calls import (
     CONVERGED,
     COUNT,
@@ -77,7 +78,7 @@ class _Descent:
             return np.where(side == 0, at(self.gradient, *consts, x), x - bound)
 
         bound = np.where(side < 0, low, np.where(side > 0, high, 0))
-        x = known_root(residual, [*consts, side, bound], refined, self.name)
+        x = known_root(residual, [*consts, side, bound], refined, self.name, SmoothMinimum)
         report = dict(zip(("status", "nit", "nfev"), tally, strict=True), success=True, message=CONVERGED)
         return with_derivatives_of(x, found), report
 

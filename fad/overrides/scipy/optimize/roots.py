@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 from scipy.optimize import OptimizeResult, RootResults
-from typing_extensions import override
 
 from fad.array.operands import converted, operand
 from fad.capture import hooked
 from fad.core.arrays import Array
-from fad.core.errors import ConvergenceError, UnsupportedError
+from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type
 from fad.core.values import as_result
+from fad.overrides.scipy.optimize.continuity import ContinuousRoot
 from fad.overrides.scipy.solver_calls import (
     CONVERGED,
     COUNT,
@@ -29,11 +29,9 @@ from fad.overrides.scipy.solver_calls import (
     refuse_solvers,
     settled,
 )
-from fad.primitives.checks import check
 from fad.process.locks import cached_attribute
-from fad.solvers.implicit import Root
 from fad.solvers.recording import NUMBER, record
-from fad.solvers.solving import at, constants, jacobian_program, largest, program_of, tangent_of
+from fad.solvers.solving import at, jacobian_program, largest, program_of, tangent_of
 from fad.solvers.states import as_vector
 
 _GUESSES = ("x0", "x1", "a", "b", "bracket")
@@ -118,44 +116,6 @@ class _Search:
             )
 
 
-class _ContinuousRoot(Root):
-    """A root that SciPy has found, which has no derivative here if the residual only jumps across 0."""
-
-    @override
-    def _inverse(self, point: list[Array]) -> Array:
-        inverse = super()._inverse(point)
-        watch = Host(self._is_continuous, [Type((), np.dtype(bool))], self.__name__)
-        message = (
-            f"{self.__name__} stopped where the function jumps across 0, so the implicit function theorem does not "
-            "give the derivative. Smooth the jump, or solve for its place"
-        )
-        check(*watch.bind(*constants([inverse, *point])), error=UnsupportedError, message=message)
-        return inverse
-
-    @np.errstate(all="ignore")
-    def _is_continuous(self, inverse: np.ndarray, *point: Any) -> list[bool]:
-        """Extrapolate the residual from both sides of the root. A jump leaves the same gap from every distance."""
-        f, x = on_host(self.residual, point[:-1]), point[-1]
-        step = inverse @ f(x)
-        direction = step / largest(step) if step.any() else np.ones_like(x)
-
-        def gap(distance: float) -> float:
-            """In the units of `x`."""
-            try:
-                near, far = (f(x + d * direction) - f(x - d * direction) for d in (distance, 2 * distance))
-            except Exception:  # the root is at the edge of the function's domain
-                return 0.0
-            return float(np.abs(inverse @ (2 * near - far)).max())
-
-        floor = 1e-11 * largest(x) + np.finfo(float).tiny
-        nearest = max(2 * largest(step), floor)
-        if not (first := gap(nearest)) > max(largest(step) / 2, floor):
-            return [True]
-        # Rounding makes a staircase, whose gap varies over distances of a few of its steps.
-        nearest = max(nearest, min(4 * first, 1e-4 * (1 + largest(x))))
-        return [not all(abs(gap(nearest * 1.13**k) - first) < first / 4 for k in range(10))]
-
-
 def _find(
     original: Callable[..., Any], f: Callable[..., Any], options: Options, shape: tuple[int, ...]
 ) -> tuple[Array, Callable[[], Array], Array, Array]:
@@ -180,7 +140,7 @@ def _find(
     residual = program_of(lambda *a: [at(function, *a[:-1], a[-1].reshape(shape)).ravel()], [*consts, vector])
     search = Host(_Search(name, residual, list(guesses), settled(original, options)), [vector, COUNT, COUNT], name)
     operands = [*consts, *[converted(x, NUMBER.dtype) for x in guesses.values()]]
-    x, iterations, calls = _ContinuousRoot(residual, program_of(search.bind, operands), name)(operands)
+    x, iterations, calls = ContinuousRoot(residual, program_of(search.bind, operands), name)(operands)
     return as_result(x.reshape(shape)), lambda: as_result(at(residual, *consts, x)), iterations, calls
 
 
