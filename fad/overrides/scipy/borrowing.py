@@ -82,6 +82,22 @@ def _multinomial_pmf(hooked: Any, /, self: Any, x: Any, n: Any, p: Any) -> Any:
     return np.where(possible & np.any(zero, -1) & ~np.isnan(mass), product, mass)[()]
 
 
+def _hmean(hooked: Any, /, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """SciPy's `1 / mean(1 / a)` has no derivative where an element is 0, so there both parts are multiplied by it."""
+    result = hooked(a, *args, **kwargs)
+    if not holds_tracer(a) or not np.any(zero := stop_gradient(a := operand(a)) == 0):
+        return result
+
+    def mean_of_reciprocals(at_zero: Any, elsewhere: Any) -> Any:
+        return 1 / hooked(np.where(zero, at_zero, elsewhere), *args, **kwargs)
+
+    with np.errstate(all="ignore"):
+        nothing = np.abs(stop_gradient(a)) + np.inf  # keeps each NaN, for `nan_policy`
+        share, rest = mean_of_reciprocals(1, nothing), mean_of_reciprocals(np.inf, a)
+        element = mean_of_reciprocals(1 / (1 + a), nothing) / share - 1  # the mean of the zeros, with its derivative
+        return np.where((stop_gradient(share) > 0) & ~np.isnan(result), element / (share + element * rest), result)[()]
+
+
 def apply_where(
     condition: Any,
     args: Any,
@@ -100,7 +116,7 @@ def apply_where(
         return np.where(condition, resolve(f)(*args, **kwargs), other)
 
 
-_MENDED: dict[str, Any] = {"lsim": _lsim, "freqresp": _freqresp, "multinomial.pmf": _multinomial_pmf}
+_MENDED: dict[str, Any] = {"hmean": _hmean, "lsim": _lsim, "freqresp": _freqresp, "multinomial.pmf": _multinomial_pmf}
 
 
 def borrow(library: ModuleType, names: str) -> None:

@@ -27,16 +27,29 @@ class _AnyShape(Distribution):
 class _Extreme(_AnyShape):
     """The generalised extreme value distribution: that of a Box-Cox transform of a Gumbel variable."""
 
-    open = True
     support = property(
         lambda self: (np.where(self.a < 0, 1 / self.a, -np.inf), np.where(self.a > 0, 1 / self.a, np.inf))
     )
     logcdf = lambda self, z: -sc.inv_boxcox(-z, self.a)
-    log_density = lambda self, z: self.logcdf(z) + (1 - self.a) * _log1p_over(self.a, -z)
     cdf = lambda self, z: np.exp(self.logcdf(z))
     sf = lambda self, z: -np.expm1(self.logcdf(z))
     ppf = lambda self, q: -sc.boxcox(-np.log(q), self.a)
     isf = lambda self, q: -sc.boxcox(-np.log1p(-q), self.a)
+
+    def log_density(self, z: Array) -> Array:
+        at_end = stop_gradient(self.a * z) >= 1
+        inside = np.where(at_end, 0, z)
+        value = self.logcdf(inside) + (1 - self.a) * _log1p_over(self.a, -inside)
+        return np.where(at_end, np.where(stop_gradient(self.a) == 1, self.a * z - 1, -np.inf), value)
+
+    def density(self, z: Array) -> Array:
+        c = stop_gradient(self.a)
+        # Below 0.25 the first two derivatives vanish where the support ends, and above 1 the density is unbounded.
+        is_power = (c > 0.25) & (c <= 1)
+        shape = np.where(is_power, self.a, 0.5)
+        base = np.where(is_power, 1 - shape * z, 1)
+        power = power_times_exp(1 / shape - 1, base, -(base ** (1 / shape)))
+        return np.where(is_power, power, np.exp(self.log_density(z)))
 
 
 class _Tail(Distribution):
