@@ -49,6 +49,10 @@ def _is_output(x: Any) -> bool:
     return x is sys.stdout or x is sys.stderr or is_instance_if_loaded(x, "logging", "Filterer")
 
 
+def _error_state() -> tuple[Any, ...]:
+    return *np.geterr().values(), np.geterrcall(), np.getbufsize()
+
+
 class Reachability(OuterState):
     """Adds `escape`, which counts everything that can be reached from an object as read."""
 
@@ -186,6 +190,10 @@ class Reachability(OuterState):
         kind, is_outer = type(x), self.is_outer(x)
         if issubclass(kind, weakref.ref):
             return [self.binding("{0}()", x, None, x())] if is_outer else [x()]
+        if kind is contextvars.ContextVar and x.name == "numpy.ufunc.extobj":
+            # NumPy's error state is a new object after each `seterr`, even one that restores it.
+            self.binding("{0}()", _error_state, None, _error_state())
+            return []
         if kind is contextvars.ContextVar:
             return [self.binding("{0}.get(MISSING)", x, None, x.get(MISSING))] if is_outer else []
         if issubclass(kind, Iterator) and is_outer and kind not in (io.StringIO, io.BytesIO):

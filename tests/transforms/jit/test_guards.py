@@ -277,3 +277,20 @@ def test_state_behind_a_thread_local_a_context_variable_or_a_weak_reference():
         change()
         seen.append(f(1.0))
     assert seen == [1, 2, 6, 30]
+
+
+def test_setting_and_restoring_numpys_error_state_is_no_change():
+    traces = []
+
+    def f(x):
+        traces.append(None)
+        before = seterr(all="ignore")
+        y = x if before["divide"] == "warn" else -x
+        seterr(**before)
+        return y
+
+    seterr, compiled = np.seterr, jit(f)
+    with np.errstate(all="warn"):
+        assert [compiled(1.0) for _ in range(4)] == [1] * 4 and len(traces) == 1
+    with np.errstate(all="ignore"):
+        assert compiled(1.0) == -1
