@@ -83,3 +83,12 @@ def test_a_debugger_may_read_every_attribute():
         return np.sum(x)
 
     np.testing.assert_array_equal(fad.grad(f)(X), [1, 1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_scipys_own_tests_of_identity_are_quiet():
+    from scipy import signal
+
+    x, y = np.random.default_rng(0).normal(size=(2, 32))
+    f = lambda x: signal.coherence(x, y, nperseg=8)[1]
+    np.testing.assert_allclose(fad.jit(f, backend="numpy")(x), f(x))

@@ -6,6 +6,7 @@ The one class `Tracer` represents both arrays and scalars, so its true answers c
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,9 @@ def identical(a: Any, b: Any) -> bool:
     """The hook on `a is b`."""
     if a is b or (type(a) is not Tracer and type(b) is not Tracer):
         return a is b
-    if _may_stand_for(a, b) or _may_stand_for(b, a):
+    # SciPy tests identity only to spare work, as `csd` does when it is given one signal twice.
+    is_scipys = str(sys._getframe(1).f_globals.get("__name__")).startswith("scipy.")
+    if not is_scipys and (_may_stand_for(a, b) or _may_stand_for(b, a)):
         warn(
             "`is` compares a traced array with a plain one, which gives False even if the caller passed that very "
             "array. Pass a flag that says so, or compare with np.array_equal"
