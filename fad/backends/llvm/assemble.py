@@ -11,10 +11,24 @@ from fad.backends.llvm.builder import Function
 from fad.backends.llvm.kernels import StraightEmitter
 from fad.backends.llvm.machine import Processor, compile_objects
 from fad.backends.llvm.nests import LoopEmitter
-from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, NEXT, OTHER
+from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, FUNCTION, NEXT, OTHER
 from fad.backends.llvm.signature import ARENA, Signature
 from fad.backends.llvm.threads import ALONE, THEN_SLEEP, THEN_SPIN
-from fad.backends.loops.plan import Branch, Buffer, Copy, ErrorMaker, Fill, HostCall, Kernel, Plan, Step, While, walk
+from fad.backends.loops.affine import constant_of
+from fad.backends.loops.plan import (
+    Branch,
+    Buffer,
+    Copy,
+    ErrorMaker,
+    Fill,
+    HostCall,
+    Kernel,
+    LibraryCall,
+    Plan,
+    Step,
+    While,
+    walk,
+)
 
 _STEP_WORK, _HOST_WORK = 50, 20_000
 _MANY_KERNELS = 32  # beyond this, kernels take their constants as operands, so that more of them share code
@@ -56,7 +70,7 @@ class Assembly:
         self._total_work = 0
         self._blank: dict[Buffer, Fill] = {}  # fills that are deferred until a kernel shows whether it needs them
         self._general = sum(isinstance(step, Kernel) for step in walk(plan.steps)) > _MANY_KERNELS
-        self._uses_blas = any(isinstance(step, HostCall) and _is_threaded(step) for step in walk(plan.steps))
+        self._uses_blas = any(map(_is_threaded, walk(plan.steps)))
         self._block(plan.steps, 1)
         self.end = self._instruction(None, [])
 
@@ -118,6 +132,8 @@ class Assembly:
                 case HostCall():
                     self.host_calls[self._instruction(None, [])] = step
                     self._total_work += iterations * _host_work(step)
+                case LibraryCall():
+                    self._library_call(step, iterations)
                 case While(flag, body):
                     entry = self._test(flag)
                     if len(body) == 1 and isinstance(body[0], Kernel) and not body[0].nests[0].extents:
@@ -134,6 +150,17 @@ class Assembly:
                     self.words[entry + OTHER] = len(self.words)
                     self._block(if_true, iterations)
                     self.words[leave + NEXT] = self.words[leave + OTHER] = len(self.words)
+
+    def _library_call(self, call: LibraryCall, iterations: int) -> None:
+        """The operands are as `library.routines.Arguments` reads them."""
+        operands = []
+        for buffer, _, offset in call.arrays:
+            slot, start = self.locate(buffer)
+            operands += [slot, start + constant_of(offset) * buffer.dtype.itemsize]
+        operands += [self._status_of(call.error) if call.error else 0, *call.words]
+        self.words[self._instruction(None, operands, call.work, call.chunks) + FUNCTION] = call.address
+        self.parallel |= call.chunks > 1
+        self._total_work += iterations * call.work
 
     def _fill(self, step: Fill) -> None:
         buffer, data = step.buffer, step.value.tobytes()
@@ -176,8 +203,10 @@ class Assembly:
         return _Code(name, straight.f, ops, set())
 
 
-def _is_threaded(call: HostCall) -> bool:
-    """Guess whether a host call starts BLAS's threads: it takes a large float matrix and is not elementwise."""
+def _is_threaded(call: Step) -> bool:
+    """Guess whether a step starts BLAS's threads. A host call does if it takes a large float matrix as a whole."""
+    if not isinstance(call, HostCall):
+        return isinstance(call, LibraryCall) and call.threaded
     matrices = [array for array in call.operands if len(array.shape) > 1 and array.buffer.dtype.kind in "fc"]
     large = any(array.shape[-2] * array.shape[-1] >= _BLAS_THREADS_FROM for array in matrices)
     return large and not call.equation.primitive.elementwise and not {"axis", "axes"} & set(call.equation.params)

@@ -189,7 +189,7 @@ class Function:
         self.do(f"br label %{label}\n{label}.end:")
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Value, stop: Value, step: Value | int = 1) -> Iterator[Value]:
         """Count from `start` up to `stop`. The body runs at least once."""
         counter = self.variable(start)
         label = f"b{len(self._lines)}"

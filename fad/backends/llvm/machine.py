@@ -6,9 +6,11 @@ its own, which a forked child must not find held.
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -17,6 +19,8 @@ from fad.backends.llvm.builder import Function
 from fad.backends.llvm.operations import MATH_PREFIX, math_module
 from fad.backends.llvm.symbols import resolve_symbols
 from fad.process.locks import first_use
+
+_LEAST_CACHE_BYTES = {1: 1 << 15, 2: 1 << 19}
 
 
 class Processor(NamedTuple):
@@ -28,6 +32,26 @@ class Processor(NamedTuple):
     def register_bytes(self) -> int:
         """32 with AVX-512 too: a short loop works on two vectors at a time, which LLVM joins into one register."""
         return 32 if "+avx" in self.features.split(",") else 16
+
+    @property
+    def vector_bytes(self) -> int:
+        """The size of the widest registers."""
+        return 64 if "+avx512f" in self.features.split(",") else self.register_bytes
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.triple.startswith("x86") and self.vector_bytes < 64 else 32
+
+
+@cache
+def cache_bytes(level: int) -> int:
+    """The size of one core's data cache, where Linux tells it. Elsewhere, a size that few processors are below."""
+    with contextlib.suppress(OSError, ValueError):
+        for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+            found, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
+            if int(found) == level and kind != "Instruction":
+                return max(1024 * int(size.removesuffix("K")), _LEAST_CACHE_BYTES[level] // 2)
+    return _LEAST_CACHE_BYTES[level]
 
 
 @cache

@@ -80,7 +80,9 @@ def _resume() -> Function:
         chunks = f.load(f.at(here, CHUNKS))
         with f.when(f.compare("sgt", chunks, 1)):
             pool, patience = f.load(f.at(bases, POOL), "ptr"), f.load(f.at(here, PATIENCE))
-            f.call("@share", "i64", 0, pool, function, bases, operands, chunks, patience)
+            status = f.call("@share", "i64", 0, pool, function, bases, operands, chunks, patience)
+            with f.when(f.compare("ne", status, 0)):
+                f.leave(f.binary("mul", status, -1))
         with f.when(f.compare("sle", chunks, 1)):
             status = f.call(function.name, "i64", 0, bases, operands, i64(0))
             with f.when(f.compare("ne", status, 0)):

@@ -25,7 +25,7 @@ from fad.process.locks import first_use
 
 # The pool is an array of words. Those that different threads write are a cache line apart.
 _LINE = 16
-_TAKEN, _DONE = 0, _LINE
+_TAKEN, _DONE, _STATUS = 0, _LINE, _LINE + 1
 _GENERATION, _FUNCTION, _BASES, _OPERANDS, _CHUNKS, _THREADS, _PATIENCE = range(2 * _LINE, 2 * _LINE + 7)
 _CLAIMS = 3 * _LINE
 _WORKERS = _CLAIMS + MAX_CHUNKS  # for each thread: whether it sleeps, its lock, its number and the pool
@@ -87,7 +87,9 @@ def _help() -> Function:
         claim = f.at(pool, f.binary("add", chunk, _CLAIMS))
         with f.when(f.compare("ne", f.load_atomic(claim), 0)), f.when(f.compare("ne", f.atomic("xchg", claim, 0), 0)):
             function, bases, operands = (f.load(f.at(pool, word), "ptr") for word in (_FUNCTION, _BASES, _OPERANDS))
-            f.call(function.name, "i64", 0, bases, operands, chunk)
+            status = f.call(function.name, "i64", 0, bases, operands, chunk)
+            with f.when(f.compare("ne", status, 0)):
+                f.store_atomic(f.at(pool, _STATUS), status)
             f.store(done, f.binary("add", f.load(done), 1))
     f.do(f"atomicrmw add {f.at(pool, _DONE)}, {f.load(done)} seq_cst")
     f.finish(i64(0))
@@ -95,7 +97,10 @@ def _help() -> Function:
 
 
 def _share(processor: Processor) -> Function:
-    """`share(pool, function, bases, operands, chunks, patience)` runs every chunk, and returns when all are done."""
+    """`share(pool, function, bases, operands, chunks, patience)` runs every chunk, and returns when all are done.
+
+    Its result is that of a chunk that failed, or else 0.
+    """
     f = Function("i64", "ptr", "ptr", "ptr", "ptr", "i64", "i64")
     pool, function, bases, operands, chunks, patience = f.parameters
     threads = f.select(f.compare("ne", patience, ALONE), f.load_atomic(f.at(pool, _THREADS)), 1)
@@ -105,6 +110,7 @@ def _share(processor: Processor) -> Function:
         f.store_atomic(f.at(pool, _CHUNKS), chunks)
         f.store_atomic(f.at(pool, _PATIENCE), patience)
         f.store_atomic(f.at(pool, _DONE), i64(0))
+        f.store_atomic(f.at(pool, _STATUS), i64(0))
         with f.loop(i64(0), chunks) as chunk:
             f.store_atomic(f.at(pool, f.binary("add", chunk, _CLAIMS)), i64(1))
         f.atomic("add", f.at(pool, _GENERATION), 1)
@@ -114,10 +120,13 @@ def _share(processor: Processor) -> Function:
                 _call_c(f, ctypes.pythonapi.PyThread_release_lock, "void", f.load(f.at(asleep, _LOCK), "ptr"))
         f.call("@help", "i64", 0, pool, i64(0))
         with _spinning(f, processor), f.when(f.compare("eq", f.load_atomic(f.at(pool, _DONE)), chunks)):
+            status = f.load_atomic(f.at(pool, _STATUS))
             f.store_atomic(f.at(pool, _TAKEN), i64(0))
-            f.leave(i64(0))
+            f.leave(status)
     with f.loop(i64(0), chunks) as chunk:
-        f.call(function.name, "i64", 0, bases, operands, chunk)
+        status = f.call(function.name, "i64", 0, bases, operands, chunk)
+        with f.when(f.compare("ne", status, 0)):
+            f.leave(status)
     f.finish(i64(0))
     return f
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fad.backends.loops.lowering import Block, Target
-from fad.backends.loops.nodes import Call
 from fad.backends.loops.plan import Buffer
 from fad.core.ir import Equation, Program, Var
 
@@ -18,7 +17,7 @@ def kernel_test(target: Target) -> Callable[[Equation], bool]:
         program = Program(inputs, [equation], equation.outputs)
         block = Block(target, program)
         block.run(program, [block.source(Buffer(x.type.size, x.type.dtype), x.type.shape) for x in inputs])
-        return not any(isinstance(node, Call) for node in block.nodes)
+        return not block.uses_host
 
     elementwise: dict[tuple[object, ...], bool] = {}  # for these, the dtypes decide
 

@@ -150,6 +150,11 @@ class Graph:
         counters = identity(shape)
         return self.view(x, shape, tuple(counters[axes.index(axis)] for axis in range(len(axes))))
 
+    def swap(self, x: Node) -> Node:
+        """Each matrix of a stack, transposed."""
+        n = len(x.shape)
+        return self.transpose(x, [*range(n - 2), n - 1, n - 2])
+
     def reshape(self, x: Node, shape: Shape) -> Node:
         x = self.memory(x)
         point = _split_axes(x.shape, shape) if x.size else ()

@@ -30,7 +30,7 @@ from fad.primitives.writes import Write
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 _ACCUMULATED = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logaddexp")
-_INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that is not worth a call to BLAS
+INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that is not worth a call to BLAS
 _DOUBLE = np.dtype(np.float64)
 _MANY_TERMS = 32 * LONGEST_RUN  # in one sum of a kernel, beyond which double precision is worth its cost
 _TINY_SIZES = (16, 9)
@@ -48,8 +48,10 @@ class Target:
     computes: Callable[[str, list[np.dtype[Any]]], bool]  # whether it has an elementwise op, given the name and dtypes
     # its own rewrite of a kernel, before memory is planned
     tune: Callable[[Kernel], list[Step]] = lambda kernel: [kernel]
-    inline_product: int = _INLINE_PRODUCT
+    inline_product: int = INLINE_PRODUCT
     sequential: bool = False  # whether an iteration of an ordered kernel may load what the previous one stored
+    # the results of an equation, if the target has a routine for it to call by address
+    library: Callable[[Block, Equation, list[Node]], Sequence[Node] | None] = lambda block, equation, operands: None
 
 
 class Block(Graph):
@@ -58,6 +60,7 @@ class Block(Graph):
     def __init__(self, target: Target, program: Program) -> None:
         super().__init__(_tiny_size(program))
         self.target = target
+        self.uses_host = False  # whether some equation has neither a kernel nor a routine
 
     def run(self, program: Program, inputs: Sequence[Node]) -> list[Node]:
         nodes: dict[Atom, Node] = dict(zip(program.inputs, inputs))
@@ -106,6 +109,8 @@ class Block(Graph):
                 return self._while(operands, loop)
             case CondParams(branches):
                 return self._cond(equation, operands, branches)
+        if (results := self.target.library(self, equation, operands)) is not None:
+            return results
         if not equation.primitive.multiple:
             result = self._array(equation, operands, equation.outputs[0].type)
             if result is not None:
@@ -174,6 +179,7 @@ class Block(Graph):
                 equation, arrays, [Strided(b, t.shape, contiguous(t.shape)) for b, t in zip(results, types)]
             )
 
+        self.uses_host = True
         return self.call(make, [base for base, _ in layouts], types)
 
     def _suits_blas(self, x: Node) -> bool:

@@ -134,6 +134,22 @@ class HostCall(NamedTuple):
     results: list[Strided]
 
 
+class LibraryCall(NamedTuple):
+    """A call of the native function at `address`, once for each chunk, on `arrays` and on the integers `words`.
+
+    The target that made the call knows how they are passed. The function may ask for `error` to be raised.
+    """
+
+    name: str
+    address: int
+    arrays: list[Strided]
+    words: list[int]
+    work: int
+    chunks: int = 1
+    error: ErrorMaker | None = None
+    threaded: bool = False  # whether the library may start threads of its own
+
+
 class While(NamedTuple):
     """Repeat `body` while the boolean in `flag` is true. The `carried` buffers last from one iteration to the next."""
 
@@ -149,7 +165,7 @@ class Branch(NamedTuple):
     if_true: list[Step]
 
 
-Step = Kernel | Fill | Copy | HostCall | While | Branch
+Step = Kernel | Fill | Copy | HostCall | LibraryCall | While | Branch
 
 
 @dataclass(frozen=True, repr=False)
@@ -196,6 +212,8 @@ def buffers_of(step: Step) -> list[Buffer]:
         return [op.buffer for nest in step.nests for op in nest.body if op.buffer is not None]
     if isinstance(step, HostCall):
         return [array.buffer for array in step.operands + step.results]
+    if isinstance(step, LibraryCall):
+        return [array.buffer for array in step.arrays]
     return [field for field in step if isinstance(field, Buffer)]
 
 
@@ -226,6 +244,8 @@ def _render(steps: list[Step], name: Callable[[Buffer | None], str]) -> Iterator
             case HostCall(equation, operands, results):
                 left, right = (", ".join(name(array.buffer) for array in arrays) for arrays in (results, operands))
                 yield f"{left or '_'} = host {equation.primitive.name}({right})"
+            case LibraryCall():
+                yield f"call {step.name}({', '.join(name(array.buffer) for array in step.arrays)})"
             case Kernel(nests, _, axis, chunks, _):
                 yield "kernel" + (f" in {chunks} chunks of {counter_name(axis)}" if chunks > 1 else "")
                 for extents, body in nests:

@@ -9,7 +9,7 @@ from fad.backends.loops.bodies import nests_of
 from fad.backends.loops.fusion import Fusion
 from fad.backends.loops.graph import Graph
 from fad.backends.loops.nodes import BOOL, Assign, Call, Constant, Node, Reduce, Source, Update, neutral
-from fad.backends.loops.plan import Branch, Buffer, Copy, Fill, HostCall, Kernel, Nest, Step, blocks_of
+from fad.backends.loops.plan import Branch, Buffer, Copy, Fill, HostCall, Kernel, LibraryCall, Nest, Step, blocks_of
 
 
 def schedule(
@@ -80,6 +80,8 @@ def _renamed(step: Step, new: dict[Buffer, Buffer]) -> Step:
         return step._replace(nests=[Nest(extents, list(map(rename, body))) for extents, body in step.nests])
     if isinstance(step, HostCall):
         return HostCall(step.equation, list(map(rename, step.operands)), list(map(rename, step.results)))
+    if isinstance(step, LibraryCall):
+        return step._replace(arrays=list(map(rename, step.arrays)))
     return rename(step)
 
 

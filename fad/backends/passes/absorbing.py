@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from fad.backends.retrying import NaNSeen, plain_product
@@ -16,15 +17,20 @@ def has_absorbing_products(program: Program) -> bool:
     return any("absorbing" in equation.params for equation in all_equations(program))
 
 
-def with_plain_products(program: Program, *, checked: bool) -> Program:
-    """If `checked`, the new program raises `NaNSeen` wherever its results might differ from the old one's."""
+def with_plain_products(
+    program: Program, *, checked: bool, keep: Callable[[Equation], bool] = lambda _: False
+) -> Program:
+    """If `checked`, the new program raises `NaNSeen` wherever its results might differ from the old one's.
+
+    The products to `keep` are left as they are, for a back end whose own routine does the same.
+    """
     equations = []
     for equation in program.equations:
         if (control := control_params(equation)) is not None:
-            programs = [with_plain_products(inner, checked=checked) for inner in control.programs]
+            programs = [with_plain_products(inner, checked=checked, keep=keep) for inner in control.programs]
             n_consts = len(equation.inputs[control.consts])
             equations.append(equation._replace(params=control.with_programs(programs, n_consts)._asdict()))
-        elif "absorbing" in equation.params:
+        elif "absorbing" in equation.params and not keep(equation):
             equations += [plain_product(equation), *(_rejecting_nan(equation) if checked else ())]
         else:
             equations.append(equation)

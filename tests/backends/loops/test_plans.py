@@ -9,7 +9,7 @@ import scipy.sparse
 import fad
 from fad.backends.llvm import TARGET
 from fad.backends.loops import make_plan
-from fad.backends.loops.plan import Copy, HostCall, Kernel, walk
+from fad.backends.loops.plan import Copy, HostCall, Kernel, LibraryCall, walk
 from fad.backends.passes import simplify
 
 N = 1000
@@ -185,12 +185,12 @@ def test_temporaries_share_the_arena():
 
 
 @pytest.mark.parametrize(
-    ("a", "b", "on_host"),
-    [((8, 8), (8, 8), 0), ((3, 37, 50), (50, 19), 0), ((901, 70), (70,), 0), ((200, 200), (200, 200), 1)],
+    ("a", "b", "calls"),
+    [((8, 8), (8, 8), 0), ((3, 17, 20), (20, 19), 0), ((901, 70), (70,), 0), ((200, 200), (200, 200), 1)],
 )
 @pytest.mark.parametrize("layout", [lambda x: x, lambda x: x.T.copy().T, lambda x: x[::-1]])
-def test_only_large_products_go_to_blas(a, b, on_host, layout):
-    assert len(steps(plan_of(lambda a, b: layout(a) @ layout(b), a, b), HostCall)) == on_host
+def test_only_large_products_are_calls(a, b, calls, layout):
+    assert len(steps(plan_of(lambda a, b: layout(a) @ layout(b), a, b), HostCall | LibraryCall)) == calls
 
 
 @pytest.mark.parametrize("shape", [(3,), (N,)])
