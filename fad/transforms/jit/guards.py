@@ -73,7 +73,9 @@ class DependencyGuard(ReadObserver):
         super().__init__(roots)
 
     def check(self) -> Callable[[], bool]:
-        namespace = self._values | {"MISSING": MISSING, "alike": _alike, "contents": contents, "in_slot": in_slot}
+        namespace: dict[str, Any] = dict(
+            self._values, MISSING=MISSING, alike=_alike, contents=contents, in_slot=in_slot
+        )
         # Reading a place may fail in any way once its holder has changed.
         condition = " and ".join(self._conditions) or "True"
         source = f"def holds():\n try: return {condition}\n except Exception: return False"

@@ -40,7 +40,7 @@ class ContinuousRoot(Root):
         step = inverse @ f(x)
         # Newton's step crosses a jump that is close by. One at `x` itself may be parallel to that step, or to an axis.
         directions = [np.cos(np.arange(len(x))), *([step / largest(step)] if len(x) > 1 and step.any() else [])]
-        return [not any(_jumps(f, x, direction, inverse, float(largest(step))) for direction in directions)]
+        return [not any(_jumps(f, x, direction, inverse, np.abs(step).max()) for direction in directions)]
 
 
 class SmoothMinimum(ContinuousRoot):
