@@ -9,6 +9,7 @@ import fad
 from fad.core.overrides import has_override
 from fad.core.primitive import PRIMITIVES
 from fad.primitives.elementwise import UFUNCS
+from fad.primitives.linalg import compiled
 from scripts import api_page, coverage_page
 from tests.helpers.rows import ROWS, with_derivatives
 
@@ -28,6 +29,7 @@ def test_every_listed_function_has_a_row():
 
 def test_every_primitive_is_run_by_a_row(monkeypatch):
     unused = set(PACKAGES_PRIMITIVES) - {"tied"}  # only pickled programs hold it
+    unused -= {primitive.name for primitive in (*compiled.NEVER_RAISE, compiled.confirmed)}  # only back ends run them
 
     def recording(name, impl):
         return lambda *args, **params: unused.discard(name) or impl(*args, **params)

@@ -131,7 +131,7 @@ class Assembly:
                     self._instruction("copy", [*self.locate(buffer), *self.locate(source), buffer.nbytes], buffer.size)
                 case HostCall():
                     self.host_calls[self._instruction(None, [])] = step
-                    self._total_work += iterations * _host_work(step)
+                    self._total_work += 0 if step.rare else iterations * _host_work(step)
                 case LibraryCall():
                     self._library_call(step, iterations)
                 case While(flag, body):
@@ -207,6 +207,8 @@ def _is_threaded(call: Step) -> bool:
     """Guess whether a step starts BLAS's threads. A host call does if it takes a large float matrix as a whole."""
     if not isinstance(call, HostCall):
         return isinstance(call, LibraryCall) and call.threaded
+    if call.rare:
+        return False
     matrices = [array for array in call.operands if len(array.shape) > 1 and array.buffer.dtype.kind in "fc"]
     large = any(array.shape[-2] * array.shape[-1] >= _BLAS_THREADS_FROM for array in matrices)
     return large and not call.equation.primitive.elementwise and not {"axis", "axes"} & set(call.equation.params)

@@ -175,7 +175,7 @@ def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) 
     if not group.patched:
         whole = tuple((0, n) for n in extents)
         rolled = nest(whole, ())
-        merged = _merge_loops(rolled, group.ordered)
+        merged = merge_loops(rolled, group.ordered)
         if not group.unrolled or min(merged.extents) > SHORT:
             for axis in [] if group.ordered else _sparse_axes(rolled):
                 folded = nest(whole, (axis,))
@@ -184,7 +184,7 @@ def nests_of(fusion: Fusion, group: Group, buffer_of: Callable[[Node], Buffer]) 
             return [merged]
     edges = [sorted({0, n} | {edge for cut, edge in group.cuts if cut == axis}) for axis, n in enumerate(extents)]
     nests = [nest(bounds, group.unrolled) for bounds in itertools.product(*map(itertools.pairwise, edges))]
-    return [_merge_loops(nests[0], group.ordered)] if len(nests) == 1 else nests
+    return [merge_loops(nests[0], group.ordered)] if len(nests) == 1 else nests
 
 
 def _sparse_axes(nest: Nest) -> list[int]:
@@ -214,7 +214,7 @@ def _in_memory_order(nest: Nest) -> Nest:
     return Nest(tuple(extents[axis] for axis in order), renumber(body, counters))
 
 
-def _merge_loops(nest: Nest, ordered: bool) -> Nest:
+def merge_loops(nest: Nest, ordered: bool) -> Nest:
     """Collapse two adjacent loops into one wherever every access is contiguous across them."""
     extents, body = nest if ordered or len(nest.extents) == 1 else _in_memory_order(nest)
     for outer in reversed(range(len(extents) - 1)):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fad.backends.constants import interned
-from fad.backends.loops.affine import Index, Point, Shape, contiguous, flatten, identity, substitute
+from fad.backends.loops.affine import Index, Point, Shape, contiguous, flatten, identity, substitute, terms_of
 from fad.backends.loops.nodes import (
     BOOL,
     INT,
@@ -136,6 +136,13 @@ class Graph:
             return x, contiguous(x.shape)
         base = x.operands[0]
         return base, x.offset if isinstance(x, Read) else flatten(x.reads(identity(x.shape))[0][1], base.shape)
+
+    def dense_layout(self, x: Node) -> tuple[Node, Index]:
+        """Like `layout`, but the array holds each element of `x` once and nothing else. It may be `x` itself."""
+        (base, offset), size = self.layout(x), 1
+        for axis, stride in sorted(terms_of(offset), key=lambda term: term[1]):
+            size *= x.shape[axis] * (stride == size)
+        return (base, offset) if size == base.size == x.size else (x, contiguous(x.shape))
 
     def memory(self, x: Node) -> Node:
         """`x`, or the array that it is a reshape of."""

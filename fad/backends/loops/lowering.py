@@ -17,6 +17,7 @@ from fad.backends.loops.graph import SHORT, Graph
 from fad.backends.loops.nodes import BOOL, Constant, Map, Node
 from fad.backends.loops.plan import Branch, Buffer, HostCall, Kernel, Step, Strided, While
 from fad.backends.loops.schedule import schedule
+from fad.backends.loops.small_matrices import lower_small
 from fad.core.errors import GuardFailed
 from fad.core.ir import Atom, Equation, Literal, Program, Type
 from fad.primitives.control import (
@@ -109,6 +110,15 @@ class Block(Graph):
                 return self._while(operands, loop)
             case CondParams(branches):
                 return self._cond(equation, operands, branches)
+        if name == "confirmed":
+            return self._confirmed(equation, operands)
+        types = [v.type for v in equation.outputs]
+        if (
+            types
+            and types[0].dtype in self.target.dtypes
+            and (small := lower_small(self, name, operands, types, params))
+        ):
+            return small
         if (results := self.target.library(self, equation, operands)) is not None:
             return results
         if not equation.primitive.multiple:
@@ -181,6 +191,21 @@ class Block(Graph):
 
         self.uses_host = True
         return self.call(make, [base for base, _ in layouts], types)
+
+    def _confirmed(self, equation: Equation, operands: list[Node]) -> list[Node]:
+        """Results that the host computes again, in the same memory, unless the first operand is true."""
+        count, primitive, params = (equation.params[key] for key in ("count", "primitive", "params"))
+        original = Equation(primitive, equation.inputs[1 + count :], equation.outputs, dict(params))
+        sound, results, given = operands[0], operands[1 : 1 + count], operands[1 + count :]
+        layouts = [*map(self.dense_layout, results), *map(self.layout, given)]
+
+        def make(inputs: list[Buffer], _: list[Buffer]) -> Step:
+            arrays = [Strided(b, x.shape, offset) for b, x, (_, offset) in zip(inputs, operands[1:], layouts)]
+            return Branch(inputs[-1], [HostCall(original, arrays[count:], arrays[:count], rare=True)], [])
+
+        bases = [base for base, _ in layouts]
+        after = self.call(make, [*bases, sound], [Type(x.shape, x.dtype) for x in bases[:count]], taken=count)
+        return [self.read(base, x.shape, offset) for base, x, (_, offset) in zip(after, results, layouts)]
 
     def _suits_blas(self, x: Node) -> bool:
         """Whether the matrices of `x` are row-major or column-major. NumPy multiplies any others slowly."""

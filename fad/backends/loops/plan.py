@@ -132,6 +132,7 @@ class HostCall(NamedTuple):
     equation: Equation
     operands: list[Strided]
     results: list[Strided]
+    rare: bool = False  # it is the fallback of kernels, for inputs that they cannot handle
 
 
 class LibraryCall(NamedTuple):

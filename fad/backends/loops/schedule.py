@@ -79,7 +79,7 @@ def _renamed(step: Step, new: dict[Buffer, Buffer]) -> Step:
     if isinstance(step, Kernel):
         return step._replace(nests=[Nest(extents, list(map(rename, body))) for extents, body in step.nests])
     if isinstance(step, HostCall):
-        return HostCall(step.equation, list(map(rename, step.operands)), list(map(rename, step.results)))
+        return step._replace(operands=list(map(rename, step.operands)), results=list(map(rename, step.results)))
     if isinstance(step, LibraryCall):
         return step._replace(arrays=list(map(rename, step.arrays)))
     return rename(step)

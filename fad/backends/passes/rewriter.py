@@ -21,6 +21,7 @@ from fad.primitives.control import (
     ControlParams,
     control_params,
 )
+from fad.primitives.linalg.compiled import NEVER_RAISE
 from fad.primitives.writes import Write
 
 #: Constants up to this size are compared by content, and may be made by folding smaller ones.
@@ -29,6 +30,7 @@ _SMALL = 1024
 _COMMUTATIVE = frozenset({"add", "multiply", "scale", "equal", "not_equal"})
 #: With the elementwise primitives, those that cannot fail and are worth running once ahead of a loop.
 _HOISTED = frozenset({"reshape", "transpose", "slice", "roll", "concatenate", "sum", "prod", "matmul"})
+_HOISTED |= {primitive.name for primitive in NEVER_RAISE}
 
 
 def rewrite(program: Program, lowering: Callable[[Primitive], Rule | None] | None = None) -> Program:

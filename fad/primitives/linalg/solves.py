@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,26 +14,29 @@ from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Params, Primitive, Rule
 from fad.primitives.elementwise import batch_broadcasting, chain, where
+from fad.primitives.linalg import lapack
 from fad.primitives.linalg.stacks import as_row, chain_matmul, diagonal_of, stack_batch, stacked, total
 from fad.primitives.movement import unbroadcast
 from fad.primitives.products import matmul, product_shape, swapped
 
-_BLOCK = 48  # below this size, LAPACK's general solver costs less than another split
+_WORTH_A_CALL = 20  # the side from which a call of LAPACK for each matrix beats NumPy's loop over the stack
 
 
-def _back_substitution(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """NumPy has no triangular solver, but its general one never pivots on an upper triangle."""
-    n = a.shape[-1]
-    if n <= _BLOCK:
-        return np.linalg.solve(a, b)
-    half = n // 2
-    bottom = _back_substitution(a[..., half:, half:], b[..., half:, :])
-    top = _back_substitution(a[..., :half, :half], b[..., :half, :] - a[..., :half, half:] @ bottom)
-    return np.concatenate([top, bottom], -2)
-
-
-def _forward_substitution(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return _back_substitution(np.ascontiguousarray(a[..., ::-1, ::-1]), b[..., ::-1, :])[..., ::-1, :].copy()
+def _substitution(a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray:
+    """A triangular solve by LAPACK's `trtrs`, in double precision as in NumPy, which has no such solver of its own."""
+    wide, (n, k) = np.promote_types(b.dtype, np.float64), b.shape[-2:]
+    trtrs = lapack.routine("ztrtrs" if wide.kind == "c" else "dtrtrs") if n >= _WORTH_A_CALL and k else None
+    if trtrs is None:  # the general solver never pivots on an upper triangle
+        flip = np.s_[:: -1 if lower else 1]
+        return np.ascontiguousarray(np.linalg.solve(a[..., flip, flip], b[..., flip, :])[..., flip, :])
+    a, x = np.broadcast_to(a, (*b.shape[:-2], n, n)), np.array(b.mT, wide, order="C")
+    for index in np.ndindex(b.shape[:-2]):
+        by_rows = not a[index].flags.f_contiguous  # LAPACK then sees the transpose
+        matrix = np.require(a[index], wide, ["A", "C" if by_rows else "F"])
+        side, transposition = b"L" if lower != by_rows else b"U", b"T" if by_rows else b"N"
+        if lapack.call(trtrs, side, transposition, b"N", n, k, matrix, n, x[index], n):
+            raise np.linalg.LinAlgError("Singular matrix")
+    return np.array(x.mT, b.dtype, order="C")
 
 
 def each_system(solver: Callable[[np.ndarray, np.ndarray], np.ndarray], a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -42,11 +46,16 @@ def each_system(solver: Callable[[np.ndarray, np.ndarray], np.ndarray], a: np.nd
         return solver(a, np.broadcast_to(b, (*stack, *b.shape[-2:])) if stack else b)
     n, k = b.shape[-2:]
     x = solver(a.reshape(a.shape[-2:]), np.moveaxis(b, -2, 0).reshape(n, math.prod(stack) * k))
-    return np.ascontiguousarray(np.moveaxis(x.reshape(n, *stack, k), 0, -2))
+    return np.moveaxis(x.reshape(n, *stack, k), 0, -2).copy()
 
 
-_SOLVERS: dict[str, Rule] = {"full": np.linalg.solve, "lower": _forward_substitution, "upper": _back_substitution}
-_TRANSPOSED = {"full": "full", "lower": "upper", "upper": "lower"}
+_SOLVERS: dict[str, Rule] = {
+    "full": np.linalg.solve,
+    "transposed": np.linalg.solve,
+    "lower": partial(_substitution, lower=True),
+    "upper": partial(_substitution, lower=False),
+}
+_TRANSPOSED = {"full": "transposed", "transposed": "full", "lower": "upper", "upper": "lower"}
 
 
 class Solve(Primitive):
@@ -94,7 +103,8 @@ class Solve(Primitive):
         )
 
 
-# With `form` "lower" or "upper", the other triangle must hold zeros.
+# With `form` "lower" or "upper", the other triangle must hold zeros. "transposed" is like "full", and tells a
+# compiler that it has already factored the transpose of `a`.
 solve = Solve("solve", lambda a, b, form: each_system(_SOLVERS[form], a, b))
 
 

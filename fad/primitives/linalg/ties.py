@@ -15,7 +15,7 @@ import numpy as np
 from fad.core.arrays import Array
 from fad.core.errors import Location, warn_special_point
 from fad.core.ir import Type
-from fad.core.primitive import Flags, Primitive
+from fad.core.primitive import Flags, Primitive, decomposes
 from fad.primitives.elementwise import Elementwise, batch_broadcasting, stop_gradient
 from fad.primitives.linalg import spectra
 from fad.primitives.linalg.resolvent import nearly_defective, resolution, rounding
@@ -58,11 +58,15 @@ def _has_tie(w: np.ndarray, *, null: bool) -> np.bool_:
             if abs(b - a) <= least + nearness * abs(b):
                 return np.True_
         return np.bool_(null and values[-1] <= least)
+    return _has_real_tie(w, null)
+
+
+def _has_real_tie(w: Any, null: bool) -> Any:
     size = np.abs(w)
     largest = np.maximum(size[..., :1], size[..., -1:])  # real values come sorted
     least = np.where(_is_noise(largest), 2, rounding(w)) * largest
     is_close = np.abs(w[..., 1:] - w[..., :-1]) <= least + _nearness(w) * size[..., 1:]
-    return is_close.any() or np.bool_(null and (size[..., -1:] <= least).any())
+    return is_close.any() | (size[..., -1:] <= least).any() if null else is_close.any()
 
 
 def _for_whole_batch(name: str, impl: Any) -> Primitive:
@@ -78,6 +82,8 @@ def _for_whole_batch(name: str, impl: Any) -> Primitive:
 has_tie = _for_whole_batch("has_tie", _has_tie)
 """Whether any values are equal or nearly so. With `null`, a value of 0 ties with a rectangle's null space."""
 any_member = _for_whole_batch("any_member", lambda x: x.any())
+decomposes(has_tie)(lambda w, null: _has_real_tie(w, null) if w.size and w.dtype.kind == "f" else NotImplemented)
+decomposes(any_member)(lambda x: x.any())
 
 
 def _clusters(w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

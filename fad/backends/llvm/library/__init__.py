@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from fad.backends.llvm.library import factors, triangles
 from fad.backends.llvm.library.products import product
 from fad.backends.llvm.machine import host
+from fad.backends.loops.affine import Shape, contiguous, counter, factor_of, substitute
 from fad.backends.loops.graph import SHORT, Graph
 from fad.backends.loops.lowering import INLINE_PRODUCT
-from fad.backends.loops.nodes import Node
+from fad.backends.loops.nodes import BOOL, INT, Counter, Node
 from fad.backends.retrying import NaNSeen
 from fad.core.ir import Equation
 from fad.primitives.products import is_long_product
@@ -17,6 +21,7 @@ from fad.primitives.products import is_long_product
 # Below these, a kernel that is compiled for the product's own shape is quicker.
 _LEAST_ROWS = 12  # to share the cost of packing the right operand
 _LEAST_MATRIX, _LEAST_STACK = 16**3, 30_000  # multiplications
+_LARGEST_CHOLESKY = 600  # the side beyond which LAPACK's threads repay waking them
 
 
 def is_routine_product(equation: Equation) -> bool:
@@ -45,4 +50,39 @@ def lower_to_calls(
     if is_routine_product(equation) and (speculates or not absorbing):
         error = (lambda _: NaNSeen()) if absorbing else None
         return [product(graph, *operands, equation.outputs[0].type.shape, error)]
+    match equation.primitive.name:
+        case "lu_factors" if factors.can_factor(operands[0], "dgetrf"):
+            return factors.lu_factors(graph, operands[0])
+        case "eigenpairs" if factors.can_factor(operands[0], "dsyevd"):
+            return factors.eigenpairs(graph, operands[0], equation.params["uplo"] == "L")
+        case "cholesky_factor" if operands[0].dtype == "float64":
+            return [_cholesky_factor(graph, operands[0])]
+        case "substitute":
+            return [triangles.substitution(graph, *operands, **equation.params)]
+        case "lu_solve":
+            return [_lu_solve(graph, *operands, equation.outputs[0].type.shape, **equation.params)]
     return None
+
+
+def _cholesky_factor(graph: Graph, a: Node) -> Node:
+    if a.shape[-1] > _LARGEST_CHOLESKY and factors.can_factor(a, "dpotrf"):
+        factor = factors.lower_cholesky(graph, a)
+    else:
+        factor = graph.swap(triangles.upper_cholesky(graph, a))
+    rows, columns = (graph.add(Counter(a.shape[-2:], INT, axis=axis)) for axis in range(2))
+    return graph.map("where", graph.map("less", rows, columns, dtype=BOOL), graph.zeros((), a.dtype), factor)
+
+
+def _lu_solve(graph: Graph, lu: Node, order: Node, b: Node, shape: Shape, transposed: bool) -> Node:
+    """The rows are permuted before the two substitutions or, for the transposed system, put back after them."""
+    b, order, axis = graph.broadcast(b, shape), graph.reshape(order, (*order.shape, 1)), len(shape) - 2
+    if transposed:
+        b = triangles.substitution(graph, graph.swap(lu), b, lower=True)
+        b = triangles.substitution(graph, graph.swap(lu), b, lower=False, unit=True)
+    base, offset = (b, contiguous(shape)) if transposed else graph.layout(b)
+    position = graph.map("multiply", order, graph.constant(np.int64(factor_of(offset, axis))))
+    offset = substitute(offset, [0 if other == axis else counter(other) for other in range(len(shape))])
+    if transposed:
+        return graph.update(graph.add(Node(shape, b.dtype)), b, offset, None, position)
+    b = triangles.substitution(graph, lu, graph.read(base, shape, offset, position), lower=True, unit=True)
+    return triangles.substitution(graph, lu, b, lower=False)

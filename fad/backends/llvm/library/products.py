@@ -120,7 +120,7 @@ def _divide(tile: Tile, matrices: int, m: int, n: int, k: int, depth: int) -> tu
     """
     down, across = -(-m // tile.rows), -(-n // tile.columns)
     cycles = matrices * down * across * k * tile.cycles
-    threads = max(1, min(thread_limit(), int(cycles // _WORTH_SHARING)))
+    threads = _thread_count(cycles)
     fewest = min(down, -(-m * depth * tile.dtype.itemsize // (cache_bytes(2) // 2))) if across > 1 else 1
 
     def time(parts: tuple[int, int]) -> float:
@@ -133,10 +133,16 @@ def _divide(tile: Tile, matrices: int, m: int, n: int, k: int, depth: int) -> tu
     rows = range(fewest, min(fewest + threads, down + 1))
     parts = min(((r, c) for r in rows for c in range(1, min(threads, across) + 1)), key=time)
     tasks = matrices * math.prod(parts)
-    return *parts, chunk_count(tasks, threads), cycles
+    return *parts, chunk_count(tasks, cycles), cycles
 
 
-def chunk_count(tasks: int, threads: int) -> int:
+def _thread_count(cycles: float) -> int:
+    return max(1, min(thread_limit(), int(cycles // _WORTH_SHARING)))
+
+
+def chunk_count(tasks: int, cycles: float) -> int:
+    """Among how many chunks to share independent tasks that take so many cycles in all."""
+    threads = _thread_count(cycles)
     return 1 if threads == 1 else min(tasks, _CHUNKS_PER_THREAD * threads, MAX_CHUNKS)
 
 
