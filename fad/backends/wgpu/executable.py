@@ -68,7 +68,8 @@ class Executable:
         self.errors: Errors = []
         self.launches = {id(step): list(map(self._launch, self._dispatches(step))) for step in walk(self.steps)}
         self._idle: list[_Frame] = []
-        _warn_of([step for step in walk(self.steps) if isinstance(step, HostCall) and not is_product(step)])
+        calls = [step for step in walk(self.steps) if isinstance(step, HostCall)]
+        _warn_of([call for call in calls if not call.rare and not is_product(call)])
 
     def _dispatches(self, step: Step) -> Iterator[Dispatch]:
         if isinstance(step, Kernel) and step.nests[0].body and 0 not in step.nests[0].extents:
@@ -183,9 +184,11 @@ class _Run:
         operands = map(_view, call.operands, self.fetch([array.buffer for array in call.operands]))
         with np.errstate(all="ignore"):
             values = primitive.impl(*operands, **call.equation.params)
-        for (buffer, shape, _), value in zip(call.results, values if primitive.multiple else [values]):
-            memory, start, _ = self._span(buffer)
-            self.device.write(memory, start, to_words(np.broadcast_to(np.asarray(value, buffer.dtype), shape)))
+        for result, value in zip(call.results, values if primitive.multiple else [values]):
+            (memory, start, _), contents = self._span(result.buffer), np.empty(result.buffer.size, result.buffer.dtype)
+            if contents.size:
+                result.viewer()(contents)[...] = value
+            self.device.write(memory, start, to_words(contents))
 
 
 def _view(array: Strided, contents: np.ndarray) -> Any:
