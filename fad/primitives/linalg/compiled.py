@@ -8,7 +8,7 @@ errors, and results for singular and non-finite matrices, are NumPy's own.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -54,7 +54,7 @@ Otherwise it gives those of the primitive on the operands.
 
 NEVER_RAISE = (lu_factors, lu_solve, substitute, cholesky_factor, eigenpairs)
 
-Attempt = Callable[..., Sequence[Array] | None]
+Attempt = TypeVar("Attempt", bound=Callable[..., Sequence[Array] | None])
 
 
 def _provided(sound: Array, results: Sequence[Array], primitive: Primitive, *args: Array, **params: Any) -> Any:

@@ -35,7 +35,8 @@ def _from_numpy(name: str) -> Routine | None:
         module = importlib.import_module("numpy.linalg._umath_linalg")
         library, is_wide = ctypes.CDLL(module.__file__), bool(module._ilp64)
         for symbol in _SYMBOLS[is_wide]:
-            if address := ctypes.cast(getattr(library, symbol.format(name), None), ctypes.c_void_p).value:
+            if hasattr(library, symbol.format(name)):
+                address = ctypes.cast(library[symbol.format(name)], ctypes.c_void_p).value or 0
                 return Routine(address, np.dtype(np.int64 if is_wide else np.int32), symbol.startswith("scipy_"))
     return None
 

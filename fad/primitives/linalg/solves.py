@@ -39,7 +39,7 @@ def _substitution(a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray:
     return np.array(x.mT, b.dtype, order="C")
 
 
-def each_system(solver: Callable[[np.ndarray, np.ndarray], np.ndarray], a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def each_system(solver: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """`solver(a, b)`, with one factorisation if a single matrix meets a whole stack of right-hand sides."""
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim > 2 or b.ndim > 2 else ()
     if not stack or math.prod(a.shape[:-2]) != 1:

@@ -49,7 +49,7 @@ def lower_to_calls(
     absorbing = "absorbing" in equation.params
     if is_routine_product(equation) and (speculates or not absorbing):
         error = (lambda _: NaNSeen()) if absorbing else None
-        return [product(graph, *operands, equation.outputs[0].type.shape, error)]
+        return [product(graph, operands[0], operands[1], equation.outputs[0].type.shape, error)]
     match equation.primitive.name:
         case "lu_factors" if factors.can_factor(operands[0], "dgetrf"):
             return factors.lu_factors(graph, operands[0])
@@ -58,9 +58,9 @@ def lower_to_calls(
         case "cholesky_factor" if operands[0].dtype == "float64":
             return [_cholesky_factor(graph, operands[0])]
         case "substitute":
-            return [triangles.substitution(graph, *operands, **equation.params)]
+            return [triangles.substitution(graph, operands[0], operands[1], **equation.params)]
         case "lu_solve":
-            return [_lu_solve(graph, *operands, equation.outputs[0].type.shape, **equation.params)]
+            return [_lu_solve(graph, operands, equation.outputs[0].type.shape, **equation.params)]
     return None
 
 
@@ -73,8 +73,9 @@ def _cholesky_factor(graph: Graph, a: Node) -> Node:
     return graph.map("where", graph.map("less", rows, columns, dtype=BOOL), graph.zeros((), a.dtype), factor)
 
 
-def _lu_solve(graph: Graph, lu: Node, order: Node, b: Node, shape: Shape, transposed: bool) -> Node:
+def _lu_solve(graph: Graph, operands: list[Node], shape: Shape, transposed: bool) -> Node:
     """The rows are permuted before the two substitutions or, for the transposed system, put back after them."""
+    lu, order, b = operands
     b, order, axis = graph.broadcast(b, shape), graph.reshape(order, (*order.shape, 1)), len(shape) - 2
     if transposed:
         b = triangles.substitution(graph, graph.swap(lu), b, lower=True)

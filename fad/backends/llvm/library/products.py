@@ -94,11 +94,11 @@ def _product(graph: Graph, a: Node, b: Node, shape: Shape, error: ErrorMaker | N
     def make(inputs: list[Buffer], results: list[Buffer]) -> LibraryCall:
         left, right = Strided(inputs[-2], a.shape, a_offset), Strided(inputs[-1], b.shape, b_offset)
         arrays = [left, right, Strided(results[0], shape, contiguous(shape)), Strided(results[1], (), 0)]
-        b_down, b_across = strides_of(right)[-2:]
+        (a_down, a_across), (b_down, b_across) = strides_of(left)[-2:], strides_of(right)[-2:]
         words = _Product(
             packer(tile, b_down, b_across),
             address_of(_multiply_panel, tile),
-            m, n, k, *strides_of(left)[-2:], b_down, b_across,
+            m, n, k, a_down, a_across, b_down, b_across,
             dtype.itemsize, tile.rows, tile.columns, row_parts, column_parts, depth,
             packs=b_across != dtype.itemsize or m > _WORTH_PACKING * tile.rows * row_parts,
             adds=addend is not None,

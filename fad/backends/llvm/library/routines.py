@@ -111,7 +111,7 @@ class Arguments:
         return word
 
     def record(self, kind: type[Record]) -> Record:
-        return kind(*[self.word() for _ in kind._fields])  # type: ignore[attr-defined]
+        return kind._make(self.word() for _ in kind._fields)  # type: ignore[attr-defined]
 
     @contextmanager
     def share_of(self, tasks: Word, chunks: Word) -> Iterator[Word]:

@@ -70,9 +70,10 @@ def _call(graph: Graph, a: Node | None, b: Node, shape: Shape, lower: bool, unit
         x = Strided(results[0], shape, contiguous(shape))
         given = [Strided(buffer, node.shape, offset) for buffer, node, (_, offset) in zip(inputs, operands, layouts)]
         arrays = [x if a is None else given[0], given[-1], x, Strided(results[1], (), 0)]
-        a_strides, b_strides = strides_of(arrays[0])[-2:][:: -1 if a is None else 1], strides_of(arrays[1])[-2:]
+        a_down, a_across = strides_of(arrays[0])[-2:][:: -1 if a is None else 1]
+        b_down, b_across = strides_of(arrays[1])[-2:]
         words = _System(
-            packer(tile, *b_strides), n, k, *a_strides, *b_strides, 1 if lower else -1, unit,
+            packer(tile, b_down, b_across), n, k, a_down, a_across, b_down, b_across, 1 if lower else -1, unit,
             parts, matrices * parts, chunks, scratch.shape[1] * b.dtype.itemsize,
         )  # fmt: skip
         name, every = "cholesky" if a is None else "substitute", [*words, *stack_words(tuple(stack), arrays[:3])]
