@@ -165,6 +165,8 @@ def _divide(scope: Scope, out: Type, a: Atom, b: Atom) -> Atom | None:
     divisor = _number(b)
     if divisor == divisor and _is_power_of_two(divisor) and abs(divisor) >= np.finfo(out.dtype).tiny:
         return scope.emit("multiply", a, _filled(scope, out, 1 / divisor))
+    if out.dtype.kind == "f" and _number(a) == -1:  # so that the derivative of `1 / y` shares its division
+        return scope.emit("negative", scope.emit("divide", _filled(scope, out, 1), b))
     return None
 
 

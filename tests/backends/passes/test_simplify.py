@@ -39,6 +39,10 @@ REWRITES = {
     "adding a negative": (lambda w, x: w.add(w.negative(w.sin(x)), x), ["sin", "subtract"]),
     "division by two": (lambda w, x: w.divide(x, 2.0), ["multiply"]),
     "division by zero stays": (lambda w, x: w.divide(x, 0.0), ["divide"]),
+    "opposite reciprocals": (
+        lambda w, x: w.maximum(w.divide(1.0, x), w.divide(-1.0, x)),
+        ["divide", "negative", "maximum"],
+    ),
     "common parts": (lambda w, x: w.maximum(w.add(x, 2.0), w.add(2.0, x)), ["add", "maximum"]),
     "constants": (lambda w, x: w.add(x, w.exp(w.add(np.arange(4.0), 1.0))), ["add"]),
     "broadcasts sink": (
