@@ -26,7 +26,12 @@ class Structure(NamedTuple):
 
     @property
     def n_leaves(self) -> int:
-        return sum(child.n_leaves for child in self.children) if self.kind else 1
+        if self.kind is None:
+            return 1
+        n = 0
+        for child in self.children:
+            n += 1 if child is LEAF else child.n_leaves
+        return n
 
     def labels(self) -> Sequence[str]:
         named = _containers[self.kind].labels
@@ -163,7 +168,10 @@ def _collect(tree: Any, found: list[Any]) -> Structure:
         found.append(unwrap(tree) if WRAPPERS else tree)
         return LEAF
     children, extra = container.open(tree)
-    return Structure(type(tree), extra, tuple([_collect(child, found) for child in children]))
+    parts = []
+    for child in children:  # before Python 3.12 a comprehension costs a call, and every transform comes here
+        parts.append(_collect(child, found))
+    return tuple.__new__(Structure, (type(tree), extra, tuple(parts)))
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -180,9 +188,13 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 def assemble(structure: Structure, leaves: Iterator[Any]) -> Any:
     """`unflatten` without the check, taking only as many leaves as it needs."""
-    if structure.kind is None:
+    kind = structure.kind
+    if kind is None:
         return next(leaves)
-    return _containers[structure.kind].build(structure.extra, [assemble(c, leaves) for c in structure.children])
+    parts = []
+    for child in structure.children:
+        parts.append(next(leaves) if child is LEAF else assemble(child, leaves))
+    return _containers[kind].build(structure.extra, parts)
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -191,7 +203,17 @@ def leaves(tree: Any) -> list[Any]:
     >>> fad.tree.leaves([1.0, {"a": 2.0}])
     [1.0, 2.0]
     """
-    return flatten(tree)[0]
+    found: list[Any] = []
+    _gather((tree,), found)
+    return found
+
+
+def _gather(trees: Iterable[Any], found: list[Any]) -> None:
+    for tree in trees:
+        if (container := _containers[type(tree)]) is None:
+            found.append(unwrap(tree) if WRAPPERS else tree)
+        else:
+            _gather(container.open(tree)[0], found)
 
 
 def open_node(x: Any) -> tuple[Sequence[Any], Any] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from fad.primitives.rules import Cell, zeros
 from fad.transforms.copies import Containers, Copies, name_of, wants_writes
 
 _STATIC_INSIDE = (np.ndarray, np.generic, range)  # an array of names, say, beside the parameters
+_FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
 
 
 def standing_for(tracer: Any, original: Any) -> Tracer:
@@ -40,8 +42,15 @@ def _as_passed(tracer: Tracer, original: Any) -> Any:
     return adapter.wrap_like(tracer, original) if adapter else standing_for(tracer, original)
 
 
+def _is_float_array(x: Any) -> bool:
+    """Whether `x` is the commonest kind of argument, which needs no check and no conversion."""
+    return type(x) is np.ndarray and x.dtype in _FLOATS and x.ndim > 0
+
+
 def private_value(x: ArrayLike) -> Array:
     """A copy of an argument's current value, which later writes by user code cannot change."""
+    if _is_float_array(x):
+        return x.copy("K")
     check_argument(x)
     x = strip_ended(as_value(x))
     return snapshot(x) if type(x) is Tracer else x.copy("K") if x.shape else x
@@ -94,7 +103,10 @@ class Variables(NamedTuple):
 
     def traced(self, tracers: Iterable[Tracer]) -> Any:
         """The pytree to pass to the user's function, with `tracers` for its variables."""
-        return self.replaced([_as_passed(t, self.leaves[i]) for t, i in zip(tracers, self.positions, strict=True)])
+        leaves = self.leaves.copy()
+        for position, tracer in zip(self.positions, tracers, strict=True):
+            leaves[position] = _as_passed(tracer, leaves[position])
+        return tree.assemble(self.structure, iter(leaves))
 
     def value(self) -> Any:
         """The pytree for the caller, once the trace has ended."""
@@ -158,7 +170,10 @@ def variables(args: tuple[Any, ...], transform: str, snapshots: Snapshots | None
         whole, stop = child.kind is None, start + child.n_leaves
         for position in range(start, stop):
             leaf = leaves[position]
-            if not is_number(leaf) and (not is_array_like(leaf) or (not whole and isinstance(leaf, _STATIC_INSIDE))):
+            if _is_float_array(leaf):
+                positions.append(position)
+                values.append(leaf if snapshots and snapshots.can_spare(leaf) else leaf.copy("K"))
+            elif not is_number(leaf) and (not is_array_like(leaf) or (not whole and isinstance(leaf, _STATIC_INSIDE))):
                 if whole:
                     raise ArgumentError(
                         f"{transform} cannot differentiate with respect to a {type(leaf).__name__}. Pass floats, "
@@ -174,6 +189,8 @@ def variables(args: tuple[Any, ...], transform: str, snapshots: Snapshots | None
 
 def results(out: Any, transform: str) -> Variables:
     """Split what a differentiated function returned. Only floating-point leaves have a derivative."""
+    if type(out) is Tracer and is_inexact(out):
+        return Variables(tree.LEAF, [out], [0], [strip_ended(out)])
     leaves, structure = tree.flatten(out)
     positions: list[int] = []
     values: list[ArrayLike] = []
@@ -207,17 +224,20 @@ def primal_tuple(primals: Any, name: str) -> tuple[Any, ...]:
 
 
 def _call_on_copies(
-    f: Callable[..., Any], numbers: Iterable[int], args: Sequence[Any], passed: Sequence[Any], kwargs: dict[str, Any]
+    f: Callable[..., Any], numbers: Sequence[int], args: Sequence[Any], passed: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    """Call `f` on `passed`, which is `args` with tracers in the arguments at `numbers`."""
-    numbers = sorted(numbers)
-    originals, traced = [args[n] for n in numbers], [passed[n] for n in numbers]
+    """Call `f` on `passed`, which is `args` with tracers in the arguments at `numbers`, which are sorted."""
+    originals, traced, is_flat = [], [], not tree.WRAPPERS
+    for n in numbers:
+        originals.append(args[n])
+        traced.append(passed[n])
+        is_flat = is_flat and type(passed[n]) is Tracer
 
     def name(position: int) -> str:
         return name_of(f, (tuple([x if n in numbers else None for n, x in enumerate(args)]), {}), position)
 
     containers = Containers(traced) if wants_writes(f) else None
-    if set(map(type, traced)) != {Tracer} or tree.WRAPPERS:
+    if not is_flat:
         originals, traced = tree.leaves(originals), tree.leaves(traced)
     with Copies(f, "a derivative", originals, traced, name, others=(passed, kwargs)) as copies:
         out = hooked(f)(*passed, **kwargs)
@@ -235,36 +255,44 @@ def on_copies(f: Callable[..., Any], primals: Sequence[Any]) -> Callable[..., An
     return lambda *traced: _call_on_copies(f, range(len(traced)), primals, traced, {})
 
 
+@functools.lru_cache(maxsize=256)
+def _positions(argnums: tuple[int, ...], n_args: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The positions that `argnums` names in a call with `n_args` arguments: in its own order, and sorted."""
+    for n in argnums:
+        if not -n_args <= n < n_args:
+            raise ArgumentError(
+                f"argnums includes {n}, but the call has {n_args} positional arguments. "
+                "Pass the arguments to differentiate by position"
+            )
+    numbers = tuple([n % n_args for n in argnums])
+    if len(set(numbers)) < len(numbers):
+        raise ArgumentError(f"argnums={argnums} names an argument twice; list each once")
+    return numbers, tuple(sorted(numbers))
+
+
 class Chosen:
-    """The arguments that `argnums` selects."""
+    """The arguments that `argnums` selects. It never changes, so `jit` has nothing in it to check."""
 
     def __init__(self, argnums: int | Sequence[int]) -> None:
-        self.single = not isinstance(argnums, tuple | list | range)
-        self.numbers: list[Any] = list(argnums) if isinstance(argnums, tuple | list | range) else [argnums]
-        if not self.numbers or any(isinstance(n, bool) or not isinstance(n, int | np.integer) for n in self.numbers):
+        self._is_single = not isinstance(argnums, tuple | list | range)
+        numbers: list[Any] = list(argnums) if isinstance(argnums, tuple | list | range) else [argnums]
+        if not numbers or any(isinstance(n, bool) or not isinstance(n, int | np.integer) for n in numbers):
             raise ArgumentError(f"argnums must be an int or a tuple of ints, but is {argnums!r}")
+        self._numbers = tuple(map(int, numbers))
 
     def bound(
         self, f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         """`f` as a function of the chosen arguments alone, and those arguments."""
-        for n in self.numbers:
-            if not -len(args) <= n < len(args):
-                raise ArgumentError(
-                    f"argnums includes {n}, but the call has {len(args)} positional arguments. "
-                    "Pass the arguments to differentiate by position"
-                )
-        numbers = [n % len(args) for n in self.numbers]
-        if len(set(numbers)) < len(numbers):
-            raise ArgumentError(f"argnums={tuple(self.numbers)} names an argument twice; list each once")
+        numbers, in_order = _positions(self._numbers, len(args))
 
         def partial(*chosen: Any) -> Any:
             merged = list(args)
-            for n, value in zip(numbers, chosen, strict=True):
-                merged[n] = value
-            return _call_on_copies(f, numbers, args, merged, kwargs)
+            for i, n in enumerate(numbers):
+                merged[n] = chosen[i]
+            return _call_on_copies(f, in_order, args, merged, kwargs)
 
-        return partial, tuple([args[n] for n in numbers])
+        return partial, tuple(map(args.__getitem__, numbers))
 
     def unpacked(self, derivatives: tuple[Any, ...]) -> Any:
-        return derivatives[0] if self.single else derivatives
+        return derivatives[0] if self._is_single else derivatives

@@ -20,6 +20,9 @@ R = TypeVar("R")
 class Wrapper:
     """The base of transformed functions. They bind as methods, and pickle by name or as the call that made them."""
 
+    # `jit` checks on each call what the `__dict__` of a wrapper holds. No call reads `_remake`, so it stays out.
+    __slots__ = ("__dict__", "__weakref__", "_remake")
+
     __wrapped__: Callable[..., Any]
 
     def __init__(self, f: Any, remake: Callable[..., Any]) -> None:

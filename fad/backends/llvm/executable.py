@@ -5,9 +5,11 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
+from numpy import empty  # for hot paths, since a look-up on `np` is slow
 
 from fad.backends.arenas import idle_frames, new_arena
 from fad.backends.llvm.assemble import Assembly
@@ -95,9 +97,9 @@ class Executable:
             for position, call in assembly.host_calls.items()
         }
         self._parallel, self._arena_bytes = assembly.parallel, plan.arena_bytes
-        self._arity, self._types = len(program.inputs), program.output_types
+        self._arity, self._types = len(program.inputs), list(map(tuple, program.output_types))
         self._scalar_inputs = any(not type.shape for type in program.input_types)
-        self._scalar_outputs = [number for number, type in enumerate(self._types) if not type.shape]
+        self._scalar_outputs = [number for number, type in enumerate(program.output_types) if not type.shape]
         self._idle = idle_frames(plan.arena_bytes, partial(_Frame, self._bases))
 
     def __call__(self, *args: Any) -> list[Any]:
@@ -111,7 +113,7 @@ class Executable:
         except IndexError:
             frame = _Frame(self._bases, new_arena(self._arena_bytes))
         try:
-            outputs = [np.empty(shape, dtype) for shape, dtype in self._types]
+            outputs = [*starmap(empty, self._types)]
             arrays = (*map(np.asarray, args), *outputs) if self._scalar_inputs else (*args, *outputs)
             position = native.start(frame.address, arrays)
             if position != self._end:

@@ -43,7 +43,7 @@ class Recording:
             out, aux = split_aux(f(*inputs.traced(watch.inputs(map(tape.new_input, inputs.values)))), has_aux)
             outputs = results(out, tape.name)
             values, self.variables = tape.split(watch.results(outputs.values))
-        self.outputs = outputs._replace(values=values)
+        self.outputs = Variables(outputs.structure, outputs.leaves, outputs.positions, values)
         self.aux = (tree.map(to_user, aux),) if has_aux else ()
 
     def pull(self, cotangents: Sequence[Array | None], *, once: bool = False) -> list[Array | None]:

@@ -12,6 +12,7 @@ from types import BuiltinFunctionType, EllipsisType, FunctionType, MethodType, M
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # for hot paths, since a look-up on `np` is slow
 from typing_extensions import override
 
 from fad.backends.on_device import OnDevice
@@ -26,6 +27,7 @@ _EXACT = frozenset({NoneType, EllipsisType, bool, int, str, bytes, type, Functio
 
 _ONLY_STR = frozenset({str})
 _FLOAT64 = np.dtype(np.float64)
+_FLOATS = frozenset({_FLOAT64, np.dtype(np.float32)})
 
 
 class Static:
@@ -123,9 +125,7 @@ def describe(x: Any, key: list[Any], values: list[Any], converted: dict[int, tup
     if kind is tuple or kind is list:
         key += kind, len(x)
         for item in x:
-            if type(item) is np.ndarray and (
-                (dtype := item.dtype) is _FLOAT64 or (dtype.char in "fd" and dtype.isnative)
-            ):
+            if type(item) is ndarray and ((dtype := item.dtype) is _FLOAT64 or dtype in _FLOATS):
                 key += dtype, item.shape, item.strides
                 values.append(item)
             elif not describe(item, key, values, converted):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from types import MethodType
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 from typing_extensions import override
@@ -39,6 +41,8 @@ _MAX_VARIANTS = 8
 
 _MAX_KEYS = 1024
 """How many sets of argument types are cached. Each keeps its static arguments alive, such as the `self` of a method."""
+
+_staging_scope, _is_debugging = staging_scope.get, debugging_nans.get  # bound once, for the fast path
 
 
 def _trace(
@@ -92,7 +96,8 @@ def make_program(f: Callable[P, Any]) -> Callable[P, TracedProgram]:
     return traced
 
 
-class _Variant(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Variant:
     """One compiled path through the function's branches. `run` raises `GuardFailed` for inputs that take another."""
 
     run: Callable[..., list[Any]]
@@ -104,7 +109,7 @@ class _Variant(NamedTuple):
 
 def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
     if signature.result.structure.kind is None and not signature.result.static and not signature.weak:
-        return lambda results: results[0]
+        return operator.itemgetter(0)
     return signature.returned
 
 
@@ -141,11 +146,11 @@ class Jitted(Writer):
         values: list[Any] = []
         converted: dict[int, tuple[int, Any]] = {}
         traceable = describe(args, key, values, converted) and (not kwargs or describe(kwargs, key, values, converted))
-        if not traceable or staging_scope.get() is not None:
+        if not traceable or _staging_scope() is not None:
             return self._uncompiled(args, kwargs)
         if len(values) > 1 and len(set(map(id, values))) < len(values):
             key += aliasing(values)
-        variants = () if debugging_nans.get() else self._variants.get(tuple(key), ())
+        variants = () if _is_debugging() else self._variants.get(tuple(key), ())
         for variant in variants:
             if not variant.is_current():
                 return self._compile_and_run(args, kwargs, tuple(key), values, ())
