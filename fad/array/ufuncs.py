@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import multiply, ndarray, power  # for hot paths, since a look-up on `np` is slow
 from numpy.typing import DTypeLike
 
 from fad.array.layout import inherit_order, inherit_stacking
@@ -82,14 +83,14 @@ def without_promotion(ufunc: np.ufunc, x: Tracer, y: Any, reflected: bool) -> Ar
     if dtype.kind != "f":
         return None
     if kind is float or kind is int:
-        is_square = ufunc is np.power and y == 2 and not reflected
+        is_square = ufunc is power and y == 2 and not reflected
         y = dtype.type(y)
-    elif (kind is Tracer or kind is np.ndarray or (kind is dtype.type and ufunc is not np.power)) and y.dtype is dtype:
-        is_square = y is x and ufunc is np.multiply
+    elif (kind is Tracer or kind is ndarray or (kind is dtype.type and ufunc is not power)) and y.dtype is dtype:
+        is_square = y is x and ufunc is multiply
     else:
         return None
     result = squared(x) if is_square else bind(BASIC[ufunc], (y, x) if reflected else (x, y), NO_PARAMS)
-    if type(result) is Tracer and len(result.shape) > 1:
+    if type(result) is Tracer and len(result._shape) > 1:
         inherit_order(result, (y, x) if reflected else (x, y), elementwise=True)
     return result
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # for hot paths, since a look-up on `np` is slow
 
 from fad.core.arrays import Array
 from fad.core.tracing import Tracer, snapshot
@@ -42,7 +43,7 @@ class Snapshots:
         """The current value of `x`, which later writes to `x` will not affect."""
         if type(x) is Tracer:
             return snapshot(x)
-        if type(x) is not np.ndarray or (x.base is None and not x.flags.writeable):
+        if type(x) is not ndarray or (x.base is None and not x.flags.writeable):
             return x
         if x.nbytes < _SMALL_BYTES:
             return _read_only_copy(x)
@@ -124,7 +125,7 @@ def is_sole_holder(holder: object, attribute: str) -> bool:
     x = getattr(holder, attribute)
     if type(x) is Tracer:
         return owns_its_memory(x)
-    return type(x) is np.ndarray and x.base is None and x.flags.writeable
+    return type(x) is ndarray and x.base is None and x.flags.writeable
 
 
 def owns_its_memory(x: Tracer) -> bool:

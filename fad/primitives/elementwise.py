@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import float64, ndarray  # for hot paths, since a look-up on `np` is slow
 from numpy.typing import DTypeLike
 from typing_extensions import override
 
@@ -45,9 +46,12 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def batch_broadcasting(primitive: Primitive, mapped: Flags, args: Sequence[Array], params: Params) -> Array:
     """The batching rule of a primitive that broadcasts its operands."""
-    ndims = [len(x.shape) - mapped[i] for i, x in enumerate(args)]
-    if (ndim := max(ndims)) > min(ndims):
-        args = [padded_batch(x, ndim) if mapped[i] and ndims[i] < ndim else x for i, x in enumerate(args)]
+    if len(args) > 1:
+        ndims = [len(x.shape) - mapped[i] for i, x in enumerate(args)]
+        ndim = max(ndims)
+        for i, n in enumerate(ndims):
+            if n < ndim and mapped[i]:
+                args = [*args[:i], padded_batch(args[i], ndim), *args[i + 1 :]]
     return bind(primitive, args, params)
 
 
@@ -117,9 +121,11 @@ class Elementwise(Primitive):
             if partial == -1:
                 return negated(d if shape is None else unbroadcast(d, shape))
             return None if partial is None else d
-        if type(d) is np.ndarray and d.size > LARGE:
+        if type(d) is ndarray and d.size > LARGE:
             return chain_with(d, functools.partial(partial, *map(values.__getitem__, reads)), shape)
         factor = partial(values[reads[0]]) if len(reads) == 1 else partial(*map(values.__getitem__, reads))
+        if type(factor) is type(d) is float64 and not is_observed():  # the commonest case of `chain` in a long tape
+            return scaled(d, factor)
         return factor.times(d, shape) if type(factor) is Factors else chain(d, factor)
 
     @override

@@ -93,15 +93,19 @@ class Linear(Primitive):
         return self.transpose(g, needs_grad, *args, **params)
 
 
+class _UnaryLinear(Linear):
+    """Its `transpose` takes no `needs_grad`, and returns the one cotangent."""
+
+    @override
+    def vjp(
+        self, g: Array, needs_grad: Flags, out: Any, args: Sequence[Array], params: Params
+    ) -> Sequence[Array | Deferred | None]:
+        return (self.transpose(g, args[0], **params),)
+
+
 def unary_linear(name: str, impl: Rule, abstract: Rule, batch: Rule, transpose: Rule) -> Linear:
     """A linear primitive of one operand: `batch(size, x, **params)` and `transpose(g, x_type, **params)`."""
-    return Linear(
-        name,
-        impl,
-        abstract,
-        lambda size, mapped, x, **params: batch(size, x, **params),
-        lambda g, needs_grad, x, **params: (transpose(g, x, **params),),
-    )
+    return _UnaryLinear(name, impl, abstract, lambda size, mapped, x, **params: batch(size, x, **params), transpose)
 
 
 class Nonlinear(Primitive):

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # for hot paths, since a look-up on `np` is slow
 
 from fad.core.arrays import Array, ArrayLike
 from fad.core.ownership import compact, is_sole_holder
@@ -33,7 +34,7 @@ def _is_ordinary(x: Array) -> bool:
 def scaled(a: ArrayLike, b: ArrayLike) -> Any:
     """`a * b`, but 0 where either factor is 0, even if the other is infinite or NaN."""
     product = a * b
-    if type(product) is not np.ndarray:
+    if type(product) is not ndarray:
         return product if product == product or (a != 0 and b != 0) else product.dtype.type(0)
     if (product.size <= LARGE or not (_is_ordinary(b) or _is_ordinary(a))) and may_hold_nan(product):
         product[(a == 0) | (b == 0)] = 0
@@ -42,7 +43,7 @@ def scaled(a: ArrayLike, b: ArrayLike) -> Any:
 
 def negated(d: Array) -> Array:
     """`-d`. A large broadcast array stays a broadcast."""
-    if type(d) is np.ndarray and d.size > LARGE and 0 in d.strides:
+    if type(d) is ndarray and d.size > LARGE and 0 in d.strides:
         return np.broadcast_to(-compact(d), d.shape)
     return -d
 

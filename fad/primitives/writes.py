@@ -15,7 +15,7 @@ from typing_extensions import override
 from fad.core.arrays import Array
 from fad.core.ownership import is_sole_holder
 from fad.core.primitive import Flags, Params, Rule
-from fad.core.tracing import bind
+from fad.core.tracing import Tracer, bind, is_observed
 from fad.primitives.elementwise import add
 from fad.primitives.rules import Cell, Deferred, Linear
 
@@ -48,8 +48,13 @@ class Write(Linear):
 
     def onto(self, buffer: Cell, operands: Sequence[Array], params: Params) -> Array:
         """Write to the buffer in a cell, in place if nothing else holds it."""
-        primitive = self.in_place if is_sole_holder(buffer, "value") else self
-        return bind(primitive, (buffer.value, *operands), params)
+        if not is_sole_holder(buffer, "value"):
+            return bind(self, (buffer.value, *operands), params)
+        array = buffer.value
+        if type(array) is Tracer or not array.ndim or Tracer in map(type, operands) or is_observed():
+            return bind(self.in_place, (array, *operands), params)
+        self.store(array, *operands, **params)  # what `bind` would come to, for each element that a loop reads
+        return array
 
 
 class Sparse(Deferred):

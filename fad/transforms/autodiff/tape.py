@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray  # for hot paths, since a look-up on `np` is slow
 from typing_extensions import override
 
 from fad.core import nans
@@ -34,7 +35,13 @@ from fad.transforms.autodiff.ties import Replay
 from fad.transforms.masks import merge
 from fad.transforms.special_points.watch import Step
 
-_new = tuple.__new__  # builds a NamedTuple twice as fast as its own constructor does
+_new, _new_object = tuple.__new__, object.__new__  # twice as fast as the constructors that are written in Python
+_is_debugging = debugging_nans.get
+
+# A long tape spends much of its time in the cycle collector, which runs in proportion to the number of objects made.
+# So entries share their types, and the variables of constant scalars.
+_shared_type = functools.lru_cache(maxsize=1024)(Type)
+_constant_scalar = functools.lru_cache(maxsize=64)(lambda dtype: Var(Type((), dtype)))
 
 
 class Entry(NamedTuple):
@@ -49,22 +56,13 @@ class Entry(NamedTuple):
     """The result if the rule reads it, and otherwise its `Type`."""
 
 
-class _Residuals(NamedTuple):
-    """The positions of a primitive's constant operands, and of those that its derivative does and does not read."""
-
-    needs_grad: Flags
-    constant: list[int]
-    read: list[int]
-    unread: list[int]
-    reads_out: bool
-
-
 @functools.lru_cache(maxsize=1024)
-def _residuals(primitive: Primitive, *needs_grad: bool) -> _Residuals:
+def _residuals(primitive: Primitive, n_operands: int, *constant: int) -> tuple[Flags, list[int], bool]:
+    """Given the positions of the constant operands: `needs_grad`, those that the rule reads, and if it reads `out`."""
+    skipped = set(constant)
+    needs_grad = tuple([i not in skipped for i in range(n_operands)])
     reads, reads_out = primitive.needs(needs_grad)
-    constant = [i for i, needed in enumerate(needs_grad) if not needed]
-    read, unread = ([i for i, is_read in enumerate(reads) if is_read == kept] for kept in (True, False))
-    return _Residuals(needs_grad, constant, read, unread, reads_out)
+    return needs_grad, [i for i, is_read in enumerate(reads) if is_read], reads_out
 
 
 class Tape(DerivativeTrace):
@@ -84,55 +82,67 @@ class Tape(DerivativeTrace):
         return tag
 
     def new_input(self, value: Array) -> Tracer:
-        self.inputs.append(var := Var(type_of(value)))
-        return Tracer(self, value, var, *var.type)
+        shape, dtype = value.shape, value.dtype
+        self.inputs.append(var := Var(_shared_type(shape, dtype)))
+        return Tracer(self, value, var, shape, dtype)
 
     @override
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params, is_watched: bool = False) -> Any:
         # This is the hot path of reverse mode, so `split` and `type_of` are inlined.
         if primitive in self.watched and not is_watched and self.watch is not None:
             return self.watch.process(primitive, args, params)
+        if not primitive.differentiable:
+            return self.constant(primitive, self.split(args)[0], params)
         values: list[Any] = []
         inputs: list[Any] = []
-        flags = []
+        kept: list[Any] = []
+        constant = []
         for x in args:
-            var = None
             if type(x) is Tracer and x._owner is self:
                 x, var = x._inner, x._tag
+                if var is not None:
+                    values.append(x)
+                    inputs.append(var)
+                    kept.append(var.type)
+                    continue
+            constant.append(len(values))
             values.append(x)
-            inputs.append(var)
-            flags.append(var is not None)
-        if not primitive.differentiable or True not in flags:
+            inputs.append(None)
+            kept.append(None)
+        if len(constant) == len(values):
             return self.constant(primitive, values, params)
-        needs_grad, constant, read, unread, reads_out = _residuals(primitive, *flags)
-        for i in constant:
-            x = values[i]
-            inputs[i] = Var(_new(Type, (x.shape, x.dtype)))
+        needs_grad, read, reads_out = _residuals(primitive, len(values), *constant)
         for i in read:
             if values[i] is args[i]:  # not this trace's tracer, so the user may write to it later
                 values[i] = self._snapshots.take(values[i])
-        if primitive.multiple:
+            kept[i] = values[i]
+        multiple = primitive.multiple
+        if multiple:
             result, outputs, out = self._record_several(primitive, values, needs_grad, params, reads_out)
         else:
             out = self._compute(primitive, values, params)
             shape, dtype = out.shape, out.dtype
             if dtype.kind not in "fc":
                 return out
-            var = Var(_new(Type, (shape, dtype)))
+            var = _new_object(Var)
+            var.type = _shared_type(shape, dtype)
             result, outputs = Tracer(self, out, var, shape, dtype), (var,)
             if not reads_out:
                 out = var.type
-        for i in unread:
-            if needs_grad[i]:
-                values[i] = inputs[i].type
-            elif values[i].shape:  # a constant scalar costs nothing to keep
+        for i in constant:
+            x = values[i]
+            if not x.shape:  # a scalar costs nothing to keep
+                inputs[i], kept[i] = _constant_scalar(x.dtype), x
+                continue
+            inputs[i] = var = Var(_shared_type(x.shape, x.dtype))
+            if kept[i] is None:
+                kept[i] = var.type
                 if self.watch is not None:
-                    self._unread[inputs[i]] = self.watch.keep(values[i])
-                values[i] = inputs[i].type
-        origin = nans.origin() if debugging_nans.get() else None
+                    self._unread[var] = self.watch.keep(x)
+        origin = nans.origin() if _is_debugging() else None
         equation = _new(Equation, (primitive.recorded_as, tuple(inputs), outputs, params, origin))
-        self.entries.append(_new(Entry, (equation, needs_grad, values, out)))
-        if primitive.multiple and self.ties is None:
+        self.entries.append(_new(Entry, (equation, needs_grad, kept, out)))
+        if multiple and self.ties is None:
             self._before_ties = len(self.entries) - 1
             self.watch_for_ties(primitive, args, params, result)
         return result
@@ -233,16 +243,7 @@ def _walk_back(
     for var, g in seeds:
         if var is not None and g is not None:
             _accumulate(totals, var, g, subtotals)
-    while entries:
-        entry = entries.pop()
-        equation = entry.equation
-        if subtotals.aside:
-            subtotals.restore(totals, equation.outputs)
-        if equation.origin is None:
-            _pull(entry, totals, subtotals)
-        else:
-            with nans.attributed_to(f"{equation.origin}\n  in the derivative of {equation.primitive.name}"):
-                _pull(entry, totals, subtotals)
+    _pull(entries, totals, subtotals)
     if subtotals.aside:
         subtotals.restore(totals, inputs)
     return [totals.pop(var, None) for var in inputs]
@@ -271,46 +272,70 @@ def _walk_forward(
     return [known.get(var) for var in outputs]
 
 
-def _pull(entry: Entry, totals: dict[Atom, Any], subtotals: Subtotals) -> None:
-    """Apply one equation's rule to the cotangents of its results, and add to those of its operands."""
+def _pull(entries: list[Entry], totals: dict[Atom, Any], subtotals: Subtotals) -> None:
+    """Apply each equation's rule, last first, to the cotangents of its results, and add to those of its operands."""
+    aside = subtotals.aside
+    while entries:
+        equation, needs_grad, args, out = entries.pop()[:]  # a slice is a plain tuple, which unpacks far faster
+        primitive, inputs, outputs, params, origin = equation[:]
+        if origin is not None:
+            with nans.attributed_to(f"{origin}\n  in the derivative of {primitive.name}"):
+                _pull([Entry(equation._replace(origin=None), needs_grad, args, out)], totals, subtotals)
+            continue
+        if aside:
+            subtotals.restore(totals, outputs)
+        if primitive.multiple:
+            cotangents = _pull_several(Entry(equation, needs_grad, args, out), totals)
+        elif outputs[0] not in totals:
+            continue
+        elif (vjp := primitive.vjp) is None:
+            cotangents = _transposed_jvp(primitive, totals.pop(outputs[0]), needs_grad, out, args, params)
+        else:
+            cotangents = vjp(totals.pop(outputs[0]), needs_grad, out, args, params)
+        for i, var in enumerate(inputs):
+            if needs_grad[i] and (g := cotangents[i]) is not None:
+                if var in totals or issubclass(type(g), Deferred):
+                    _accumulate(totals, var, g, subtotals)
+                else:
+                    totals[var] = g
+        cotangents, g = (), None  # a total can be written to in place only if nothing else refers to it
+
+
+def _pull_several(entry: Entry, totals: dict[Atom, Any]) -> Sequence[Any]:
+    """The cotangents of the operands of a primitive with several results."""
     (primitive, inputs, outputs, params, _), needs_grad, args, out = entry
-    adds_to = None
-    if primitive.multiple:
-        g: Any = [totals.pop(var, None) for var in outputs]
-        if all(part is None for part in g):
-            return
-        adds_to = primitive.adds_to(params)
-    elif (g := totals.pop(outputs[0], None)) is None:
-        return
+    gs = [totals.pop(var, None) for var in outputs]
+    if all(g is None for g in gs):
+        return [None] * len(inputs)
     if primitive.vjp is None:
-        cotangents = _transposed_jvp(primitive, g, needs_grad, out, args, params)
-    elif adds_to is None:
-        cotangents = primitive.vjp(g, needs_grad, out, args, params)
-    else:
-        so_far = [totals.pop(var, None) for var in inputs[adds_to]]
-        cotangents = primitive.vjp(g, needs_grad, out, args, params, totals=so_far)
-    del g  # so that a deferred cotangent can hold the only reference to it, and write to it in place
-    for i, var in enumerate(inputs):
-        if needs_grad[i] and (cotangent := cotangents[i]) is not None:
-            if var in totals or isinstance(cotangent, Deferred):
-                _accumulate(totals, var, cotangent, subtotals)
-            else:
-                totals[var] = cotangent
+        return _transposed_jvp(primitive, gs, needs_grad, out, args, params)
+    if (adds_to := primitive.adds_to(params)) is None:
+        return primitive.vjp(gs, needs_grad, out, args, params)
+    return primitive.vjp(gs, needs_grad, out, args, params, totals=[totals.pop(var, None) for var in inputs[adds_to]])
 
 
-def _accumulate(totals: dict[Atom, Any], var: Atom, g: Array | Deferred, subtotals: Subtotals) -> None:
+def _accumulate(totals: dict[Atom, Any], var: Atom, g: Any, subtotals: Subtotals) -> None:
     """Add `g` to the cotangent of `var`, in place where the total is large and nothing else refers to it."""
+    is_deferred = issubclass(type(g), Deferred)  # `isinstance` would run a tracer's `__class__`
     if var.type.dtype.char in WIDER and var in totals:
-        subtotals.make_room(totals, var, sparse=isinstance(g, Deferred))
-    if isinstance(g, Deferred):
+        subtotals.make_room(totals, var, sparse=is_deferred)
+    if is_deferred:
         totals[var] = g.added_to(Cell(totals.pop(var, None)))
     elif var not in totals:
         totals[var] = g
-    elif type(g) is type(totals[var]) is np.ndarray and g.size > LARGE:
+    elif type(g) is type(totals[var]) is ndarray and g.size > LARGE:
         total = Cell(totals.pop(var))
         totals[var] = np.add(total.value, g, out=total.value if is_sole_holder(total, "value") else None)
     else:
         totals[var] = bind(add, (totals[var], g), NO_PARAMS)
+
+
+def _is_linear(primitive: Primitive, n_operands: int, constant: Sequence[int]) -> bool:
+    """Whether a primitive has a derivative that reads its constant operands only."""
+    if not primitive.differentiable:
+        return False
+    needs_grad, read, reads_out = _residuals(primitive, n_operands, *constant)
+    return not reads_out and not any(needs_grad[i] for i in read)
 
 
 class LinearTape(Tape):
@@ -318,16 +343,14 @@ class LinearTape(Tape):
 
     @override
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params, is_watched: bool = False) -> Any:
-        needs_grad = [var is not None for var in self.split(args)[1]]
-        if True in needs_grad and not primitive.multiple:
-            kept = _residuals(primitive, *needs_grad) if primitive.differentiable else None
-            if kept is None or kept.reads_out or any(needs_grad[i] for i in kept.read):
-                raise self.refuse(
-                    ArgumentError(
-                        f"{self.name} needs a linear function, but this one applies {primitive.name} to its input. "
-                        "For the transposed derivative of any function, use fad.vjp"
-                    )
+        constant = [i for i, var in enumerate(self.split(args)[1]) if var is None]
+        if len(constant) < len(args) and not primitive.multiple and not _is_linear(primitive, len(args), constant):
+            raise self.refuse(
+                ArgumentError(
+                    f"{self.name} needs a linear function, but this one applies {primitive.name} to its input. "
+                    "For the transposed derivative of any function, use fad.vjp"
                 )
+            )
         return super().process(primitive, args, params, is_watched)
 
     @staticmethod
