@@ -47,7 +47,7 @@ def _package(kind: type) -> str:
 def _has_own_meaning(kind: type) -> bool:
     if issubclass(kind, np.ndarray | np.generic):  # `as_value` decides about a subclass
         return False
-    if _package(kind) in _OVERRIDDEN_PACKAGES:
+    if _package(kind) in _OVERRIDDEN_PACKAGES or str(kind.__module__).startswith("dask.array."):  # a lazy ndarray
         return False
     return any(getattr(kind, name, None) for name in _PROTOCOLS) or (
         hasattr(kind, "__array__") and any(hasattr(kind, name) for name in (*_PROTOCOLS, *_ARITHMETIC))
@@ -80,12 +80,14 @@ def refusal(x: object, what: str) -> UnsupportedError:
     )
 
 
-def _allow_conversion(x: object, what: str) -> None:
-    """Before converting `x` where NumPy would keep its type: warn if it is a tensor, and otherwise refuse.
+def _is_tensor(x: object) -> bool:
+    """Whether `x` exports DLPack, which has no place for labels or units, and takes no part in NumPy's dispatch."""
+    return hasattr(x, "__dlpack__") and not any(getattr(type(x), protocol, None) for protocol in _PROTOCOLS)
 
-    A tensor exports DLPack, which has no place for labels or units, and takes no part in NumPy's dispatch.
-    """
-    if not hasattr(x, "__dlpack__") or any(getattr(type(x), protocol, None) for protocol in _PROTOCOLS):
+
+def _allow_conversion(x: object, what: str) -> None:
+    """Before converting `x` where NumPy would keep its type: warn if it is a tensor, and otherwise refuse."""
+    if not _is_tensor(x):
         raise refusal(x, what)
     name = type(x).__name__
     warn(
@@ -103,8 +105,7 @@ def _first_answer(others: Sequence[Any], protocol: str, what: str, /, *args: Any
     for x in asked:
         if (result := _resolve(getattr(x, protocol))(*args, **kwargs)) is not NotImplemented:
             return result
-    _allow_conversion(others[0], what)
-    return NotImplemented
+    raise refusal(others[0], what)
 
 
 def foreign_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -123,6 +124,9 @@ def foreign_operator(x: Tracer, other: Any, ufunc: np.ufunc, mirror: str, *, in_
 
     `NotImplemented` means that NumPy would convert the array.
     """
+    if _is_tensor(other):  # its own operators run compiled code, which cannot take a tracer
+        _allow_conversion(other, ufunc.__name__)
+        return NotImplemented
     if mirror and hasattr(type(other), mirror):
         priority = 0.0 if x._kind is ARRAY else _SCALAR_PRIORITY
         outranks = getattr(other, "__array_priority__", _SCALAR_PRIORITY) > priority

@@ -129,13 +129,13 @@ def test_an_error_where_every_type_declines(use):
 
 
 class Tensor(Wrapping):
-    """Like PyTorch's: it outranks ndarray, and its operators decline what they do not know."""
+    """Like PyTorch's and JAX's: it outranks ndarray, and its operators cannot take a tracer."""
 
     __array_priority__ = 1000
     __dlpack__ = None
 
     def __rmul__(self, other):
-        return NotImplemented
+        raise TypeError("not a tensor")
 
 
 @pytest.mark.parametrize("use", ["mul", "rsub", "imul", "ufunc", "solve"])
@@ -145,6 +145,11 @@ def test_a_tensor_is_converted_with_a_warning(use, run):
 
     with pytest.warns(FadWarning, match="Tensor gives a NumPy array"):
         np.testing.assert_allclose(gradient(Tensor(DATA)), gradient(DATA))
+
+
+def test_a_dask_array_is_converted():
+    lazy = pytest.importorskip("dask.array").from_array(DATA)
+    np.testing.assert_array_equal(fad.grad(lambda x: (x * lazy).sum() + np.dot(lazy, x))(X), 2 * DATA)
 
 
 def test_the_array_namespace_is_numpy():
