@@ -86,6 +86,7 @@ def test_back_end_against_the_interpreter(row, dtype, backend):
     for seed in (0, 1):
         args = row.draw(seed, dtype)
         assert_same(compiled(*args), run(*args), row, dtype)
+    assert compiled._variants, "its guards failed at once, so jit only interpreted it"
 
 
 @each_row

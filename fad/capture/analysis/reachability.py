@@ -118,7 +118,8 @@ class Reachability(OuterState):
         origin = origin_of_namespace(namespace)
         if origin is FAD:
             return gc.get_referents(*f.__closure__ or ()), frozenset(), False
-        if f in OVERRIDES:
+        # Like a logger's settings, the warning filters decide only what is shown, and `catch_warnings` replaces them.
+        if f in OVERRIDES or namespace.get("__name__") in ("warnings", "_py_warnings"):
             return [], None, True
         reads = reads_of(original_code(f.__code__))
         # A function that was defined in hooked code, and that nothing outer holds, belongs to this call.

@@ -9,6 +9,7 @@ import itertools
 import sys
 import threading
 import types
+import warnings
 import weakref
 
 import numpy as np
@@ -294,3 +295,17 @@ def test_setting_and_restoring_numpys_error_state_is_no_change():
         assert [compiled(1.0) for _ in range(4)] == [1] * 4 and len(traces) == 1
     with np.errstate(all="ignore"):
         assert compiled(1.0) == -1
+
+
+def test_filtering_warnings_for_a_while_is_no_change():
+    traces = []
+
+    def f(x):
+        traces.append(None)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("ignore", "overflow")
+            return 2 * x
+
+    compiled = jit(f)
+    assert [compiled(1.0) for _ in range(4)] == [2] * 4 and len(traces) == 1
