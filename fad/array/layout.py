@@ -23,7 +23,7 @@ _REUSED_BYTES = 256 * 1024  # from this size an operator may overwrite a tempora
 
 REORDERING: Final = frozenset(
     {np.argwhere, np.cross, np.delete, np.histogram2d, np.histogramdd, np.nanpercentile, np.nanquantile}
-    | {np.linalg.cross, np.linalg.qr, np.linalg.svd}
+    | {np.linalg.cross, np.linalg.qr, np.linalg.svd, np.unwrap}
 )
 """The functions that may not give C order even though their arguments have it."""
 
