@@ -58,7 +58,11 @@ def _defers_to(x: Tracer, other: Any, ufunc: np.ufunc) -> bool:
         return True
     if isinstance(other, list | tuple | range):  # a NumPy scalar repeats a list, and converts it for other operators
         repeats = x._kind is SCALAR and ufunc is np.multiply and not isinstance(other, range)
-        return (x._kind is WEAK or repeats) and is_user_operation()
+        if not (x._kind is WEAK or repeats) or not is_user_operation():
+            return False
+        # Where Python would raise a TypeError and no handler waits for it, a float takes a list as an array.
+        has_meaning = ufunc in (np.equal, np.not_equal) or x.dtype.kind in "biu"
+        return has_meaning or catching.get() or type(other) not in (list, tuple, range)
     if isinstance(other, int | float | complex):
         return x._kind is WEAK and not isinstance(other, np.generic)
     return not (hasattr(other, "__array__") or is_foreign(other))

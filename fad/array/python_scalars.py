@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,12 @@ _EXACT = 2**53  # a float holds every int up to this
 
 _OPERATOR_MODULES = frozenset({__name__, "fad.array.operators"})
 _FOR_USER_CODE = ("fad.capture.", "fad.overrides.stdlib.")
+
+in_loop_function: ContextVar[bool] = ContextVar("in_loop_function", default=False)
+"""True in a function given to `scan`, `while_loop` or `fori_loop`, where `~done` is how a flag is negated.
+
+`not` needs a value, which a carry lacks, and Python's `~` gives -1 or -2, which would make the loop endless.
+"""
 
 
 def weak(x: ArrayLike) -> Any:
@@ -75,7 +82,8 @@ def _on_ints(ufunc: np.ufunc, operation: Callable[..., Any], args: tuple[Any, ..
     if ufunc is np.divmod:
         return int_operation(np.floor_divide, *args), int_operation(np.remainder, *args)
     if ufunc is np.divide:
-        require_nonzero(args[1])
+        if catching.get() or not in_loop_function.get():  # else it gives infinity, as floats do, for a `where` to drop
+            require_nonzero(args[1])
         return _as_numpy_does(ufunc, args)
     if ufunc is np.power and (bounds := bounds_of(args[1]))[0] < 0:
         if bounds[1] < 0 or (can_branch_on(args[1]) and args[1] < 0):
@@ -111,7 +119,8 @@ def python_operation(ufunc: np.ufunc, operation: Callable[..., Any], *args: Any)
     if all(integral):
         if any(type(x) is int and not MIN_INT <= x <= MAX_INT for x in args):
             return operation(*map(python_value, args))
-        stays_bool = ufunc in COMPARISONS or (ufunc in _LOGIC and all(weak_type(x) is bool for x in args))
+        is_logic = ufunc in _LOGIC or (ufunc is np.invert and in_loop_function.get())
+        stays_bool = ufunc in COMPARISONS or (is_logic and all(weak_type(x) is bool for x in args))
         if not stays_bool and ufunc is not np.matmul and (ufunc is np.power or is_user_operation()):
             return _on_ints(ufunc, operation, args)
     elif ufunc in COMPARISONS:

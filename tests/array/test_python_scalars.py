@@ -305,3 +305,29 @@ def test_a_tracer_has_no_attributes_of_its_own():
         return x.sum()
 
     fad.grad(f)(X)
+
+
+def test_a_loop_negates_its_flags_with_a_tilde(run):
+    def count(start):
+        return fad.while_loop(lambda s: ~s[1] & (s[0] < 99), lambda s: (s[0] + 1, s[0] > 3), (start, False))[0]
+
+    assert run(count)(0) == 5
+    assert run(lambda x: fad.fori_loop(0, 5, lambda i, total: total + np.where(~(i > 1), x, 0), 0.0))(1.0) == 2
+    assert run(lambda x: fad.scan(lambda on, _: (~on, on), True, length=3)[1])(0).tolist() == [True, False, True]
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_a_loop_may_divide_by_a_counter_of_zero_and_drop_the_result(run):
+    assert run(lambda x: fad.fori_loop(0, 3, lambda i, total: total + np.where(i > 0, 1 / i, 0), x))(0.0) == 1.5
+
+
+def test_a_list_is_an_array_where_python_would_raise(run):
+    def guarded(x):
+        try:
+            return np.sum(x - [1.0, 2.0])
+        except TypeError:
+            return 5 * x
+
+    for x in (2.0, np.float64(2.0)):
+        assert run(fad.grad(lambda x: np.sum(x * [1.0, 2.0] + ((3, 4) - x))))(x) == 1
+    assert run(fad.grad(guarded))(2.0) == 5

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fad.array.operands import converted
+from fad.array.python_scalars import in_loop_function
 from fad.capture import hooked
 from fad.capture.runtime.random import NoRandomDraws
 from fad.core import tree
@@ -35,8 +36,12 @@ def forbid_random_draws(f: Callable[..., Any], name: str) -> Callable[..., Any]:
     check_callable(f, name)
 
     def checked(*args: Any) -> Any:
-        with NoRandomDraws([f], name):
-            return hooked(f)(*args)
+        token = in_loop_function.set(True)
+        try:
+            with NoRandomDraws([f], name):
+                return hooked(f)(*args)
+        finally:
+            in_loop_function.reset(token)
 
     return checked
 
