@@ -6,8 +6,8 @@ Since that is an equation like any other, its error is controlled too, and it ca
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -18,16 +18,19 @@ from fad.primitives.elementwise import as_dtype, chain
 from fad.solvers.discontinuities import needs_watching, refuse_moving_jumps, watchful_tolerance
 from fad.solvers.recording import NUMBER
 from fad.solvers.solving import at, or_zeros, program_of, pulled_by_columns, rescaled, solved
+from fad.solvers.transposition import pulled
 from fad.transforms.batching.vmap import vmap
 from fad.transforms.control.rules import jvp_program
 from fad.transforms.custom.rules import Pullback
-from fad.transforms.masks import merge, nonzero_mask, nonzeros
+from fad.transforms.masks import merge, nonzero_mask, nonzeros, select
 
 
 class Method:
     """A way to integrate a program `field(*consts, y, t)`. The operands `args` are `(*consts, y0, times)`."""
 
     name: str
+    few_inputs: ClassVar[int]
+    """Up to this many, reverse mode solves for a batch of forward sensitivities in place of the adjoint."""
 
     def solve(self, field: Program, *args: Array) -> list[Array]:
         """The state at each time, and then any statistics."""
@@ -46,11 +49,9 @@ class Method:
         watch = needs_watching(field, (*varying, True, False))
         return self.tightened(watchful_tolerance(field.output_types[0].dtype)) if watch else self, watch
 
-    def adjoint(
-        self, field: Program, args: Sequence[Array], needs_grad: Flags, g: Array
-    ) -> Sequence[Array | None] | None:
-        """The cotangents of the constants and of `y0`, if there is a cheaper way than a solve for each number."""
-        return None
+    def adjoint(self, field: Program, needs_grad: Flags) -> Callable[..., Sequence[Array]]:
+        """A function from `(*args, *results, g)` to the cotangents of the `needs_grad` of `args`."""
+        raise NotImplementedError
 
 
 def with_tangents(
@@ -95,17 +96,34 @@ class Flow:
         joint = Flow(field, method.for_tangents())(operands)[0]
         return as_dtype(joint[:, len(args[-2]) :] * size, joint.dtype)
 
+    def tangent(self, args: Sequence[Array], tangents: Sequence[Array | None], ys: Array | None = None) -> Array:
+        """The tangent of the solution `ys`."""
+        *others, d_times = tangents
+        with np.errstate(all="ignore"):
+            if d_times is None:
+                return self._tangent(args, others)
+            # A later start is the same as starting from a state further back.
+            drift = chain(self._slopes(args, self(args)[0] if ys is None else ys), d_times[:, None])
+            return self._tangent(args, [*others[:-1], or_zeros(others[-1], args[-2]) - drift[0]]) + drift
+
     def forward(
         self, args: Sequence[Array], tangents: Sequence[Array | None]
     ) -> tuple[list[Array], list[Array | None]]:
-        out, (*others, d_times) = self(args), tangents
-        with np.errstate(all="ignore"):
-            if d_times is None:
-                tangent = self._tangent(args, others)
-            else:  # a later start is the same as starting from a state further back
-                drift = chain(self._slopes(args, out[0]), d_times[:, None])
-                tangent = self._tangent(args, [*others[:-1], or_zeros(others[-1], args[-2]) - drift[0]]) + drift
-        return out, [tangent, *[None] * (len(out) - 1)]
+        out = self(args)
+        return out, [self.tangent(args, tangents, out[0]), *[None] * (len(out) - 1)]
+
+    def _cotangents(
+        self, args: Sequence[Array], out: Sequence[Array], g: Array, needs_grad: Flags
+    ) -> list[Array | None]:
+        """The cotangents of `(*consts, y0)`."""
+        if sum(x.size for x in select(needs_grad, args[:-1])) <= self.method.few_inputs:
+            return self.by_columns(args, needs_grad, g)
+        needs_grad = (*needs_grad, False)
+        return pulled(self, self.method.adjoint(self.field, needs_grad), args, out, g, needs_grad)[:-1]
+
+    def by_columns(self, args: Sequence[Array], needs_grad: Flags, g: Array) -> list[Array | None]:
+        """The cotangents of `(*consts, y0)`, from a forward sensitivity for each number in them."""
+        return pulled_by_columns(functools.partial(self._tangent, args), args[:-1], needs_grad, g)
 
     def record(self, args: Sequence[Array], needs_grad: Flags) -> tuple[list[Array], Pullback]:
         out, needed = self(args), (*needs_grad[:-2], needs_grad[-2] or needs_grad[-1])
@@ -113,8 +131,7 @@ class Flow:
         def pullback(gs: Sequence[Array | None]) -> list[Array | None]:
             if (g := gs[0]) is None:
                 return [None] * len(args)
-            found = self.method.adjoint(self.field, args, needed, g)
-            found = found or pulled_by_columns(functools.partial(self._tangent, args), args[:-1], needed, g)
+            found = self._cotangents(args, out, g, needed)
             if not needs_grad[-1]:
                 return [*found, None]
             weights = np.concatenate([g[:1] - or_zeros(found[-1], Type(g.shape[1:], g.dtype)), g[1:]])

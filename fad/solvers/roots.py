@@ -11,10 +11,9 @@ import numpy as np
 from fad.capture import hooked
 from fad.core.arrays import Array
 from fad.core.ir import Program, type_of
-from fad.primitives.linalg.solves import inverse_or_nan
-from fad.solvers.implicit import Root
+from fad.solvers.implicit import Jacobian, Root
 from fad.solvers.recording import record
-from fad.solvers.solving import at, jacobian_of, largest, program_of, require
+from fad.solvers.solving import at, largest, program_of, require
 from fad.solvers.states import State, as_vector
 from fad.transforms.control.while_loop import while_loop
 
@@ -24,24 +23,24 @@ _ITERATIONS = 100_000
 _PATIENCE = 50  # iterations without progress, after which a small change is put down to rounding
 
 
-def _newton(residual: Program, *args: Array) -> list[Array]:
+def _newton(jacobian: Jacobian, *args: Array) -> list[Array]:
     """Newton's method, damped by the natural monotonicity test, which no scaling of the residual affects.
 
     A step is halved until the next correction, computed with the same Jacobian, is smaller than this one.
     """
     *consts, start = args
-    f = functools.partial(at, residual, *consts)
+    f = functools.partial(at, jacobian.residual, *consts)
     tolerance = np.finfo(start.dtype).eps ** 0.5
 
     def step(state: Any) -> Any:
         count, x, *_ = state
-        value, jacobian = f(x), jacobian_of(residual, [*consts, x], len(consts))
-        inverse = np.where(np.all(np.isfinite(jacobian)), inverse_or_nan(jacobian), np.nan)
-        correction = np.where(np.all(value == 0), 0, inverse @ value)
+        value, (solve, _, dense) = f(x), jacobian.inverse([*consts, x])
+        is_finite = np.True_ if dense is None else np.all(np.isfinite(dense[0]))
+        correction = np.where(np.all(value == 0), 0, np.where(is_finite, solve(value), np.nan))
         size, settled = largest(correction), np.all(np.abs(correction) <= tolerance * np.abs(x))
 
         def too_long(fraction: Array) -> Array:
-            falls = largest(inverse @ f(x - fraction * correction)) < (1 - fraction / 4) * size
+            falls = largest(solve(f(x - fraction * correction))) < (1 - fraction / 4) * size
             return ~settled & ~falls & (fraction > _SHORTEST_STEP)
 
         fraction = while_loop(too_long, lambda fraction: fraction / 2, start.dtype.type(1))
@@ -119,8 +118,9 @@ def root(residual: Callable[..., Any], x0: Any, *params: Any) -> Any:
     program, consts, start = _recorded(
         lambda x: as_vector(hooked(residual)(x, *params), state.type, "root"), state, "root", [residual, params]
     )
-    solve = program_of(functools.partial(_newton, program), program.input_types)
-    return _unpacked(state, Root(program, solve, "root")([*consts, start])[0])
+    jacobian = Jacobian(program)
+    solve = program_of(functools.partial(_newton, jacobian), program.input_types)
+    return _unpacked(state, Root(program, solve, "root", jacobian)([*consts, start])[0])
 
 
 def fixed_point(f: Callable[..., Any], x0: Any, *params: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,10 +24,13 @@ from fad.primitives.checks import check
 from fad.primitives.elementwise import as_dtype, stop_gradient
 from fad.primitives.rules import zeros
 from fad.transforms.autodiff.jacobians import unit_images
-from fad.transforms.control.rules import jvp_program
+from fad.transforms.control.rules import jvp_program, vjp_program
 from fad.transforms.custom.functions import Custom
 from fad.transforms.custom.rules import Rule
 from fad.transforms.masks import merge, nonzero_mask, select
+
+MOST_DENSE = 300
+"""The most unknowns for which a Jacobian is taken as dense without a look at its pattern."""
 
 _compiled: weakref.WeakKeyDictionary[Program, Callable[..., list[Array]]] = weakref.WeakKeyDictionary()
 
@@ -90,6 +94,34 @@ def jacobian_of(program: Program, args: Sequence[Array], position: int) -> Array
 def jacobian_program(program: Program, position: int = -1) -> Program:
     """A program with the same inputs that computes `jacobian_of` this one."""
     return program_of(lambda *args: [jacobian_of(program, args, position % len(args))], program.input_types)
+
+
+def pushforward_program(program: Program, position: int) -> Program:
+    """A program for the tangent of this one's only result. Its last input is the tangent of the one at `position`."""
+    chosen, types = [i == position for i in range(len(program.inputs))], program.input_types
+    return program_of(lambda *a: [tangent_of(program, a[:-1], merge(chosen, a[-1:]))], [*types, types[position]])
+
+
+def pullback_program(program: Program) -> Program:
+    """A program for the cotangent of this one's last input. Its own last input is the cotangent of the only result."""
+    nothing, types = [None] * (len(program.inputs) - 1), [*program.input_types, *program.output_types]
+    return program_of(lambda *a: pulled_back(program, a[:-1], a[-1], nothing, to_next=True)[-1:], types)
+
+
+def pulled_back(
+    program: Program, args: Sequence[Array], g: Array, totals: Sequence[Array | None], *, to_next: bool
+) -> list[Any]:
+    """Add to the `totals` that are not `None` the cotangents of the leading inputs, from `g` of the only result.
+
+    With `to_next`, the cotangent of the input after those is appended.
+    """
+    needs_grad = (*nonzero_mask(totals), to_next, *[False] * (len(args) - len(totals) - 1))
+    return vjp_program(program, args, needs_grad, [g], totals)[: len(totals) + to_next]
+
+
+def has_scipy() -> bool:
+    """Whether large systems can be solved as sparse ones."""
+    return importlib.util.find_spec("scipy") is not None
 
 
 def at(program: Program, *args: Array) -> Array:

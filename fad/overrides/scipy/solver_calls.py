@@ -15,16 +15,16 @@ from typing_extensions import override
 from fad.capture import hooked
 from fad.capture.runtime.libraries import library_call
 from fad.capture.runtime.placeholders import TRACED, classify_args, unwrapped
-from fad.core.arrays import Array, ArrayLike
+from fad.core.arrays import Array
 from fad.core.context import current_trace, staging_scope
 from fad.core.errors import UnsupportedError
-from fad.core.ir import Program, Type
+from fad.core.ir import Type
 from fad.core.overrides import implements
 from fad.core.primitive import Primitive
 from fad.core.tracing import Trace, strip_constant
 from fad.overrides.scipy.arguments import by_name
-from fad.solvers.solving import compiled
-from fad.transforms.control.callback import callback
+from fad.solvers.host import Host as Host  # pickles name this module
+from fad.solvers.host import on_host as on_host
 
 COUNT = Type((), np.dtype(np.int64))
 CONVERGED = "The solution converged."
@@ -147,26 +147,6 @@ def extra_arguments(options: Options) -> tuple[Any, ...]:
     """Take `args` out of the options. SciPy accepts a single argument that is not in a tuple."""
     args = options.pop("args")
     return args if isinstance(args, tuple) else (args,)
-
-
-def on_host(program: Program, consts: Sequence[Any]) -> Callable[..., Any]:
-    """Compile a program into a plain function for SciPy to call, with its leading inputs bound to `consts`."""
-    run, types = compiled(program), program.input_types[len(consts) :]
-    return lambda *args: run(*consts, *[np.asarray(x, t.dtype).reshape(t.shape) for x, t in zip(args, types)])[0]
-
-
-class Host:
-    """A call of SciPy, on plain arrays, as one equation of a program. `f` must be picklable."""
-
-    def __init__(self, f: Callable[..., Sequence[Any]], results: Sequence[Type], name: str) -> None:
-        self.f, self.results, self.__name__ = f, tuple(results), name
-
-    def __call__(self, values: Sequence[Any]) -> tuple[list[Any], None]:
-        out = zip(self.f(*values), self.results, strict=True)
-        return [np.array(x, t.dtype).reshape(t.shape)[()] for x, t in out], None
-
-    def bind(self, *args: Array) -> list[ArrayLike]:
-        return callback(*args, routine=self, results=self.results)
 
 
 def counts(result: Mapping[str, Any], names: Sequence[str]) -> list[int]:

@@ -37,7 +37,12 @@ _Product = Callable[[list[Array]], Sequence[Array | None]]
 class LinearMap:
     """A program that is linear in its last inputs, and the `fixed` values of the others."""
 
-    def __init__(self, record: Callable[..., Sequence[Array]], arguments: Any, name: str) -> None:
+    def __init__(self, program: Program, fixed: Sequence[Array]) -> None:
+        self.program, self.fixed = program, fixed
+        self.domain, self.codomain = program.input_types[len(fixed) :], program.output_types
+
+    @classmethod
+    def recorded(cls, record: Callable[..., Sequence[Array]], arguments: Any, name: str) -> LinearMap:
         """`record(trace, *arguments)` adds the linear inputs to the trace, and returns the results."""
         numbers, skeleton = split_numbers(arguments)
         values = [private_value(x) for x in numbers]
@@ -45,10 +50,9 @@ class LinearMap:
             # Plain arguments become inputs too, or their zeros would be taken for structural zeros.
             inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
             program, captured = trace.finish(record(trace, *skeleton.filled(inputs)))
-        self.fixed = [*captured, *values]
-        self.program = simplify(program)
-        self.domain, self.codomain = self.program.input_types[len(self.fixed) :], self.program.output_types
-        repeat_inspections(program, [*self.fixed, *map(zeros, self.domain)])
+        linear = cls(simplify(program), [*captured, *values])
+        repeat_inspections(program, [*linear.fixed, *map(zeros, linear.domain)])
+        return linear
 
     def pattern(self) -> csr_array:
         """The sparsity pattern. Arguments used as indices or bounds count as constants, behind a guard."""
@@ -58,7 +62,7 @@ class LinearMap:
             for var, x in zip(self.program.inputs, self.fixed)
             if var in sources and not is_inexact(var.type)
         }
-        return find_pattern(self.program, len(self.fixed), known)
+        return find_pattern(self.program, len(self.fixed), known)[0]
 
     def apply(self, vectors: list[Array]) -> list[Array]:
         return evaluate(self.program, [*self.fixed, *vectors])

@@ -6,6 +6,7 @@ from constants, such as a loop's counter, since they may be indices or masks.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -41,8 +42,13 @@ def index_sources(program: Program) -> set[Atom]:
     return needed
 
 
-def find_pattern(program: Program, n_fixed: int, known: Mapping[Var, Array]) -> csr_array:
-    """The pattern of the results' dependence on the inputs after the first `n_fixed`, of which some may be `known`."""
+def find_pattern(
+    program: Program, n_fixed: int, known: Mapping[Var, Array], most: float = math.inf
+) -> tuple[csr_array, bool]:
+    """The pattern of the results' dependence on the inputs after the first `n_fixed`, of which some may be `known`.
+
+    Also returns whether it is complete. If it may have more than `most` entries, its dense parts are left out.
+    """
     variables = program.input_types[n_fixed:]
     sets = Sets(sum(t.size for t in variables))
     facts = [Fact(known[v], True) if v in known else _unknown(v) for v in program.inputs[:n_fixed]]
@@ -54,7 +60,7 @@ def find_pattern(program: Program, n_fixed: int, known: Mapping[Var, Array]) -> 
             results = _run(sets, program, facts)
     finally:
         staging_scope.reset(token)
-    return sets.matrix(np.concatenate([np.empty(0, np.int64), *[x.ids.ravel() for x in results]]))
+    return sets.matrix(np.concatenate([np.empty(0, np.int64), *[x.ids.ravel() for x in results]]), most)
 
 
 def _unknown(atom: Atom) -> Fact:

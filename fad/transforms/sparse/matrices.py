@@ -68,8 +68,8 @@ def _linearized(f: Callable[..., Any], chosen: Chosen, arguments: Any, name: str
         return instantiate_all_zeros(cotangents, run.inputs.values)
 
     with contextlib.suppress(ArgumentError, UnsupportedError):  # an error with any other cause is raised again below
-        return LinearMap(pushforward, arguments, name), False
-    return LinearMap(pullback, arguments, name), True
+        return LinearMap.recorded(pushforward, arguments, name), False
+    return LinearMap.recorded(pullback, arguments, name), True
 
 
 def _has_custom_rule(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -162,11 +162,14 @@ class Sets:
         numbers = np.concatenate([[0], used.cumsum() + first - 1])
         return [np.where(ids < first, ids, numbers[np.maximum(ids - first + 1, 0)])[()] for ids in arrays]
 
-    def matrix(self, ids: Ids) -> csr_array:
-        """The pattern of a vector of sets, with hubs expanded: a row for each set, and a column for each input."""
+    def matrix(self, ids: Ids, most: float = math.inf) -> tuple[csr_array, bool]:
+        """The pattern of a vector of sets, with a row for each set and a column for each input, and if it is complete.
+
+        Hubs are left out if expanding them may give more than `most` entries.
+        """
         direct = _boolean_matrix(*self._listed(np.arange(len(ids)), ids), (len(ids), self._n_symbols))
         if not self._hubs:
-            return direct
+            return direct, True
         n, size = self.n_inputs, self._n_symbols
         owners, members = map(np.concatenate, zip(*self._hubs))
         hubs = _boolean_matrix(owners, members, (size, size))[n:]
@@ -174,17 +177,18 @@ class Sets:
         n_groups, groups = csgraph.connected_components(hubs[:, n:], connection="strong")
         grouping = _boolean_matrix(np.arange(size - n), groups, (size - n, n_groups))
         hubs = csr_array(grouping.T @ hubs)
-        reached = _closure(direct[:, n:] @ grouping, hubs[:, n:] @ grouping)
-        pattern = direct[:, :n] + reached @ hubs[:, :n]
+        reached, members = _closure(direct[:, n:] @ grouping, hubs[:, n:] @ grouping, most), hubs[:, :n]
+        complete = reached.nnz <= most and np.minimum(reached @ np.diff(members.indptr), n).sum() <= most
+        pattern = direct[:, :n] + reached @ members if complete else direct[:, :n]
         pattern.sort_indices()
-        return pattern
+        return pattern, bool(complete)
 
 
-def _closure(start: csr_array, edges: csr_array) -> csr_array:
-    """For each row of `start`, all that a breadth-first search reaches from it."""
+def _closure(start: csr_array, edges: csr_array, most: float) -> csr_array:
+    """For each row of `start`, all that a breadth-first search reaches from it. It stops beyond `most` entries."""
     rows = np.flatnonzero(np.diff(start.indptr))
     reached = frontier = start[rows]
-    while frontier.nnz:
+    while frontier.nnz and reached.nnz <= most:
         frontier = (frontier @ edges) > reached
         reached = reached + frontier
     return _boolean_matrix(rows, np.arange(len(rows)), (start.shape[0], len(rows))) @ reached

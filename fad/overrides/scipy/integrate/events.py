@@ -17,6 +17,8 @@ from fad.core.arrays import Array
 from fad.core.ir import Program, Type
 from fad.core.values import as_result
 from fad.overrides.scipy.solver_calls import COUNT, Host, Options, on_host
+from fad.process.locks import cached_attribute
+from fad.solvers.host import Latest
 from fad.solvers.implicit import known_root
 from fad.solvers.ode_sensitivity import Flow
 from fad.solvers.recording import NUMBER, record
@@ -46,7 +48,7 @@ def record_events(
 
 
 class Outline:
-    """A solve whose result shapes depend on the values, so SciPy runs twice: for the lengths, then for the arrays.
+    """A solve whose result shapes depend on the values, so the host is called twice: for the lengths, then the arrays.
 
     Under `jit` the compiled code is guarded on the lengths.
     """
@@ -54,6 +56,10 @@ class Outline:
     def __init__(self, field: Program, method: Any, events: Any, settings: list[Options]) -> None:
         self.field, self.method, self.events, self.settings = field, method, events, settings
         self.n_consts = len(field.inputs) - 2
+
+    @cached_attribute
+    def _latest(self) -> Latest:
+        return Latest()
 
     def _solve(self, has_times: bool, *args: Any) -> Any:
         *consts, y0, span, t_eval = map(np.array, args)
@@ -66,13 +72,15 @@ class Outline:
 
     def _lengths(self, *args: Any) -> list[int]:
         """The index of the terminal event (or -1), the number of output times, and how often each event occurred."""
-        found = self._solve(*args)
+        self._latest.forget()
+        found = self._latest.of(args[1:], lambda: self._solve(*args))
         lengths = [len(t) for t in found.t_events or ()]
         ended = [0 < settings["terminal"] <= n for settings, n in zip(self.settings, lengths, strict=True)]
         return [ended.index(True) if found.status else -1, len(found.t), *lengths]
 
     def _arrays(self, *args: Any) -> list[Any]:
-        found = self._solve(*args)
+        found = self._latest.of(args[1:], lambda: self._solve(*args))
+        self._latest.forget()
         pairs = [(found.t, np.transpose(found.y)), *zip(found.t_events or (), found.y_events or (), strict=True)]
         return [*[found[name] for name in _STATISTICS], *[x for pair in pairs for x in pair]]
 

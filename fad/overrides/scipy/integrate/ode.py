@@ -18,8 +18,10 @@ from fad.capture import hooked
 from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type, type_of
+from fad.core.primitive import Flags
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import doubles, real_doubles
+from fad.overrides.scipy.integrate.adjoint import Backward, Settings
 from fad.overrides.scipy.integrate.events import Outline, record_events
 from fad.overrides.scipy.solver_calls import (
     COUNT,
@@ -40,6 +42,8 @@ from fad.solvers.states import as_vector
 # The options that describe the sparsity of the Jacobian. They no longer hold once tangents are appended to the state.
 _STRUCTURE = ("ml", "mu", "lband", "uband", "jac_sparsity")
 _STEPS_FOR_TANGENTS = 100_000
+_LSODA_TOLERANCE = 1.49012e-8
+_IS_STIFF = {"RK23": False, "RK45": False, "DOP853": False, "Radau": True, "BDF": True}
 _INTEGRATED = "Integration successful."
 _REACHED = "The solver successfully reached the end of the integration interval."
 
@@ -49,6 +53,8 @@ class _SciPyMethod(Method):
 
     `exact_jacobian` says that the user passed a Jacobian. That may close over tracers, so fad's own is used instead.
     """
+
+    few_inputs = 3
 
     def __init__(self, name: str, options: Options, exact_jacobian: bool) -> None:
         self.name, self.options, self.exact_jacobian = name, options, exact_jacobian
@@ -87,6 +93,14 @@ class _SciPyMethod(Method):
         results = [Type((len(times), len(y0)), y0.dtype), *self.statistics(len(times)).values()]
         return Host(functools.partial(self._run, field), results, self.name).bind(*args)
 
+    def settings(self) -> Settings:
+        """What the adjoint takes over from the options."""
+        raise NotImplementedError
+
+    @override
+    def adjoint(self, field: Program, needs_grad: Flags) -> Callable[..., Sequence[Array]]:
+        return Backward(Flow(field, self), self.settings(), needs_grad).bind
+
     @override
     def for_tangents(self) -> Self:
         options = {name: x for name, x in self.options.items() if name not in _STRUCTURE}
@@ -110,6 +124,13 @@ class _Lsoda(_SciPyMethod):
         return floats | integers | dict.fromkeys(("imxer", "lenrw", "leniw"), COUNT)
 
     @override
+    def settings(self) -> Settings:
+        rtol, atol = (
+            _LSODA_TOLERANCE if self.options[name] is None else self.options[name] for name in ("rtol", "atol")
+        )
+        return Settings(rtol, atol, self.options["hmax"] or np.inf, None, list(self.statistics(1)).index("nje"))
+
+    @override
     def integrate(
         self, f: Callable[..., Any], jacobian: Callable[..., Any] | None, y0: np.ndarray, times: np.ndarray
     ) -> tuple[Any, Any]:
@@ -127,6 +148,14 @@ class _Ivp(_SciPyMethod):
     @override
     def statistics(self, n_times: int) -> dict[str, Type]:
         return dict.fromkeys(("nfev", "njev", "nlu"), COUNT)
+
+    @override
+    def settings(self) -> Settings:
+        get, method = self.options.get, self.options["method"]
+        stiff = _IS_STIFF.get(method.__name__ if isinstance(method, type) else method)
+        return Settings(
+            get("rtol", 1e-3), get("atol", 1e-6), get("max_step", np.inf), stiff, list(self.statistics(1)).index("njev")
+        )
 
     def report(
         self,

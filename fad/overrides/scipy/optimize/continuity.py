@@ -10,10 +10,10 @@ from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.errors import ConvergenceError, UnsupportedError
-from fad.core.ir import Type
 from fad.overrides.scipy.solver_calls import Host, on_host
 from fad.primitives.checks import check
-from fad.solvers.implicit import Root
+from fad.solvers.host import FLAG
+from fad.solvers.implicit import Inverse, Root
 from fad.solvers.solving import constants, largest
 
 
@@ -27,17 +27,22 @@ class ContinuousRoot(Root):
     )
 
     @override
-    def _inverse(self, point: list[Array]) -> Array:
+    def _inverse(self, point: list[Array]) -> Inverse:
         inverse = super()._inverse(point)
-        watch = Host(self._is_continuous, [Type((), np.dtype(bool))], self.__name__)
+        watch = Host(self._is_continuous, [FLAG], self.__name__)
         message = f"{self.__name__} {self._complaint}"
-        check(*watch.bind(*constants([inverse, *point])), error=self._error, message=message)
+        matrix = np.zeros(0) if inverse.dense is None else inverse.dense[1]
+        check(*watch.bind(*constants([matrix, *point])), error=self._error, message=message)
         return inverse
 
     @np.errstate(all="ignore")
-    def _is_continuous(self, inverse: np.ndarray, *point: Any) -> list[bool]:
+    def _is_continuous(self, matrix: np.ndarray, *point: Any) -> list[bool]:
         f, x = on_host(self.residual, point[:-1]), point[-1]
-        step = inverse @ f(x)
+
+        def inverse(b: np.ndarray) -> np.ndarray:
+            return matrix @ b if matrix.ndim == 2 else self.jacobian.host.solver(point)(b, False)
+
+        step = inverse(f(x))
         # Newton's step crosses a jump that is close by. One at `x` itself may be parallel to that step, or to an axis.
         directions = [np.cos(np.arange(len(x))), *([step / largest(step)] if len(x) > 1 and step.any() else [])]
         return [not any(_jumps(f, x, direction, inverse, np.abs(step).max()) for direction in directions)]
@@ -53,7 +58,9 @@ class SmoothMinimum(ContinuousRoot):
     )
 
 
-def _jumps(f: Callable[[Any], Any], x: np.ndarray, direction: np.ndarray, inverse: np.ndarray, step: float) -> bool:
+def _jumps(
+    f: Callable[[Any], Any], x: np.ndarray, direction: np.ndarray, inverse: Callable[[Any], Any], step: float
+) -> bool:
     """Extrapolate the residual from both sides of the root. A jump leaves the same gap from every distance."""
 
     def gap(distance: float) -> float:
@@ -62,7 +69,7 @@ def _jumps(f: Callable[[Any], Any], x: np.ndarray, direction: np.ndarray, invers
             near, far = (f(x + d * direction) - f(x - d * direction) for d in (distance, 2 * distance))
         except Exception:  # the root is at the edge of the function's domain
             return 0.0
-        return float(np.abs(inverse @ (2 * near - far)).max())
+        return float(np.abs(inverse(2 * near - far)).max())
 
     floor = 1e-11 * largest(x) + np.finfo(float).tiny
     nearest = max(2 * step, floor)

@@ -30,6 +30,7 @@ from fad.overrides.scipy.solver_calls import (
     settled,
 )
 from fad.process.locks import cached_attribute
+from fad.solvers.implicit import Jacobian
 from fad.solvers.recording import NUMBER, record
 from fad.solvers.solving import at, jacobian_program, largest, program_of, tangent_of
 from fad.solvers.states import as_vector
@@ -44,6 +45,10 @@ class _Search:
 
     def __init__(self, name: str, residual: Program, guesses: list[str], options: Options) -> None:
         self.name, self.residual, self.guesses, self.options = name, residual, guesses, options
+
+    @cached_attribute
+    def jacobian(self) -> Jacobian:
+        return Jacobian(self.residual)
 
     @cached_attribute
     def slopes(self) -> dict[str, Program]:
@@ -106,10 +111,7 @@ class _Search:
 
     def _require_root(self, consts: Sequence[Array], x: np.ndarray, tolerance: float, reason: str) -> None:
         residual = on_host(self.residual, consts)(x)
-        try:
-            step: Any = np.linalg.solve(self._jacobian(consts)(x), residual) if residual.any() else 0
-        except np.linalg.LinAlgError:
-            step = np.inf
+        step = self.jacobian.host.solver([*consts, x])(residual, False) if residual.any() else 0
         if not np.all(np.abs(step) <= tolerance * (1 + np.abs(x))):
             raise ConvergenceError(
                 f"{self.name} stopped where the residual is {largest(residual):.3g}: {' '.join(reason.split())}"
@@ -138,9 +140,10 @@ def _find(
     function, consts = record(value, [argument], name, [f, args])
     vector = Type((argument.size,), NUMBER.dtype)
     residual = program_of(lambda *a: [at(function, *a[:-1], a[-1].reshape(shape)).ravel()], [*consts, vector])
-    search = Host(_Search(name, residual, list(guesses), settled(original, options)), [vector, COUNT, COUNT], name)
+    search = _Search(name, residual, list(guesses), settled(original, options))
     operands = [*consts, *[converted(x, NUMBER.dtype) for x in guesses.values()]]
-    x, iterations, calls = ContinuousRoot(residual, program_of(search.bind, operands), name)(operands)
+    solve = program_of(Host(search, [vector, COUNT, COUNT], name).bind, operands)
+    x, iterations, calls = ContinuousRoot(residual, solve, name, search.jacobian)(operands)
     return as_result(x.reshape(shape)), lambda: as_result(at(residual, *consts, x)), iterations, calls
 
 
