@@ -31,6 +31,7 @@ _LIBRARY_OBJECTS = 2000
 
 _STATELESS = (BuiltinFunctionType, CodeType, np.dtype, type(list.append), type(int.__add__), MemberDescriptorType)
 _DEFINITIONS = (FunctionType, BuiltinFunctionType, type, ModuleType)
+_DISPATCHER: type = type(np.sum)
 
 
 @dataclasses.dataclass
@@ -168,6 +169,8 @@ class Reachability(OuterState):
         kind = type(x)
         if kind is np.ndarray:
             return self._adopted(x, x.ravel().tolist() if x.dtype.kind == "O" else [])
+        if kind is _DISPATCHER:  # it only passes the call on, to an argument's type or to NumPy's implementation
+            return [] if x in OVERRIDES else self._adopted(x, [x.__wrapped__])
         if issubclass(kind, BuiltinFunctionType):
             return [] if isinstance(x.__self__, ModuleType) else [x.__self__]
         if issubclass(kind, _STATELESS + GENERATORS) or _is_output(x):

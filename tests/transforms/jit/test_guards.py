@@ -309,3 +309,12 @@ def test_filtering_warnings_for_a_while_is_no_change():
 
     compiled = jit(f)
     assert [compiled(1.0) for _ in range(4)] == [2] * 4 and len(traces) == 1
+
+
+def test_a_function_of_numpys_costs_one_comparison_a_call():
+    def comparisons(f):
+        with DependencyGuard([f]) as guard:
+            fad.make_program(f)(np.ones(3))
+        return len(guard._conditions)
+
+    assert comparisons(lambda x: np.sum(x)) == comparisons(lambda x: np.sin(x))
