@@ -12,6 +12,8 @@ import pytest
 import fad
 from fad.backends.wgpu.device import the_device
 
+os.environ.pop("FAD_CACHE_DIR", None)  # the tests are of the compiler, and must not fill the user's cache
+
 collect_ignore = ["docs/reference/api.md"]  # its examples run where they are written, in the docstrings
 
 

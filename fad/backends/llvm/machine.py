@@ -13,9 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from fad.backends.llvm.builder import Function
+from fad.backends.llvm.cache import cached
 from fad.backends.llvm.operations import MATH_PREFIX, math_module
 from fad.backends.llvm.symbols import resolve_symbols
 from fad.process.locks import first_use
@@ -94,6 +96,21 @@ def _math_object(symbol: str, processor: Processor) -> bytes:
 
 
 def _compile(text: str, processor: Processor, level: int) -> bytes:
+    """Object code for the IR in `text`, from the cache on disk if there is one.
+
+    The key is the whole IR, so code that holds an address is never loaded where that address differs. It would be
+    compiled again by every process, though: see `symbols.external`.
+    """
+
+    def key() -> bytes:
+        versions = llvmlite.__version__, llvm.llvm_version_info
+        # Of fad's own source, only this file comes between the IR and the object code.
+        return repr((versions, processor, level)).encode() + Path(__file__).read_bytes() + text.encode()
+
+    return cached(key, lambda: _generate(text, processor, level))
+
+
+def _generate(text: str, processor: Processor, level: int) -> bytes:
     """The emitters have already fused, hoisted and vectorised, so LLVM's own pipeline would find little to do."""
     machine = _machine(processor, level)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
@@ -118,7 +135,9 @@ class Library:
         with first_use:
             while _unused_engines:
                 _unused_engines.pop().close()
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host(), 0))
+            with llvm.parse_assembly("") as empty:  # an engine starts with a module, which it would compile
+                self._engine = llvm.create_mcjit_compiler(empty, _new_machine(host(), 0))
+                self._engine.remove_module(empty)
             weakref.finalize(self, _unused_engines.append, self._engine).atexit = False
             resolve_symbols(objects)
             for data in objects:

@@ -16,6 +16,7 @@ from fad.backends.llvm import threads
 from fad.backends.llvm.builder import Function, Value, i64
 from fad.backends.llvm.kernels import kernel_function
 from fad.backends.llvm.machine import Library, Processor, compile_objects, host
+from fad.backends.llvm.symbols import external
 from fad.core.errors import BackendError
 from fad.process.locks import first_use
 
@@ -51,10 +52,10 @@ def _start() -> Function:
     """`start(bases, arrays)` reads the data pointers from a tuple of arrays, and runs from the first instruction."""
     f = Function("i64", "ptr", "ptr")
     bases, arrays = f.parameters
-    count = f.load(f.at(arrays, _HEAD, "i8"))
+    count, ndarray = f.load(f.at(arrays, _HEAD, "i8")), external(f, "ndarray", id(np.ndarray))
     with f.when(f.compare("sgt", count, 0)), f.loop(i64(0), count) as number:
         array = f.load(f.at(f.at(arrays, _ITEMS, "i8"), number), "ptr")
-        with f.when(f.compare("ne", f.load(f.at(array, _TYPE, "i8")), id(np.ndarray))):
+        with f.when(f.compare("ne", f.load(f.at(array, _TYPE, "i8"), "ptr"), ndarray)):
             f.leave(i64(UNSUITABLE))
         flags = f.binary("and", f.load(f.at(array, _FLAGS, "i8"), "i32"), _CONTIGUOUS_AND_ALIGNED)
         with f.when(f.compare("ne", flags, _CONTIGUOUS_AND_ALIGNED)):

@@ -1,4 +1,4 @@
-"""Checks that the process has every function that object code calls, since LLVM aborts or crashes on a missing one.
+"""The names by which object code refers to the process. Each is checked, since LLVM aborts or crashes on a missing one.
 
 The names are read from the object code, not from the IR, because LLVM adds calls of its own: `floor` becomes a call of
 the C library on a processor without that instruction.
@@ -11,13 +11,32 @@ from collections.abc import Iterator, Sequence
 
 import llvmlite.binding as llvm
 
+from fad.backends.llvm.builder import Function, Value
 from fad.core.errors import BackendError
+from fad.process.locks import first_use
 
 #: C functions that Windows's C runtime exports under another name only. Its headers define the usual name inline.
 _OTHER_NAMES = {"hypotf": "_hypotf"}
 _MADE_BY_THE_LINKER = {"_GLOBAL_OFFSET_TABLE_", ".TOC."}
 
 Symbols = Iterator[tuple[str, bool]]  # each external name, and whether the object defines it
+
+_addresses: dict[str, list[int]] = {}  # those that `external` has seen under each name
+
+
+def external(f: Function, name: str, address: int) -> Value:
+    """A pointer to a function or an object of this process, which `f` refers to by name.
+
+    The linker fills the address in, so the object code is the same in every process, and can be cached.
+    """
+    with first_use:
+        known = _addresses.setdefault(name, [])
+        if address not in known:
+            llvm.add_symbol(f"process.{name}.{len(known)}", address)
+            known.append(address)
+        symbol = f"process.{name}.{known.index(address)}"
+    f.declarations[symbol] = f"declare void @{symbol}()"
+    return f.new("ptr", 0, f"freeze ptr @{symbol}")
 
 
 def resolve_symbols(objects: Sequence[bytes]) -> None:

@@ -19,6 +19,7 @@ import numpy as np
 
 from fad.backends.llvm.builder import Function, Value, i64
 from fad.backends.llvm.machine import Processor
+from fad.backends.llvm.symbols import external
 from fad.backends.loops.chunks import MAX_CHUNKS
 from fad.core.errors import BackendError
 from fad.process.locks import first_use
@@ -52,7 +53,7 @@ def _python(name: str, result: Any, *parameters: Any) -> Any:
 
 def _call_c(f: Function, function: Any, result: str, *args: Value) -> None:
     address = ctypes.cast(function, ctypes.c_void_p).value or 0
-    f.call(f.convert("inttoptr", i64(address), "ptr").name, result, 0, *args)
+    f.call(external(f, function.__name__, address).name, result, 0, *args)
 
 
 @contextmanager

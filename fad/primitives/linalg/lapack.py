@@ -24,6 +24,7 @@ _SYMBOLS = {True: ("scipy_{}_64_", "{}_64_", "{}$NEWLAPACK$ILP64"), False: ("sci
 class Routine(NamedTuple):
     """A Fortran routine. It takes every argument by reference, and then the length of each string by value."""
 
+    name: str
     address: int
     integer: np.dtype[Any]
     reentrant: bool  # whether several threads are known to be able to call it at once
@@ -37,7 +38,7 @@ def _from_numpy(name: str) -> Routine | None:
         for symbol in _SYMBOLS[is_wide]:
             if hasattr(library, symbol.format(name)):
                 address = ctypes.cast(library[symbol.format(name)], ctypes.c_void_p).value or 0
-                return Routine(address, np.dtype(np.int64 if is_wide else np.int32), symbol.startswith("scipy_"))
+                return Routine(name, address, np.dtype(np.int64 if is_wide else np.int32), symbol.startswith("scipy_"))
     return None
 
 
@@ -49,7 +50,7 @@ def _from_scipy(name: str) -> Routine | None:
     except (ImportError, AttributeError, KeyError):
         return None
     signature, address = unwrap_capsule(capsule)
-    return Routine(address, np.dtype(np.intc), False) if signature.endswith(", int *)") else None
+    return Routine(name, address, np.dtype(np.intc), False) if signature.endswith(", int *)") else None
 
 
 def unwrap_capsule(capsule: object) -> tuple[str, int]:

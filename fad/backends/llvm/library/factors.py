@@ -11,6 +11,7 @@ import numpy as np
 from fad.backends.llvm.builder import Function, Value, constant, element_of, i64
 from fad.backends.llvm.library.products import chunk_count
 from fad.backends.llvm.library.routines import Arguments, Word, address_of, counting, value_of
+from fad.backends.llvm.symbols import external
 from fad.backends.loops.graph import Graph
 from fad.backends.loops.nodes import INT, Node
 from fad.backends.loops.plan import Buffer, LibraryCall, Strided
@@ -104,7 +105,7 @@ class _Caller:
     def call(self, letters: Sequence[Value], *pointers: Value) -> Value:
         """Call the routine, whose strings come first and whose `info` comes last. Returns whether it failed."""
         f, info = self.f, self.reference(0)
-        address = f.convert("inttoptr", i64(self.found.address), "ptr")
+        address = external(f, self.found.name, self.found.address)
         f.call(address.name, "void", 0, *map(f.variable, letters), *pointers, info, *[i64(1)] * len(letters))
         return f.compare("ne", f.load(info, self.integer), 0)
 
