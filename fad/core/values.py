@@ -19,6 +19,7 @@ PYTHON_SCALARS = frozenset({bool, int, float, complex})
 MIN_INT, MAX_INT = -(2**63), 2**63 - 1
 """The range of a traced Python int, which is held as an int64."""
 
+_NUMPY_VALUES, _SCALARS = (np.ndarray, np.generic), (np.generic, float)  # a union would be built on each use
 _PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray)
 _HARMLESS_OVERRIDES = frozenset(
     {"__array_finalize__", "__array_priority__", "__class_getitem__", "__doc__", "__module__", "__hash__"}
@@ -32,7 +33,7 @@ def is_number(x: object) -> bool:
     kind = type(x)
     if kind is Tracer or kind in PYTHON_SCALARS:
         return kind is not int or MIN_INT <= x <= MAX_INT  # type: ignore[operator]
-    return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
+    return isinstance(x, _NUMPY_VALUES) and x.dtype.kind in "biufc"
 
 
 def is_array_like(x: object) -> bool:
@@ -61,7 +62,7 @@ def kind_of(x: object) -> Kind:
     """Whether `x` is, or is a tracer for, a Python scalar, a NumPy scalar or an array."""
     if type(x) is Tracer:
         return x._kind
-    return WEAK if type(x) in PYTHON_SCALARS else SCALAR if isinstance(x, np.generic | float) else ARRAY
+    return WEAK if type(x) in PYTHON_SCALARS else SCALAR if isinstance(x, _SCALARS) else ARRAY
 
 
 def as_value(x: ArrayLike) -> Array:

@@ -75,10 +75,6 @@ def to_user(x: Any) -> Any:
     return value
 
 
-def _is_unshared(cell: Cell) -> bool:
-    return type(cell.value) is np.ndarray and cell.value.ndim > 0 and is_sole_holder(cell, "value")
-
-
 class Variables(NamedTuple):
     """A pytree split into its variables, the leaves that have a derivative, and the rest.
 
@@ -118,10 +114,15 @@ class Variables(NamedTuple):
 
     def derivative(self, values: Iterable[Array | None]) -> Any:
         """A derivative with this structure, for the caller. `None` in `values` is zero; other leaves are `None`."""
-        cells = [Cell(zeros(x) if d is None else d) for d, x in zip(values, self.values, strict=True)]
+        cells = list(map(Cell, values))
         del values  # so that an array that only the list held needs no copy
-        fresh = [c.value if _is_unshared(c) else as_result(c.value) for c in cells]
-        return self.replaced(fresh, [None] * len(self.leaves))
+        leaves: list[Any] = [None] * len(self.leaves)
+        for position, x, cell in zip(self.positions, self.values, cells, strict=True):
+            if type(cell.value) is np.ndarray and cell.value.ndim > 0 and is_sole_holder(cell, "value"):
+                leaves[position] = cell.value
+            else:
+                leaves[position] = as_result(zeros(x) if cell.value is None else cell.value)
+        return tree.assemble(self.structure, iter(leaves))
 
     def matching(self, given: Any, name: str) -> list[Array]:
         """The user's tangents or cotangents for these variables, checked and cast."""
@@ -167,7 +168,8 @@ def variables(args: tuple[Any, ...], transform: str, snapshots: Snapshots | None
         warn_of_derived_attributes(structure, args)
     positions, values, start = [], [], 0
     for child in structure.children:
-        whole, stop = child.kind is None, start + child.n_leaves
+        whole = child.kind is None
+        stop = start + (1 if whole else child.n_leaves)
         for position in range(start, stop):
             leaf = leaves[position]
             if _is_float_array(leaf):

@@ -31,6 +31,7 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 """The `(args, kwargs)` of a call."""
 
 _COLLECTIONS = (list, dict, set, collections.deque, bytearray)
+_WRAPPING = (Wrapper, MethodType, functools.partial)
 
 
 class Writer(Wrapper):
@@ -51,7 +52,7 @@ class InPlace(Writer):
 
 def wants_writes(f: Any) -> bool:
     """Whether `f` is `jit(..., in_place=True)`, or a method, a `partial` or a transform of one."""
-    while issubclass(type(f), Wrapper | MethodType | functools.partial):
+    while issubclass(type(f), _WRAPPING):
         if isinstance(f, Writer):
             return bool(f._in_place)
         f = f.__func__ if type(f) is MethodType else f.__wrapped__ if isinstance(f, Wrapper) else f.func
@@ -215,11 +216,10 @@ class Copies:
         _innermost.reset(self._token)
         if kind is not None:
             return
-        written = [
-            i
-            for i, x in enumerate(self.leaves)
-            if (x._version or x._view if type(x) is Tracer else self._plain) and self._is_written(i)
-        ]
+        written = []
+        for i, x in enumerate(self.leaves):
+            if (x._version or x._view if type(x) is Tracer else self._plain) and self._is_written(i):
+                written.append(i)
         if not written and not self.inner:
             return
         first = self.first_positions()

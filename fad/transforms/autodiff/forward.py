@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
+from numpy import float64  # for a hot path, since a look-up on `np` is slow
 from typing_extensions import override
 
 from fad.core import tree
 from fad.core.arrays import Array
 from fad.core.primitive import Params, Primitive
 from fad.core.tracing import Trace, Tracer, as_tracer, bind, strip_ended
-from fad.core.values import as_value, is_inexact
+from fad.core.values import as_value
 from fad.primitives.linalg.spectra import mark_ambiguous
 from fad.primitives.linalg.ties import DECOMPOSITIONS
 from fad.transforms.arguments import on_copies, primal_tuple, results, split_aux, to_user, variables
@@ -65,7 +65,7 @@ class DerivativeTrace(Trace):
 
     def wrap(self, value: Array, tag: Any) -> Any:
         """A tracer for a floating value. Integers and booleans have no derivative, and are returned as they are."""
-        return Tracer(self, value, tag, value.shape, value.dtype) if is_inexact(value) else value
+        return Tracer(self, value, tag, value.shape, value.dtype) if value.dtype.kind in "fc" else value
 
     def split(self, values: Sequence[Array | None]) -> tuple[list[Any], list[Any]]:
         """The inner value and the tag of each. One that is not this trace's tracer is kept as it is, with no tag."""
@@ -138,7 +138,7 @@ class ForwardTrace(DerivativeTrace):
                 is_constant = False
                 operands.append(id(x))
             elif watch is not None:
-                operands.append(x if type(x) is np.float64 else watch.keep(x))
+                operands.append(x if type(x) is float64 else watch.keep(x))
         if is_constant or not primitive.differentiable:
             return self.constant(primitive, values, params)
         out, tangent = primitive.forward(values, tangents, params)

@@ -93,30 +93,34 @@ class Tape(DerivativeTrace):
             return self.watch.process(primitive, args, params)
         if not primitive.differentiable:
             return self.constant(primitive, self.split(args)[0], params)
-        values: list[Any] = []
-        inputs: list[Any] = []
-        kept: list[Any] = []
-        constant = []
-        for x in args:
-            if type(x) is Tracer and x._owner is self:
-                x, var = x._inner, x._tag
-                if var is not None:
-                    values.append(x)
-                    inputs.append(var)
-                    kept.append(var.type)
-                    continue
-            constant.append(len(values))
-            values.append(x)
-            inputs.append(None)
-            kept.append(None)
-        if len(constant) == len(values):
-            return self.constant(primitive, values, params)
-        needs_grad, read, reads_out = _residuals(primitive, len(values), *constant)
-        for i in read:
-            if values[i] is args[i]:  # not this trace's tracer, so the user may write to it later
-                values[i] = self._snapshots.take(values[i])
-            kept[i] = values[i]
+        values: list[Any]
+        inputs: Any
+        kept: list[Any]
         multiple = primitive.multiple
+        if len(args) == 1 and type(x := args[0]) is Tracer and x._owner is self and (var := x._tag) is not None:
+            needs_grad, read, reads_out = _residuals(primitive, 1)
+            values, inputs, kept, constant = [x._inner], (var,), [x._inner if read else var.type], []
+        else:
+            values, inputs, kept, constant = [], [], [], []
+            for x in args:
+                if type(x) is Tracer and x._owner is self:
+                    x, var = x._inner, x._tag
+                    if var is not None:
+                        values.append(x)
+                        inputs.append(var)
+                        kept.append(var.type)
+                        continue
+                constant.append(len(values))
+                values.append(x)
+                inputs.append(None)
+                kept.append(None)
+            if len(constant) == len(values):
+                return self.constant(primitive, values, params)
+            needs_grad, read, reads_out = _residuals(primitive, len(values), *constant)
+            for i in read:
+                if values[i] is args[i]:  # not this trace's tracer, so the user may write to it later
+                    values[i] = self._snapshots.take(values[i])
+                kept[i] = values[i]
         if multiple:
             result, outputs, out = self._record_several(primitive, values, needs_grad, params, reads_out)
         else:

@@ -46,19 +46,18 @@ class BatchTrace(Trace):
     @override
     def process(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         values, mapped = self.split(args)
-        wrap: Callable[[Any], Tracer]
         if True not in mapped:
-            out, wrap = bind(primitive, values, params), self.lift
-        elif primitive.batch is None:  # a guard, which needs one value for the whole batch
+            out = bind(primitive, values, params)
+            return list(map(self.lift, out)) if primitive.multiple else self.lift(out)
+        if (rule := primitive.batch) is None:  # a guard, which needs one value for the whole batch
             raise self.refuse(no_single_value(f"under {self.name}"))
-        else:
-            try:
-                out, wrap = primitive.batch(self.size, mapped, *values, **params), self.wrap
-            except FAILURES as error:  # if the user caught it, every member would take the `except` path
-                error.add_note(f"Under {self.name} one member's error stops them all. Test for it, and use fad.cond.")
-                self.refuse(error)
-                raise
-        return [wrap(x) for x in out] if primitive.multiple else wrap(out)
+        try:
+            out = rule(self.size, mapped, *values, **params)
+        except FAILURES as error:  # if the user caught it, every member would take the `except` path
+            error.add_note(f"Under {self.name} one member's error stops them all. Test for it, and use fad.cond.")
+            self.refuse(error)
+            raise
+        return list(map(self.wrap, out)) if primitive.multiple else self.wrap(out)
 
     @override
     def example(self, tracer: Tracer) -> Any:
