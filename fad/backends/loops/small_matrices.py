@@ -18,7 +18,7 @@ from fad.backends.loops.graph import Graph
 from fad.backends.loops.nodes import BOOL, INT, Node, broadcast_point
 from fad.backends.loops.plan import Buffer, Kernel, Nest, Op
 from fad.core.ir import Type
-from fad.primitives.linalg.compiled import SMALL
+from fad.primitives.linalg.compiled import SMALL, pivot_margin
 
 
 class _Scalar:
@@ -72,11 +72,6 @@ Vector = list[_Scalar]
 Matrix = list[Vector]
 
 
-def _margin(x: _Scalar) -> float:
-    """A pivot that is this much smaller than the terms that made it may be zero with LAPACK's rounding."""
-    return float(np.finfo(x.dtype).eps) ** 0.75
-
-
 def _lu_factors(a: Matrix) -> list[Any]:
     """Gaussian elimination. As in LAPACK, the pivot is the first entry of largest magnitude."""
     n, sign = len(a), a[0][0].constant(1)
@@ -93,7 +88,7 @@ def _lu_factors(a: Matrix) -> list[Any]:
             rows[k] = [is_pivot.select(x, y) for x, y in zip(rows[i], rows[k])]
             rows[i] = [is_pivot.select(x, y) for x, y in zip(top, rows[i])]
         sign = chosen.equals(k).select(sign, -sign)
-        sound &= largest > sum((abs(row[k]) for row in rows[:k]), largest) * _margin(largest)
+        sound &= largest > sum((abs(row[k]) for row in rows[:k]), largest) * pivot_margin(largest.dtype)
         for row in rows[k + 1 :]:
             row[k] /= rows[k][k]
             row[k + 1 : n] = [x - row[k] * y for x, y in zip(row[k + 1 : n], rows[k][k + 1 : n])]
@@ -136,7 +131,7 @@ def _cholesky_factor(a: Matrix) -> list[Matrix]:
         x, pivot = _substituted(factor, row[:i], True), row[i]
         for entry in x:
             pivot -= entry * entry
-        root = (pivot > abs(row[i]) * _margin(pivot)).select(pivot, np.nan).apply("sqrt")
+        root = (pivot > abs(row[i]) * pivot_margin(pivot.dtype)).select(pivot, np.nan).apply("sqrt")
         factor.append([*x, root, *[root.constant(0)] * (len(a) - 1 - i)])
     return [factor]
 

@@ -28,6 +28,11 @@ SMALL = 8
 """The side of the largest matrix whose algorithms are written out in full."""
 
 
+def pivot_margin(dtype: np.dtype[Any]) -> float:
+    """A pivot that is this much smaller than the terms that made it may be zero with LAPACK's rounding."""
+    return float(np.finfo(dtype).eps) ** 0.75
+
+
 def _compiled_only(name: str, abstract: Rule, *, multiple: bool = False) -> Primitive:
     def impl(*args: Any, **params: Any) -> Any:
         raise NotImplementedError(f"{name} has no NumPy implementation")

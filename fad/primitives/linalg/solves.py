@@ -25,10 +25,12 @@ _WORTH_A_CALL = 20  # the side from which a call of LAPACK for each matrix beats
 def _substitution(a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray:
     """A triangular solve by LAPACK's `trtrs`, in double precision as in NumPy, which has no such solver of its own."""
     wide, (n, k) = np.promote_types(b.dtype, np.float64), b.shape[-2:]
-    trtrs = lapack.routine("ztrtrs" if wide.kind == "c" else "dtrtrs") if n >= _WORTH_A_CALL and k else None
-    if trtrs is None:  # the general solver never pivots on an upper triangle
+    trtrs = lapack.routine("ztrtrs" if wide.kind == "c" else "dtrtrs") if k else None
+    if trtrs is None or n < _WORTH_A_CALL:  # the general solver never pivots on an upper triangle
         flip = np.s_[:: -1 if lower else 1]
-        return np.ascontiguousarray(np.linalg.solve(a[..., flip, flip], b[..., flip, :])[..., flip, :])
+        x = np.ascontiguousarray(np.linalg.solve(a[..., flip, flip], b[..., flip, :])[..., flip, :])
+        if trtrs is None or np.isfinite(x).all():  # it spreads a NaN to entries that do not depend on it
+            return x
     a, x = np.broadcast_to(a, (*b.shape[:-2], n, n)), np.array(b.mT, wide, order="C")
     for index in np.ndindex(b.shape[:-2]):
         by_rows = not a[index].flags.f_contiguous  # LAPACK then sees the transpose

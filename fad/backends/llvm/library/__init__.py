@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fad.backends.llvm.library import factors, triangles
+from fad.backends.llvm.library import elimination, factors, triangles
 from fad.backends.llvm.library.products import product
 from fad.backends.llvm.machine import host
 from fad.backends.loops.affine import Shape, contiguous, counter, factor_of, substitute
@@ -21,7 +21,7 @@ from fad.primitives.products import is_long_product
 # Below these, a kernel that is compiled for the product's own shape is quicker.
 _LEAST_ROWS = 12  # to share the cost of packing the right operand
 _LEAST_MATRIX, _LEAST_STACK = 16**3, 30_000  # multiplications
-_LARGEST_CHOLESKY = 600  # the side beyond which LAPACK's threads repay waking them
+_LARGEST_OWN = 1000  # the side beyond which LAPACK's threads repay competing with the pool
 
 
 def is_routine_product(equation: Equation) -> bool:
@@ -51,8 +51,8 @@ def lower_to_calls(
         error = (lambda _: NaNSeen()) if absorbing else None
         return [product(graph, operands[0], operands[1], equation.outputs[0].type.shape, error)]
     match equation.primitive.name:
-        case "lu_factors" if factors.can_factor(operands[0], "dgetrf"):
-            return factors.lu_factors(graph, operands[0])
+        case "lu_factors" if operands[0].dtype == "float64":
+            return (factors if _is_for_lapack(operands[0], "dgetrf") else elimination).lu_factors(graph, operands[0])
         case "eigenpairs" if factors.can_factor(operands[0], "dsyevd"):
             return factors.eigenpairs(graph, operands[0], equation.params["uplo"] == "L")
         case "cholesky_factor" if operands[0].dtype == "float64":
@@ -64,8 +64,12 @@ def lower_to_calls(
     return None
 
 
+def _is_for_lapack(a: Node, name: str) -> bool:
+    return a.shape[-1] > _LARGEST_OWN // (1 if host().register_bytes >= 32 else 4) and factors.can_factor(a, name)
+
+
 def _cholesky_factor(graph: Graph, a: Node) -> Node:
-    if a.shape[-1] > _LARGEST_CHOLESKY and factors.can_factor(a, "dpotrf"):
+    if _is_for_lapack(a, "dpotrf"):
         factor = factors.lower_cholesky(graph, a)
     else:
         factor = graph.swap(triangles.upper_cholesky(graph, a))

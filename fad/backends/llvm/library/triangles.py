@@ -22,6 +22,7 @@ from fad.backends.loops.graph import Graph
 from fad.backends.loops.nodes import Node
 from fad.backends.loops.plan import Buffer, LibraryCall, Strided
 from fad.core.ir import Type
+from fad.primitives.linalg.compiled import pivot_margin
 
 _ROW_CYCLES = 40  # to finish one row of a panel
 
@@ -106,9 +107,7 @@ def _routine(tile: Tile, factors: bool) -> Function:
         """The factor's diagonal entry: a square root if the row crosses the diagonal at `column` of the panel."""
         with f.when(column > -1):
             entry = (here + column * size).pointer
-            least = f.binary(
-                "fmul", f.intrinsic("fabs", f.load(entry, whole.element)), np.finfo(tile.dtype).eps ** 0.75
-            )
+            least = f.binary("fmul", f.intrinsic("fabs", f.load(entry, whole.element)), pivot_margin(tile.dtype))
             whole.store(here, values)
             square = f.load(entry, whole.element)
             f.store(diagonal.pointer, f.intrinsic("sqrt", f.select(f.compare("ogt", square, least), square, np.nan)))

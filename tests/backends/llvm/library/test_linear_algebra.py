@@ -12,6 +12,8 @@ from fad.backends.loops.plan import HostCall, LibraryCall, While, walk
 from fad.backends.passes import simplify
 from fad.backends.passes.decomposing import decompose
 from fad.primitives.linalg import lapack
+from fad.primitives.linalg.compiled import lu_factors
+from tests.helpers.matrix_programs import delicate_matrices, random_program
 
 LA = np.linalg
 SHAPES = [(1, 1), (7, 2, 2), (3, 3), (37, 3, 3), (2, 5, 4, 4), (9, 6, 6), (8, 8), (9, 9), (2, 3, 13, 13), (71, 71)]
@@ -45,7 +47,7 @@ def draw(shape, dtype=float, columns=3):
     """Matrices with singular values between 1/2 and 2, which need pivoting, and right-hand sides."""
     rng = np.random.default_rng(shape)
     u, v = (LA.qr(rng.normal(size=shape)).Q for _ in range(2))
-    a = u * rng.uniform(0.5, 2, shape[-1]) @ v
+    a = u * 2 ** rng.uniform(-1, 1, shape[-1]) @ v
     return a.astype(dtype), rng.normal(size=(*shape[:-1], columns)).astype(dtype)
 
 
@@ -138,6 +140,38 @@ def test_singular_and_non_finite_matrices_give_what_numpy_gives(f, n):
             np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-9 * np.abs(want[np.isfinite(want)]).max())
 
 
+@pytest.mark.parametrize("seed", [*range(12), 17, 46])
+def test_random_programs(seed):
+    """The tolerance is from how far the uncompiled result moves when the matrix moves by a few ulp."""
+    rng = np.random.default_rng(seed)
+    f, n = random_program(rng), rng.choice([2, 3, 4, 5, 8, 9, 17, 37])
+    run, a, b = compiled(f), np.stack([np.diag(np.arange(1.0, n + 1))] * 3), rng.normal(size=(3, n, 2))
+    for name, a[1] in delicate_matrices(rng, n):
+        got, want = outcome(run, a, b), outcome(f, a, b)
+        if "U" in (got.dtype.kind, want.dtype.kind):
+            assert got.tolist() == want.tolist(), name
+            continue
+        finite = np.isfinite(want)
+        np.testing.assert_array_equal(np.isfinite(got), finite, name)
+        nearby = [outcome(f, a * (1 + 1e-15 * rng.normal(size=a.shape)), b) for _ in range(3)]
+        for k in range(3):
+            spreads = [x[k][finite[k]] - want[k][finite[k]] for x in nearby if x.dtype.kind == "f"]
+            spread = np.nan_to_num(np.abs(spreads), nan=np.inf).max(initial=0)
+            tolerance = 100 * float(spread) + 1e-13 * np.abs(want[k][finite[k]]).max(initial=0)
+            assert np.all(np.abs(got[k][finite[k]] - want[k][finite[k]]) <= tolerance), name
+
+
+@pytest.mark.parametrize("n", [9, 33, 70, 130])
+def test_pivots_are_those_of_lapack(n):
+    a = np.random.default_rng(n).normal(size=(2, n, n))
+    a[1, :, 0] = np.sign(a[1, :, 0])  # a tie, which the first row wins
+    lu, order, sign = compiled(lambda a: lu_factors(a))(a)
+    permutation, lower, upper = scipy.linalg.lu(a, p_indices=True)
+    np.testing.assert_array_equal(order, np.argsort(permutation))
+    np.testing.assert_array_equal(sign, LA.det(np.eye(n)[order]))
+    np.testing.assert_allclose(lu, np.tril(lower, -1) + upper, atol=1e-11)
+
+
 @pytest.mark.parametrize("n", [3, 25])
 @pytest.mark.parametrize("lower", [True, False])
 def test_a_zero_on_a_triangles_diagonal_raises(n, lower):
@@ -176,7 +210,7 @@ def test_a_derivative_and_a_determinant_reuse_the_factors():
     def f(a, b):
         return np.sum(LA.solve(a, b) ** 2) + LA.slogdet(a)[1]
 
-    assert calls(steps_of(fad.grad(f), *draw((20, 20)))).count("dgetrf") == 1
+    assert calls(steps_of(fad.grad(f), *draw((20, 20)))).count("lu") == 1
 
 
 def test_a_loop_factors_a_constant_matrix_once_and_calls_no_python():
@@ -185,8 +219,8 @@ def test_a_loop_factors_a_constant_matrix_once_and_calls_no_python():
 
     gradient, (a, b) = fad.grad(f, (0, 1)), draw((20, 20))
     steps = steps_of(gradient, a, b)
-    assert calls(steps).count("dgetrf") == 1
-    assert "dgetrf" not in calls([step for step in steps if isinstance(step, While)])
+    assert calls(steps).count("lu") == 1
+    assert "lu" not in calls([step for step in steps if isinstance(step, While)])
     assert not host_calls(gradient, a, b)
     assert_close(compiled(gradient)(a, b), gradient(a, b))
 
@@ -204,7 +238,7 @@ def test_each_source_of_lapack(source, monkeypatch):
     find = {"numpy": lapack._from_numpy, "scipy": lapack._from_scipy, None: lambda name: None}[source]
     monkeypatch.setattr(lapack, "routine", find)
     monkeypatch.setattr(library.factors, "routine", find)
-    monkeypatch.setattr(library, "_LARGEST_CHOLESKY", 10)
+    monkeypatch.setattr(library, "_LARGEST_OWN", 10)
     n = 21 + len(str(source)) + 3 * (source == "scipy")
     a, b = draw((2, n, n))
     assert (set(calls(steps_of(everything, a, b))) >= {"dgetrf", "dpotrf", "dsyevd"}) == bool(find("dgetrf"))
