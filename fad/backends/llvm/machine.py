@@ -142,7 +142,8 @@ class Library:
             resolve_symbols(objects)
             for data in objects:
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(data))
-            self._engine.finalize_object()
+            if objects:  # LLVM crashes on none, as for a program that only calls routines
+                self._engine.finalize_object()
 
     def address(self, name: str) -> int:
         with first_use:
