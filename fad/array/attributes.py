@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 import operator
@@ -15,6 +16,7 @@ from fad.array.complex_views import as_complex, as_pairs
 from fad.array.indexing import cycled, select
 from fad.array.layout import UNKNOWN, is_contiguous, strides_of
 from fad.array.operands import Flat, as_shape, converted, unsupported
+from fad.array.subclasses import new_instance
 from fad.array.views import flat_view, root_of, view_as
 from fad.core.arrays import Array
 from fad.core.tracing import ARRAY, Tracer, snapshot
@@ -142,10 +144,14 @@ def setflags(x: Tracer, write: bool | None = None, align: bool | None = None, ui
 
 
 def view(x: Tracer, dtype: Any = None, type: Any = None) -> Array:
-    dtype = x.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)
-    if type in (None, np.ndarray) and dtype == x.dtype:
+    if type is None and isinstance(dtype, builtins.type) and issubclass(dtype, np.ndarray):
+        dtype, type = None, dtype
+    if type not in (None, np.ndarray):
+        return new_instance(type, view(x, dtype), x)
+    dtype = x.dtype if dtype is None else np.dtype(dtype)
+    if dtype == x.dtype:
         return view_as(x, x.shape) if x._kind is ARRAY else snapshot(x)
-    if type not in (None, np.ndarray) or not dtype.isnative or {dtype.char, x.dtype.char} not in _REAL_AND_COMPLEX:
+    if not dtype.isnative or {dtype.char, x.dtype.char} not in _REAL_AND_COMPLEX:
         raise unsupported("viewing an array as another type", "Use .astype, or .real and .imag")
     if not x.shape or (x.shape[-1] > 1 and strides_of(x) is not UNKNOWN and strides_of(x)[-1] != 1):
         raise ValueError("To change to a dtype of a different size, the last axis must be contiguous")

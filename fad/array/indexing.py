@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fad.array.dynamic_slices import dynamic_positions, is_dynamic_slice
-from fad.array.foreign import FAMILIAR
+from fad.array.foreign import FAMILIAR, is_foreign
 from fad.array.layout import dense_strides, inherit_order
-from fad.array.operands import converted, holds_tracer, operand
+from fad.array.operands import converted, element, holds_tracer, operand
 from fad.array.views import (
     WindowView,
     assign,
@@ -290,8 +290,8 @@ def fitted(value: ArrayLike, shape: Shape, dtype: DTypeLike) -> Array:
 def setitem(x: Tracer, key: Any, value: ArrayLike) -> None:
     if x._kind is not ARRAY:
         raise TypeError("a scalar does not support item assignment")
-    if type(value) not in FAMILIAR and issubclass(type(value), np.ndarray) and not np.ma.is_masked(value):
-        value = np.asarray(value)  # NumPy takes only the numbers of a subclass here
+    if type(value) not in FAMILIAR and is_foreign(value) and not select(x.shape, key).shape:
+        value = element(value)
     if (window := _simple_window(x.shape, key)) is not None:
         source = value._view if type(value) is Tracer else None
         # After `x[a:b] += y` has written through the view, Python stores that view where it already is.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fad.array import attributes, conversions, dispatch, indexing
+from fad.array import attributes, conversions, dispatch, indexing, inherited
 from fad.array.checked import require
-from fad.array.foreign import FAMILIAR, is_foreign
+from fad.array.foreign import FAMILIAR, foreign_among, inherited_function, numbers_of
 from fad.array.integers import int_operation, weak_int
 from fad.array.operands import check_device, unsupported
 from fad.array.operators import operator_methods
 from fad.array.python_scalars import SCALAR_ATTRIBUTES, is_integral, rounded, scalar_attribute, weak
+from fad.array.subclasses import is_subclass
 from fad.core.arrays import Array, ArrayLike
 from fad.core.tracing import ARRAY, WEAK, Tracer, as_tracer, snapshot, strip_constant
 from fad.core.values import MAX_INT
@@ -34,8 +36,10 @@ def _forwarded(name: str) -> Callable[..., Any]:
     function = getattr(np, name)
 
     def method(self: Tracer, *args: Any, **kwargs: Any) -> Any:
-        if args and name != "clip" and not FAMILIAR.issuperset(map(type, args)):  # only `clip` is a ufunc underneath
-            args = tuple([np.asarray(x) if is_foreign(x) else x for x in args])
+        if (kwargs or not FAMILIAR.issuperset(map(type, args))) and foreign_among((*args, *kwargs.values())):
+            if name == "dot" and any(is_subclass(type(x)) for x in args):
+                return inherited_function(None, function, (), (self, *args), kwargs)
+            args, kwargs = numbers_of(args), {key: numbers_of(x) for key, x in kwargs.items()}  # there is no dispatch
         return dispatch.call_override(function, (self, *args), kwargs)
 
     method.__name__ = method.__qualname__ = name  # pint chooses the units of a result by this name
@@ -86,9 +90,6 @@ class _ArrayBehaviour:
     setflags, view, resize = attributes.setflags, attributes.view, attributes.resize
     device = "cpu"
 
-    def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
-        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
-
     def __len__(self: Any) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
@@ -102,6 +103,11 @@ class _ArrayBehaviour:
     def __dir__(self: Any) -> list[str]:
         """Omits unsupported attributes: debuggers read every one that is listed, and that would fail the trace."""
         return [name for name in dir(self.__class__) if name not in MISSING and hasattr(Tracer, name)]
+
+    def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> Any:
+        """`fad.numpy`, whose functions need no hooks. It is imported by name, since it is a higher layer."""
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]  # NumPy checks the version
+        return importlib.import_module("fad.numpy")
 
     def __contains__(self: Any, value: ArrayLike) -> bool:
         return bool(np.any(self == value))
@@ -141,6 +147,8 @@ class _ArrayBehaviour:
         return dispatch.call_override(np.astype, (self, dtype, *args), options)
 
     def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Array:
+        if foreign_among((min, max, out)):
+            return inherited.method("clip")(self, min, max, out, **options)
         return dispatch.call_override(np.clip, (self, min, max, out), options)
 
     def conjugate(self: Any) -> Array:

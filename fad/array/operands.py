@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -11,14 +12,17 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from fad.array.checked import require_fit
+from fad.array.holders import TRACED
+from fad.array.subclasses import call_member, is_subclass, may_wrap_tracers, wrapped_by
 from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
 from fad.core.tracing import WEAK, Tracer
 from fad.core.tree import WRAPPERS, unwrap
-from fad.core.values import PYTHON_SCALARS, as_value
+from fad.core.values import PYTHON_SCALARS, SubclassTracer, as_value, class_of, data_of
 from fad.primitives.elementwise import as_dtype
 from fad.primitives.movement import Shape, concatenate, reshaped
 
+_PLAIN = frozenset({np.ndarray, np.float64, type(None), *PYTHON_SCALARS})
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 
 
@@ -29,21 +33,37 @@ class Flat:
 
 
 def holds_tracer(x: Any) -> bool:
-    """Whether `x` is a tracer, or a nested list or tuple with one in it."""
+    """Whether `x` is a tracer, another library's array that holds one, or a nested list or tuple with either."""
     if type(x) in WRAPPERS:
         return unwrap(x) is not x
-    return type(x) is Tracer or (isinstance(x, list | tuple) and any(map(holds_tracer, x)))
+    if (kind := type(x)) is Tracer or kind in _PLAIN:
+        return kind is Tracer
+    if issubclass(kind, list | tuple):
+        return any(map(holds_tracer, x))
+    return may_wrap_tracers(kind) and (kind is SubclassTracer or wrapped_by(x) == TRACED)
+
+
+def element(x: Any) -> Array:
+    """An item of a nested list. NumPy takes one with no axes as a number, which a quantity, say, converts for."""
+    is_own = may_wrap_tracers(type(x)) and type(getattr(class_of(x), "__float__", None)) is FunctionType
+    if is_own and not getattr(x, "shape", ()) and getattr(x, "dtype", np.dtype(float)).kind == "f":
+        return operand(call_member(x, "__float__"))
+    return operand(x)
 
 
 def operand(x: ArrayLike) -> Array:
     """`np.asarray` for an override: a tracer as it is, and a nested list with tracers in it as one traced array."""
     if type(x) is Tracer:
         return x
+    if type(x) not in _PLAIN and is_subclass(type(x)):
+        return data_of(x) if type(x) is SubclassTracer else as_value(data_of(x))
     if not holds_tracer(x):
         return x.copy() if isinstance(x, Flat) else as_value(x)
     if type(x) in WRAPPERS:
         return unwrap(x)
-    parts = [operand(part) for part in x]
+    if not isinstance(x, list | tuple):
+        return operand(call_member(x, "__array__")) if hasattr(type(x), "__array__") else as_value(x)
+    parts = [part if type(part) is Tracer else element(part) for part in x]
     if any(part.shape != parts[0].shape for part in parts):
         raise ValueError("setting an array element with a sequence. The requested array has an inhomogeneous shape")
     dtype = np.result_type(*{part.dtype for part in parts})

@@ -22,7 +22,7 @@ from fad.core.tracing import ARRAY, SCALAR, WEAK, Tracer
 
 Method = Callable[..., Any]
 
-_ARITHMETIC = {
+ARITHMETIC = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -38,7 +38,7 @@ _ARITHMETIC = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
-_COMPARISONS = {  # each with the name of its reflection
+COMPARISON_OPERATORS = {  # each with the name of its reflection
     "eq": (np.equal, "eq"),
     "ne": (np.not_equal, "ne"),
     "lt": (np.less, "gt"),
@@ -46,7 +46,7 @@ _COMPARISONS = {  # each with the name of its reflection
     "gt": (np.greater, "lt"),
     "ge": (np.greater_equal, "le"),
 }
-_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 _NUMERIC = frozenset(
     kind for kind in FAMILIAR if kind is Tracer or issubclass(kind, np.ndarray | np.bool_ | numbers.Number)
 )
@@ -164,9 +164,11 @@ def _with_modulus(power: Method) -> Method:
 
 
 def operator_methods() -> dict[str, Method]:
-    methods = {f"__{name}__": _unary(name, ufunc) for name, ufunc in _UNARY.items()}
-    methods |= {f"__{name}__": _binary(name, ufunc, f"__{mirror}__") for name, (ufunc, mirror) in _COMPARISONS.items()}
-    for name, ufunc in _ARITHMETIC.items():
+    methods = {f"__{name}__": _unary(name, ufunc) for name, ufunc in UNARY.items()}
+    methods |= {
+        f"__{name}__": _binary(name, ufunc, f"__{mirror}__") for name, (ufunc, mirror) in COMPARISON_OPERATORS.items()
+    }
+    for name, ufunc in ARITHMETIC.items():
         mirror = f"__r{name}__"
         methods[f"__{name}__"], methods[mirror] = _binary(name, ufunc, mirror), _binary(name, ufunc, "")
         if ufunc.nout == 1:

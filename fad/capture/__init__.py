@@ -11,15 +11,21 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from fad.array.foreign import set_source_runner
+from fad.array.subclasses import set_resolver
 from fad.capture.analysis.observer import observers
 from fad.capture.origins import INSTALLED, USER, origin_of_namespace
 from fad.capture.runtime import hooks
 from fad.capture.runtime.callees import entered
 from fad.capture.runtime.placeholders import promoting
+from fad.capture.runtime.subclasses import install_subclass_behaviour
 from fad.capture.source.recompiling import set_hooks
 from fad.core.overrides import load_overrides
 
 set_hooks(hooks)
+set_resolver(hooks.resolve)
+set_source_runner(entered)
+install_subclass_behaviour()
 
 
 def hooked(f: Callable[..., Any]) -> Callable[..., Any]:

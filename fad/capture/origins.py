@@ -9,6 +9,8 @@ import sys
 import sysconfig
 from typing import Any
 
+import numpy as np
+
 
 class Origin(enum.Enum):
     USER = "the user's own files, notebooks and prompts"
@@ -21,13 +23,14 @@ class Origin(enum.Enum):
 USER, INSTALLED, NUMERIC, PYTHON, FAD = Origin
 
 _BY_PACKAGE = {"fad": FAD, "numpy": NUMERIC, "scipy": NUMERIC, "pandas": NUMERIC}
+_MODULE = vars(type)["__module__"].__get__
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.__file__) + os.sep)
 
 
 @functools.lru_cache(maxsize=4096)
 def _origin(module: Any) -> Origin:
     package = str(module).partition(".")[0]
-    if str(module).startswith("numpy.polynomial"):  # it is pure Python on top of NumPy, so it can be hooked
+    if f"{module}.".startswith(("numpy.polynomial.", "numpy.ma.", "numpy.matrixlib.")):  # pure Python on top of NumPy
         return INSTALLED
     if package in _BY_PACKAGE:
         return _BY_PACKAGE[package]
@@ -46,8 +49,23 @@ def origin_of_namespace(namespace: dict[str, Any]) -> Origin:
     return _origin(namespace.get("__name__"))
 
 
+def _module_of(cls: type) -> Any:
+    try:
+        return _MODULE(cls)  # not getattr, which a metaclass may override
+    except AttributeError:
+        return None
+
+
+def is_hookable(cls: type) -> bool:
+    """Whether hooked code runs the properties and descriptors of this class with hooks."""
+    origin = origin_of_class(cls)
+    if origin is NUMERIC:
+        return _module_of(cls).startswith("scipy") and not _module_of(cls).startswith("scipy.sparse")
+    return origin is USER or origin is INSTALLED
+
+
 def origin_of_class(cls: type) -> Origin:
-    module = getattr(cls, "__module__", None)
+    module = "numpy.matrixlib" if cls is np.matrix else _module_of(cls)
     if module == "builtins" and vars(cls).get("__module__") == module:  # made by `exec` in a nameless namespace
         return USER
     return _origin(module) if isinstance(module, str) else PYTHON

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import sys
 import warnings
 from types import FrameType
@@ -13,7 +14,6 @@ from fad.core.context import current_trace
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "matplotlib", "contextlib", "functools", "logging", "copy"})
-_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 # For each file, the special-point warnings already shown. Python empties a registry when the warning filters change.
 _registries: dict[str, dict[Any, Any]] = {}
 
@@ -40,10 +40,68 @@ def user_frame() -> FrameType | None:
     return None
 
 
-def user_line() -> str:
-    """The location and source text of the user's current line, for an error message."""
-    frame = user_frame()
+def _is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+
+
+def _is_standard(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return _package_of(frame) in sys.stdlib_module_names and file.startswith((os.path.dirname(os.__file__), "<"))
+
+
+def _is_packages(frame: FrameType) -> bool:
+    """Whether a frame runs an installed package's code, which that package may have generated."""
+    file = frame.f_code.co_filename
+    return _is_installed(str(frame.f_globals.get("__file__")) if file.startswith("<") else file)
+
+
+class _Blame(NamedTuple):
+    """The frame of the user's own line, and, if that called an installed package, what happened there."""
+
+    user: FrameType | None
+    entry: FrameType | None = None  # the package's function that the user called
+    cause: FrameType | None = None  # the innermost frame of a package
+    is_own_transform: bool = False  # whether the transform was applied to the package's function, or by the package
+
+
+def _blame() -> _Blame:
+    cause = user_frame()
+    if cause is None or not _is_packages(cause):
+        return _Blame(cause)
+    entry, frame, is_own_transform = cause, cause.f_back, False
+    while frame is not None:
+        if is_fads(frame):
+            is_own_transform |= frame.f_code.co_filename.startswith(_PACKAGE + "transforms")
+        elif _package_of(frame) not in _LIBRARIES and not _is_standard(frame):
+            if not _is_packages(frame):
+                return _Blame(frame, entry, cause, is_own_transform)
+            entry = entry if is_own_transform else frame
+        frame = frame.f_back
+    return _Blame(cause)
+
+
+def _line_of(frame: FrameType | None) -> str:
     return "an unknown line" if frame is None else _describe(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_line() -> str:
+    """The location and source text of the user's current line, and then of a package's, for an error message."""
+    blame = _blame()
+    return _line_of(blame.user) + (f"\n  in {_line_of(blame.cause)}" if blame.cause else "")
+
+
+def _for_the_caller(message: str) -> str:
+    """`message`, with a remedy at the user's own call if the running line is in a package, which they cannot edit."""
+    _, entry, _, is_own_transform = _blame()
+    if entry is None:
+        return message
+    package = _package_of(entry)
+    what = message if is_own_transform else re.split(r"\. (?=[A-Z])", message, maxsplit=1)[0]
+    return (
+        f"{what.removesuffix('.')}. This happened in your call of {package}'s {entry.f_code.co_qualname}. Put that "
+        "call in a function of arrays and give it a derivative with fad.custom_jvp, or pass it fad.stop_gradient(x) "
+        "if none is wanted"
+    )
 
 
 def _describe(file: str, number: int) -> str:
@@ -53,7 +111,7 @@ def _describe(file: str, number: int) -> str:
 
 def warn(message: str) -> None:
     """Issue a `FadWarning` that points at the user's line."""
-    target, level = user_frame(), 1
+    target, level = _blame().user, 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame is not target:
         frame, level = frame.f_back, level + 1
@@ -78,14 +136,11 @@ def current_location(frame: FrameType | None = None) -> Location:
     cause: Location | None = None
     frame = frame or sys._getframe(1)
     while frame is not None:
-        if not is_fads(frame):
-            file, package = frame.f_code.co_filename, _package_of(frame)
-            is_standard = package in sys.stdlib_module_names and file.startswith((os.path.dirname(os.__file__), "<"))
-            if not is_standard:
-                here = Location(file, frame.f_lineno, str(frame.f_globals.get("__name__")))
-                if _INSTALLED[0] not in file and _INSTALLED[1] not in file:
-                    return here if cause is None else cause._replace(caller=here)
-                cause = cause or here
+        if not is_fads(frame) and not _is_standard(frame):
+            here = Location(frame.f_code.co_filename, frame.f_lineno, str(frame.f_globals.get("__name__")))
+            if not _is_installed(here.file):
+                return here if cause is None else cause._replace(caller=here)
+            cause = cause or here
         frame = frame.f_back
     return cause or Location("<unknown>", 0, "fad")
 
@@ -112,9 +167,11 @@ class FadError(Exception):
     def __init__(self, message: str = "", line: str | None = None) -> None:
         super().__init__(message)
         self.line = line or user_line()
+        is_untraceable = isinstance(self, _Refusal | EscapeError) and not line
+        self._text = _for_the_caller(message) if is_untraceable else None  # `args` stay as given, for pickle
 
     def __str__(self) -> str:
-        return f"{self.args[0]}\n  at {self.line}"
+        return f"{self._text or self.args[0]}\n  at {self.line}"
 
 
 class ArgumentError(FadError, TypeError, ValueError):

@@ -28,6 +28,28 @@ _HARMLESS_OVERRIDES = frozenset(
 )
 
 
+class SubclassTracer:
+    """Stands in for an instance of a subclass of ndarray whose numbers are a tracer. See `fad.array.subclasses`."""
+
+    __slots__ = ("__dict__", "__weakref__", "_traced_class", "_traced_data")
+
+    def __init__(self, cls: type, data: Tracer) -> None:
+        object.__setattr__(self, "_traced_class", cls)
+        object.__setattr__(self, "_traced_data", data)
+
+
+def class_of(x: object) -> type:
+    """The type of `x`, or the class that it stands in for if it is a `SubclassTracer`."""
+    return object.__getattribute__(x, "_traced_class") if type(x) is SubclassTracer else type(x)
+
+
+def data_of(x: Any) -> Any:
+    """The numbers of an instance of a subclass of ndarray, real or traced, as an array that shares its storage."""
+    if type(x) is SubclassTracer:
+        return object.__getattribute__(x, "_traced_data")
+    return x if type(x) is Tracer or type(x) is np.ndarray else np.ndarray.view(x, np.ndarray)
+
+
 def is_number(x: object) -> bool:
     """Whether `x` is a scalar or an array of booleans or numbers, traced or not. An int beyond int64 is not."""
     kind = type(x)
@@ -72,6 +94,8 @@ def as_value(x: ArrayLike) -> Array:
         return x
     if kind is not np.ndarray and kind not in PYTHON_SCALARS:
         _refuse_special_arrays(x)
+        if kind is SubclassTracer:
+            return data_of(x)
     value = np.asarray(x)
     if value.dtype.kind not in "biufc":
         if kind is int:
@@ -88,20 +112,23 @@ def is_instance_if_loaded(x: object, module: str, name: str) -> bool:
     return issubclass(type(x), getattr(sys.modules.get(module), name, ()))
 
 
-def _refuse_special_arrays(x: object) -> None:
-    kind: type = type(x)
-    if is_instance_if_loaded(x, "numpy.ma", "MaskedArray"):
-        raise UnsupportedError("a masked array would lose its mask. Use np.where(x.mask, fill, x.data), or x.filled()")
-    if isinstance(x, np.matrix):
+def _refuse_special_arrays(x: Any) -> None:
+    """Refuse an array whose numbers alone would mean something else, as an argument or a result of a transform."""
+    kind: Any = class_of(x)
+    if issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        if kind is not type(x) and not x.shape and not x.mask:  # as a product of two vectors is
+            return
+        raise UnsupportedError("a masked array would lose its mask. Use x.filled(), or keep it inside the function")
+    if issubclass(kind, np.matrix):
         raise UnsupportedError("an np.matrix would lose the meaning of * and **. Use np.asarray(x), and @ for products")
     if is_instance_if_loaded(x, "scipy.sparse", "sparray") or is_instance_if_loaded(x, "scipy.sparse", "spmatrix"):
         raise UnsupportedError("a sparse matrix cannot be used here. Use matrix @ x, or matrix.toarray()")
-    if isinstance(x, np.ndarray) and (name := _overridden(kind)):
+    if isinstance(x, np.ndarray) and (name := overridden_member(kind)):
         raise UnsupportedError(f"a {kind.__name__} would lose its own {name}. Use np.asarray(x) if that is fine")
 
 
 @functools.lru_cache(maxsize=256)
-def _overridden(subclass: type) -> str | None:
+def overridden_member(subclass: type) -> str | None:
     """An operator, method or attribute of ndarray that a subclass replaces, so that its values could differ."""
     names = [name for base in subclass.__mro__ if base not in (*_PLAIN_ARRAYS, object) for name in vars(base)]
     name = next((name for name in names if name in vars(np.ndarray) and name not in _HARMLESS_OVERRIDES), None)

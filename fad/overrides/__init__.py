@@ -13,7 +13,7 @@ import sys
 
 from fad.process.locks import first_use
 
-_SCIPY = "constants fft fftpack integrate interpolate linalg ndimage optimize signal sparse spatial special stats"
+_SCIPY = "fft fftpack integrate interpolate linalg ndimage optimize signal sparse spatial special stats"
 
 MODULES = {
     "numpy": "numpy",
@@ -21,7 +21,7 @@ MODULES = {
     "builtins": "stdlib",
     "logging": "stdlib.logging",
     "statistics": "stdlib.statistics",
-    "pandas": "pandas",
+    **{name: name for name in ("bottleneck", "numba", "numexpr", "pandas")},
     "scipy": "scipy.borrowing",
     **{f"scipy.{name}": f"scipy.{name}" for name in _SCIPY.split()},
     "scipy.sparse.csgraph": "scipy.sparse.csgraph",
@@ -30,6 +30,8 @@ MODULES = {
 
 Every file of such a package is imported, unless it has a row of its own.
 """
+
+_HAVE_PRIMITIVES = ("numpy", "scipy")  # a pickle may name theirs, so only they are ever imported unasked
 
 _pending = dict(MODULES)
 _loading = False
@@ -59,7 +61,7 @@ def load(everything: bool = False) -> None:
         try:
             importlib.import_module("fad.transforms")
             for library in list(_pending) if everything else ():
-                if importlib.util.find_spec(library.partition(".")[0]):
+                if library.startswith(_HAVE_PRIMITIVES) and importlib.util.find_spec(library.partition(".")[0]):
                     importlib.import_module(library)
             while ready := list(filter(_is_imported, _pending)):  # one library's overrides may import another library
                 for library in ready:

@@ -84,13 +84,11 @@ USES = {
     "solve": lambda x, other: np.linalg.solve(x * np.eye(3), other),
     "polyval": lambda x, other: np.polynomial.polynomial.polyval(other, x * np.ones(3)),
 }
-REFUSED = {(WithUfuncs, "clip"), (WithUfuncs, "polyval"), (WithFunctions, "polyval")}
-REFUSED |= {(Wrapping, use) for use in ("mul", "rsub", "lt", "ufunc", "outer", "clip", "solve", "polyval")}
 
 
 @pytest.mark.parametrize("kind", [Bare, WithUfuncs, WithFunctions, Reflecting, WithPriority, Wrapping])
 @pytest.mark.parametrize("use", USES)
-def test_the_plain_result_or_a_refusal(use, kind):
+def test_the_plain_result(use, kind):
     other = kind(DATA)
 
     def f(x):
@@ -102,10 +100,7 @@ def test_the_plain_result_or_a_refusal(use, kind):
         except TypeError:
             continue
         for transformed in (lambda x: fad.value_and_grad(f)(x)[0], fad.jit(f, backend="numpy")):
-            try:
-                assert transformed(x) == pytest.approx(expected)
-            except UnsupportedError:
-                assert (kind, use) in REFUSED
+            assert transformed(x) == pytest.approx(expected)
 
 
 def test_methods_have_numpys_names():
@@ -154,14 +149,6 @@ def test_a_dask_array_is_converted():
 
 def test_the_array_namespace_is_numpy():
     np.testing.assert_allclose(fad.grad(lambda x: x.__array_namespace__().sum(x * x))(X), 2 * X)
-
-
-@pytest.mark.parametrize("name", ["sum", "__rmul__", "__getitem__", "__array_function__", "__array_wrap__"])
-def test_a_subclass_that_overrides_behaviour_is_refused(name):
-    other = DATA.view(type("Special", (np.ndarray,), {name: lambda *args: NotImplemented}))
-    for run in (lambda: fad.grad(lambda x: (x * other).sum())(X), lambda: fad.jit(np.sum)(other)):
-        with pytest.raises(UnsupportedError, match=name):
-            run()
 
 
 def test_a_subclass_is_converted_where_nothing_is_lost(tmp_path):

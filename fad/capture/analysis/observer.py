@@ -25,6 +25,7 @@ from fad.capture.origins import FAD, INSTALLED, USER, origin_of_class
 from fad.capture.source.recompiling import module_attributes, original_code
 from fad.core import tree
 from fad.core.tracing import Tracer
+from fad.core.values import SubclassTracer, class_of
 
 observers: ContextVar[tuple[ReadObserver, ...]] = ContextVar("observers", default=())
 """The observers of the functions that are running, outermost first."""
@@ -70,7 +71,11 @@ class ReadObserver(Reachability):
             return
         self._entered[key] = f.__code__
         self.variables(f, is_outer)
-        names = reads_of(original_code(f.__code__)).globals
+        reads = reads_of(original_code(f.__code__))
+        names, assigned = reads.globals, reads.assigned
+        cells = dict(zip(f.__code__.co_freevars, f.__closure__ or (), strict=True))
+        for name in assigned & (names | cells.keys()):
+            self.storing(cells.get(name) or globals_of(f), None)
         for name, attribute in module_attributes(hooked.__code__):
             if name in names and (module := globals_of(f).get(name, MISSING)) is not MISSING:
                 self.attribute(module, attribute) if type(module) is ModuleType else self.escape(module)
@@ -95,9 +100,14 @@ class ReadObserver(Reachability):
     def attribute(self, x: Any, name: str) -> None:
         """`x.name` is about to be read. A property, descriptor or `__getattr__` that is not a library's runs hooked."""
         kind = type(x)
+        if kind is SubclassTracer:
+            if self.is_outer(x):
+                self.escape(x)
+            self.member(class_of(x), name)
+            return
         if kind is super:
             for base in x.__self_class__.__mro__[x.__self_class__.__mro__.index(x.__thisclass__) + 1 :]:
-                if _runs_python(self.member(base, name)):
+                if _runs_python(self.member(base, name)) and origin_of_class(base) not in (USER, INSTALLED):
                     self.escape(x.__self__)
             return
         if issubclass(kind, ModuleType | type):

@@ -27,12 +27,14 @@ from typing import Any
 
 import numpy as np
 
+from fad.array.subclasses import attributes_of
 from fad.capture.analysis.bytecode import MISSING, contents, reads_of
 from fad.capture.origins import FAD, USER, origin_of_class, origin_of_namespace
 from fad.capture.source.recompiling import original_code
 from fad.capture.source.sourceless import Namespace
 from fad.core.ir import Program
 from fad.core.tracing import Trace, Tracer
+from fad.core.values import SubclassTracer, class_of, data_of
 
 ATOMS = frozenset(
     {bool, int, float, complex, str, bytes, range, type(None), type(...), object, np.ufunc}
@@ -131,6 +133,9 @@ class OuterState:
         elif kind is FunctionType:
             if origin_of_namespace(x.__globals__) is FAD:
                 self._adopt_all(map(contents, x.__closure__ or ()), is_foreign)
+        elif kind is SubclassTracer:
+            self._adopt_all([data_of(x), attributes_of(x)], is_foreign)
+            self.items(attributes_of(x))
         elif is_python_class(kind) and kind is not Tracer and not issubclass(kind, type | ModuleType):
             self.on_binding("type({0})", x, None, kind)
             if origin_of_class(kind) is FAD:
@@ -142,6 +147,8 @@ class OuterState:
 
     def own_attributes(self, x: Any) -> list[Any]:
         """Read the settings of one of fad's own objects, and the functions that it holds. Its caches are left out."""
+        if type(x) is SubclassTracer:
+            return [class_of(x), attributes_of(x)]
         if issubclass(type(x), Program | Trace) or not type(x).__dictoffset__:
             return []
         functions = [value for value in vars(x).values() if callable(value)]

@@ -61,6 +61,7 @@ class Reachability(OuterState):
         self._escaped: set[tuple[int, frozenset[str] | None]] = set()
         self._flat: dict[int, Any] = {}  # long containers of atoms that the call made, which need no second search
         self._library_objects = 0
+        self.written: set[int] = set()  # the ids of the outer objects, namespaces and cells that were stored to
         super().__init__(roots)
 
     def escape(self, root: Any, names: frozenset[str] | None = None) -> None:
@@ -90,7 +91,9 @@ class Reachability(OuterState):
             (walk.library if in_library or is_library_code else walk.data).extend([(part, names) for part in parts])
 
     def storing(self, container: Any, value: Any) -> None:
-        """Note that hooked code puts `value` into a container."""
+        """Note that hooked code puts `value` into a container, or an attribute of an object."""
+        if self.is_outer(container):
+            self.written.add(id(container))
         if type(value) not in ATOMS:
             self._flat.pop(id(container), None)
 
@@ -188,7 +191,7 @@ class Reachability(OuterState):
             parts += self._namespace(x)
         for base in filter(is_python_class, kind.__mro__):
             parts += [self.slot_value(x, slot) for slot in vars(base).values() if type(slot) is MemberDescriptorType]
-        return parts + self._of_compiled_base(x) if _has_compiled_base(kind) else parts
+        return parts + self._of_compiled_base(x) if has_compiled_base(kind) else parts
 
     def _of_compiled_base(self, x: Any) -> list[Any]:
         kind, is_outer = type(x), self.is_outer(x)
@@ -224,7 +227,7 @@ def _is_special(member: Any) -> bool:
     return type(member) in (FunctionType, classmethod, staticmethod, property)
 
 
-def _has_compiled_base(kind: type) -> bool:
+def has_compiled_base(kind: type) -> bool:
     """Whether its objects hold more than attributes and, for a built-in container, items."""
     return any(
         base is not object

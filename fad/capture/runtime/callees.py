@@ -8,33 +8,38 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, MethodWrapperType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
 
 from fad.capture.analysis.observer import observers
-from fad.capture.analysis.outer_state import in_slot
 from fad.capture.origins import FAD, INSTALLED, PYTHON, USER, Origin, origin_of_class, origin_of_namespace
 from fad.capture.runtime import parsing, reporting
 from fad.capture.runtime.libraries import (
     array_method,
+    by_compiled,
     by_override,
     by_ufunc,
     by_ufunc_at,
     directly,
     library_call,
+    new_array,
 )
 from fad.capture.runtime.memos import LRU_CACHE, through_cache
+from fad.capture.runtime.packages import PackageCall
 from fad.capture.runtime.placeholders import (
-    TRACED,
-    classify_args,
     promote_if_unaliased,
-    promoting,
 )
 from fad.capture.source.recompiling import has_all_hooks, with_hooks
-from fad.core.context import current_trace
-from fad.core.numerals import shown
 from fad.core.overrides import (
     FALLBACKS,
     OVERRIDES,
@@ -44,22 +49,30 @@ from fad.core.overrides import (
 from fad.core.tracing import Tracer
 
 _KEEP_THEIR_ARGUMENTS = frozenset({"builtins", "_collections", "_functools", "_operator", "_warnings", "sys", "_heapq"})
+_CALL_OTHER_CODE = frozenset({"collections", "colorsys", "functools"})  # or compute; the rest gain nothing from hooks
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__  # every function that it decorates shares this
 _DISPATCHER: Any = type(np.sum)
 _MOST_REMEMBERED = 4096
 
-_MOST_SEARCHES = 4
-_LONG = 256  # items
-
 # For libraries' callees, by id: the callee, what to call, and what to call while reads are observed.
 _remembered: dict[int, tuple[Any, Any, Any]] = {}
+
+CALLABLE_TYPES: dict[type, Callable[[Any], Any]] = {}
+"""For a library's class of callable objects, such as Numba's functions, what gives the callee for one of them."""
+
+SLOTS: dict[Any, Callable[..., Any]] = {
+    vars(type)["__call__"]: lambda cls, /, *args, **kwargs: _instantiating(cls)(*args, **kwargs)
+}
+"""For each special method of a built-in class that may run Python code, an equivalent that hooks that code."""
 
 
 def resolve(f: Any) -> Any:
     """What to call in place of `f`: its hooked version, its override, a wrapper for placeholders, or `f` itself."""
     known = _remembered.get(id(f))
     if known is not None:
-        return known[2] if observers.get() else known[1]
+        if type(callee := known[2] if observers.get() else known[1]) is PackageCall:
+            return callee.selected()
+        return callee
     kind = type(f)
     if kind is FunctionType and origin_of_namespace(f.__globals__) is USER:
         return entered(f)
@@ -70,6 +83,15 @@ def resolve(f: Any) -> Any:
         if f.__name__ in parsing.METHODS:
             callee = parsing.of_method(callee, f.__self__, f.__name__)
         return reporting.of_builtin_method(callee, f) if observers.get() else callee
+    if kind is MethodWrapperType:
+        unbound = vars(f.__objclass__).get(f.__name__)
+        if unbound in SLOTS or f.__objclass__ is np.ndarray:
+            return functools.partial(resolve(unbound), f.__self__)
+    elif kind is WrapperDescriptorType or kind is MethodDescriptorType:
+        if f in SLOTS:
+            return SLOTS[f]
+        if f.__objclass__ is np.ndarray:
+            return reporting.unseen(array_method(f.__name__), None) if observers.get() else array_method(f.__name__)
     if kind is functools.partial:
         return functools.partial(resolve(f.func), *f.args, **f.keywords)
     if issubclass(kind, type):
@@ -77,6 +99,8 @@ def resolve(f: Any) -> Any:
             return _constructor(f)
     elif not callable(f):
         return f
+    elif (wrap := _wrapper_for(kind)) is not None:
+        return wrap(f)
     elif type(call := kind.__call__) is FunctionType:
         for observer in observers.get():
             observer.member(kind, "__call__")
@@ -88,11 +112,25 @@ def resolve(f: Any) -> Any:
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
         _remembered[id(f)] = f, callee, observed
-    return observed if observers.get() else callee
+    callee = observed if observers.get() else callee
+    return callee.selected() if type(callee) is PackageCall else callee
+
+
+def _wrapper_for(kind: type) -> Callable[[Any], Any] | None:
+    if kind is FunctionType or kind is BuiltinFunctionType:
+        return None
+    load_overrides()
+    return (
+        next((CALLABLE_TYPES[base] for base in kind.__mro__ if base in CALLABLE_TYPES), None)
+        if CALLABLE_TYPES
+        else None
+    )
 
 
 def entered(f: FunctionType) -> Callable[..., Any]:
     """The hooked version of a Python function that is about to be called. Observers are told of it."""
+    if f.__code__.co_qualname == "__create_fn__.<locals>.__init__":
+        return functools.partial(_initialise_dataclass, f)
     hooked = with_hooks(f)
     if not observers.get():
         return hooked
@@ -105,7 +143,10 @@ def entered(f: FunctionType) -> Callable[..., Any]:
 
 def _method(f: MethodType) -> Any:
     owner, function = f.__self__, f.__func__
-    if type(owner) is Tracer:  # the `owner` hook has already wrapped a placeholder's methods
+    if type(owner) is Tracer and origin_of_namespace(getattr(function, "__globals__", {})) is FAD:
+        if function is Tracer.__array_namespace__:  # as for a plain array, so that the two can be mixed
+            return np.empty(0).__array_namespace__
+        # The `owner` hook has already wrapped a placeholder's methods.
         return reporting.unseen(f, None) if observers.get() else f
     callee = resolve(function)
     return f if callee is function else MethodType(callee, owner)
@@ -114,8 +155,10 @@ def _method(f: MethodType) -> Any:
 def _builtin_method(f: Any) -> Any:
     owner, name = f.__self__, f.__name__
     kind = type(owner)
-    if kind is np.ndarray:
+    if issubclass(kind, np.ndarray) and name in vars(np.ndarray):
         return MethodType(array_method(name), owner)
+    if owner is np.ndarray and name == "__new__":
+        return library_call(f, new_array, views=True)
     if kind is np.ufunc:
         return library_call(f, by_ufunc_at if name == "at" else by_ufunc)
     is_standard = kind.__module__ in ("builtins", "collections")
@@ -123,19 +166,28 @@ def _builtin_method(f: Any) -> Any:
         load_overrides()
     if (method := getattr(kind, name, None)) in OVERRIDES:
         return MethodType(resolve(method), owner)
-    return f if is_standard else library_call(f, directly)
+    return f if is_standard else library_call(f, by_compiled)
 
 
 def _constructor(cls: Any) -> Any:
+    """What calling a class does, hooked."""
+    call = type(cls).__call__
+    if type(call) is not FunctionType or origin_of_namespace(call.__globals__) not in (USER, INSTALLED):
+        return _instantiating(cls) if call is type.__call__ else reporting.unseen(cls, cls) if observers.get() else cls
+    for observer in observers.get():
+        observer.member(type(cls), "__call__")
+    return MethodType(resolve(call), cls)
+
+
+def _instantiating(cls: Any) -> Any:
     """What `type.__call__` does, with a hooked `__new__` and `__init__`."""
     for observer in observers.get():
         for name in ("__new__", "__init__", "__post_init__"):
             observer.member(cls, name)
-    if type(cls).__call__ is not type.__call__ or FunctionType not in (type(cls.__new__), type(cls.__init__)):
-        is_bare = type(cls) is type and all(
-            getattr(cls, name) is getattr(object, name) for name in ("__new__", "__init__")
-        )
-        return reporting.unseen(cls, cls) if observers.get() and not is_bare else cls
+    if FunctionType not in (type(cls.__new__), type(cls.__init__)):
+        callee = cls if type(cls).__call__ is type.__call__ else functools.partial(type.__call__, cls)
+        is_bare = all(getattr(cls, name) is getattr(object, name) for name in ("__new__", "__init__"))
+        return reporting.unseen(callee, cls) if observers.get() and not is_bare else callee
 
     def construct(*args: Any, **kwargs: Any) -> Any:
         if dataclasses.is_dataclass(cls):  # its fields may be written to
@@ -146,27 +198,27 @@ def _constructor(cls: Any) -> Any:
         new = object.__new__(cls) if cls.__new__ is object.__new__ else resolve(cls.__new__)(cls, *args, **kwargs)
         kind: Any = type(new)
         if cls in kind.__mro__ and kind.__init__ is not object.__init__:
-            (_initialise_dataclass if _generated_signature(kind) else resolve(kind.__init__))(new, *args, **kwargs)
+            resolve(kind.__init__)(new, *args, **kwargs)
         return new
 
     return construct
 
 
 @functools.lru_cache(maxsize=1024)
-def _generated_signature(cls: Any) -> inspect.Signature | None:
-    """The signature of `__init__`, if the `dataclass` decorator generated it for this class and not for a base."""
-    code = getattr(vars(cls).get("__init__"), "__code__", None)
-    is_generated = "__dataclass_fields__" in vars(cls) and code and code.co_qualname.startswith("__create_fn__")
-    return inspect.signature(cls.__init__) if is_generated else None
+def _signature(f: FunctionType) -> inspect.Signature:
+    return inspect.signature(f)
 
 
-def _initialise_dataclass(new: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Emulate a dataclass's `__init__`, which has no source, so that its factories and `__post_init__` are hooked."""
-    kind: Any = type(new)
-    signature: Any = _generated_signature(kind)
+def _initialise_dataclass(f: FunctionType, new: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Emulate the `__init__` that `dataclass` generates, which has no source, so that what it runs is hooked."""
+    classes = [base for base in type(new).__mro__ if "__dataclass_fields__" in vars(base)]
+    kind: Any = next((cls for cls in classes if inspect.unwrap(vars(cls).get("__init__", cls)) is f), None)
+    if kind is None:
+        return reporting.unseen(with_hooks(f), f)(new, *args, **kwargs)
+    signature = _signature(f)
     given = signature.bind(new, *args, **kwargs).arguments
-    store = object.__setattr__ if new.__dataclass_params__.frozen else setattr
-    fields = {field.name: field for field in dataclasses.fields(new)}
+    store = resolve(object.__setattr__ if kind.__dataclass_params__.frozen else setattr)
+    fields = {field.name: field for field in dataclasses.fields(kind)}
     for name, field in fields.items():
         for observer in observers.get():
             observer.adopt(field.default)
@@ -177,8 +229,9 @@ def _initialise_dataclass(new: Any, /, *args: Any, **kwargs: Any) -> None:
         elif field.default is not dataclasses.MISSING and (field.init or "__slots__" in vars(kind)):
             store(new, name, field.default)
     if hasattr(kind, "__post_init__"):
-        others = [f for f in new.__dataclass_fields__.values() if f.name in signature.parameters.keys() - fields]
+        others = [f for f in kind.__dataclass_fields__.values() if f.name in signature.parameters.keys() - fields]
         resolve(new.__post_init__)(*[given.get(field.name, field.default) for field in others])
+    return None
 
 
 def _unwrapping(f: Any) -> Any:
@@ -210,7 +263,8 @@ def _of_library(f: Any) -> tuple[Any, Any]:
         return (callee := library_call(f, directly)), reporting.unseen(callee, f)
     override = find_override(f)
     namespace = f.__globals__ if type(f) is FunctionType else {"__name__": getattr(f, "__module__", None)}
-    module, origin = str(namespace.get("__name__")), origin_of_namespace(namespace)
+    module = str(namespace.get("__name__"))
+    origin = origin_of_class(f) if isinstance(f, type) else origin_of_namespace(namespace)
     if override.at_call_site is not None:
         callee = override.at_call_site
     elif type(f) is np.ufunc:
@@ -221,6 +275,10 @@ def _of_library(f: Any) -> tuple[Any, Any]:
         callee = fallback(f)
     elif (callee := _hooking(f, origin)) is not None:
         return callee, callee
+    elif origin is PYTHON and type(f) is FunctionType and module in _CALL_OTHER_CODE and f not in reporting.REPORTS:
+        callee = installed(f, trusted=True)
+    elif module.startswith("numpy") and type(f) in (FunctionType, _DISPATCHER):
+        callee = installed(f, trusted=True) if type(f) is FunctionType else library_call(f, by_override)
     elif origin is FAD and not str(f.__module__).startswith(("fad.numpy", "fad.scipy")):
         return f, reporting.reporting(f, reporting.flattens)
     elif origin is FAD or (
@@ -228,19 +286,19 @@ def _of_library(f: Any) -> tuple[Any, Any]:
     ):
         callee = f
     else:
-        callee = _on_arrays(f) if origin is PYTHON else library_call(f, directly)
+        callee = _on_arrays(f) if origin is PYTHON else library_call(f, by_compiled)
     hooks_its_callback = override.function is not None and override.function is override.at_call_site
     return callee, reporting.of_library(callee, f) or reporting.unseen(callee, f, exempt=int(hooks_its_callback))
 
 
-def _hooking(f: Any, origin: Origin) -> Callable[..., Any] | None:
+def _hooking(f: Any, origin: Origin) -> Any:
     """What to call for a library's callee that leads to Python code with hooks; `None` for any other."""
     if type(f) is LRU_CACHE and origin in (USER, INSTALLED):
         return parsing.checked(through_cache(f, resolve))
     if origin is INSTALLED and type(f) is _DISPATCHER:
-        return installed(f.__wrapped__)
+        return PackageCall(f.__wrapped__, hooked_callee)
     if origin is INSTALLED and isinstance(f, FunctionType | type):
-        return installed(f)
+        return PackageCall(f, hooked_callee)
     return _unwrapping(f) if origin is PYTHON and type(f) is FunctionType else None
 
 
@@ -254,42 +312,11 @@ def _on_arrays(f: Any) -> Callable[..., Any]:
     return call
 
 
-def _attributes(x: Any) -> list[Any]:
-    if type(x).__dictoffset__:
-        return list(vars(x).values())
-    slots = [getattr(type(x), name, None) for name in getattr(type(x), "__slots__", ())]
-    return [in_slot(x, slot) for slot in slots if type(slot) is MemberDescriptorType]
+def hooked_callee(f: Any) -> Callable[..., Any]:
+    """The hooked version of a Python function or a class."""
+    return entered(f) if type(f) is FunctionType else _constructor(f)
 
 
-def installed(f: Any) -> Callable[..., Any]:
-    """Wrap a third-party function. It is hooked if it is passed a tracer, perhaps as an attribute of `self`.
-
-    It is also hooked while reads are observed, and once searching long containers for tracers has come to cost more
-    than hooks would.
-    """
-    searches = [0, 0]  # the serial of a trace, and how many long searches it has made
-
-    def hooked(promotes: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        token = promoting.set(promotes)
-        try:
-            return (entered(f) if type(f) is FunctionType else _constructor(f))(*args, **kwargs)
-        finally:
-            promoting.reset(token)
-
-    plain = library_call(f, lambda f, args, kwargs: hooked(True, args, kwargs))
-    checked = parsing.checked(plain)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        held = [a for x in args if not isinstance(x, Tracer | type | ModuleType) for a in _attributes(x)]
-        held += [*args, *kwargs.values()]
-        if any(type(x) in (list, tuple, dict) and len(x) > _LONG for x in held):
-            serial = getattr(current_trace.get(), "serial", 0)
-            searches[:] = serial, searches[1] + 1 if searches[0] == serial else 1
-            if searches[1] > _MOST_SEARCHES:
-                return hooked(True, args, kwargs)
-        found = classify_args(held)
-        if found == TRACED or observers.get():
-            return hooked(found == TRACED, args, kwargs)
-        return (checked if shown.get() else plain)(*args, **kwargs)
-
-    return call
+def installed(f: Any, *, trusted: bool = False) -> Callable[..., Any]:
+    """Wrap a package's function or class, so that it is hooked if it can meet a tracer. See `PackageCall`."""
+    return PackageCall(f, hooked_callee, trusted=trusted).call

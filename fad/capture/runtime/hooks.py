@@ -12,9 +12,9 @@ from fad.array.dynamic_slices import is_dynamic_slice
 from fad.array.operands import holds_tracer
 from fad.capture.analysis import outer_state
 from fad.capture.analysis.observer import INERT, observers
-from fad.capture.origins import USER, origin_of_class
+from fad.capture.origins import is_hookable
 from fad.capture.runtime import operators, parsing, scalars
-from fad.capture.runtime.attributes import owner, updating_attribute
+from fad.capture.runtime.attributes import owner, updating_attribute, written_owner
 from fad.capture.runtime.callees import resolve
 from fad.capture.runtime.inspection import identical, retyping
 from fad.capture.runtime.operators import special
@@ -42,6 +42,7 @@ __all__ = [
     "retyping",
     "scalars",
     "updating_attribute",
+    "written_owner",
 ]
 globals().update(operators.HOOKS)
 
@@ -132,14 +133,11 @@ def updating(x: Any, key: Any, operation: operators.Operation, is_count: bool) -
     return update
 
 
-class _Protocol:
-    """A proxy for the object of a `for` or `with` statement, which calls its special methods hooked."""
+class _Manager:
+    """A proxy for the object of a `with` statement, which calls its special methods hooked."""
 
     def __init__(self, x: Any) -> None:
         self.x = x
-
-    def __iter__(self) -> Any:
-        return special(self.x, "__iter__")()
 
     def __enter__(self) -> Any:
         return special(self.x, "__enter__")()
@@ -150,11 +148,18 @@ class _Protocol:
 
 def iterable(x: Any, depth: int) -> Any:
     """The hook on `x` in `for target in x`, where the target unpacks each item to this `depth`."""
-    x = _Protocol(x) if special(x, "__iter__") else opening(x)
+    x = unpacking(x)
     return map(opening, x, itertools.repeat(depth)) if depth and observers.get() else x
+
+
+def unpacking(x: Any, depth: int = 1) -> Any:
+    """The hook on `x` in `*x` and in `a, b = x`."""
+    if (hooked := operators.with_hooked_iteration(x)) is x:
+        return opening(x, depth)
+    return map(opening, hooked, itertools.repeat(depth - 1)) if depth > 1 and observers.get() else hooked
 
 
 def manager(x: Any) -> Any:
     """The hook on `x` in `with x`."""
-    is_hooked = origin_of_class(type(x)) is USER and special(x, "__enter__") and special(x, "__exit__")
-    return _Protocol(x) if is_hooked else escaping(x)
+    is_hooked = is_hookable(type(x)) and special(x, "__enter__") and special(x, "__exit__")
+    return _Manager(x) if is_hooked else escaping(x)

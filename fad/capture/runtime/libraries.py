@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import collections
 import functools
+import inspect
 import itertools
+import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from fad.array import inherited
 from fad.array.adapters import adapter_for
 from fad.array.dispatch import call_override, call_untraced, name_of
-from fad.array.operands import holds_tracer, operand
+from fad.array.foreign import dispatch_ufunc, is_foreign
+from fad.array.holders import TRACED, held_by
+from fad.array.operands import holds_tracer, operand, unsupported
 from fad.array.shared_memory import export_memory, is_placeholder
+from fad.array.subclasses import is_subclass
 from fad.capture.runtime.placeholders import (
     PLACEHOLDERS,
     PLAIN,
@@ -24,14 +31,21 @@ from fad.capture.runtime.placeholders import (
     unwrapped,
 )
 from fad.capture.source.recompiling import with_hooks_if_any
+from fad.core import tree
+from fad.core.errors import FadError
 from fad.core.overrides import has_override
-from fad.core.tracing import Tracer
+from fad.core.tracing import Trace, Tracer
 from fad.core.tree import WRAPPERS, unwrap
+from fad.core.values import SubclassTracer, is_inexact
 
 _USUAL = frozenset({Tracer, np.ndarray, np.float64, float, int, str, type(None)})
 
+_WRONG_TYPE = re.compile(r"Tracer|No matching signature|can't unbox|incompatible function arguments")
+
 Route = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """`route(f, args, kwargs)` calls `f`, or its override, on traced arguments."""
+
+_by_indices: Route = lambda f, args, kwargs: NotImplemented
 
 
 def library_call(f: Any, route: Route, *, views: bool = False, allocates: bool = False) -> Callable[..., Any]:
@@ -46,7 +60,11 @@ def library_call(f: Any, route: Route, *, views: bool = False, allocates: bool =
         if found == PLAIN:
             if allocates and "copy" in kwargs:  # the result may then be an argument
                 return promote_if_unaliased([f(*args, **kwargs)])
-            return as_placeholder(f(*args, **kwargs)) if allocates else f(*args, **kwargs)
+            try:
+                return as_placeholder(f(*args, **kwargs)) if allocates else f(*args, **kwargs)
+            except TypeError as error:
+                _explain(error, f, (args, kwargs))
+                raise
         if found == PLACEHOLDERS:
             result, is_view = _on_memory(f, args, kwargs)
             if not (views and is_view):
@@ -55,6 +73,22 @@ def library_call(f: Any, route: Route, *, views: bool = False, allocates: bool =
         return route(f, args, kwargs)
 
     return call
+
+
+def set_index_route(route: Route) -> None:
+    """Set the `Route` for a compiled routine that returns only indices. For any other it gives `NotImplemented`."""
+    global _by_indices
+    _by_indices = route
+
+
+def is_method(f: Any) -> bool:
+    return not isinstance(getattr(f, "__self__", None), ModuleType | None)
+
+
+def _explain(error: Exception, f: Any, arguments: Any) -> None:
+    """Raise fad's own error in place of that of compiled code which was given a tracer for an array."""
+    if not isinstance(error, FadError) and _WRONG_TYPE.search(str(error)) and held_by(arguments) == TRACED:
+        raise unsupported(public_name(f), "It runs compiled code. Give it a derivative with fad.custom_jvp") from error
 
 
 def _on_memory(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, bool]:
@@ -75,12 +109,15 @@ def _on_memory(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[A
 
 @functools.cache
 def array_method(name: str) -> Callable[..., Any]:
-    """A method of ndarray, wrapped to take a plain array or a placeholder."""
+    """A method of ndarray, wrapped to take any array: plain, traced, a placeholder, or an instance of a subclass."""
 
     def route(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # A tracer cannot reinterpret bytes.
-        if name == "view" and len(args) + len(kwargs) > 1 and is_placeholder(args[0]):
+        if is_subclass(type(args[0])):
+            return inherited.method(name)(*args, **kwargs)
+        if name == "view" and is_placeholder(args[0]) and _reinterprets(*args, **kwargs):
             return method(export_memory(args[0]), *args[1:], **kwargs)
+        if name in ("__array__", "__array_wrap__", "__array_ufunc__", "__array_function__", "__float__", "__complex__"):
+            return inherited.method(name)(*args, **kwargs)
         if type(args[0]) is Tracer:
             return getattr(args[0], name)(*args[1:], **kwargs)
         if name in ("choose", "clip", "dot", "repeat", "searchsorted", "take"):
@@ -88,11 +125,51 @@ def array_method(name: str) -> Callable[..., Any]:
         return method(*args, **kwargs)
 
     views = name not in ("__array__", "byteswap", "getfield")
-    return library_call(getattr(np.ndarray, name), route, views=views, allocates=name == "copy")
+    call = library_call(getattr(np.ndarray, name), route, views=views, allocates=name == "copy")
+    if name in ("byteswap", "getfield", "tobytes", "tofile", "__repr__", "__str__", "__reduce__"):
+        return call
+    return lambda *args, **kwargs: (
+        inherited.method(name)(*args, **kwargs) if args and type(args[0]) is SubclassTracer else call(*args, **kwargs)
+    )
+
+
+def _reinterprets(x: Any, dtype: Any = None, type: Any = None) -> bool:
+    """Whether this call of `view` reads the bytes as another dtype, which a tracer cannot."""
+    return dtype is not None and not (inspect.isclass(dtype) and issubclass(dtype, np.ndarray)) and dtype != x.dtype
+
+
+def new_array(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The `Route` for `np.ndarray.__new__`."""
+    return inherited.construct(*args, **kwargs)
 
 
 def directly(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return f(*args, **kwargs)
+    try:
+        return f(*args, **kwargs)
+    except (TypeError, ValueError) as error:
+        _explain(error, f, (args, kwargs))
+        raise
+
+
+def by_compiled(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The `Route` for compiled code. It may take tracers as any objects; or else values, if it returns indices."""
+    refusals = {trace: trace.escape for trace in _traces_of(tree.leaves((args, kwargs)))}
+    try:
+        return f(*args, **kwargs)
+    except (TypeError, ValueError) as error:
+        if (result := _by_indices(f, args, kwargs)) is NotImplemented:
+            _explain(error, f, (args, kwargs))
+            raise
+    for trace, earlier in refusals.items():  # the refusal to convert an argument has been overcome
+        trace.escape = earlier
+    return result
+
+
+def _traces_of(values: list[Any]) -> Iterator[Trace]:
+    for x in values:
+        while type(x) is Tracer:
+            yield x._owner
+            x = x._inner
 
 
 def by_override(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -115,19 +192,34 @@ def by_override_or_refuse(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     """The `Route` for a function that had no override when it was resolved. It refuses to drop a derivative."""
     if has_override(f):  # its override may have been loaded since `f` was resolved
         return by_override(f, args, kwargs)
+    if any(type(x) is Tracer and is_inexact(x) for x in tree.leaves((args, kwargs))):
+        result = _by_indices(f, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    return call_untraced(f, args, kwargs, public_name(f))
+
+
+def public_name(f: Any) -> str:
+    """The name of a library's function, without its private modules."""
     package = ".".join(itertools.takewhile(lambda part: not part.startswith("_"), name_of(f).split(".")[:-1]))
-    return call_untraced(f, args, kwargs, f"{package}.{getattr(f, '__qualname__', f)}")
+    return f"{package}.{getattr(f, '__qualname__', f)}"
 
 
 def by_ufunc(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The `Route` for a ufunc. Lists that hold tracers are converted first, as NumPy's dispatch does not see them."""
-    if _USUAL.issuperset(map(type, args)):
+    if _USUAL.issuperset(map(type, args)) and _USUAL.issuperset(map(type, kwargs.values())):
         return f(*args, **kwargs)
     if type(f) is np.ufunc and not kwargs and (adapter := next(filter(None, map(adapter_for, args)), None)):
         return adapter.apply_ufunc(f, args)
-    operands = [operand(x) if type(x) in (list, tuple) and holds_tracer(x) else x for x in map(_for_override, args)]
+    operands = [operand(x) if not is_foreign(x) and holds_tracer(x) else x for x in map(_for_override, args)]
+    out = kwargs.get("out")
+    if type(f) is not functools.partial and any(map(is_foreign, (*operands, *(out if type(out) is tuple else [out])))):
+        ufunc, method = (f, "__call__") if type(f) is np.ufunc else (f.__self__, f.__name__)
+        return dispatch_ufunc(ufunc, method, operands, kwargs)
     return f(*operands, **kwargs)
 
 
 def by_ufunc_at(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if any(map(is_foreign, args)):
+        return dispatch_ufunc(f.__self__, "at", args, kwargs)
     return by_ufunc(functools.partial(f, *args[:2]), args[2:], kwargs)

@@ -16,25 +16,26 @@ from typing import Any
 import numpy as np
 
 from fad.array.creation import writable
+from fad.array.holders import PLACEHOLDERS, PLAIN, TRACED
 from fad.array.shared_memory import is_placeholder, memory_of
+from fad.array.subclasses import is_subclass, may_wrap_tracers, with_data, wrapped_by
 from fad.array.views import check_writable, root_of
 from fad.capture.origins import USER, origin_of_class
 from fad.core.arrays import Array, ArrayLike
 from fad.core.ownership import is_sole_holder, may_be_unaliased
 from fad.core.tracing import ARRAY, CONSTANT, WEAK, Tracer, strip_constant
 from fad.core.tree import WRAPPERS, unwrap
-
-PLAIN, PLACEHOLDERS, TRACED = range(3)
-"""The results of `classify_args`: no tracers, only tracers that hold plain values, or at least one traced value."""
+from fad.core.values import SubclassTracer, data_of
 
 _NESTING = frozenset({Tracer, list, tuple, dict, slice, collections.deque})
 _INTEGERS = frozenset({int, np.intp})
 _SCALARS = _INTEGERS | {float, np.float64, complex, np.complex128}
+_FLAT = _SCALARS | {np.ndarray, str, bool, type(None)}
 _DEEPEST = 8  # lists may contain themselves
 
 
 def _may_hold_tracers(kind: type) -> bool:
-    return kind in _NESTING or kind in WRAPPERS or issubclass(kind, tuple)
+    return kind in _NESTING or kind in WRAPPERS or issubclass(kind, tuple) or may_wrap_tracers(kind)
 
 
 def classify_args(values: Iterable[Any], depth: int = 0) -> int:
@@ -47,14 +48,18 @@ def classify_args(values: Iterable[Any], depth: int = 0) -> int:
             if (is_followed and not x._owner.ended) or type(strip_constant(x)) is Tracer:
                 return TRACED
             found = PLACEHOLDERS
-        elif kind in _NESTING or isinstance(x, tuple):
+        elif kind in _FLAT:
+            continue
+        elif kind in _NESTING or issubclass(kind, tuple):
             parts = x.values() if kind is dict else (x.start, x.stop, x.step) if kind is slice else x
             kinds = set(map(type, parts)) - _SCALARS
             if depth < _DEEPEST and kinds and any(map(_may_hold_tracers, kinds)):
                 found = max(found, classify_args(parts, depth + 1))
                 if found == TRACED:
                     return TRACED
-        elif kind in WRAPPERS and unwrap(x) is not x:
+        elif (kind in WRAPPERS and unwrap(x) is not x) or (
+            may_wrap_tracers(kind) and (found := max(found, wrapped_by(x))) == TRACED
+        ):
             return TRACED
     return found
 
@@ -69,6 +74,8 @@ def unwrapped(x: Any, array_of: Callable[[Tracer], Array]) -> Any:
         if x._kind is ARRAY:  # it has no memory to export, so it is made read-only
             return np.broadcast_to(value, x.shape)
         return value.item() if x._kind is WEAK else value
+    if kind is SubclassTracer:
+        return with_data(x, unwrapped(data_of(x), array_of))
     if kind is slice or not classify_args([x]):
         return x
     if kind is dict:
@@ -93,7 +100,9 @@ def promote_if_unaliased(box: Any, key: Any = 0) -> Any:
     An alias would miss the placeholder's writes. A reference count cannot rule one out, since an interpreter may
     borrow references. So the array is copied and let go, and the copy is used only if the array is then freed.
     """
-    if type(box[key]) is not np.ndarray or not may_be_unaliased(box, key) or id(box[key]) in _found_aliased:
+    if type(box[key]) is not np.ndarray:
+        return _promote_instance(box, key) if issubclass(type(box[key]), np.ndarray) else box[key]
+    if not may_be_unaliased(box, key) or id(box[key]) in _found_aliased:
         return box[key]
     x, box[key] = box[key], None
     is_whole = x.base is None or (type(x.base) is np.ndarray and x.base.base is None and x.flags.forc)
@@ -108,6 +117,28 @@ def promote_if_unaliased(box: Any, key: Any = 0) -> Any:
         return np.ndarray(place[0], place[1], base.ravel("K"), place[3], place[2])
     if x.size > 4096:  # a helper that is called in a loop must not copy it each time
         _found_aliased[id(x)] = x
+    return x
+
+
+def _promote_instance(box: Any, key: Any) -> Any:
+    """`promote_if_unaliased` for an instance of a subclass, whose attributes go to a `SubclassTracer`."""
+    if not is_subclass(type(box[key])) or not may_be_unaliased(box, key) or not promoting.get():
+        return box[key]
+    x = owner = box[key]
+    while isinstance(base := np.ndarray.base.__get__(owner), np.ndarray):  # type: ignore[attr-defined]
+        owner = base
+    data = data_of(x)
+    if base is not None or not data.flags.writeable or not data.flags.forc or not data_of(owner).flags.forc:
+        return x
+    if type(new := as_placeholder(data.copy("K"))) is not Tracer:
+        return x
+    traced, instance, memory = with_data(x, new), weakref.ref(x), weakref.ref(owner)
+    place = data.shape, data.dtype, data.strides, data.ctypes.data - data_of(owner).ctypes.data
+    x = owner = data = box[key] = None
+    if (owner := memory()) is None:
+        return traced
+    if (x := instance()) is None:  # only its base has another reference
+        return with_data(traced, np.ndarray(place[0], place[1], data_of(owner).ravel("K"), place[3], place[2]))
     return x
 
 

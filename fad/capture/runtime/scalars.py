@@ -10,12 +10,8 @@ import numpy as np
 from typing_extensions import override
 
 from fad.array.checked import catching, check_error_state
-from fad.array.foreign import set_resolver
-from fad.capture.runtime.callees import resolve
 from fad.capture.runtime.inspection import singleton
 from fad.core.tracing import staging_observer
-
-set_resolver(resolve)
 
 
 class _Singleton(type):

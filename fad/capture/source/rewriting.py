@@ -9,7 +9,7 @@ from typing import Any
 
 from typing_extensions import override
 
-from fad.capture.source.uses import depth_of, is_membership_test, reported_uses
+from fad.capture.source.uses import COMPARISONS, depth_of, is_membership_test, reported_uses
 from fad.core.overrides import OVERRIDES
 
 HOOKS = "\0hooks"
@@ -120,6 +120,14 @@ def _hook(name: str, place: ast.AST, *args: ast.expr) -> Any:
     return call
 
 
+def _for_writing(node: Any) -> Any:
+    """The rewritten expression. If it is an attribute, its array may now be promoted where it is held."""
+    hook = getattr(getattr(node, "value", None), "func", None) if isinstance(node, ast.Attribute) else None
+    if isinstance(hook, ast.Attribute) and isinstance(hook.value, ast.Constant) and hook.attr == "owner":
+        hook.attr = "written_owner"
+    return node
+
+
 def _promoted(node: Any) -> Any:
     """The expression, with `promote_if_unaliased` around each array that it creates or puts straight in a container."""
     if isinstance(node, ast.List | ast.Tuple):
@@ -131,7 +139,7 @@ def _promoted(node: Any) -> Any:
     elif isinstance(node, ast.DictComp):
         node.value = _promoted(node.value)
     elif not isinstance(node, ast.Constant | ast.Name):
-        return _hook("promote_if_unaliased", node, ast.copy_location(ast.List([node], ast.Load()), node))
+        return _hook("promote_if_unaliased", node, ast.copy_location(ast.List([_for_writing(node)], ast.Load()), node))
     return node
 
 
@@ -180,6 +188,11 @@ class Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> Any:
         self.generic_visit(node)
         other = node.comparators[0]
+        if all(type(op) in COMPARISONS for op in node.ops):
+            if len(node.ops) == 1:
+                return _hook(COMPARISONS[type(node.ops[0])], node, node.left, other)
+            node.left, *node.comparators = [_hook("Link", x, x) for x in (node.left, *node.comparators)]
+            return node
         if is_membership_test(node):
             test = _hook("contains", node, node.left, other)
             return test if type(node.ops[0]) is ast.In else ast.copy_location(ast.UnaryOp(ast.Not(), test), node)
@@ -226,7 +239,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Store):
-            node.value = _hook("target", node.value, node.value)
+            node.value = _hook("target", node.value, _for_writing(node.value))
         elif isinstance(node.ctx, ast.Load):
             return _hook("getitem", node, node.value, node.slice)
         return node
@@ -262,7 +275,7 @@ class Rewriter(ast.NodeTransformer):
             node.value = _promoted(node.value)
         if not (depth := max(map(depth_of, targets))):
             return node
-        node.value = _hook("opening", node.value, node.value, ast.Constant(depth))
+        node.value = _hook("unpacking" if len(targets) == 1 else "opening", node.value, node.value, ast.Constant(depth))
         return [node, *self._promotions(names, node)] if is_written else node
 
     visit_AnnAssign = visit_Assign

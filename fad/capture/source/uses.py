@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
+
 _SAFE = {
     ast.Call: "func args",  # these have hooks of their own
     ast.Attribute: "value",
@@ -47,7 +49,6 @@ _OPENED = {
     ast.comprehension: "ifs",
     ast.match_case: "guard",
     ast.BoolOp: "values",
-    ast.Starred: "value",
     ast.YieldFrom: "value",
 }
 _COMPARED = {
@@ -77,8 +78,12 @@ def _use(parent: ast.AST, field: str, position: int) -> str | None:
         case ast.Compare(ops=ops):
             if is_membership_test(parent) or all(isinstance(op, ast.Is | ast.IsNot) for op in ops):
                 return None
+            if all(type(op) in COMPARISONS for op in ops):  # they have hooks of their own
+                return None
             if any(isinstance(op, ast.In | ast.NotIn) for op in ops):
                 return "escaping"
+        case ast.Starred():
+            return "unpacking"
         case ast.UnaryOp(op=ast.Not()) | ast.keyword(arg=None):
             return "opening"
         case ast.Dict(keys=keys) if field == "values" and keys[position] is None:

@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fad.array.creation import filled, in_order, new_array, running_trace, writable
-from fad.array.dispatch import call_untraced
 from fad.array.layout import set_order
 from fad.array.operands import (
     as_shape,
@@ -269,11 +268,3 @@ def _range(bounds: slice) -> Array:
 # Hooked code gets zeros from `np.empty`: uninitialised memory would keep the compiler from seeing a uniform constant.
 intercepts(np.empty)(library_call(np.zeros, by_override, views=True, allocates=True))
 intercepts(np.empty_like)(library_call(np.zeros_like, by_override, views=True, allocates=True))
-
-
-def _refuse_matrix(f: ArrayLike, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return call_untraced(f, args, kwargs, "np.matrix", "Use np.array or np.block, and @ for products")
-
-
-for _maker in (np.matrix, np.asmatrix, np.bmat):
-    intercepts(_maker)(library_call(_maker, _refuse_matrix))

@@ -1,8 +1,4 @@
-"""The functions of SciPy that need no twin of ours: their own Python source runs hooked, down to calls that have one.
-
-Only those listed do. Another might take a short cut at a special value, as `stats.yeojohnson` does where its parameter
-is 0, and so lose a derivative in silence.
-"""
+"""SciPy's Python functions that have no override: their own source runs hooked, down to calls that have one."""
 
 from __future__ import annotations
 
@@ -18,7 +14,7 @@ import numpy as np
 
 from fad.array.operands import holds_tracer, operand
 from fad.capture.runtime.callees import installed, resolve
-from fad.capture.runtime.libraries import by_override_or_refuse, directly, library_call
+from fad.capture.runtime.libraries import by_override_or_refuse, directly, library_call, public_name
 from fad.core.errors import EscapeError, UnsupportedError
 from fad.core.overrides import (
     FALLBACKS,
@@ -28,19 +24,26 @@ from fad.core.overrides import (
 )
 from fad.primitives.elementwise import stop_gradient
 
-_borrowing = ContextVar("borrowing", default=False)
+_EXCEPTIONS = ("scipy.integrate", "scipy.optimize", "scipy.sparse")
+"""Where only the functions that `borrow` names run from their source.
+
+Solvers stop when their value has converged, which their derivative may not have. Sparse matrices are compiled inside.
+"""
+
+_inside = ContextVar("inside_scipy", default=False)
 """Whether the source of one of SciPy's functions is running hooked, and so that of its helpers should be too."""
 
 
 def _call(name: str, hooked: Any, /, *args: Any, **kwargs: Any) -> Any:
-    token = _borrowing.set(True)
+    is_outermost, token = not _inside.get(), _inside.set(True)
     try:
         return hooked(*args, **kwargs)
     except (EscapeError, UnsupportedError) as error:
-        error.add_note(f"This happened inside {name}. Try its default options, or give it a fad.custom_jvp.")
+        if is_outermost:
+            error.add_note(f"This happened inside {name}. Try its default options, or give it a fad.custom_jvp.")
         raise
     finally:
-        _borrowing.reset(token)
+        _inside.reset(token)
 
 
 def _lsim(hooked: Any, /, system: Any, U: Any, T: Any, *args: Any, **kwargs: Any) -> Any:
@@ -120,11 +123,12 @@ _MENDED: dict[str, Any] = {"hmean": _hmean, "lsim": _lsim, "freqresp": _freqresp
 
 
 def borrow(library: ModuleType, names: str) -> None:
-    """Trace these functions of one of SciPy's modules from their own source."""
+    """Trace these functions of one of SciPy's modules from their own source, if they are exceptions or need mending."""
     for name in names.split():
         original = operator.attrgetter(name)(library)
         original = getattr(original, "__func__", original)
-        hooked = functools.partial(_MENDED[name], installed(original)) if name in _MENDED else installed(original)
+        hooked = installed(original, trusted=True)
+        hooked = functools.partial(_MENDED[name], hooked) if name in _MENDED else hooked
         # An argument may be an object, such as a linear system, that holds tracers.
         implements(original, aliases=True, always=True)(functools.partial(_call, f"{library.__name__}.{name}", hooked))
 
@@ -137,10 +141,18 @@ def _callee(f: Any) -> Callable[..., Any]:
     public = getattr(sys.modules.get(".".join(module.split(".")[:2])), "__dict__", {}).get(name)
     if getattr(public, "__wrapped__", None) is f and has_override(public) and not OVERRIDES[public].at_call_site:
         return resolve(public)  # with SCIPY_ARRAY_API set, the override is of a wrapper, which SciPy itself bypasses
-    hooked, plain = installed(f), library_call(f, by_override_or_refuse)
-    if not isinstance(f, FunctionType | type):
-        return plain
-    return lambda *args, **kwargs: (hooked if _borrowing.get() else plain)(*args, **kwargs)
+    compiled = library_call(f, by_override_or_refuse)
+    if type(f) is not FunctionType and not (isinstance(f, type) and _has_python_constructor(f)):
+        return compiled
+    hooked = installed(f, trusted=True)
+    if module.startswith(_EXCEPTIONS):
+        is_helper = module.startswith(("scipy.integrate._quadrature", "scipy.sparse.csgraph", "scipy.sparse._sputils"))
+        return lambda *args, **kwargs: (hooked if is_helper and _inside.get() else compiled)(*args, **kwargs)
+    return functools.partial(_call, public_name(f), hooked)
+
+
+def _has_python_constructor(cls: type) -> bool:
+    return FunctionType in (type(cls.__new__), type(cls.__init__))  # type: ignore[misc]
 
 
 FALLBACKS["scipy"] = _callee

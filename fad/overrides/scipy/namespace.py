@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fad.array.dispatch import call_override, call_untraced
+from fad.array.dispatch import call_override
+from fad.array.holders import PLAIN, held_by
 from fad.array.operands import holds_tracer, operand
+from fad.capture.runtime.callees import resolve
 from fad.core.overrides import find_override, has_override, load_overrides
 from fad.core.values import is_traced
 
@@ -23,13 +25,17 @@ def drop_in(original: Any, name: str) -> Any:
 
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if find_override(original).at_call_site is None and not is_traced(args, kwargs):
+        if (
+            find_override(original).at_call_site is None
+            and held_by((args, kwargs)) == PLAIN
+            and not is_traced(args, kwargs)
+        ):
             return original(*args, **kwargs)
         if isinstance(original, np.ufunc):
             return original(*[operand(x) if holds_tracer(x) else x for x in args], **kwargs)
         if has_override(original):
             return call_override(original, args, kwargs)
-        return call_untraced(original, args, kwargs, name)
+        return resolve(original)(*args, **kwargs)
 
     call.__module__, call.__qualname__ = f"fad.{name}".rsplit(".", 1)  # where pickle finds it
     return call

@@ -17,7 +17,6 @@ from fad.array.operands import converted, one_axis, operand
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import F, implements
 from fad.overrides.scipy.arguments import Axes, by_name, doubles
-from fad.overrides.scipy.borrowing import borrow
 from fad.overrides.scipy.resampling import sample
 from fad.overrides.scipy.unsupported import suggest, untraced
 from fad.primitives import convolution
@@ -241,5 +240,3 @@ suggest(
     scipy.ndimage,
     "generic_filter maximum_filter maximum_filter1d median_filter minimum_filter minimum_filter1d percentile_filter",
 )
-
-borrow(scipy.ndimage, "center_of_mass gaussian_gradient_magnitude")

@@ -258,9 +258,4 @@ def normalize(b: ArrayLike, a: ArrayLike) -> tuple[Array, Array]:
     return (b[0] if b.shape[:-1] == (1,) else b) / a[0], a / a[0]
 
 
-borrow(
-    scipy.signal,
-    """StateSpace TransferFunction argrelextrema argrelmax argrelmin bode butter cheby1 coherence cont2discrete csd
-    decimate detrend dlsim filtfilt firwin freqresp freqs freqz gausspulse hilbert impulse lsim lti periodogram
-    resample savgol_filter sosfilt_zi sosfiltfilt step tf2ss welch windows.gaussian windows.kaiser""",
-)
+borrow(scipy.signal, "freqresp lsim")

@@ -20,30 +20,56 @@ import numpy as np
 from fad.array.operands import result_type, weak_type
 from fad.capture.analysis.observer import observers
 from fad.capture.runtime.attributes import owner
+from fad.capture.runtime.hooks import getitem
 from fad.capture.runtime.inspection import lacks
 from fad.capture.runtime.libraries import directly, library_call
-from fad.capture.runtime.operators import HOOKS, ORDINARY, special, unary_hook
+from fad.capture.runtime.operators import HOOKS, ORDINARY, special, unary_hook, with_hooked_iteration
 from fad.capture.runtime.placeholders import deep_copy, promote_if_unaliased
 from fad.capture.runtime.reporting import escaping
 from fad.capture.source.rewriting import BINARY, UNARY
+from fad.capture.source.uses import COMPARISONS
 from fad.core.overrides import intercepts
-from fad.core.tracing import Tracer, known_value
+from fad.core.tracing import ARRAY, Tracer, known_value
+from fad.core.values import SubclassTracer
 from fad.overrides.stdlib.higher_order import with_key
 from fad.overrides.stdlib.math import override_scalar_function, python_scalar
 
-_to_float = override_scalar_function(float, lambda x: x)
+override_scalar_function(float, lambda x: x)
 override_scalar_function(complex, lambda real, imag=None: real if imag is None else real + 1j * imag, complex)
 
 
-@intercepts(float)
-def _float(*args: Any) -> Any:
-    is_own = len(args) == 1 and type(args[0]) not in ORDINARY and (method := special(args[0], "__float__"))
-    return _to_float(method()) if is_own else _to_float(*args)
+def _calling_special(original: Any, name: str) -> Callable[..., Any]:
+    """A built-in function that calls a special method of its first argument, with hooks in that method."""
+
+    def call(*args: Any, **options: Any) -> Any:
+        if args and type(args[0]) not in ORDINARY and not options and (method := special(args[0], name)):
+            return method(*args[1:]) if original is round else original(method())
+        return original(*args, **options)
+
+    return call
+
+
+def _iterating(original: Any) -> Callable[..., Any]:
+    """A built-in function that iterates over its arguments, with hooks in their own methods."""
+
+    def call(*args: Any, **options: Any) -> Any:
+        if len(args) == 1 and type(args[0]) in ORDINARY:
+            return original(*args, **options)
+        return original(*map(with_hooked_iteration, args), **options)
+
+    return call
+
+
+for _original, _method in {int: "__int__", round: "__round__"}.items():
+    intercepts(_original)(_calling_special(_original, _method))
+for _original in (list, tuple, zip, enumerate):
+    intercepts(_original)(_iterating(_original))
 
 
 @intercepts(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    rest = iter(iterable)  # not a list: a generator may yield the same array repeatedly, mutating it in between
+    # Not a list: a generator may yield the same array repeatedly, mutating it in between.
+    rest = iter(with_hooked_iteration(iterable))
     first = list(itertools.islice(rest, 1))
     items = itertools.chain(first, rest)
     if not first or type(first[0]) in ORDINARY:
@@ -75,6 +101,10 @@ intercepts(max)(with_key(_extreme(max, np.greater)))
 intercepts(abs)(unary_hook(abs, "__abs__"))
 for _name in [*UNARY.values(), *BINARY.values(), *[f"i{name}" for name in BINARY.values()]]:
     intercepts(getattr(operator, f"__{_name}__"))(HOOKS[_name])
+for _name in COMPARISONS.values():
+    intercepts(getattr(operator, _name))(HOOKS[_name])
+intercepts(operator.getitem)(getitem)
+intercepts(operator.abs)(unary_hook(abs, "__abs__"))
 
 
 @intercepts(hasattr)
@@ -84,6 +114,8 @@ def _hasattr(x: Any, name: str, /) -> bool:
 
 @intercepts(getattr)
 def _getattr(x: Any, name: str, /, *default: Any) -> Any:
+    if type(x) is Tracer and name == "__array_priority__" and not lacks(x, name):  # a tracer's own outranks any other
+        return (np.empty(0) if x._kind is ARRAY else x.dtype.type(0)).__array_priority__
     return default[0] if len(default) == 1 and lacks(x, name) else getattr(owner(x), name, *default)
 
 
@@ -118,7 +150,7 @@ def _isinstance(x: Any, classes: Any, /) -> bool:
 def _type(*args: Any, **options: Any) -> type:
     if len(args) == 3:  # a new class takes its module from the frame that calls `type`
         args = (args[0], args[1], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
-    return args[0].__class__ if len(args) == 1 and type(args[0]) is Tracer else type(*args, **options)
+    return args[0].__class__ if len(args) == 1 and type(args[0]) in (Tracer, SubclassTracer) else type(*args, **options)
 
 
 @intercepts(SimpleNamespace)

@@ -13,7 +13,7 @@ from fad.array.checked import UNCATCHABLE, catching, made_finite, require
 from fad.array.operands import converted, operand
 from fad.array.operators import modular_power
 from fad.array.squares import snapshot_with_square
-from fad.capture.runtime.operators import HOOKS
+from fad.capture.runtime.operators import HOOKS, ORDINARY, special
 from fad.capture.runtime.placeholders import TRACED, classify_args
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import intercepts
@@ -42,6 +42,12 @@ def python_scalar(x: ArrayLike) -> Any:
     x = snapshot_with_square(x)
     x._kind = WEAK
     return x
+
+
+def _own_number(x: Any, dtype: type) -> Any:
+    """The number that an object's own `__float__` or `__complex__` gives, run with hooks; else the object."""
+    method = (dtype is complex and special(x, "__complex__")) or special(x, "__float__")
+    return method() if method else x
 
 
 def _number(x: ArrayLike, dtype: type) -> Array:
@@ -74,6 +80,8 @@ def override_scalar_function(original: Any, formula: Callable[..., Any], dtype: 
     """Override `original` with `formula`, which gets the positional arguments as double-precision scalars."""
 
     def call(*args: Any, **options: Any) -> Any:
+        if not ORDINARY.issuperset(map(type, args)):
+            args = tuple([_own_number(x, dtype) for x in args])
         if Tracer not in map(type, args) or classify_args(args) != TRACED:
             return original(*args, **options)
         numbers = [_number(x, dtype) for x in args]

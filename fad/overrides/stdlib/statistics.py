@@ -22,4 +22,4 @@ for _original, _formula, _ddof in [
 ]:
     override_for_iterables(_original, functools.partial(_formula, ddof=_ddof))
 
-FALLBACKS["statistics"] = lambda f: installed(f) if isinstance(f, FunctionType | type) else f
+FALLBACKS["statistics"] = lambda f: installed(f, trusted=True) if isinstance(f, FunctionType | type) else f

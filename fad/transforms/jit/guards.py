@@ -5,11 +5,12 @@ The reads are written out as one Python expression, such as `v0.get(v1, MISSING)
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import operator
 import pickle
 from collections.abc import Callable, Iterable, Sequence
-from types import CellType
+from types import CellType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,14 @@ from typing_extensions import override
 from fad.array.adapters import adapter_for
 from fad.capture.analysis.bytecode import MISSING, contents, understands_bytecode
 from fad.capture.analysis.observer import ReadObserver
-from fad.capture.analysis.outer_state import ATOMS, COLLECTIONS, MAPPINGS, in_slot
+from fad.capture.analysis.outer_state import ATOMS, COLLECTIONS, CONTAINERS, MAPPINGS, in_slot
+from fad.capture.analysis.reachability import has_compiled_base
 from fad.core.ownership import Snapshots, same_bits
 from fad.core.tracing import Tracer, known_value
 
 _SMALL_BYTES = 1 << 14  # below this, comparing bytes beats comparing arrays
 _LARGEST_PICKLE = 1 << 16  # bytes
+_DEEPEST = 12  # values may contain themselves
 _FASTER = {"{0}.get({1}, MISSING)": "{0}[{1}]", "contents({0})": "{0}.cell_contents"}  # where the place is bound
 
 
@@ -38,9 +41,36 @@ def _alike(a: Any, b: Any) -> bool:
     return type(a) in ATOMS and (a.tobytes() == b.tobytes() if isinstance(a, np.generic) else repr(a) == repr(b))
 
 
-def _same_items(items: Any, before: Sequence[Any]) -> bool:
+def _equal_state(a: Any, b: Any, depth: int = _DEEPEST) -> bool:
+    """Whether `a` is a value, with an `__eq__` of its own, that holds what `b` does. It runs none of their code."""
+    kind: Any = type(a)
+    if a is b or kind is not type(b) or kind in ATOMS:
+        return _alike(a, b)
+    if kind is np.ndarray:
+        return a.strides == b.strides and not a.dtype.hasobject and same_bits(a, b)
+    if not depth or kind is Tracer or kind.__eq__ is object.__eq__ or has_compiled_base(kind):
+        return False
+    first, second = _state(a), _state(b)
+    return len(first) == len(second) and all(_equal_state(x, y, depth - 1) for x, y in zip(first, second))
+
+
+def _state(x: Any) -> list[Any]:
+    """The items, slots and attributes of a built-in container or an object of a Python class."""
+    kind: Any = type(x)
+    base: Any = next((base for base in kind.__mro__ if base in CONTAINERS or base in ATOMS), object)
+    parts = [*base.items(x)] if base in MAPPINGS else [*base.__iter__(x)] if base in COLLECTIONS else []
+    if base in ATOMS and base is not object:  # as for a subclass of float
+        parts.append(base.__repr__(x))
+    slots = [slot for cls in kind.__mro__ for slot in vars(cls).values() if type(slot) is MemberDescriptorType]
+    parts += [in_slot(x, slot) for slot in slots]
+    return [*parts, object.__getattribute__(x, "__dict__")] if kind.__dictoffset__ else parts
+
+
+def _same_items(items: Any, before: Sequence[Any], alike: Callable[[Any, Any], bool] = _alike) -> bool:
     items = [*items]
-    return len(items) == len(before) and (all(map(operator.is_, items, before)) or all(map(_alike, items, before)))
+    if len(items) != len(before):
+        return False
+    return all(alike(a, b) for a, b in itertools.compress(zip(items, before), map(operator.is_not, items, before)))
 
 
 def _memory(x: Any) -> np.ndarray:
@@ -66,6 +96,7 @@ class DependencyGuard(ReadObserver):
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self._conditions = [] if understands_bytecode() else ["False"]
+        self._by_value: dict[int, tuple[int, str]] = {}  # by a condition's position: its holder's id, and a laxer form
         self._names: dict[int, str] = {}
         self._values: dict[str, Any] = {"roots": (roots := list(roots))}  # a static argument may be keyed by its id
         self._snapshots = Snapshots(shared=True)
@@ -76,6 +107,11 @@ class DependencyGuard(ReadObserver):
         namespace: dict[str, Any] = dict(
             self._values, MISSING=MISSING, alike=_alike, contents=contents, in_slot=in_slot
         )
+        namespace |= {"equal_state": _equal_state}
+        # Where the function itself writes, it may put an equal value in place of the one that it read, on every call.
+        for position, (holder, lax) in self._by_value.items():
+            if holder in self.written:
+                self._conditions[position] = lax
         # Reading a place may fail in any way once its holder has changed.
         condition = " and ".join(self._conditions) or "True"
         source = f"def holds():\n try: return {condition}\n except Exception: return False"
@@ -92,6 +128,10 @@ class DependencyGuard(ReadObserver):
     def _require(self, template: str, *values: Any) -> None:
         self._conditions.append(template.format(*map(self._name, values)))
 
+    def _or_by_value(self, holder: Any, template: str, *values: Any) -> None:
+        """Give the last condition the form that applies if the function writes to `holder`."""
+        self._by_value[len(self._conditions) - 1] = id(holder), template.format(*map(self._name, values))
+
     @override
     def on_binding(self, expression: str, holder: Any, key: Any, value: Any) -> None:
         if value is not MISSING:
@@ -104,15 +144,20 @@ class DependencyGuard(ReadObserver):
             self._require(f"((now := {expression}) is {{2}} or alike(now, {{2}}))", holder, key, value)
         else:
             self._require(f"{expression} is {{2}}", holder, key, value)
+        if value is not MISSING and type(value) not in ATOMS:
+            self._or_by_value(
+                holder, f"((now := {expression}) is {{2}} or equal_state(now, {{2}}))", holder, key, value
+            )
 
     @override
     def on_contents(self, container: Any) -> None:
         base: Any = next((base for base in type(container).__mro__ if base in MAPPINGS), None)
         if base is None:
-            items = next(vars(b)["__iter__"] for b in type(container).__mro__ if b in COLLECTIONS)
-            self._require("{}({}({}), {})", _same_items, items, container, [*items(container)])
-        for part in (base.keys, base.values) if base else ():
-            self._require("{}({}({}), {})", _same_items, part, container, [*part(container)])
+            parts = [next(vars(b)["__iter__"] for b in type(container).__mro__ if b in COLLECTIONS)]
+        for part in (base.keys, base.values) if base else parts:
+            values = _same_items, part, container, [*part(container)]
+            self._require("{}({}({}), {})", *values)
+            self._or_by_value(container, "{}({}({}), {}, equal_state)", *values)
 
     @override
     def on_outer(self, x: Any, is_foreign: bool) -> None:

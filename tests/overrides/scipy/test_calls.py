@@ -60,6 +60,7 @@ def check(f, x=X):
 CALLS = {
     "constants": lambda x: (constants.convert_temperature(x, "C", "F"), constants.lambda2nu(1e8 * x)),
     "sampled integrals": lambda x: (integrate.romb(x[:9]), integrate.cumulative_simpson(x, dx=0.1)),
+    "others in Python": lambda x: (special.diric(x, 5), stats.invwishart.logpdf(x[0], 3, x[1]), stats.mode(x)[0]),
     "dblquad": lambda x: integrate.dblquad(lambda t, s: np.exp(x[0] * s * t), 0, x[1], 0, lambda s: x[2] * s)[0],
     "pchip_interpolate": lambda x: interpolate.pchip_interpolate(T, x, Y**2),
     "splrep": lambda x: [interpolate.splev(Y, interpolate.splrep(T + x / 9, x, k=k)) for k in (1, 2, 3, 4)],
@@ -242,9 +243,10 @@ def test_a_leading_coefficient_of_zero_keeps_its_derivative():
     assert fad.grad(gain)(0.0) == pytest.approx(4 / 5)
 
 
-def test_only_listed_functions_are_borrowed():
-    with pytest.raises(fad.errors.UnsupportedError, match=r"scipy\.stats\.yeojohnson"):
+def test_a_short_cut_in_scipys_source_is_reported():
+    with pytest.warns(fad.errors.SpecialPointWarning):
         fad.grad(lambda power: stats.yeojohnson(Y, power).sum())(0.0)
+    check(lambda x: stats.yeojohnson(Y, x[0]))
 
 
 def test_a_denominator_that_starts_with_zero_is_refused(run):

@@ -192,7 +192,6 @@ def test_logsumexp_with_a_zero_weight(run):
         (lambda x: special.ive(1, x + 1j).real, "complex"),
         (lambda x: special.comb(x, 1, exact=True), "comb with exact=True"),
         (lambda x: special.hyp2f1(1, 2, 3, x), "hyp2f1"),
-        (lambda x: special.diric(x, 3), "scipy.special.diric"),
     ],
 )
 def test_what_has_no_derivative_is_refused_by_name(f, message):

@@ -163,7 +163,6 @@ class Narrowed(type(scipy.stats.norm)):
         (lambda x: stats.multivariate_normal.cdf([x, x], [0, 0]), "scipy.stats.multivariate_normal.cdf"),
         (lambda x: stats.multivariate_normal([x, x]).cdf([0, 0]), "scipy.stats.multivariate_normal.cdf"),
         (lambda x: stats.invwishart.logpdf(x, 3, 1.0), "scipy.stats.invwishart.logpdf"),
-        (lambda x: stats.mode([x, x]), "scipy.stats.mode"),
         (lambda x: DropIn(Narrowed(name="narrowed")).logpdf(x), "narrowed.logpdf"),
     ],
 )

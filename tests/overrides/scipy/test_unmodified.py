@@ -69,10 +69,8 @@ def test_scipys_function_is_the_one_transformed():
     [
         (lambda x: scipy.special.airy(x)[0], "airy"),
         (lambda x: scipy.special.spence(x), "spence"),
-        (lambda x: scipy.stats.mode([x, 1, 2]), "mode"),
         (lambda x: scipy.stats.vonmises.cdf(x, 1), "vonmises.cdf"),
         (lambda x: scipy.stats.gumbel_l(x).logpdf(1), "gumbel_l.logpdf"),
-        (lambda x: scipy.stats.invwishart.logpdf(x, 3, 1), "invwishart"),
         (lambda x: norm.fit([x, 1])[0], "norm.fit"),
     ],
 )

@@ -8,12 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import scipy.interpolate
 from scipy import interpolate
 
 from fad.core.overrides import OVERRIDES, has_override, implements
 from fad.core.values import is_traced
-from fad.overrides.scipy.borrowing import borrow
 from fad.overrides.scipy.interpolate import bsplines, piecewise, tables
 from fad.overrides.scipy.namespace import drop_in
 from fad.overrides.scipy.unsupported import suggest, untraced
@@ -68,5 +66,3 @@ suggest(
     "Akima1DInterpolator BarycentricInterpolator KroghInterpolator lagrange make_splrep",
 )
 suggest(_ON_A_GRID, interpolate, "LinearNDInterpolator RBFInterpolator RectBivariateSpline griddata")
-
-borrow(scipy.interpolate, "pchip_interpolate")

@@ -122,7 +122,8 @@ def _find(
     original: Callable[..., Any], f: Callable[..., Any], options: Options, shape: tuple[int, ...]
 ) -> tuple[Array, Callable[[], Array], Array, Array]:
     """Returns the root, of this shape; a function giving the residual there; and the counts of iterations and calls."""
-    name, args = original.__name__, extra_arguments(options)
+    name = original.__name__
+    args = tuple(options.pop("args")) if name == "newton" else extra_arguments(options)  # `newton` unpacks any sequence
     guesses = {key: operand(options.pop(key)) for key in _GUESSES if options.get(key) is not None}
     if not guesses:
         raise ValueError(f"{name} needs a bracket or a first guess")

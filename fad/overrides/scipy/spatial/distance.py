@@ -25,7 +25,6 @@ from fad.core.tracing import Tracer
 from fad.overrides.numpy.linalg.norms import root_of_sum
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.signatures import implements_by_name
-from fad.overrides.scipy.unsupported import suggest
 from fad.primitives.elementwise import stop_gradient
 
 Metric = Callable[..., Array]
@@ -202,6 +201,3 @@ def _query(self: scipy.spatial.cKDTree, x: ArrayLike, k: int = 1, p: float = 2) 
     found = _neighbours(stop_gradient(x), self.data, k=k, p=p)
     distances = np.linalg.norm(x[..., None, :] - taken(self.data, found, 0), p, -1)
     return (distances[..., 0][()], found[..., 0][()]) if k == 1 else (distances, found)
-
-
-suggest("Use scipy.spatial.distance.cdist", scipy.spatial, "KDTree cKDTree")

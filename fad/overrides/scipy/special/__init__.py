@@ -1,10 +1,8 @@
 """`scipy.special` for traced values. The values are SciPy's own; the files here state the derivatives."""
 
-import scipy.special
 from scipy import special
 
 from fad.core.overrides import implements
-from fad.overrides.scipy.borrowing import borrow
 from fad.overrides.scipy.namespace import drop_in
 from fad.overrides.scipy.special.common import sc
 
@@ -12,6 +10,3 @@ from fad.overrides.scipy.special.common import sc
 for _name, _bare in vars(sc).items():
     if getattr(special, _name) is not _bare:
         implements(getattr(special, _name))(drop_in(_bare, f"scipy.special.{_name}"))
-
-
-borrow(scipy.special, "ivp jvp kvp perm yvp")

@@ -15,10 +15,5 @@ def drop_in_distribution(original: Any, name: str) -> Any:
     return DropIn(original) if isinstance(original, DISTRIBUTIONS) else drop_in(original, name)
 
 
-borrow(
-    scipy.stats,
-    """boxcox circmean circstd circvar describe energy_distance gmean hmean iqr kurtosis linregress
-    median_abs_deviation moment pearsonr rankdata sem skew trim_mean ttest_1samp ttest_ind ttest_rel variation
-    wasserstein_distance multinomial.logpmf multinomial.pmf wishart.logpdf""",
-)
+borrow(scipy.stats, "hmean multinomial.pmf")
 implements(getattr(getattr(sys.modules.get("scipy.stats._stats_py"), "xpx", None), "apply_where", None))(apply_where)
