@@ -22,3 +22,6 @@ It is traced once but may run any number of times, so it may not write to arrays
 
 debugging_nans: ContextVar[bool] = ContextVar("debugging_nans", default=False)
 """True inside `debug_nans`."""
+
+recording_lines: ContextVar[bool] = ContextVar("recording_lines", default=False)
+"""Whether each recorded equation gets the user's line as its `origin`. It slows tracing; `debug_nans` turns it on."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fad.core import nans
 from fad.core.arrays import Array
-from fad.core.context import debugging_nans
+from fad.core.context import recording_lines
 from fad.core.ir import Equation, Program, Var
 from fad.core.sites import Site, run_at
 from fad.core.tracing import bind
@@ -22,7 +22,7 @@ def run_equation(equation: Equation, values: dict[Var, Array]) -> None:
         result = bind(equation.primitive, args, equation.params)
     elif isinstance(equation.origin, Site):
         site = equation.origin
-        with nans.attributed_to(site.location.describe()) if debugging_nans.get() else _UNATTRIBUTED:
+        with nans.attributed_to(site.location.describe()) if recording_lines.get() else _UNATTRIBUTED:
             result = run_at(site, equation.primitive, args, equation.params)
     else:
         with nans.attributed_to(equation.origin):

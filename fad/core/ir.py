@@ -68,7 +68,7 @@ Atom = Var | Literal
 class Equation(NamedTuple):
     """`outputs = primitive[params](inputs)`.
 
-    `origin` is the `Site` of a switch. Other equations have one only under `debug_nans`: the user's line.
+    `origin` is the `Site` of a switch. Other equations have one only under `nans.with_lines`: the user's line.
     """
 
     primitive: Primitive

@@ -9,15 +9,25 @@ from contextvars import ContextVar
 import numpy as np
 
 from fad.core.arrays import Array
-from fad.core.context import debugging_nans
+from fad.core.context import debugging_nans, recording_lines
 from fad.core.errors import user_line
 
 _blamed: ContextVar[str | None] = ContextVar("blamed", default=None)
 
 
 def origin() -> str | None:
-    """Under `debug_nans`, the line of user code that the current operation comes from; otherwise `None`."""
-    return (_blamed.get() or user_line()) if debugging_nans.get() else None
+    """Under `with_lines`, the line of user code that the current operation comes from; otherwise `None`."""
+    return (_blamed.get() or user_line()) if recording_lines.get() else None
+
+
+@contextlib.contextmanager
+def with_lines() -> Iterator[None]:
+    """Give each equation that is recorded in this block the user's line as its `origin`."""
+    token = recording_lines.set(True)
+    try:
+        yield
+    finally:
+        recording_lines.reset(token)
 
 
 @contextlib.contextmanager
@@ -44,7 +54,8 @@ def debug_nans() -> Iterator[None]:
     """
     token = debugging_nans.set(True)
     try:
-        yield
+        with with_lines():
+            yield
     finally:
         debugging_nans.reset(token)
 

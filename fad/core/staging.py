@@ -132,7 +132,8 @@ class StagingTrace(Trace):
             raise self.refuse(no_single_value(f"inside {self.name}"))
         if var in self._varying and var not in self._guarded:
             self._guarded.add(var)
-            self._equations.append(Equation(guard, (var,), (), {"expected": self._snapshots.take(value)}))
+            params = {"expected": self._snapshots.take(value)}
+            self._equations.append(Equation(guard, (var,), (), params, nans.origin()))
         return value
 
     @override

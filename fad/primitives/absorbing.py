@@ -11,6 +11,7 @@ The result differs from the plain product only where that is NaN, so a back end 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +37,16 @@ def corrected(result: np.ndarray, product: Product, a: np.ndarray, b: np.ndarray
     """`absorbing_product`, given the `result` of the plain product."""
     if not (may_hold_nan(result) if result.ndim else result != result):
         return result
+    return without_absorbed_terms(result, product, a, b, absorbing)
+
+
+def without_absorbed_terms(result: Any, product: Product, a: np.ndarray, b: np.ndarray, absorbing: Flags) -> np.ndarray:
+    """The slow path of `corrected`, which counts the terms that are not finite. It can be traced."""
     total = product(*[np.where(np.isfinite(x), x, 0) for x in (a, b)])
 
     def count(left: np.ndarray, right: np.ndarray) -> np.ndarray | int:
-        return product(left.astype(float), right.astype(float)) if left.any() and right.any() else 0
+        is_zero = type(left) is np.ndarray and not (left.any() and right.any())
+        return 0 if is_zero else product(left.astype(float), right.astype(float))
 
     nans = count(np.isnan(a), (b != 0) | (not absorbing[1])) + count((a != 0) | (not absorbing[0]), np.isnan(b))
     infinities = count(np.isinf(a), b != 0) + count(a != 0, np.isinf(b))

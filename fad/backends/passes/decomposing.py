@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,29 +19,34 @@ from fad.primitives.control import control_params
 HasKernel = Callable[[Equation], bool]
 """Whether a target computes an equation itself. It is not asked about loops and branches, only about their bodies."""
 
+Rules = Callable[[Primitive], Sequence[Rule]]
+"""The decompositions to try for a primitive, in order. A target may add some that suit no other."""
 
-def decompose(program: Program, has_kernel: HasKernel) -> Program:
+_SHARED: Rules = operator.attrgetter("decompositions")
+
+
+def decompose(program: Program, has_kernel: HasKernel, rules: Rules = _SHARED) -> Program:
     """A simplified program in which the target lacks as few kernels as possible. `program` must be simplified already.
 
     A decomposition is used only if the target can compute all of it, with the help of further decompositions: one
     call to the host is better than several.
     """
-    marked = _with_inline_programs(program, has_kernel)
+    marked = _with_inline_programs(program, has_kernel, rules)
     return program if marked is program else simplify(marked)
 
 
-def _with_inline_programs(program: Program, has_kernel: HasKernel) -> Program:
+def _with_inline_programs(program: Program, has_kernel: HasKernel, rules: Rules) -> Program:
     """Give each equation that is to be decomposed the parameter `inline`, which `simplify` expands."""
     equations = []
     for equation in program.equations:
         params = None
         if (control := control_params(equation)) is not None:
-            bodies = tuple(_with_inline_programs(body, has_kernel) for body in control.programs)
+            bodies = tuple(_with_inline_programs(body, has_kernel, rules) for body in control.programs)
             if bodies != control.programs:
                 params = control.with_programs(bodies, len(equation.inputs[control.consts]))._asdict()
-        elif equation.primitive.decompositions and not has_kernel(equation):
-            types = tuple(x.type for x in equation.inputs)
-            if expansion := expansion_of(equation.primitive, types, tuple(equation.params.items()), has_kernel):
+        elif rules(equation.primitive) and not has_kernel(equation):
+            types, items = tuple(x.type for x in equation.inputs), tuple(equation.params.items())
+            if expansion := expansion_of(equation.primitive, types, items, has_kernel, rules):
                 params = {"inline": expansion}
         equations.append(equation if params is None else equation._replace(params=params))
     is_same = all(new is old for new, old in zip(equations, program.equations))
@@ -49,14 +55,20 @@ def _with_inline_programs(program: Program, has_kernel: HasKernel) -> Program:
 
 @functools.lru_cache(maxsize=256)
 def expansion_of(
-    primitive: Primitive, types: tuple[Type, ...], params: tuple[tuple[str, Any], ...], has_kernel: HasKernel
+    primitive: Primitive,
+    types: tuple[Type, ...],
+    params: tuple[tuple[str, Any], ...],
+    has_kernel: HasKernel,
+    rules: Rules = _SHARED,
 ) -> Program | None:
     """The first of the primitive's decompositions that applies, and that the target can compute."""
-    for rule in primitive.decompositions:
+    for rule in rules(primitive):
         # In an empty context, the traces that are running around this compilation see nothing of it.
         program = contextvars.Context().run(_staged, primitive, rule, types, dict(params))
-        if program is not None and _is_covered(program := _with_inline_programs(program, has_kernel), has_kernel):
-            return program
+        if program is not None:
+            program = _with_inline_programs(program, has_kernel, rules)
+            if _is_covered(program, has_kernel):
+                return program
     return None
 
 

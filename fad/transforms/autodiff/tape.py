@@ -16,7 +16,7 @@ from typing_extensions import override
 
 from fad.core import nans
 from fad.core.arrays import Array
-from fad.core.context import debugging_nans
+from fad.core.context import recording_lines
 from fad.core.errors import ArgumentError
 from fad.core.ir import Atom, Equation, Literal, Type, Var, type_of
 from fad.core.ownership import Snapshots, is_sole_holder
@@ -36,7 +36,7 @@ from fad.transforms.masks import merge
 from fad.transforms.special_points.watch import Step
 
 _new, _new_object = tuple.__new__, object.__new__  # twice as fast as the constructors that are written in Python
-_is_debugging = debugging_nans.get
+_records_lines = recording_lines.get
 
 # A long tape spends much of its time in the cycle collector, which runs in proportion to the number of objects made.
 # So entries share their types, and the variables of constant scalars.
@@ -143,7 +143,7 @@ class Tape(DerivativeTrace):
                 kept[i] = var.type
                 if self.watch is not None:
                     self._unread[var] = self.watch.keep(x)
-        origin = nans.origin() if _is_debugging() else None
+        origin = nans.origin() if _records_lines() else None
         equation = _new(Equation, (primitive.recorded_as, tuple(inputs), outputs, params, origin))
         self.entries.append(_new(Entry, (equation, needs_grad, kept, out)))
         if multiple and self.ties is None:
