@@ -148,7 +148,7 @@ def test_a_drop_in_with_plain_values_is_scipys_class():
         (lambda y: interpolate.make_interp_spline(X[:3], y[:3]), ValueError, "knots"),
         (lambda y: interpolate.BSpline(X, y[:2], 2), ValueError, "inconsistent"),
         (lambda y: interpolate.CubicSpline(X, y).roots(), UnsupportedError, "brentq"),
-        (lambda y: interpolate.UnivariateSpline(X, y), UnsupportedError, "UnivariateSpline.*make_interp_spline"),
+        (lambda y: interpolate.UnivariateSpline(X, 9 * np.sin(9 * y)), UnsupportedError, "inner knots"),
         (lambda y: interpolate.BarycentricInterpolator(X, X)(y), UnsupportedError, "Barycentric.*CubicSpline"),
         (lambda y: interpolate.interpn([X], y, [1], "cubic"), UnsupportedError, "make_interp_spline"),
         (lambda y: interpolate.griddata(X, y, 1.0), UnsupportedError, "RegularGridInterpolator"),
@@ -157,3 +157,11 @@ def test_a_drop_in_with_plain_values_is_scipys_class():
 def test_bad_input_and_refusals(f, error, message, run):
     with pytest.raises(error, match=message):
         run(fad.grad(lambda y: [f(y), y[0]][1]))(X)
+
+
+@pytest.mark.parametrize(("n", "k", "s"), [(4, 3, None), (7, 3, None), (7, 1, 20.0)])
+def test_a_smoothing_spline_that_is_one_polynomial(n, k, s):
+    f = lambda x, y: interpolate.UnivariateSpline(x, y, k=k, s=s)(ANYWHERE)
+    args = X[:n], Y[0, :n, 0]
+    assert_allclose(fad.jit(f, backend="numpy")(*args), f(*args), rtol=1e-11)
+    fad.testing.check_grads(f, args, order=1)

@@ -68,7 +68,7 @@ def test_the_residuals_of_a_rank_deficient_fit(run, b):
         (lambda a: linalg.eigvals(a, homogeneous_eigvals=True), "homogeneous_eigvals="),
         (lambda a: linalg.solve_discrete_are(B, B, EYE, EYE, a), "argument e="),
         (lambda a: interpolate.splrep(T, T, a.ravel()), "argument w="),
-        (lambda a: interpolate.UnivariateSpline(T, a.ravel(), s=None), "smoothing"),
+        (lambda a: interpolate.UnivariateSpline(T, a.ravel(), s=None), "smoothing spline that needs inner knots"),
         (lambda a: interpolate.RegularGridInterpolator([T], T)(a[0], nu=[1]), "nu="),
         (lambda a: TREE.query(a, eps=0 * a[0, 0]), "eps= of scipy.spatial.KDTree.query"),
         (lambda a: Rotation.from_rotvec(a).as_quat(True), "canonical"),

@@ -12,6 +12,7 @@ from typing_extensions import override
 from fad.array.indexing import taken
 from fad.array.operands import one_axis, unsupported
 from fad.core.arrays import Array, ArrayLike
+from fad.core.errors import UnsupportedError
 from fad.core.overrides import implements
 from fad.overrides.scipy.arguments import doubles, real_doubles
 from fad.overrides.scipy.interpolate.curves import Curve, Extrapolation, along, interval_of, samples
@@ -19,6 +20,8 @@ from fad.overrides.scipy.linalg.banded import solve_banded
 from fad.overrides.scipy.signatures import implements_by_name
 from fad.primitives.checks import check_that
 from fad.primitives.gather import scatter_add
+
+_FITPACK_TOLERANCE = 1e-3
 
 
 def _basis(t: Array, k: int, x: Array, nu: int = 0) -> tuple[Array, Array]:
@@ -165,11 +168,31 @@ def make_interp_spline(
     )
 
 
+def _smoothing_polynomial(x: ArrayLike, y: ArrayLike, k: int, s: ArrayLike) -> Spline:
+    """FITPACK's smoothing spline, where that is the least-squares polynomial: its squared residuals are within `s`.
+
+    Otherwise FITPACK searches for knots and stops at a loose tolerance, so its result has no useful derivative.
+    """
+    x, y, k = real_doubles(x), real_doubles(y), operator.index(k)
+    if x.ndim != 1 or x.shape != y.shape or not 1 <= k <= min(5, len(x) - 1):
+        raise ValueError(f"a spline of degree {k}, from 1 to 5, needs vectors `x` and `y` of one length above that")
+    rises = x[1:] > x[:-1]
+    check_that(np.all(x[1:] >= x[:-1]) & (np.sum(rises) >= k), f"`x` must be increasing, with {k + 1} distinct values")
+    t = np.repeat(np.stack([x[0], x[-1]]), k + 1)
+    design = _basis(t, k, x)[1].T
+    c = np.linalg.lstsq(design, y)[0]
+    check_that(
+        np.sum((design @ c - y) ** 2) < (1 + _FITPACK_TOLERANCE) * s,
+        "a smoothing spline that needs inner knots is not supported on traced arrays. Pass s=0, or fit the "
+        "coefficients of a BSpline by least squares",
+        UnsupportedError,
+    )
+    return Spline(t, c, k)
+
+
 @implements_by_name(interpolate.splrep, ignored="quiet", refused="w xb xe task t full_output per")
 def splrep(x: ArrayLike, y: ArrayLike, *, k: int = 3, s: ArrayLike | None = None) -> tuple[Array, Array, int]:
-    if s:
-        raise unsupported("a smoothing spline", "Pass s=0, or fit the coefficients of a BSpline by least squares")
-    t, c, k = make_interp_spline(x, y, k).tck
+    t, c, k = (_smoothing_polynomial(x, y, k, s) if s else make_interp_spline(x, y, k)).tck
     return t, np.pad(c, (0, k + 1)), k
 
 
