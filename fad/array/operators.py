@@ -14,6 +14,7 @@ from fad.array.adapters import adapter_for
 from fad.array.checked import catching
 from fad.array.dispatch import call_override, store
 from fad.array.foreign import FAMILIAR, foreign_operator, is_foreign
+from fad.array.mixed import computed
 from fad.array.operands import operand, weak_type
 from fad.array.python_scalars import is_integral, is_user_operation, python_operation, python_value
 from fad.array.ufuncs import BASIC, COMPARISONS, apply_ufunc, without_promotion
@@ -98,6 +99,8 @@ def _binary(name: str, ufunc: np.ufunc, mirror: str) -> Method:
             elif not catching.get() and (result := without_promotion(ufunc, self, other, reflected)) is not None:
                 if type(result) is Tracer and weak_type(other):
                     result._kind = WEAK
+                    if hasattr(self, "_is_int"):
+                        computed(result, ufunc, (other, self) if reflected else (self, other))
                 return result
         if type(other) not in _NUMERIC:
             if self._kind is WEAK:

@@ -13,6 +13,7 @@ import numpy as np
 from fad.array import conversions
 from fad.array.checked import UNCATCHABLE, bounds_of, catching, require, require_within, strong
 from fad.array.integers import int_operation, require_nonzero, weak_int
+from fad.array.mixed import computed
 from fad.array.operands import converted, weak_type
 from fad.array.ufuncs import COMPARISONS, apply_ufunc, without_promotion
 from fad.core.arrays import ArrayLike
@@ -127,8 +128,8 @@ def python_operation(ufunc: np.ufunc, operation: Callable[..., Any], *args: Any)
         if True in integral:
             _require_exact_comparison(*(args if integral[0] else args[::-1]))
     elif catching.get() and is_user_operation():
-        return _raising(ufunc, operation, args)
-    return _as_numpy_does(ufunc, args)
+        return computed(_raising(ufunc, operation, args), ufunc, args)
+    return computed(_as_numpy_does(ufunc, args), ufunc, args)
 
 
 def _require_exact_comparison(n: Any, x: Any) -> None:

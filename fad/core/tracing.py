@@ -60,7 +60,7 @@ class Tracer(_ArrayInterface):
 
     __slots__ = (
         *("__weakref__", "_born", "_inner", "_kind", "_layout", "_may_alias", "_owner", "_read_only", "_shape"),
-        *("_bounds", "_square", "_tag", "_version", "_view", "dtype"),
+        *("_bounds", "_is_int", "_square", "_tag", "_version", "_view", "dtype"),
     )
 
     dtype: np.dtype[Any]
@@ -83,6 +83,8 @@ class Tracer(_ArrayInterface):
     _read_only: bool
     _bounds: tuple[int, int]
     """For a Python int, the least and the greatest value that it may have. It is unset where nothing is known."""
+    _is_int: Callable[[], bool]
+    """Set on a float scalar that may stand for a Python int; see `fad.array.mixed`."""
     _square: Callable[[], Array] | None
     """For a result of `abs` or `norm`, computes its square without the square root; see `fad.array.squares`."""
 

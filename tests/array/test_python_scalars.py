@@ -331,3 +331,38 @@ def test_a_list_is_an_array_where_python_would_raise(run):
     for x in (2.0, np.float64(2.0)):
         assert run(fad.grad(lambda x: np.sum(x * [1.0, 2.0] + ((3, 4) - x))))(x) == 1
     assert run(fad.grad(guarded))(2.0) == 5
+
+
+def by_pattern(t, n):
+    match n, min(t, n):
+        case int(), float(w):
+            return 2 * w
+    match max(1, t):
+        case int(k):
+            return t * len([0] * k)
+    return 3 * t
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        by_pattern,
+        lambda t, n: t * isinstance(min(t, n), float),
+        lambda t, n: t * isinstance(-abs(2 * max(0, t) - n) // 1, int),
+        lambda t, n: t * (type(min(max(t, 0), 1) + max(n, t)) is int),
+        lambda t, n: t * isinstance(max(t, 1) ** n, int),
+        lambda t, n: t * isinstance(max(0, t) / 1 + 1, int),
+        lambda t, n: t * isinstance(max(0, np.float64(t), 0.25), int) + isinstance(max(np.float64(t), 1), int),
+    ],
+)
+def test_min_and_max_keep_the_type_of_the_number_that_wins(f):
+    compiled, gradient = fad.jit(f, backend="numpy"), fad.jit(fad.grad(f), backend="numpy")
+    for args in [(0.5, -1), (0.5, 2), (-0.5, 2), (3.5, 4), (3.5, 2)]:
+        assert compiled(*args) == f(*args) and gradient(*args) == fad.grad(f)(*args)
+
+
+def test_max_needs_no_guard_unless_its_type_matters():
+    f = lambda t: max(0, t) * isinstance(max(0, t), int | float)
+    assert "guard" not in str(fad.make_program(f)(0.5))
+    with pytest.raises(fad.errors.NoValueError):
+        fad.vmap(lambda t: isinstance(max(0, t), int))(np.array([-1.0, 1.0]))

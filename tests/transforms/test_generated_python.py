@@ -86,8 +86,5 @@ def test_a_transform_gives_the_plain_result_or_an_error(batch, tmp_path):
     assert min(confirmed.values()) >= 0.85 * CALLS * SEEDS_IN_A_BATCH, f"too many calls were refused: {confirmed}"
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="under jit, `min` and `max` of an int and a float always give a float")
-def test_min_keeps_the_type_of_the_smaller_number():
-    """Seeds beyond those above find this, such as 161."""
-    f = lambda t, n: t * isinstance(min(t, n), float)
-    assert fad.jit(f)(0.5, -1) == f(0.5, -1)
+def test_a_seed_that_asks_for_the_type_of_a_minimum(tmp_path):
+    check(161, tmp_path)

@@ -10,6 +10,7 @@ import numpy as np
 from typing_extensions import override
 
 from fad.array.checked import catching, check_error_state
+from fad.array.mixed import settled as settled
 from fad.capture.runtime.inspection import singleton
 from fad.core.tracing import staging_observer
 

@@ -45,6 +45,20 @@ def _catching(body: list[ast.stmt]) -> list[ast.stmt]:
     return statements
 
 
+def _settled(subject: ast.expr) -> ast.expr:
+    """The subject of a `match`, with the hook that settles whether a number is an int on each of its items."""
+    if isinstance(subject, ast.Starred):
+        return subject
+    if isinstance(subject, ast.List | ast.Tuple):
+        subject.elts = list(map(_settled, subject.elts))
+        return subject
+    match subject:
+        case ast.Call(ast.Attribute(ast.Constant(), "escaping"), [inner]):  # the main rewrite's hook on any subject
+            subject.args = [_settled(inner)]
+            return subject
+    return _hook("settled", subject, subject)
+
+
 class ScalarRewriter(ast.NodeTransformer):
     """Runs after the main rewrite, so that the calls that it adds get no hooks of their own."""
 
@@ -77,6 +91,9 @@ class ScalarRewriter(ast.NodeTransformer):
     def visit_Match(self, node: ast.Match) -> Any:
         patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
         self.generic_visit(node)
+        classes = {ast.unparse(part.cls) for part in patterns if isinstance(part, ast.MatchClass)}
+        if not classes.isdisjoint({"int", "float"}):
+            node.subject = _settled(node.subject)
         if not any(isinstance(part, ast.MatchSingleton) and part.value is not None for part in patterns):
             return node
         hooks = ast.Attribute(ast.Constant(HOOKS), "scalars", ast.Load())

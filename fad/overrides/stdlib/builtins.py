@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from fad.array.mixed import selected, settled
 from fad.array.operands import result_type, weak_type
 from fad.capture.analysis.observer import observers
 from fad.capture.runtime.attributes import owner
@@ -90,8 +91,10 @@ def _extreme(original: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
             return original(items)
         best = items[0]
         for x in items[1:]:
-            best = np.where(beats(x, best), x, best)[()]
-        return python_scalar(best) if all(map(weak_type, items)) else best
+            wins = beats(x, best)
+            chosen = np.where(wins, x, best)[()]
+            best = selected(python_scalar(chosen) if weak_type(x) and weak_type(best) else chosen, wins, x, best)
+        return best
 
     return call
 
@@ -141,7 +144,8 @@ def _isinstance(x: Any, classes: Any, /) -> bool:
     if type(x) is not Tracer or classes is Tracer:
         return isinstance(x, classes)
     try:
-        return issubclass(x.__class__, classes)
+        is_instance = issubclass(x.__class__, classes)
+        return is_instance if is_instance == issubclass(int, classes) else issubclass(settled(x).__class__, classes)
     except TypeError:  # a protocol with data members can be asked only about instances
         return isinstance(x, classes)
 
@@ -150,7 +154,8 @@ def _isinstance(x: Any, classes: Any, /) -> bool:
 def _type(*args: Any, **options: Any) -> type:
     if len(args) == 3:  # a new class takes its module from the frame that calls `type`
         args = (args[0], args[1], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
-    return args[0].__class__ if len(args) == 1 and type(args[0]) in (Tracer, SubclassTracer) else type(*args, **options)
+    is_traced = len(args) == 1 and type(args[0]) in (Tracer, SubclassTracer)
+    return settled(args[0]).__class__ if is_traced else type(*args, **options)
 
 
 @intercepts(SimpleNamespace)
