@@ -36,6 +36,8 @@ def test_every_primitive_is_run_by_a_row(monkeypatch):
 
     for name, primitive in PRIMITIVES.items():
         monkeypatch.setattr(primitive, "impl", recording(name, primitive.impl))
+        if hasattr(primitive, "in_place"):  # on plain arrays that variant comes to a call of `store`
+            monkeypatch.setattr(primitive, "store", recording(primitive.in_place.name, primitive.store))
     for row in ROWS:
         args = row.draw(0, complex if row.complex else float)
         with_derivatives(row)(*args)
