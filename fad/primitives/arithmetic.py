@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
+from typing import Any
 
 import numpy as np
 
 from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Type
-from fad.core.primitive import Primitive, Rule
+from fad.core.primitive import Primitive, Rule, decomposes
 from fad.core.tracing import Tracer
 from fad.primitives.elementwise import UFUNCS, Elementwise, Factors, chain, elementwise, stop_gradient
 from fad.primitives.rows import difference
@@ -155,6 +156,16 @@ round_: Primitive = Primitive(
     lambda x, decimals: Type(x.shape, np.round(np.empty(0, x.dtype), decimals).dtype),
     lambda size, mapped, x, decimals: round_(x, decimals=decimals),
 )
+
+
+@decomposes(round_)
+def _scaled_rint(x: Array, decimals: int) -> Any:
+    """NumPy's own formula, where the power of 10 is exact."""
+    if x.dtype.char not in "fd" or abs(decimals) > np.finfo(x.dtype).precision:
+        return NotImplemented
+    unit = 10.0 ** abs(decimals)
+    return np.rint(x * unit) / unit if decimals >= 0 else np.rint(x / unit) * unit
+
 
 for _piecewise_constant in (
     *(np.floor, np.ceil, np.trunc, np.rint, np.spacing, np.gcd, np.lcm, np.bitwise_count),

@@ -249,7 +249,7 @@ class Writer:
 
     def inner(self, values, types, extra=0):
         """A program of arguments like `values`, with results of `types` and `extra` more."""
-        writer = Writer(self.rng, self.sizes, self.compounds, self.depth + 1)
+        writer = self.__class__(self.rng, self.sizes, self.compounds, self.depth + 1)
         for value in values:
             writer.new_input(value)
         writer.grow(self.choose([0, 3, 8]))
@@ -296,9 +296,9 @@ class Writer:
                     self.pool.append(self.bounded(x) if too_large else x)
 
 
-def random_program(seed, sizes, compounds=False):
+def random_program(seed, sizes, compounds=False, kind=Writer):
     """A program, its arguments and its results."""
-    writer = Writer(np.random.default_rng(seed), SIZES[sizes], compounds)
+    writer = kind(np.random.default_rng(seed), SIZES[sizes], compounds)
     for _ in range(2):
         writer.new_input(writer.random_value(writer.random_shape(), np.dtype(writer.choose(["f8", "f8", "f4"]))))
     writer.grow(writer.choose([5, 12, 25, 40]))

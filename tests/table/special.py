@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import fad
 from fad.scipy import special
 from tests.table import Sample, positive, real, row
 
@@ -37,6 +38,7 @@ def logsumexps(a, b):
 ROWS = [
     rows("gamma gammaln loggamma gammasgn digamma factorial", positive(3)),
     rows("rgamma erf erfc erfi erfcx dawsn ndtr log_ndtr", real(3)),
+    row("scipy.special.log_ndtr, curvature", fad.grad(fad.grad(special.log_ndtr)), real()),
     rows("wofz erf erfcx dawsn log_ndtr", Sample((2,), -1, 1), complex=True),
     rows("erfinv erfcinv ndtri logit entr expi exp1", unit(3)),
     rows("ndtri_exp zeta", Sample((3,), -3, -0.1)),
@@ -52,6 +54,7 @@ ROWS = [
     rows("i0e i1e k0e k1e", positive(2)),
     of_order("jv yv iv kv kve hankel1 hankel2", 1.5, positive(2), complex=True),
     of_order("ive yn kn polygamma", ORDERS, positive(3)),
+    row("scipy.special.polygamma, fixed", lambda x: [special.polygamma(n, x) for n in (1, 3)], positive(3)),
     of_order("spherical_jn spherical_yn spherical_in spherical_kn", ORDERS, positive(3)),
     of_order("eval_legendre eval_chebyt eval_hermite eval_hermitenorm eval_laguerre", ORDERS, real(3)),
     row("scipy.special.eval_gegenbauer", lambda x: special.eval_gegenbauer(ORDERS, 0.7, x), real(3)),

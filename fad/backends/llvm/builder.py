@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,7 +12,11 @@ import numpy as np
 
 
 class Value(NamedTuple):
-    """An SSA value: a scalar of the LLVM type `element`, or a vector of them if `width` is not 0."""
+    """An SSA value: a scalar of the LLVM type `element`, or a vector of them if `width` is not 0.
+
+    A complex value is two real ones, so that its arithmetic needs no shuffles. Its `name` holds both of theirs, and its
+    `element` is their structure in memory. `Function` moves it as it does any other value.
+    """
 
     element: str
     width: int
@@ -26,8 +30,31 @@ class Value(NamedTuple):
         return f"{type_name(self.element, self.width)} {self.name}"
 
 
+def is_complex(element: str) -> bool:
+    return element[0] == "{"
+
+
+def _part_of(element: str) -> str:
+    return element[1 : element.index(",")]
+
+
+def paired(real: Value, imaginary: Value) -> Value:
+    return Value(f"{{{real.element}, {real.element}}}", real.width, f"{real.name}|{imaginary.name}")
+
+
+def parts(x: Value) -> list[Value]:
+    """The real and imaginary parts of a complex value. A real one is its own only part."""
+    return [Value(_part_of(x.element), x.width, name) for name in x.name.split("|")] if is_complex(x.element) else [x]
+
+
 def type_name(element: str, width: int) -> str:
     return f"<{width} x {element}>" if width else element
+
+
+def result_type(element: str, width: int) -> str:
+    """The type in which a function returns a value. A complex operand is passed as two parameters."""
+    part = type_name(_part_of(element) if is_complex(element) else element, width)
+    return f"{{{part}, {part}}}" if is_complex(element) else part
 
 
 @cache
@@ -35,10 +62,14 @@ def element_of(dtype: np.dtype[Any]) -> str:
     """The type of a value in a register. A dtype without arithmetic is moved as an integer of its size."""
     if dtype.kind == "f" and dtype.itemsize in (4, 8):
         return "float" if dtype.itemsize == 4 else "double"
+    if dtype.kind == "c" and dtype.itemsize in (8, 16):
+        return "{float, float}" if dtype.itemsize == 8 else "{double, double}"
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
-def constant(element: str, number: float, width: int = 0) -> Value:
+def constant(element: str, number: Any, width: int = 0) -> Value:
+    if is_complex(element):
+        return paired(*[constant(_part_of(element), part, width) for part in (number.real, number.imag)])
     # A float is written as the bits of the equal double.
     text = "0x" + struct.pack(">d", number).hex() if element in ("float", "double") else str(int(number))
     return Value(element, width, f"splat ({element} {text})" if width else text)
@@ -62,6 +93,8 @@ class Function:
         self._variables: list[str] = []
         self._indirect: dict[str, None] = {}
         self._lines: list[str] = []
+        self._known: dict[Hashable, Value] = {}  # results of `once` in the blocks that dominate the present one
+        self._packed: dict[Value, Value] = {}  # complex scalars that also exist as a vector of their two parts
 
     def text(self, name: str) -> str:
         head = f"define {self.result} @{name}({', '.join(map(str, self.parameters))}) nounwind {{"
@@ -78,6 +111,12 @@ class Function:
         self._lines.append(f"{name} = {instruction}")
         return Value(element, width, name)
 
+    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """`make()`, or its result from an earlier place that is sure to have run. `key` must decide the value."""
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
     # Arithmetic
 
     def binary(self, opcode: str, a: Value, b: Value | float) -> Value:
@@ -88,6 +127,8 @@ class Function:
         return self.new("i1", a.width, f"{opcode} {predicate} {a}, {_like(a, b).name}")
 
     def select(self, condition: Value, a: Value, b: Value | float) -> Value:
+        if is_complex(a.element):
+            return paired(*[self.select(condition, x, y) for x, y in zip(parts(a), parts(_like(a, b)))])
         return self.new(a.element, a.width, f"select {condition}, {a}, {_like(a, b)}")
 
     def convert(self, opcode: str, x: Value, element: str) -> Value:
@@ -95,13 +136,16 @@ class Function:
 
     def call(self, name: str, element: str, width: int, *args: Value, indirect: bool = False) -> Value:
         """Call a function by `@name`, which is declared here, or through the pointer `%name`."""
-        result = type_name(element, width)
+        result, args = result_type(element, width), tuple([part for arg in args for part in parts(arg)])
         if name[0] == "@":
             self.declarations[name[1:]] = f"declare {result} {name}({', '.join(arg.type for arg in args)})"
         if indirect:
             self._indirect[name[1:]] = None
             name = "%" + name[1:]
         instruction = f"call {result} {name}({', '.join(map(str, args))})"
+        if is_complex(element):
+            both = self.new(result, 0, instruction)
+            return paired(*[self.new(_part_of(element), width, f"extractvalue {both}, {n}") for n in range(2)])
         if element != "void":
             return self.new(element, width, instruction)
         self.do(instruction)
@@ -115,23 +159,61 @@ class Function:
     # Vectors
 
     def lane(self, x: Value, number: int) -> Value:
+        if is_complex(x.element):
+            (real, imaginary), both = parts(x), integers([number, x.width + number], "i32")
+            return (
+                self._unpacked(self.new(real.element, 2, f"shufflevector {real}, {imaginary}, {both}"))
+                if x.width
+                else x
+            )
         return self.new(x.element, 0, f"extractelement {x}, i32 {number}") if x.width else x
 
     def vector(self, lanes: Sequence[Value]) -> Value:
+        if all(lane in self._packed for lane in lanes) and len(lanes).bit_count() == 1:
+            return self._deinterleaved(self._joined([self._packed[lane] for lane in lanes]))
+        if is_complex(lanes[0].element):
+            return paired(*map(self.vector, zip(*map(parts, lanes))))
         result = Value(lanes[0].element, len(lanes), "poison")
         for number, lane in enumerate(lanes):
             result = self.new(result.element, result.width, f"insertelement {result}, {lane}, i32 {number}")
         return result
 
     def shuffle(self, x: Value, lanes: Sequence[int]) -> Value:
+        if is_complex(x.element):
+            return paired(*[self.shuffle(part, lanes) for part in parts(x)])
         return self.new(x.element, len(lanes), f"shufflevector {x}, {x.type} poison, {integers(lanes, 'i32')}")
 
     def splat(self, x: Value, width: int) -> Value:
         if x.width == width:
             return x
+        if is_complex(x.element):
+            return paired(*[self.splat(part, width) for part in parts(x)])
         if x.name[0] != "%":
             return Value(x.element, width, f"splat ({x})")
         return self.shuffle(self.vector([x]), [0] * width)
+
+    def _joined(self, vectors: Sequence[Value]) -> Value:
+        if len(vectors) == 1:
+            return vectors[0]
+        low, high = self._joined(vectors[: len(vectors) // 2]), self._joined(vectors[len(vectors) // 2 :])
+        return self.new(
+            low.element, 2 * low.width, f"shufflevector {low}, {high}, {integers(range(2 * low.width), 'i32')}"
+        )
+
+    def _deinterleaved(self, both: Value) -> Value:
+        return paired(*[self.shuffle(both, range(first, both.width, 2)) for first in range(2)])
+
+    def _unpacked(self, both: Value) -> Value:
+        """A complex scalar. If it is only moved, that takes one instruction and not two, and LLVM drops the rest."""
+        z = paired(self.lane(both, 0), self.lane(both, 1))
+        self._packed[z] = both
+        return z
+
+    def any(self, mask: Value) -> Value:
+        """Whether any lane is true."""
+        if not mask.width:
+            return mask
+        return self.compare("ne", self.new(f"i{mask.width}", 0, f"bitcast {mask} to i{mask.width}"), 0)
 
     # Memory
 
@@ -143,10 +225,25 @@ class Function:
         )
 
     def load(self, pointer: Value, element: str = "i64", width: int = 0) -> Value:
+        if is_complex(element):
+            if is_complex(pointer.element):  # a variable
+                return paired(*[self.load(cell, _part_of(element), width) for cell in parts(pointer)])
+            both = self.load(pointer, _part_of(element), 2 * (width or 1))
+            return self._deinterleaved(both) if width else self._unpacked(both)
         return self.new(element, width, f"load {type_name(element, width)}, {pointer}, align 1")
 
     def store(self, pointer: Value, x: Value) -> None:
-        self.do(f"store {x}, {pointer}, align 1")
+        if not is_complex(x.element):
+            self.do(f"store {x}, {pointer}, align 1")
+        elif is_complex(pointer.element):
+            for cell, part in zip(parts(pointer), parts(x)):
+                self.store(cell, part)
+        elif not x.width:
+            self.store(pointer, self._packed.get(x) or self.vector(parts(x)))
+        else:
+            (real, imaginary), n = parts(x), x.width
+            order = integers([lane // 2 + lane % 2 * n for lane in range(2 * n)], "i32")
+            self.store(pointer, self.new(real.element, 2 * n, f"shufflevector {real}, {imaginary}, {order}"))
 
     def load_atomic(self, pointer: Value) -> Value:
         return self.new("i64", 0, f"load atomic i64, {pointer} seq_cst, align 8")
@@ -160,6 +257,8 @@ class Function:
 
     def variable(self, initial: Value) -> Value:
         """A pointer to a local, which LLVM will keep in a register."""
+        if is_complex(initial.element):
+            return paired(*map(self.variable, parts(initial)))
         pointer = Value("ptr", 0, f"%local{len(self._variables)}")
         self._variables.append(f"{pointer.name} = alloca {initial.type}")
         self.store(pointer, initial)
@@ -171,7 +270,9 @@ class Function:
     def when(self, condition: Value) -> Iterator[None]:
         label = f"b{len(self._lines)}"
         self.do(f"br {condition}, label %{label}.then, label %{label}.end\n{label}.then:")
+        known = self._known.copy()
         yield
+        self._known = known
         self.do(f"br label %{label}.end\n{label}.end:")
 
     def leave(self, x: Value) -> None:
@@ -179,6 +280,11 @@ class Function:
         self.do(f"ret {x}\nb{len(self._lines)}:")
 
     def finish(self, x: Value) -> None:
+        if is_complex(x.element):
+            both = Value(self.result, 0, "poison")
+            for number, part in enumerate(parts(x)):
+                both = self.new(self.result, 0, f"insertvalue {both}, {part}, {number}")
+            x = both
         self.do(f"ret {x}")
 
     @contextmanager

@@ -134,4 +134,4 @@ def literal(data: bytes, dtype: np.dtype[Any]) -> Value:
     element = element_of(dtype)
     if element[0] == "i":
         return constant(element, int.from_bytes(data, sys.byteorder, signed=True))
-    return constant(element, float(np.frombuffer(data, dtype)[0]))
+    return constant(element, np.frombuffer(data, dtype)[0].item())

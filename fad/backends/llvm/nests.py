@@ -82,7 +82,7 @@ class LoopEmitter(Emitter):
         axis, body = loops[depth], self.nest.body
         n, step = self.nest.extents[axis], width if axis == vector else 1
         sums = [number for number, op in enumerate(body) if op.name == "accumulate" and self.levels[number] <= depth]
-        blocked = any(body[number].detail == "add" and body[number].dtype.kind == "f" for number in sums)
+        blocked = any(body[number].detail == "add" and body[number].dtype.kind in "fc" for number in sums)
 
         def iteration(counter: Value) -> dict[int, Value]:
             self.counters[axis] = counter

@@ -91,7 +91,8 @@ def choose_order(kernel: Kernel, nest: Nest, register_bytes: int) -> Order:
         jumps = tuple([strides.get(axis, 0) * op.dtype.itemsize for axis in range(len(extents) * large)])
         accesses[_Access(op.name, mask, scattered, jumps, op.dtype.itemsize)] += 1
     varying = {op.dtype for op, mask in zip(body, masks) if mask}
-    widest = max((dtype.kind == "f", dtype.itemsize) for dtype in varying)[1] if varying else 8
+    sizes = [(dtype.kind in "fc", dtype.itemsize // (2 if dtype.kind == "c" else 1)) for dtype in varying]
+    widest = max(sizes)[1] if sizes else 8  # the parts of a complex number are in separate registers
     lanes = min(register_bytes // widest, GRANULE // 2)
     costs = tuple(arithmetic.items()), tuple(accesses.items())
     return _search(_Summary(extents, kernel.axis, kernel.chunks, kernel.ordered, lanes, *costs))

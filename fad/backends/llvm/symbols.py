@@ -15,8 +15,6 @@ from fad.backends.llvm.builder import Function, Value
 from fad.core.errors import BackendError
 from fad.process.locks import first_use
 
-#: C functions that Windows's C runtime exports under another name only. Its headers define the usual name inline.
-_OTHER_NAMES = {"hypotf": "_hypotf"}
 _MADE_BY_THE_LINKER = {"_GLOBAL_OFFSET_TABLE_", ".TOC."}
 
 Symbols = Iterator[tuple[str, bool]]  # each external name, and whether the object defines it
@@ -42,15 +40,11 @@ def external(f: Function, name: str, address: int) -> Value:
 def resolve_symbols(objects: Sequence[bytes]) -> None:
     """Make sure that `objects` can be linked. LLVM searches the process only once an execution engine exists."""
     for name in sorted(undefined_symbols(objects)):
-        if llvm.address_of_symbol(name):
-            continue
-        address = name in _OTHER_NAMES and llvm.address_of_symbol(_OTHER_NAMES[name])
-        if not address:
+        if not llvm.address_of_symbol(name):
             raise BackendError(
                 f"the compiled code calls {name!r}, which this system's C library does not provide. "
                 'Use jit(f, backend="numpy")'
             )
-        llvm.add_symbol(name, address)
 
 
 def undefined_symbols(objects: Sequence[bytes]) -> set[str]:

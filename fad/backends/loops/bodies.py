@@ -69,7 +69,7 @@ class _Body:
             return self.constant(_FOLDED[name](*known))
         if name in ("scale", "multiply") and known:
             value, other = known[0], args[self.ops[args[0]].name == "constant"]
-            if value == 1:
+            if value == 1 and (name == "scale" or dtype.kind != "c"):  # a complex 1 has a 0, which may meet infinity
                 return other
             if name == "scale" and not all(known):
                 return self.constant(dtype.type(0))

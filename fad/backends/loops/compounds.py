@@ -12,9 +12,8 @@ from fad.backends.loops.graph import SHORT, Graph
 from fad.backends.loops.nodes import BOOL, INT, Counter, Node, Source, broadcast_point
 from fad.core.primitive import Flags
 
-# Beyond these, NumPy and SciPy are quicker, even with the cost of calling them.
-_MOST_TAPS = 64
-_MOST_SPARSE_TERMS = 10_000
+_MOST_SPARSE_TERMS = 10_000  # beyond this, SciPy is quicker, even with the cost of calling it
+_COMPLEX_WORK = 128  # a complex matrix product goes to a library at this many times fewer multiplications
 
 
 def _terms(graph: Graph, a: Node, b: Node, absorbing: Flags | None) -> Node:
@@ -33,7 +32,8 @@ def matmul(graph: Graph, a: Node, b: Node, shape: Shape, most_products: int, abs
     b = graph.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     sizes = rows, inner, columns
-    if a.dtype.kind == "f" and min(sizes) > SHORT and math.prod(sizes) > most_products:
+    most_products //= _COMPLEX_WORK if a.dtype.kind == "c" else 1
+    if a.dtype.kind in "fc" and min(sizes) > SHORT and math.prod(sizes) > most_products:
         return None
     left, right = graph.reshape(a, (*a.shape, 1)), graph.reshape(b, (*b.shape[:-2], 1, inner, columns))
     terms = _terms(graph, left, right, absorbing)
@@ -58,14 +58,14 @@ def sparse_matmul(
 
 
 def convolve(
-    graph: Graph, a: Node, b: Node, window: Sequence[range], shape: Shape, absorbing: Flags | None
+    graph: Graph, a: Node, b: Node, window: Sequence[range], shape: Shape, most_taps: float, absorbing: Flags | None
 ) -> Node | None:
     """`out[k] = Σ a[k - j] * b[j]` over the last axes, with `b` the smaller operand."""
     n = len(window)
     if math.prod(a.shape[-n:]) < math.prod(b.shape[-n:]):
         a, b, absorbing = b, a, absorbing and absorbing[::-1]
     taps = b.shape[-n:]
-    if not (a.size and b.size) or (len(shape) == 1 and min(b.size, shape[0]) > _MOST_TAPS):
+    if not (a.size and b.size) or (len(shape) == 1 and min(b.size, shape[0]) > most_taps):
         return None
     space = (*shape, *taps)
     counters = identity(space)

@@ -26,12 +26,16 @@ from fad.primitives.control import (
     WhileParams,
     control_params,
 )
+from fad.primitives.cumulative import EXTREMES
 from fad.primitives.summation import LONGEST_RUN, is_too_long, outer_terms
 from fad.primitives.writes import Write
 
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 _ACCUMULATED = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logaddexp")
 INLINE_PRODUCT = 128**3  # multiplications in the largest matrix product that is not worth a call to BLAS
+_COMPLEX_TOTALS = frozenset(
+    {"sum", "prod", "matmul", "convolve", "add_slice", "scatter_add", "cumsum", "recurrence", "accumulate"}
+)
 _DOUBLE = np.dtype(np.float64)
 _MANY_TERMS = 32 * LONGEST_RUN  # in one sum of a kernel, beyond which double precision is worth its cost
 _TINY_SIZES = (16, 9)
@@ -42,7 +46,8 @@ _SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loop
 class Target:
     """What a back end's kernels can compute. Anything else becomes a host call (a call back into NumPy).
 
-    Ops that only move data need no arithmetic, so kernels do them for any dtype.
+    Ops that only move data need no arithmetic, so kernels do them for any dtype. A complex dtype is not listed:
+    it is computed wherever its parts are and `computes` agrees.
     """
 
     dtypes: frozenset[np.dtype[Any]]
@@ -50,6 +55,7 @@ class Target:
     # its own rewrite of a kernel, before memory is planned
     tune: Callable[[Kernel], list[Step]] = lambda kernel: [kernel]
     inline_product: int = INLINE_PRODUCT
+    most_taps: float = 64  # in a convolution of two vectors, beyond which the host is quicker
     sequential: bool = False  # whether an iteration of an ordered kernel may load what the previous one stored
     # the results of an equation, if the target has a routine for it to call by address
     library: Callable[[Block, Equation, list[Node]], Sequence[Node] | None] = lambda block, equation, operands: None
@@ -79,8 +85,9 @@ class Block(Graph):
         """Whether a sum of so many terms like `x` should be, and can be, taken in double precision."""
         return is_too_long(terms, x.dtype, limit) and _DOUBLE in self.target.dtypes
 
-    def _cast(self, x: Node, dtype: np.dtype[Any] = _DOUBLE) -> Node:
-        return self.map("cast", x, dtype=dtype)
+    def _cast(self, x: Node, dtype: np.dtype[Any] | None = None) -> Node:
+        """`x` in this dtype, or else in double precision."""
+        return self.map("cast", x, dtype=np.promote_types(x.dtype, _DOUBLE) if dtype is None else dtype)
 
     @override
     def reduce(self, name: str, x: Node, axes: Sequence[int], alone: bool = False) -> Node:
@@ -131,6 +138,9 @@ class Block(Graph):
         """The one result of an equation, if kernels can compute it."""
         name, params, dtypes = equation.primitive.name, equation.params, self.target.dtypes
         native = type.dtype in dtypes and all(x.dtype in dtypes for x in operands)
+        if not native and {_part_of(type.dtype), *(_part_of(x.dtype) for x in operands)} <= dtypes:  # some are complex
+            accumulates = name in _COMPLEX_TOTALS and self.target.computes("multiply", [type.dtype] * 2)
+            native = equation.primitive.elementwise or (accumulates and params.get("ufunc") not in EXTREMES)
         if name in ("gather", "scatter") or (name == "scatter_add" and native):
             return self._indexed(name, operands, params["axes"], type.shape)
         if 0 in type.shape and not equation.primitive.effect:
@@ -164,7 +174,7 @@ class Block(Graph):
             case "sparse_matmul":
                 return compounds.sparse_matmul(self, x, operands[1:], shape, params["transposed"], absorbing)
             case "convolve":
-                return compounds.convolve(self, x, operands[1], params["window"], shape, absorbing)
+                return compounds.convolve(self, x, operands[1], params["window"], shape, target.most_taps, absorbing)
             case "searchsorted" if len(x.shape) == 1:
                 return compounds.searchsorted(self, x, operands[1], params["side"])
             case "cumsum" if target.sequential:
@@ -307,6 +317,10 @@ class Block(Graph):
         given = [self.memory(operands[j]) for j in takers] + self._in_memory([*(operands[j] for j in read), predicate])
         results = dict(zip(order, self.call(make, given, [equation.outputs[k].type for k in order], len(takers))))
         return [results[k] for k in range(len(order))]
+
+
+def _part_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
 def _written_inputs(program: Program) -> list[int | None]:

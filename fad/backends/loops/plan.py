@@ -191,7 +191,7 @@ _FREE = ("constant", "copy", "index")
 _CHEAP = """load store accumulate check clamp cast where add subtract multiply negative square absolute sign maximum
 minimum fmax fmin floor ceil trunc rint copysign equal not_equal less less_equal greater greater_equal logical_and
 logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor invert left_shift right_shift isnan isinf isfinite
-signbit"""
+signbit complex imag conjugate"""
 _COSTS = dict.fromkeys(_FREE, 0) | dict.fromkeys(_CHEAP.split(), 1) | {"scale": 2, "divide": 8, "reciprocal": 8}
 COSTLY = 24
 

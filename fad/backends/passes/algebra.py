@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +27,7 @@ Window = tuple[int | range, ...]
 #: The primitives that raise IndexError, each with the position of its first index operand.
 INDEXED = {"gather": 1, "scatter": 2, "scatter_add": 2}
 
-_LARGEST_EXPANDED_POWER = 16
+_LARGEST_EXPANDED_POWER, _LARGEST_TABLED_POWER = 16, 100
 _RULES: dict[str, Rule] = {}
 
 
@@ -50,7 +50,7 @@ def _broadcast_to(scope: Scope, x: Atom, shape: Shape) -> Atom:
     return x if x.type.shape == shape else scope.emit("broadcast", x, shape=shape)
 
 
-def _filled(scope: Scope, out: Type, number: float) -> Atom:
+def _filled(scope: Scope, out: Type, number: complex) -> Atom:
     return scope.constant(out.dtype.type(number))
 
 
@@ -79,7 +79,36 @@ def _identity(scope: Scope, out: Type, x: Atom) -> Atom:
 @_rule("cast", "conjugate")
 def _cast(scope: Scope, out: Type, x: Atom, **params: Any) -> Atom | None:
     unchanged = x.type.dtype == out.dtype if params else out.dtype.kind in "fiu"
+    if params and out.dtype.kind == "f" and (pair := _parts(scope, x)) and pair[0].type.dtype == out.dtype:
+        return pair[0]
     return x if unchanged else None
+
+
+def _parts(scope: Scope, z: Atom) -> Sequence[Atom] | None:
+    """The real and imaginary parts of `z`, if it was made from them. They may have smaller shapes."""
+    if pair := scope.made_by("complex", z):
+        return (
+            pair.inputs
+            if pair.inputs[0].type.dtype == pair.inputs[1].type.dtype == np.finfo(z.type.dtype).dtype
+            else None
+        )
+    cast = scope.made_by("cast", z)
+    if cast and z.type.dtype.kind == "c" and (real := cast.inputs[0]).type.dtype == np.finfo(z.type.dtype).dtype:
+        return real, _filled(scope, real.type, 0)
+    return None
+
+
+@_rule("imag")
+def _imaginary_part(scope: Scope, out: Type, z: Atom) -> Atom | None:
+    return pair[1] if (pair := _parts(scope, z)) else None
+
+
+@_rule("bitwise_and", "logical_and")
+def _and(scope: Scope, out: Type, a: Atom, b: Atom) -> Atom | None:
+    for x, y in ((a, b), (b, a)):
+        if x.type.dtype.kind == y.type.dtype.kind == "b" and _number(y) in (0, 1):
+            return x if _number(y) else y
+    return None
 
 
 @_rule("where")
@@ -178,6 +207,11 @@ def _square(scope: Scope, out: Type, x: Atom) -> Atom:
 @_rule("power")
 def _power(scope: Scope, out: Type, x: Atom, exponent: Atom) -> Atom | None:
     """Small whole and half powers as products and a square root."""
+    if isinstance(exponent, Literal) and not isinstance(x, Literal):
+        if out.dtype.char in "FD" and not exponent.type.shape:
+            return _complex_power(scope, x, complex(exponent.value))
+        if out.dtype.char in "fd" and exponent.type.shape:
+            return _table_of_powers(scope, x, exponent.value)
     n = float(_number(exponent))
     is_float = out.dtype.char in "fd"
     if not (abs(n) <= _LARGEST_EXPANDED_POWER and (2 * n).is_integer()) or isinstance(x, Literal):
@@ -188,6 +222,44 @@ def _power(scope: Scope, out: Type, x: Atom, exponent: Atom) -> Atom | None:
         return scope.emit("sqrt", x)
     result = (_whole_power if n.is_integer() else _half_more_power)(scope, x, int(abs(n)))
     return result if n >= 0 else scope.emit("divide", _filled(scope, out, 1), result)
+
+
+def _complex_power(scope: Scope, z: Atom, exponent: complex) -> Atom | None:
+    """A small whole power by NumPy's own steps, which decide where an infinity turns into NaN."""
+    if exponent not in range(-_LARGEST_EXPANDED_POWER, _LARGEST_EXPANDED_POWER + 1) or not exponent:
+        return None
+    n, one, zero = int(exponent.real), _filled(scope, z.type, 1), _filled(scope, z.type, 0)
+    factors, square = [] if 0 < n < 4 else [one], z
+    for bit in range(abs(n).bit_length()):
+        factors += [square] * (abs(n) >> bit & 1)
+        square = scope.emit("multiply", square, square)
+    product = functools.reduce(functools.partial(scope.emit, "multiply"), factors)
+    of_zero = zero if n > 0 else _filled(scope, z.type, complex(math.nan, math.nan))
+    result = product if n > 0 else scope.emit("divide", one, product)
+    return scope.emit("where", scope.emit("equal", z, zero), of_zero, result)
+
+
+def _table_of_powers(scope: Scope, x: Atom, exponents: np.ndarray) -> Atom | None:
+    """Constant whole exponents, as in `t[:, None] ** np.arange(n)`: each picks its factors among a few powers of `x`.
+
+    What exceeds the largest expanded power is one factor, which is left to `power` so that no error grows with it.
+    """
+    sizes = np.abs(exponents)
+    if not (sizes.size and np.all(sizes <= _LARGEST_TABLED_POWER) and np.all(sizes == np.rint(sizes))):
+        return None
+    small = sizes.astype(np.int64) % (_LARGEST_EXPANDED_POWER + 1)
+    large = sizes.astype(np.int64) - small
+    if large.any() and x.type.size * len(np.unique(large)) > math.prod(np.broadcast_shapes(x.type.shape, sizes.shape)):
+        return None
+    result = one = _filled(scope, x.type, 1)
+    choices = [(2**bit, small >> bit & 1 == 1) for bit in range(_LARGEST_EXPANDED_POWER.bit_length())]
+    for n, mask in choices + [(n, large == n) for n in np.unique(large[large > 0])]:
+        if mask.any():
+            factor = scope.emit("power", x, _filled(scope, x.type, n))
+            result = scope.emit("multiply", result, scope.emit("where", scope.constant(mask), factor, one))
+    if np.any(exponents < 0):
+        result = scope.emit("where", scope.constant(exponents < 0), scope.emit("divide", one, result), result)
+    return result
 
 
 def _half_more_power(scope: Scope, x: Atom, n: int) -> Atom:

@@ -12,6 +12,7 @@ import numpy as np
 from fad.backends.wgpu.arrays import width
 
 DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4"]))
+_SINGLE, _COMPLEX = np.dtype(np.float32), np.dtype(np.complex64)
 
 _LIBRARY = resources.files(__package__).joinpath("math.wgsl").read_text(encoding="utf-8")
 _FUNCTIONS = {match[1]: match[0] for match in re.finditer(r"^fn (\w+).*?^}\n", _LIBRARY, re.MULTILINE | re.DOTALL)}
@@ -69,8 +70,11 @@ _PREDICATES = {*_COMPARISONS, "isnan", "isinf", "isfinite", "signbit"}
 
 
 def computes(name: str, dtypes: list[np.dtype[Any]]) -> bool:
+    """Complex numbers are only put together, taken apart and chosen. The rest of their arithmetic is decomposed."""
     if name in ("where", "cast") or name in _LOGICAL:
         return True
+    if name == "complex" or _COMPLEX in dtypes:
+        return dtypes == ([_SINGLE] * 2 if name == "complex" else [_COMPLEX] * (name == "imag"))
     rules = _FLOAT if dtypes[0].kind == "f" else _INTEGER
     return len(set(dtypes)) == 1 and (name in rules or (rules is _FLOAT and f"np_{name}" in _FUNCTIONS))
 
@@ -116,7 +120,17 @@ def _wrapped(value: str, dtype: np.dtype[Any]) -> str:
     return f"((({value}) << {spare}u) >> {spare}u)" if spare > 0 else value
 
 
+def _parts(value: str) -> list[str]:
+    return [decode([word], _SINGLE) for word in encode(value, _COMPLEX)]
+
+
+def _paired(*parts: str) -> str:
+    return decode([encode(part, _SINGLE)[0] for part in parts], _COMPLEX)
+
+
 def _truth(value: str, dtype: np.dtype[Any]) -> str:
+    if dtype == _COMPLEX:
+        return f"({' | '.join(_truth(part, _SINGLE) for part in _parts(value))})"
     if dtype.kind == "b":
         return value
     return f"nonzero({value})" if dtype.kind == "f" else f"({value} != {type_name(dtype)}(0))"
@@ -125,6 +139,10 @@ def _truth(value: str, dtype: np.dtype[Any]) -> str:
 def _cast(value: str, source: np.dtype[Any], target: np.dtype[Any]) -> str:
     if target.kind == "b":
         return _truth(value, source)
+    if source == _COMPLEX:
+        return value if target == _COMPLEX else _cast(_parts(value)[0], _SINGLE, target)
+    if target == _COMPLEX:
+        return _paired(_cast(value, source, _SINGLE), "from_bits(0u)")
     if target.kind == "f":
         return f"rounded(f32({value}))"
     if source.kind == "f" and target == np.uint64:
@@ -139,7 +157,11 @@ def apply(name: str, result: np.dtype[Any], args: Sequence[str], dtypes: Sequenc
     if name == "cast":
         return _cast(args[0], dtype, result)
     if name == "where":
-        return f"select({args[2]}, {args[1]}, {_truth(args[0], dtypes[0])})"
+        choices = zip(_parts(args[1]), _parts(args[2])) if dtype == _COMPLEX else [(args[1], args[2])]
+        chosen = [f"select({b}, {a}, {_truth(args[0], dtypes[0])})" for a, b in choices]
+        return _paired(*chosen) if dtype == _COMPLEX else chosen[0]
+    if name in ("complex", "imag"):
+        return _paired(*args) if name == "complex" else _parts(args[0])[1]
     if name in _LOGICAL or (name == "invert" and dtype.kind == "b"):
         return _LOGICAL.get(name, "!{0}").format(*map(_truth, args, dtypes))
     if dtype.kind == "f":

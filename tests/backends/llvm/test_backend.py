@@ -18,6 +18,7 @@ from fad.backends.llvm.machine import Processor, compile_objects, host
 from fad.backends.llvm.threads import thread_limit
 from fad.backends.loops import make_plan
 from fad.core.errors import BackendError, GuardFailed
+from tests.helpers import complex_programs
 from tests.helpers.fusion_programs import SIZES, random_program
 from tests.helpers.handwritten import assert_same, interpret, program_of, random_case
 from tests.helpers.parallel import parallel_sums
@@ -54,6 +55,13 @@ def test_random_running_totals_convolutions_and_searches_of_permuted_arguments(s
     assert_same(run(*args), want)
 
 
+@pytest.mark.parametrize("sizes", SIZES)
+@pytest.mark.parametrize("seed", range(8))
+def test_random_fusions_of_complex_values(seed, sizes):
+    program, args, want = random_program(seed, sizes, compounds=seed % 2, kind=complex_programs.Writer)
+    complex_programs.assert_same_parts(compile_program(program, "llvm")(*args), want)
+
+
 @pytest.mark.parametrize("seed", [*range(1000, 1050), 3437])  # the last stores positions that could be overwritten
 def test_random_fusions_with_every_rewrite_applied_to_small_arrays(seed, monkeypatch):
     thresholds = {
@@ -88,7 +96,7 @@ def test_inputs_with_any_strides_and_alignment():
         assert_runs(run, [x, y], [x * y, x])
 
 
-@pytest.mark.parametrize("dtype", ["f2", "c8", "c16", "g", "G"])
+@pytest.mark.parametrize("dtype", ["f2", "g", "G"])
 def test_other_dtypes_move_natively_and_compute_on_the_host(dtype):
     def f(w, x, i):
         moved = w.concatenate(w.roll(w.transpose(x, axes=(1, 0)), shift=2, axis=1), w.gather(x, i, axes=(0,)), axis=0)

@@ -15,7 +15,7 @@ from fad.backends.llvm.vector_math import FUNCTIONS
 from fad.errors import BackendError
 
 # Each is exported by ucrtbase.dll, also with the suffix f.
-UCRT = "acos acosh asin asinh atan atan2 atanh cbrt ceil cos floor fmod pow rint sin tan trunc"
+UCRT = "acos acosh asin asinh atanh cbrt ceil cos floor fmod pow rint sin tan trunc"
 
 
 def calling(name):
@@ -36,16 +36,6 @@ def test_jit_reports_a_missing_function(monkeypatch):
         fad.jit(np.cbrt, backend="llvm")(np.ones(3))
 
 
-def test_hypot_is_found_under_its_windows_name(monkeypatch):
-    runtime.runtime()
-    find, add, added = llvm.address_of_symbol, llvm.add_symbol, []
-    windows = {"hypotf": None, "_hypotf": find("hypotf") or find("_hypotf")}
-    monkeypatch.setattr(llvm, "address_of_symbol", lambda name: windows.get(name, find(name)))
-    monkeypatch.setattr(llvm, "add_symbol", lambda *symbol: (added.append(symbol), add(*symbol)))
-    assert fad.jit(np.hypot, backend="llvm")(np.float32([3]), np.float32([4])) == 5
-    assert added == [("hypotf", windows["_hypotf"])]
-
-
 @pytest.mark.parametrize(
     "triple", ["x86_64-linux-gnu", "powerpc64-linux-gnu", "x86_64-pc-windows-msvc-elf", "arm64-apple-darwin"]
 )
@@ -59,14 +49,14 @@ def test_windows_has_every_function_that_an_op_calls():
     functions = {}
     for dtype in map(np.dtype, "fd"):
         element = element_of(dtype)
-        for name in {*operations._FLOAT, *FUNCTIONS} - {"where"}:
+        for name in {*operations._FLOAT, *FUNCTIONS} - {"where", "complex"}:
             f = functions[f"{name}_{element}"] = Function("i64", element, "ptr")
             count = getattr(np, name).nin if hasattr(np, name) else 1 + (name == "scale")
             args = [f.parameters[0], f.load(f.parameters[1], element)][:count]
             f.store(f.parameters[1], operations.apply(f, name, dtype, *args))
             f.finish(constant("i64", 0))
     needed = undefined_symbols(compile_objects(functions, {}, Processor("x86_64-pc-windows-msvc-elf", "x86-64", "")))
-    assert needed - {name + suffix for name in UCRT.split() for suffix in ("", "f")} == {"hypot", "hypotf"}
+    assert needed <= {name + suffix for name in UCRT.split() for suffix in ("", "f")}
 
 
 def test_an_unknown_object_layout_is_an_error(monkeypatch):

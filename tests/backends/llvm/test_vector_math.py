@@ -33,6 +33,7 @@ EXACT = {
     "log1p": (mpmath.log1p, 1.5),
     "sin": (mpmath.sin, 2),
     "cos": (mpmath.cos, 2),
+    "arctan": (mpmath.atan, 2),
 }
 OUTSIDE_NUMPY = {"logistic": lambda x: np.exp(-np.logaddexp(0, -x)), "sech2": lambda x: (1 / np.cosh(x)) ** 2}
 
@@ -90,6 +91,8 @@ def arguments(name, dtype):
     if name in ("sin", "cos"):
         near_zeros = np.rint(np.exp2(rng.uniform(0, 24, 400))) * (np.pi / 2)
         parts = [ordinary, magnitudes, -magnitudes, near_zeros, [29 * np.pi / 2]]
+    elif name == "arctan":
+        parts = [ordinary, 2 * ordinary, magnitudes]
     elif name == "log1p":
         parts = [ordinary[ordinary > -1], magnitudes, -magnitudes[magnitudes < 0.9]]
     elif name in ("log", "log2", "log10"):

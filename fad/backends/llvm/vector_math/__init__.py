@@ -12,7 +12,7 @@ from functools import partial
 
 from llvmlite import ir
 
-from fad.backends.llvm.vector_math import exponential, logarithmic, trigonometric
+from fad.backends.llvm.vector_math import exponential, logarithmic, polar, trigonometric
 from fad.backends.llvm.vector_math.lanes import Lanes, call_libm
 
 _INLINE: list[Callable[..., Lanes]] = [
@@ -20,8 +20,6 @@ _INLINE: list[Callable[..., Lanes]] = [
     exponential.exp2,
     exponential.expm1,
     exponential.logistic,
-    exponential.sinh,
-    exponential.cosh,
     exponential.tanh,
     exponential.sech2,
     logarithmic.log,
@@ -30,21 +28,27 @@ _INLINE: list[Callable[..., Lanes]] = [
     logarithmic.log1p,
     logarithmic.logaddexp,
     logarithmic.logaddexp2,
-    trigonometric.sin,
-    trigonometric.cos,
+    polar.arctan,
+    polar.arctan2,
+    polar.hypot,
 ]
+
+#: Functions that share nearly all their work, and that a derivative needs together: the formula, and the place in it.
+PAIRED: dict[str, tuple[Callable[[Lanes], list[Lanes]], int]] = {
+    "sin": (trigonometric.sincos, 0),
+    "cos": (trigonometric.sincos, 1),
+    "sinh": (exponential.sinhcosh, 0),
+    "cosh": (exponential.sinhcosh, 1),
+}
 
 _C_NAMES = {
     "power": "pow",
     "tan": "tan",
     "arcsin": "asin",
     "arccos": "acos",
-    "arctan": "atan",
-    "arctan2": "atan2",
     "arcsinh": "asinh",
     "arccosh": "acosh",
     "arctanh": "atanh",
-    "hypot": "hypot",
     "cbrt": "cbrt",
     "fmod": "fmod",
 }
@@ -54,8 +58,13 @@ def _emit(formula: Callable[..., Lanes], builder: ir.IRBuilder, *operands: ir.Va
     return formula(*(Lanes(builder, operand) for operand in operands)).value
 
 
+def _one_of(formula: Callable[[Lanes], list[Lanes]], place: int, x: Lanes) -> Lanes:
+    return formula(x)[place]
+
+
 #: A primitive's name -> `f(builder, *operands)`, which emits it. The operands and the result have one type.
 FUNCTIONS: dict[str, Callable[..., ir.Value]] = {
     **{formula.__name__: partial(_emit, formula) for formula in _INLINE},
+    **{name: partial(_emit, partial(_one_of, *pair)) for name, pair in PAIRED.items()},
     **{name: partial(_emit, partial(call_libm, c_name)) for name, c_name in _C_NAMES.items()},
 }

@@ -22,13 +22,15 @@ def split(number: Fraction, bits: int, parts: int = 2) -> list[float]:
     return [float(head), *split(number - head, bits, parts - 1)]
 
 
-def fit(term: Callable[[int], float], low: float, high: float, single: int, double: int) -> dict[Format, list[float]]:
+def fit(
+    term: Callable[[int], float], low: float, high: float, single: int, double: int, spare: int = 6
+) -> dict[Format, list[float]]:
     """For each format, that many coefficients of a near-minimax polynomial for `Σ term(k) xᵏ` on [low, high].
 
     This is Chebyshev economisation: a long Taylor polynomial loses its top term, again and again, by subtracting the
-    multiple of a Chebyshev polynomial that cancels it.
+    multiple of a Chebyshev polynomial that cancels it. It starts with `spare` terms more than are kept.
     """
-    taylor = [term(k) for k in range(double + 6)]
+    taylor = [term(k) for k in range(double + spare)]
     slope, offset = 2 / (high - low), -(high + low) / (high - low)
     chebyshev = [[1.0], [offset, slope]]
     while len(chebyshev) < len(taylor):  # T[n+1] = 2 (slope x + offset) T[n] - T[n-1]

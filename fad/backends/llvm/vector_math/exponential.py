@@ -83,19 +83,11 @@ def logistic(x: Lanes) -> Lanes:
     return where(x < 0, e, 1) / (e + 1)
 
 
-def _half_exp(magnitude: Lanes) -> Lanes:
-    return _bounded_exp(magnitude.at_most(_saturation(magnitude) * math.log(2)), doublings=-1)
-
-
-def cosh(x: Lanes) -> Lanes:
-    h = _half_exp(abs(x))
-    return h + 0.25 / h
-
-
-def sinh(x: Lanes) -> Lanes:
+def sinhcosh(x: Lanes) -> list[Lanes]:
     a = abs(x)
-    h, square = _half_exp(a), a * a
-    return where(a < 1, (polynomial(square, _SINH[x.format]) * square).fma(a, a), h - 0.25 / h).with_sign_of(x)
+    h, square = _bounded_exp(a.at_most(_saturation(a) * math.log(2)), doublings=-1), a * a
+    near, inverse = (polynomial(square, _SINH[x.format]) * square).fma(a, a), 0.25 / h
+    return [where(a < 1, near, h - inverse).with_sign_of(x), h + inverse]
 
 
 def tanh(x: Lanes) -> Lanes:

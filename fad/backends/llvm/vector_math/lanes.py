@@ -80,6 +80,9 @@ class Lanes:
     def __abs__(self) -> Lanes:
         return self._intrinsic("fabs")
 
+    def sqrt(self) -> Lanes:
+        return self._intrinsic("sqrt")
+
     def with_sign_of(self, other: Lanes) -> Lanes:
         return self._intrinsic("copysign", other)
 

@@ -1,4 +1,4 @@
-"""`sin` and `cos`, from `|x| = n π/2 + r` with |r| ≤ π/4. On one argument, they differ only at the end."""
+"""`sin` and `cos`, from `|x| = n π/2 + r` with |r| ≤ π/4. They differ only at the end, so they come together."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ _COS = fit(lambda k: (-1) ** k / math.factorial(2 * k + 4), 0, 0.6172, single=3,
 _QUOTIENT_BITS = {SINGLE: 12, DOUBLE: 22}
 
 
-def _sine_after(quadrants: int, magnitude: Lanes) -> Lanes:
-    """`sin(magnitude + quadrants π/2)`."""
-    form = magnitude.format
+def sincos(x: Lanes) -> list[Lanes]:
+    form, magnitude = x.format, abs(x)
     n, quadrant = nearest_whole(magnitude, 2 / math.pi)
     first, second, third, fourth = split(-PI / 2, form.mantissa + 1 - _QUOTIENT_BITS[form], parts=4)
     exact = n.fma(first, magnitude)
@@ -29,9 +28,10 @@ def _sine_after(quadrants: int, magnitude: Lanes) -> Lanes:
     square = r * r
     sine = (polynomial(square, _SIN[form]) * square).fma(r, r)
     cosine = polynomial(square, _COS[form]).fma(square, -0.5).fma(square, 1)
-    quadrant += quadrants
-    unsigned = where((quadrant << (form.bits - 1)) < 0, cosine, sine)
-    return _flip_sign(unsigned, quadrant << (form.bits - 2))
+    is_odd = (quadrant << (form.bits - 1)) < 0
+    sin = _flip_sign(where(is_odd, cosine, sine), (quadrant << (form.bits - 2)) ^ x.to_bits())
+    cos = _flip_sign(where(is_odd, sine, cosine), (quadrant + 1) << (form.bits - 2))
+    return _with_huge_lanes(x, {"sin": sin, "cos": cos})
 
 
 def _flip_sign(x: Lanes, bits: Lanes) -> Lanes:
@@ -39,23 +39,16 @@ def _flip_sign(x: Lanes, bits: Lanes) -> Lanes:
     return (x.to_bits() ^ (bits & x.format.encode(-0.0))).to_float()
 
 
-def _with_huge_lanes(name: str, x: Lanes, result: Lanes) -> Lanes:
-    """`result`, except that the C library computes the rare lanes that are too large for the range reduction."""
+def _with_huge_lanes(x: Lanes, results: dict[str, Lanes]) -> list[Lanes]:
+    """`results`, except that the C library computes the rare lanes that are too large for the range reduction."""
     builder = x.builder
     huge = abs(x) > 1.5 * 2.0 ** _QUOTIENT_BITS[x.format]
     usual = builder.block
     with builder.if_then(huge.any(), likely=False):
-        corrected = where(huge, call_libm(name, x), result)
+        corrected = [where(huge, call_libm(name, x), result) for name, result in results.items()]
         rare = builder.block
-    merged = builder.phi(result.value.type)
-    merged.add_incoming(result.value, usual)
-    merged.add_incoming(corrected.value, rare)
-    return x.new(merged)
-
-
-def sin(x: Lanes) -> Lanes:
-    return _with_huge_lanes("sin", x, _flip_sign(_sine_after(0, abs(x)), x.to_bits()))
-
-
-def cos(x: Lanes) -> Lanes:
-    return _with_huge_lanes("cos", x, _sine_after(1, abs(x)))
+    merged = [builder.phi(x.value.type) for _ in results]
+    for phi, result, correction in zip(merged, results.values(), corrected):
+        phi.add_incoming(result.value, usual)
+        phi.add_incoming(correction.value, rare)
+    return list(map(x.new, merged))

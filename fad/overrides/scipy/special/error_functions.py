@@ -9,8 +9,10 @@ import numpy as np
 
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.overrides.scipy.special import error_formulas
 from fad.overrides.scipy.special.common import sc
-from fad.primitives.elementwise import Elementwise, elementwise
+from fad.primitives.elementwise import UFUNCS, Elementwise, elementwise
+from fad.primitives.formulas import decomposes_for
 
 _ROOT_2, _ROOT_PI, _ROOT_2_PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
@@ -42,7 +44,10 @@ def _remainder(n: ArrayLike, x: ArrayLike) -> Any:
 
 # The hazard function: the normal density divided by its upper tail probability. Written in terms of the remainders r,
 # its derivatives of all orders are free of cancellation.
-hazard = Elementwise("normal_hazard", _hazard, lambda x, out: out * remainder(np.int64(1), x))
+hazard = Elementwise("normal_hazard", _hazard, lambda x, out: out * _excess(x))
+_excess: Elementwise = Elementwise(  # r[1], which has a decomposition
+    "normal_hazard_excess", lambda x: _remainder(1, x), lambda x, out: out * (out - remainder(np.int64(2), x))
+)
 remainder: Elementwise = Elementwise(
     "normal_hazard_remainder", _remainder, None, lambda x, y, out: out * (out - remainder(x + 1, y))
 )
@@ -55,7 +60,7 @@ def _normal_density(x: Array) -> Array:
 def _erfcx_slope(x: Array, out: Array) -> Array:
     if x.dtype.kind == "c":
         return 2 * x * out - 2 / _ROOT_PI
-    return -_ROOT_2 * out * remainder(np.int64(1), _ROOT_2 * x)
+    return -_ROOT_2 * out * _excess(_ROOT_2 * x)
 
 
 def _log_ndtr_slope(x: Array) -> Array:
@@ -82,6 +87,11 @@ elementwise(sc.ndtr, _normal_density)
 elementwise(sc.log_ndtr, _log_ndtr_slope)
 elementwise(sc.ndtri, lambda out: _ROOT_2_PI * np.exp(0.5 * out * out))
 elementwise(sc.ndtri_exp, lambda out: 1 / hazard(-out))
+
+for _name in ("erf", "erfc", "erfcx", "ndtr", "log_ndtr"):
+    decomposes_for("fd", UFUNCS[getattr(sc, _name)])(getattr(error_formulas, _name))
+decomposes_for("fd", hazard)(error_formulas.hazard)
+decomposes_for("fd", _excess)(error_formulas.hazard_excess)
 
 
 @implements(sc.voigt_profile)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,10 +12,26 @@ from fad.array.dispatch import call_untraced
 from fad.array.operands import converted, inexact, operand, promoted
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.core.primitive import Rule
 from fad.core.tracing import Tracer
+from fad.overrides.scipy.special import gamma_formulas
 from fad.overrides.scipy.special.common import no_derivative, real_only, sc
+from fad.primitives.arithmetic import is_fixed
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import Elementwise, elementwise, stop_gradient
+from fad.primitives.formulas import decomposes_for
+
+
+def _decomposed(primitive: Elementwise, formula: Rule) -> Elementwise:
+    """Give a primitive its formula. As in SciPy, float32 is computed in double precision, if the target has that."""
+
+    @decomposes_for("f", primitive)
+    def widened(*args: Array) -> Array:
+        return converted(primitive(*[converted(x, np.float64) for x in args]), np.float32)
+
+    decomposes_for("fd", primitive)(formula)
+    return primitive
+
 
 _polygamma: Elementwise = Elementwise(
     "polygamma",
@@ -24,18 +41,58 @@ _polygamma: Elementwise = Elementwise(
 )
 
 
+def _of_order(n: int) -> Elementwise:
+    """A polygamma function of a fixed order, which keeps its operand's dtype."""
+    factor = (-1) ** (n + 1) * math.factorial(n)
+    primitive = Elementwise(f"polygamma_{n}", lambda x: factor * sc.zeta(n + 1, x), lambda x: _nth_psi(n + 1, x))
+    return _decomposed(primitive, functools.partial(gamma_formulas.polygamma, n))
+
+
+_LOW_ORDERS = {n: _of_order(n) for n in range(1, gamma_formulas.HIGHEST_ORDER + 1)}
+
+
+def _nth_psi(n: int, x: Array) -> Array:
+    """The nth derivative of digamma, in the precision of `x` if the order is low."""
+    x = real_only(x, "scipy.special.digamma")
+    return _LOW_ORDERS[n](x) if n in _LOW_ORDERS else _polygamma(np.int64(n), x)
+
+
 @implements(sc.polygamma)
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
-    return _polygamma(operand(n), real_only(inexact(x), "scipy.special.digamma"))
+    n, x = operand(n), real_only(inexact(x), "scipy.special.digamma")
+    if is_fixed(n) and n.item() in _LOW_ORDERS and x.dtype == np.float64:
+        return _LOW_ORDERS[n.item()](x)
+    return _polygamma(n, x)
+
+
+def _rise(x: Array, step: Array) -> Array:
+    plain = gamma_formulas.needs_no_rise(x, step)
+    return _unless(plain, lambda: sc.psi(x + step) - sc.psi(x), gamma_formulas.digamma_rise(x, step))
+
+
+@np.errstate(all="ignore")
+def _rise_in_double(x: Array, step: Array) -> Array:
+    return _rise(x.astype(np.float64), step.astype(np.float64)).astype(x.dtype)[()]
+
+
+_digamma_rise = _decomposed(
+    Elementwise("digamma_rise", _rise_in_double, lambda x, y: polygamma_rise(1, x, y), lambda x, y: _nth_psi(1, x + y)),
+    _rise,
+)
 
 
 def polygamma_rise(n: int, x: Array, step: ArrayLike) -> Array:
     """polygamma(n, x + step) - polygamma(n, x), by the series about the midpoint where the two nearly cancel."""
-    direct = polygamma(n, x + step) - polygamma(n, x) if n else sc.psi(x + step) - sc.psi(x)
+    x, step = map(inexact, promoted(x, step))
+    if not n:
+        return _digamma_rise(x, step)
+    dtype, x, step = x.dtype, converted(x, np.float64), converted(step, np.float64)
     close, middle = np.abs(step) < 1e-3 * x, x + step / 2
-    if type(close) is not Tracer and not close.any():
-        return direct
-    return np.where(close, step * (polygamma(n + 1, middle) + step * step / 24 * polygamma(n + 3, middle)), direct)
+
+    def series() -> Array:
+        return step * (_nth_psi(n + 1, middle) + step * step / 24 * _nth_psi(n + 3, middle))
+
+    return converted(_unless(close, series, _nth_psi(n, x + step) - _nth_psi(n, x)), dtype)
 
 
 def _rgamma_slope(x: Array, out: Array) -> Array:
@@ -72,12 +129,14 @@ def _poch_slope(x: Array, y: Array, out: Array) -> Array:
 
 
 elementwise(sc.gamma, lambda x, out: out * sc.psi(x))
-elementwise(sc.gammaln, lambda x: sc.psi(x))
+_decomposed(elementwise(sc.gammaln, lambda x: sc.psi(x)), gamma_formulas.gammaln)
 elementwise(sc.loggamma, lambda x: sc.psi(x))
 elementwise(sc.gammasgn)
 elementwise(sc.rgamma, _rgamma_slope)
-elementwise(sc.psi, lambda x: polygamma(1, x))
-elementwise(sc.betaln, lambda x, y: -polygamma_rise(0, x, y), lambda x, y: -polygamma_rise(0, y, x))
+_decomposed(elementwise(sc.psi, lambda x: _nth_psi(1, x)), gamma_formulas.digamma)
+_decomposed(
+    elementwise(sc.betaln, lambda x, y: -_digamma_rise(x, y), lambda x, y: -_digamma_rise(y, x)), gamma_formulas.betaln
+)
 elementwise(sc.beta, _beta_slope, lambda x, y, out: _beta_slope(y, x, out))
 elementwise(sc.poch, _poch_slope, lambda x, y, out: out * sc.psi(x + y))
 

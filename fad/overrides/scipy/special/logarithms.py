@@ -10,10 +10,12 @@ import numpy as np
 from fad.array.operands import converted, inexact, promoted
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
+from fad.core.primitive import Rule
 from fad.overrides.scipy.arguments import Axes
 from fad.overrides.scipy.signatures import implements_by_name
 from fad.overrides.scipy.special.common import sc
-from fad.primitives.elementwise import Elementwise, chain, elementwise, stop_gradient
+from fad.primitives.elementwise import UFUNCS, Elementwise, chain, elementwise, stop_gradient
+from fad.primitives.formulas import decomposes_for
 from fad.primitives.transcendental import logistic
 
 implements(sc.expit)(logistic)
@@ -37,6 +39,40 @@ elementwise(sc.kl_div, lambda x, y: np.log(x) - np.log(y), lambda x, y: 1 - chai
 elementwise(sc.huber, lambda x, y: np.maximum(np.abs(y) - x, 0), lambda x, y: np.clip(y, -x, x))
 elementwise(sc.pseudo_huber, lambda x, y, out: out**2 / (x * (out + x * x)), lambda x, y: y / np.hypot(1, y / x))
 elementwise(sc.entr, lambda x: -1 - np.log(x))
+
+
+def _logit(x: Array) -> Array:
+    """Near 1/2 the ratio would be close to 1, so its excess over 1 is formed instead, from an exact numerator."""
+    return np.where(x < 0.25, np.log(x / (1 - x)), np.log1p((2 * x - 1) / (1 - x)))
+
+
+def _log_ratio(x: Array, y: Array) -> Array:
+    """`log(x / y)`, also where the ratio is close to 1 or out of range."""
+    ratio = x / y
+    apart = np.where((ratio > np.finfo(x.dtype).tiny) & (ratio < np.inf), np.log(ratio), np.log(x) - np.log(y))
+    return np.where((ratio > 0.5) & (ratio < 2), np.log1p((x - y) / y), apart)
+
+
+def _relative_entropy(x: Array, y: Array) -> Array:
+    edge = np.where(np.isnan(x) | np.isnan(y), np.nan, np.where((x == 0) & (y >= 0), 0, x.dtype.type(np.inf)))
+    return np.where((x > 0) & (y > 0), x * _log_ratio(x, y), edge)
+
+
+def _huber(delta: Array, r: Array) -> Array:
+    return np.where(delta < 0, np.inf, np.where(np.abs(r) <= delta, 0.5 * r * r, delta * (np.abs(r) - 0.5 * delta)))
+
+
+_FORMULAS: dict[np.ufunc, Rule] = {
+    sc.xlogy: lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log(y)),
+    sc.xlog1py: lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log1p(y)),
+    sc.entr: lambda x: np.where(x < 0, -np.inf, np.where(x == 0, 0, -x * np.log(x))),
+    sc.log_expit: lambda x: -np.logaddexp(0, -x),
+    sc.logit: _logit,
+    sc.huber: _huber,
+    sc.rel_entr: _relative_entropy,
+}
+for _ufunc, _formula in _FORMULAS.items():
+    decomposes_for("fd", UFUNCS[_ufunc])(_formula)
 
 
 def _integrate_moment(n: ArrayLike, end: Any, rate: Any) -> Any:
