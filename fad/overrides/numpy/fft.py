@@ -1,4 +1,4 @@
-"""`np.fft`. A transform in several dimensions is a sequence of transforms, one along each axis."""
+"""`np.fft`: cuts or pads the operand as NumPy does, and binds the transform along one axis or several."""
 
 from __future__ import annotations
 
@@ -29,6 +29,16 @@ def _length(n: int) -> int:
     return operator.index(n)
 
 
+def _real_length(spectrum: Array, n: int | None, axis: int) -> int:
+    return _length(2 * (spectrum.shape[one_axis(axis, spectrum.ndim)] - 1) if n is None else n)
+
+
+def _real(x: Array) -> Array:
+    if x.dtype.kind == "c":
+        raise TypeError("rfft and its kin need a real input. Use fft, or take the real part first")
+    return x
+
+
 def prepared(a: ArrayLike, n: int | None, axis: int, least: type) -> tuple[Array, int]:
     """The operand, cut or padded to length `n` and promoted to at least the dtype `least`, and the normalised axis."""
     x = inexact(a)
@@ -52,15 +62,13 @@ def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = 
 @implements(np.fft.rfft)
 def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
     x, axis = prepared(a, n, axis, np.float32)
-    if x.dtype.kind == "c":
-        raise TypeError("rfft and its kin need a real input. Use fft, or take the real part first")
-    return fourier.rfft(x, axis=axis, norm=checked_norm(norm))
+    return fourier.rfft(_real(x), axis=axis, norm=checked_norm(norm))
 
 
 @implements(np.fft.irfft)
 def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: None = None) -> Array:
     a = operand(a)
-    n = _length(2 * (a.shape[one_axis(axis, a.ndim)] - 1) if n is None else n)
+    n = _real_length(a, n, axis)
     x, axis = prepared(a, n // 2 + 1, axis, np.complex64)
     return fourier.irfft(x, n=n, axis=axis, norm=checked_norm(norm))
 
@@ -84,6 +92,22 @@ def lengths_and_axes(x: Array, s: ShapeLike | None, axes: ShapeLike | None) -> l
     return [(x.shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, axes, strict=True)]
 
 
+def _at_once(last: Transform, x: Array, pairs: list[tuple[int | None, int]], norm: str) -> Array:
+    """The transform along several different axes, which is `last` along the last of them."""
+    if last is hfft:
+        return _at_once(irfft, np.conjugate(inexact(x)), pairs, fourier.OPPOSITE_NORM[norm])
+    if last is ihfft:
+        return np.conjugate(_at_once(rfft, x, pairs, fourier.OPPOSITE_NORM[norm]))
+    axes, params = tuple(one_axis(axis, x.ndim) for _, axis in pairs), {}
+    if last is irfft:
+        params["n"] = _real_length(x, *pairs[-1])
+        pairs = [*pairs[:-1], (params["n"] // 2 + 1, axes[-1])]
+    for n, axis in pairs:
+        x = prepared(x, n, axis, np.float32 if last is rfft else np.complex64)[0]
+    primitive = getattr(fourier, f"{last.__name__}n")
+    return primitive(_real(x) if last is rfft else x, **params, axes=axes, norm=norm)
+
+
 def _in_dimensions(last: Transform, others: Transform, default_axes: tuple[int, ...] | None = None) -> Transform:
     """The multidimensional transform that applies `last` along the last of its axes and `others` along the rest."""
 
@@ -96,6 +120,8 @@ def _in_dimensions(last: Transform, others: Transform, default_axes: tuple[int, 
     ) -> Array:
         x = operand(a)
         pairs = lengths_and_axes(x, s, axes)
+        if 1 < len(pairs) == len({one_axis(axis, x.ndim) for _, axis in pairs}):
+            return _at_once(last, x, pairs, checked_norm(norm))
         steps = [(last if k == len(pairs) else others, *pair) for k, pair in enumerate(pairs, 1)]
         for step, n, axis in steps if last in (irfft, hfft) else steps[::-1]:  # a real result must come last
             x = step(x, n, axis, norm)

@@ -101,9 +101,10 @@ def _reduction(sets: Sets, equation: Equation, x: Fact) -> Ids:
     return sets.reduced(x.ids, equation.params["axes"]).reshape(equation.outputs[0].type.shape)[()]
 
 
-@_rule("fft", "ifft", "rfft", "irfft")
-def _along_axis(sets: Sets, equation: Equation, x: Fact) -> Ids:
-    return sets.reduced(x.ids, [equation.params["axis"] % x.array.ndim])
+@_rule("fft", "ifft", "rfft", "irfft", "fftn", "ifftn", "rfftn", "irfftn")
+def _along_axes(sets: Sets, equation: Equation, x: Fact) -> Ids:
+    axes = equation.params.get("axes") or [equation.params["axis"]]
+    return sets.reduced(x.ids, sorted(axis % x.array.ndim for axis in axes))
 
 
 def _cumulative_union(sets: Sets, ids: Ids) -> Ids:

@@ -1,4 +1,4 @@
-"""Native code that a plan calls by address: fad's own product routines, and LAPACK."""
+"""Native code that a plan calls by address: fad's own products and Fourier transforms, and LAPACK."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fad.backends.llvm.library import elimination, factors, triangles
+from fad.backends.llvm.library import elimination, factors, fourier, triangles
 from fad.backends.llvm.library.products import product
 from fad.backends.llvm.machine import host
 from fad.backends.loops.affine import Shape, contiguous, counter, factor_of, substitute
@@ -46,6 +46,9 @@ def lower_to_calls(
 
     A program that `speculates` takes plain products for absorbing ones, and raises `NaNSeen` if one is not finite.
     """
+    if equation.primitive.name in fourier.TRANSFORMS:
+        spectrum = fourier.transform(graph, equation, *operands)
+        return None if spectrum is None else [spectrum]
     absorbing = "absorbing" in equation.params
     if is_routine_product(equation) and (speculates or not absorbing):
         error = (lambda _: NaNSeen()) if absorbing else None
