@@ -25,7 +25,7 @@ from fad.backends.wgpu.storage import STATUS_WORDS, Layout, Storage, words_in
 from fad.core.errors import warn
 from fad.core.ir import Program
 
-TARGET = Target(DTYPES, computes, inline_product=32**3)
+TARGET = Target(DTYPES, computes, inline_product=32**3, most_taps=np.inf)
 has_loop_kernel = kernel_test(TARGET)
 _BATCH = 256  # dispatches in one submission
 

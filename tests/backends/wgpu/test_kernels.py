@@ -155,9 +155,9 @@ def test_equal_kernels_share_a_pipeline():
 
 def test_the_host_computes_what_has_no_kernel():
     def f(x):
-        return np.cumsum(x[::-2] * 2) + np.cumsum(x[1::2]), np.fft.fft(x)[::-1], x.astype(np.float16)[3:]
+        return np.sort(x[::-2] * 2) + np.sort(x[1::2]), np.fft.fft(x)[::-1], x.astype(np.float16)[3:]
 
-    with pytest.warns(FadWarning, match="no GPU kernel for .*cumsum") as caught:
+    with pytest.warns(FadWarning, match="no GPU kernel for .*sort") as caught:
         assert_agrees(f, whole(64), tolerance=1e-6)
     assert len(caught) == 1
 
