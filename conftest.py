@@ -15,6 +15,7 @@ from fad.backends.wgpu.device import the_device
 os.environ.pop("FAD_CACHE_DIR", None)  # the tests are of the compiler, and must not fill the user's cache
 
 collect_ignore = ["docs/reference/api.md"]  # its examples run where they are written, in the docstrings
+collect_ignore += [f"fad/overrides/{name}.py" for name in ("bottleneck", "numba", "numexpr")]  # they need the library
 
 
 @pytest.fixture(autouse=True, scope="session")
