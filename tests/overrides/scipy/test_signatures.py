@@ -6,6 +6,7 @@ from inspect import Parameter
 
 import numpy as np
 import pytest
+import scipy.special
 
 from fad.core.overrides import OVERRIDES, load_overrides
 from fad.overrides.scipy.signatures import Adapter
@@ -36,7 +37,7 @@ def overridden():
             inspect.signature(original)
         except ValueError:
             continue
-        if not isinstance(inspect.unwrap(original), np.ufunc):
+        if not isinstance(inspect.unwrap(original), np.ufunc | type(scipy.special.sph_harm_y)):
             kind = module.split(".")[1]  # a method's class is left out, since SciPy moves methods between base classes
             yield f"{kind}.{'method.' * ('.' in original.__qualname__)}{original.__name__}", original, entry.function
 

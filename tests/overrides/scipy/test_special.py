@@ -44,6 +44,14 @@ def spherical(bessel, n):
     return lambda x: mp.sqrt(mp.pi / (2 * abs(x))) * bessel(n + 0.5, abs(x)) * mp.sign(x) ** n
 
 
+def result(name, i):
+    return lambda *x: getattr(special, name)(*x)[i]
+
+
+def harmonic(theta, phi):
+    return special.sph_harm_y(5, -2, theta, phi).imag
+
+
 # The function, its definition in mpmath, and the points.
 CASES = {
     "gamma": (special.gamma, mp.gamma, [1e-8, -2.5, 150.0]),
@@ -67,6 +75,34 @@ CASES = {
     "lambertw": (lambda x: special.lambertw(x).real, mp.lambertw, [-0.3, 0.0, 1e9]),
     "ellipk": (special.ellipk, mp.ellipk, [-50.0, 0.0, 1e-9, 0.999]),
     "ellipe": (special.ellipe, mp.ellipe, [-50.0, 0.0, 1e-9, 0.999]),
+    "ellipkinc": (
+        special.ellipkinc,
+        mp.ellipf,
+        [(0.7, 0.0), (1.2, 1.0), (np.pi / 2, 0.5), (-8.0, 0.999), (2.0, -40.0)],
+    ),
+    "ellipeinc": (special.ellipeinc, mp.ellipe, [(0.7, 1e-9), (1.2, 1.0), (1e-5, 0.5), (-8.0, 0.999), (2.0, -40.0)]),
+    "ellipkm1": (special.ellipkm1, lambda p: mp.ellipk(1 - p), [1e-30, 1.0, 9.0]),
+    "ellipj, sn": (result("ellipj", 0), lambda u, m: mp.ellipfun("sn", u, m).real, [(0.4, 1e-3), (-9.0, 0.9)]),
+    "ellipj, dn": (result("ellipj", 2), lambda u, m: mp.ellipfun("dn", u, m).real, [(0.4, 1e-3), (-9.0, 0.9)]),
+    "elliprc": (special.elliprc, mp.elliprc, [(2.0, 2.0), (1e-9, 3.0)]),
+    "elliprf": (special.elliprf, mp.elliprf, [(1.0, 1.0, 1.0), (1e-12, 2.0, 1e9)]),
+    "elliprd": (lambda y, z: special.elliprd(0, y, z), lambda y, z: mp.elliprd(0, y, z), [(2.0, 2.0), (1e-6, 1e4)]),
+    "elliprg": (special.elliprg, mp.elliprg, [(0.5, 0.5, 30.0)]),
+    "elliprj": (special.elliprj, mp.elliprj, [(0.5, 2.0, 2.0, 1e-3)]),
+    "hyp0f1": (of_order("hyp0f1", 1.5), lambda x: mp.hyp0f1(1.5, x), [-40.0, 0.0]),
+    "hyp2f1": (
+        special.hyp2f1,
+        mp.hyp2f1,
+        [(0.5, 1.5, 2.25, 0.3), (-3.0, 1.5, 2.5, -7.0), (1.1, 0.7, -2.5, 0.999), (12.5, 9.1, 30.3, -0.9)],
+    ),
+    "airy, Ai": (result("airy", 0), mp.airyai, [-30.0, 0.5, 40.0]),
+    "airy, Bi'": (result("airy", 3), lambda x: mp.airybi(x, 1), [-30.0, 0.5, 40.0]),
+    "airye": (result("airye", 0), lambda x: mp.airyai(x) * mp.exp(2 * x**1.5 / 3), [0.5, 8.0]),
+    "fresnel": (result("fresnel", 0), mp.fresnels, [1e-6, -20.3]),
+    "sici, Si": (result("sici", 0), mp.si, [1e-7, -2.0, 300.0]),
+    "sici, Ci": (result("sici", 1), lambda x: mp.ci(abs(x)), [1e-7, -2.0, 300.0]),
+    "shichi": (result("shichi", 0), mp.shi, [1e-7, -2.0, 300.0]),
+    "sph_harm_y": (harmonic, lambda *x: mp.spherharm(5, -2, *x).imag, [(1e-5, 0.3), (2.0, -4.0), (-1.0, 1.0)]),
     "eval_legendre": (of_order("eval_legendre", -6), lambda x: mp.legendre(5, x), [-1.0, 1e-7, 0.3, 4.0]),
     "eval_chebyt": (of_order("eval_chebyt", 2.5), lambda x: mp.chebyt(2.5, x), [-0.5, 1.0]),
     "j1": (special.j1, lambda x: mp.besselj(1, x), [1e-9, -80.0]),
@@ -154,6 +190,24 @@ def test_comb_outside_its_range(run, repetition):
     assert run(lambda n: special.comb(n, 0, repetition=repetition))(n).tolist() == [[1]] * 3
 
 
+@pytest.mark.parametrize("diff_n", [0, 1, 2])
+@pytest.mark.parametrize("name", ["sph_harm_y", "sph_harm_y_all", "sph_legendre_p", "sph_legendre_p_all"])
+def test_spherical_harmonics_are_scipys_at_the_poles_too(name, diff_n):
+    def f(theta):
+        return getattr(scipy.special, name)(3, 1, theta, *[[[0.4], [2.0]]] * ("harm" in name), diff_n=diff_n)
+
+    theta = np.array([0.0, 0.3, np.pi, 4.0])
+    same = lambda found, want: np.testing.assert_allclose(found, want, atol=1e-13, strict=True)
+    fad.tree.map(same, fad.vjp(f, theta)[0], f(theta))
+
+
+def test_gauss_has_no_derivative_in_a_parameter_where_it_cannot_be_trusted():
+    by_a = fad.grad(lambda a, b, c, z: special.hyp2f1(a, b, c, z))
+    assert np.isnan([by_a(0.5, 1.5, 2.5, 3.0), by_a(0.5, 1.5, -2.0, 0.3), by_a(9.5, 1.0, 1.0, -1e6)]).all()
+    assert by_a(0.0, 1.0, 1.0, -1e6) == pytest.approx(-np.log1p(1e6), rel=1e-12)
+    assert fad.grad(lambda z: special.hyp2f1(0, 5, 1, z))(1.0) == 0
+
+
 def test_student_at_its_centre():
     hessian = fad.hessian(lambda v: special.stdtr(*v))(np.array([4.0, 0.0]))
     mixed = float(mp.diff(lambda df: mp.rf(df / 2, 0.5) / mp.sqrt(mp.pi * df), 4))
@@ -191,7 +245,8 @@ def test_logsumexp_with_a_zero_weight(run):
         (lambda x: special.digamma(x + 1j).real, "complex"),
         (lambda x: special.ive(1, x + 1j).real, "complex"),
         (lambda x: special.comb(x, 1, exact=True), "comb with exact=True"),
-        (lambda x: special.hyp2f1(1, 2, 3, x), "hyp2f1"),
+        (lambda x: special.hyperu(x, 2, 3), "hyperu by a parameter"),
+        (lambda x: special.elliprd(x + 1j, 1, 2).real, "complex"),
     ],
 )
 def test_what_has_no_derivative_is_refused_by_name(f, message):

@@ -171,9 +171,31 @@ def test_anything_else_is_refused_by_name(f, message):
         fad.grad(f)(2.0)
 
 
-def test_a_singular_covariance_is_refused():
-    f = lambda x, allow: stats.multivariate_normal.logpdf([x, x], None, np.ones((2, 2)), allow)
+def test_a_singular_covariance_needs_leave():
     with pytest.raises(np.linalg.LinAlgError):
-        fad.grad(f)(1.0, False)
-    with pytest.raises(UnsupportedError, match="singular"):
-        fad.grad(f)(1.0, True)
+        fad.grad(lambda x: stats.multivariate_normal.logpdf([x, x], None, np.ones((2, 2))))(1.0)
+    with pytest.raises(ValueError, match="semidefinite"):
+        fad.grad(lambda x: stats.multivariate_normal.logpdf([x, x], None, np.diag([1, -1]), True))(1.0)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 4])
+def test_a_singular_covariance_has_its_derivatives_at_constant_rank(rank):
+    def f(factor, library=stats):
+        cov, x = factor @ factor.T, np.cos(np.arange(3.0 * rank)).reshape(3, rank) @ factor.T
+        normal = library.multivariate_normal
+        density = normal(factor[:, 0], cov, allow_singular=True).logpdf(x)
+        return np.hstack([density, normal.entropy(None, cov), library.multivariate_t.logpdf(x, None, cov, 3)])
+
+    factors = np.stack([np.eye(4, rank), np.eye(4, rank) + np.sin(np.arange(4.0 * rank) ** 2).reshape(4, rank)])
+    want = [f(factor, scipy.stats) for factor in factors]
+    np.testing.assert_allclose(fad.jit(fad.vmap(f))(factors), want, rtol=1e-12)
+    for factor in factors:  # the first has repeated eigenvalues
+        fad.testing.check_grads(f, [factor], 2)
+
+
+def test_a_singular_normal_is_zero_outside_its_support():
+    points = np.array([[1.0, 0.0, 1e-6], [1.0, 0.1, 0.0]])
+    covariance = scipy.stats.Covariance.from_diagonal([2.0, 0.0, 1e-12])  # SciPy takes its rank to be 2
+    value, pullback = fad.vjp(stats.multivariate_normal(None, covariance).logpdf, points)
+    np.testing.assert_allclose(value, scipy.stats.multivariate_normal(None, covariance).logpdf(points))
+    np.testing.assert_allclose(pullback(np.ones(2))[0], [[-0.5, 0, -1e6], [0, 0, 0]])

@@ -67,7 +67,7 @@ def test_scipys_function_is_the_one_transformed():
 @pytest.mark.parametrize(
     ("f", "name"),
     [
-        (lambda x: scipy.special.airy(x)[0], "airy"),
+        (lambda x: scipy.special.kelvin(x)[0].real, "kelvin"),
         (lambda x: scipy.special.spence(x), "spence"),
         (lambda x: scipy.stats.vonmises.cdf(x, 1), "vonmises.cdf"),
         (lambda x: scipy.stats.gumbel_l(x).logpdf(1), "gumbel_l.logpdf"),

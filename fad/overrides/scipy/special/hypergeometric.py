@@ -1,11 +1,11 @@
-"""Hypergeometric functions: Kummer's, the elliptic integrals and the orthogonal polynomials.
+"""Hypergeometric functions: Gauss's, the confluent ones and the orthogonal polynomials.
 
-Each is differentiable with respect to its last argument. The derivative is of the same family, with shifted parameters.
+The derivative with respect to the last argument is of the same family, with shifted parameters.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,9 @@ import numpy as np
 from fad.core.arrays import Array, ArrayLike
 from fad.core.primitive import Rule
 from fad.overrides.scipy.special.common import no_derivative, sc
-from fad.primitives.elementwise import Elementwise, elementwise
+from fad.overrides.scipy.special.continuation import gauss_derivative
+from fad.overrides.scipy.special.partials import ByPartials, by_partials, in_blocks, raised
+from fad.primitives.elementwise import chain, elementwise
 
 
 def _by_argument(function: np.ufunc, slope: Rule) -> None:
@@ -27,6 +29,8 @@ def _lowered(function: Callable[..., Any], n: Array, *args: ArrayLike) -> Array:
 
 
 _by_argument(sc.hyp1f1, lambda x, y, z: x / y * sc.hyp1f1(x + 1, y + 1, z))
+_by_argument(sc.hyp0f1, lambda x, y: sc.hyp0f1(x + 1, y) / x)
+_by_argument(sc.hyperu, lambda x, y, z: chain(sc.hyperu(x + 1, y + 1, z), -x))
 _by_argument(sc.eval_hermite, lambda x, y: 2 * x * _lowered(sc.eval_hermite, x, y))
 _by_argument(sc.eval_hermitenorm, lambda x, y: x * _lowered(sc.eval_hermitenorm, x, y))
 _by_argument(sc.eval_laguerre, lambda x, y: -_lowered(sc.eval_genlaguerre, x, 1.0, y))
@@ -37,14 +41,15 @@ _by_argument(sc.eval_legendre, lambda x, y: _lowered(sc.eval_gegenbauer, np.maxi
 _by_argument(sc.eval_chebyt, lambda x, y: np.abs(x) * _lowered(sc.eval_gegenbauer, np.abs(x), 1.0, y))
 
 
-def _elliptic_derivative(a: ArrayLike, n: ArrayLike, m: Any) -> Any:
-    """The nth derivative of π/2 F(a, 1/2; 1; m), which is K for a = 1/2 and E for -1/2. It does not cancel at 0."""
-    factor = np.pi / 2 * sc.poch(a, n) * sc.poch(0.5, n) / sc.gamma(n + 1)
-    return (factor * sc.hyp2f1(a + n, 0.5 + n, 1 + n, m)).astype(m.dtype)
+@by_partials(sc.hyp2f1)
+def _hyp2f1(i: int, out: Sequence[Array], a: Array, b: Array, c: Array, z: Array) -> Sequence[Array]:
+    if i < 3:
+        return _gauss_derivative(a, b, c, z, orders=raised((0, 0, 0, 0), i))
+    return [chain(sc.hyp2f1(a + 1, b + 1, c + 1, z), a * b / c)]
 
 
-_elliptic: Elementwise = Elementwise(
-    "elliptic_derivative", _elliptic_derivative, None, None, lambda x, y, z: _elliptic(x, y + 1, z)
+_gauss_derivative: ByPartials = ByPartials(
+    "hyp2f1_derivative",
+    in_blocks(gauss_derivative),
+    lambda i, out, *args, orders: _gauss_derivative(*args, orders=raised(orders, i)),
 )
-elementwise(sc.ellipk, lambda x: _elliptic(np.float64(0.5), np.int64(1), x))
-elementwise(sc.ellipe, lambda x: _elliptic(np.float64(-0.5), np.int64(1), x))

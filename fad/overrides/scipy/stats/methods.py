@@ -25,7 +25,7 @@ _MULTIVARIATE: dict[type, Any] = {
     type(stats.multivariate_t): MultivariateStudent,
 }
 _REFROZEN: dict[type, Callable[[Any], Any]] = {
-    _FROZEN_NORMAL: lambda frozen: MultivariateNormal(frozen.mean, frozen.cov, frozen.allow_singular),
+    _FROZEN_NORMAL: lambda frozen: MultivariateNormal(frozen.mean, frozen.cov_object),
     _FROZEN_DIRICHLET: lambda frozen: Dirichlet(frozen.alpha),
 }
 DISTRIBUTIONS = (*_UNIVARIATE, *_FROZEN_UNIVARIATE, _DIRICHLET.__mro__[1], _FROZEN_DIRICHLET.__mro__[1])
@@ -78,7 +78,10 @@ def call_method(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__":
             return _MULTIVARIATE[kind](*args, **kwargs)
         if hasattr(_MULTIVARIATE[kind], method):
-            named = inspect.signature(original).bind(*args, **kwargs).arguments
+            signature = inspect.signature(original)
+            named = signature.bind(*args, **kwargs).arguments
+            if kind is not _DIRICHLET and "allow_singular" not in signature.parameters:  # SciPy then allows it
+                named["allow_singular"] = True
             points = (named.pop("x"),) if "x" in named else ()
             return getattr(_MULTIVARIATE[kind](**named), method)(*points)
     elif kind in _REFROZEN and method in ("pdf", "logpdf"):

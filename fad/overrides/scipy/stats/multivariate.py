@@ -11,11 +11,12 @@ from typing_extensions import override
 
 from fad.array.operands import inexact, unsupported
 from fad.core.arrays import Array, ArrayLike
-from fad.core.errors import UnsupportedError
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.special.common import sc
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import stop_gradient
+
+_LOG_TAU = math.log(2 * math.pi)
 
 
 class _Frozen:
@@ -39,6 +40,7 @@ class MultivariateNormal(_Frozen):
     def __init__(
         self, mean: ArrayLike | None = None, cov: ArrayLike = 1, allow_singular: bool = False, seed: object = None
     ) -> None:
+        rank = int(cov.rank) if isinstance(cov, stats.Covariance) else None
         cov = real_doubles(cov.covariance if isinstance(cov, stats.Covariance) else 1 if cov is None else cov)
         mean = np.zeros(cov.shape[0] if cov.ndim > 1 else 1) if mean is None else real_doubles(mean)
         self.dim = dim = mean.size
@@ -49,24 +51,51 @@ class MultivariateNormal(_Frozen):
         if cov.shape not in ((), (dim,), (dim, dim)):
             raise ValueError(f"Dimension mismatch: array 'cov' is of shape {cov.shape}, but 'mean' has length {dim}.")
         self.mean, self.cov = mean, cov if cov.ndim == 2 else cov * np.eye(dim)
-        if allow_singular:  # below this threshold SciPy changes to a pseudo-inverse
-            spectrum = np.linalg.eigvalsh(self.cov)
-            message = "a singular covariance is not supported on traced arrays. Add a small multiple of the identity"
-            check_that(spectrum[0] > 1e6 * np.finfo(float).eps * spectrum[-1], message, UnsupportedError)
-        factor = np.linalg.cholesky(self.cov)
-        self._whitening = np.linalg.inv(factor).T
-        self._constant = dim / 2 * math.log(2 * math.pi) + np.sum(np.log(np.diagonal(factor)))
+        self._rank: Any = dim
+        self._null: Array | None = None
+        if rank == dim or (rank is None and not allow_singular):
+            factor = np.linalg.cholesky(self.cov)
+            self._whitening = np.linalg.inv(factor).T
+            self._log_scale = np.sum(np.log(np.diagonal(factor)))
+        else:
+            self._factorise_on_range(rank)
+
+    def _factorise_on_range(self, rank: int | None) -> None:
+        """Factorise a covariance that may be singular, so that derivatives are those at constant rank.
+
+        In its own eigenvectors, held constant, it is `w @ block @ w.T`, where `block` is the part on the range and
+        `w` is the identity plus a small tilt towards the null space. No derivative divides by a gap of the spectrum.
+        """
+        symmetric, eye = np.tril(self.cov) + np.tril(self.cov, -1).T, np.eye(self.dim)
+        spectrum, basis = np.linalg.eigh(stop_gradient(symmetric))
+        least = 1e6 * np.finfo(float).eps * np.max(np.abs(spectrum))  # SciPy's threshold
+        check_that(spectrum[0] >= -least, "The input matrix must be symmetric positive semidefinite.")
+        kept = spectrum > least if rank is None else np.arange(self.dim) >= self.dim - rank
+        rotated = basis.T @ symmetric @ basis
+        factor = np.linalg.cholesky(np.where(kept[:, None] & kept, rotated, eye))
+        inverse = np.linalg.inv(factor)
+        tilt = np.where(~kept[:, None] & kept, rotated, 0) @ inverse.T @ inverse
+        gram = eye + tilt.T @ tilt
+        self._whitening = basis @ (eye * kept + tilt) @ np.linalg.solve(gram, inverse.T)
+        self._log_scale = np.sum(np.log(np.diagonal(factor))) + np.linalg.slogdet(gram)[1] / 2
+        self._rank, self._null, self._tolerance = np.sum(kept), basis * ~kept, 1e3 * least
+
+    def _deviation(self, x: ArrayLike) -> Array:
+        x = real_doubles(x)
+        return (x[:, None] if x.ndim == 1 == self.dim else x) - self.mean
 
     def _squared_distance(self, x: ArrayLike) -> Array:
-        x = real_doubles(x)
-        deviation = (x[:, None] if x.ndim == 1 == self.dim else x) - self.mean
-        return np.squeeze(np.sum(np.square(deviation @ self._whitening), axis=-1))[()]
+        return np.squeeze(np.sum(np.square(self._deviation(x) @ self._whitening), axis=-1))[()]
 
     def logpdf(self, x: ArrayLike) -> Array:
-        return -0.5 * self._squared_distance(x) - self._constant
+        density = -0.5 * (self._squared_distance(x) + self._rank * _LOG_TAU) - self._log_scale
+        if self._null is None:
+            return density
+        distance = np.squeeze(np.linalg.norm(stop_gradient(self._deviation(x)) @ self._null, axis=-1))
+        return np.where((distance < self._tolerance) | (self._rank == self.dim), density, -np.inf)[()]
 
     def entropy(self) -> Array:
-        return self._constant + self.dim / 2
+        return self._log_scale + self._rank * (_LOG_TAU + 1) / 2
 
 
 class MultivariateStudent(_Frozen):
@@ -85,7 +114,9 @@ class MultivariateStudent(_Frozen):
 
     def logpdf(self, x: ArrayLike) -> Array:
         half, extra = self.df / 2, self._normal.dim / 2
-        constant = sc.gammaln(extra) - sc.betaln(half, extra) - extra * np.log(half) - self._normal._constant
+        constant = (
+            sc.gammaln(extra) - sc.betaln(half, extra) - extra * (np.log(half) + _LOG_TAU) - self._normal._log_scale
+        )
         return constant - (half + extra) * np.log1p(self._normal._squared_distance(x) / self.df)
 
 
