@@ -9,7 +9,7 @@ import scipy.sparse
 import fad
 from fad.backends.llvm import TARGET
 from fad.backends.loops import make_plan
-from fad.backends.loops.plan import Copy, HostCall, Kernel, LibraryCall, walk
+from fad.backends.loops.plan import Copy, HostCall, Kernel, LibraryCall, While, walk
 from fad.backends.passes import simplify
 
 N = 1000
@@ -191,6 +191,25 @@ def test_temporaries_share_the_arena():
 @pytest.mark.parametrize("layout", [lambda x: x, lambda x: x.T.copy().T, lambda x: x[::-1]])
 def test_only_large_products_are_calls(a, b, calls, layout):
     assert len(steps(plan_of(lambda a, b: layout(a) @ layout(b), a, b), HostCall | LibraryCall)) == calls
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 7])
+@pytest.mark.parametrize(
+    ("step", "copies"),
+    [
+        (lambda a, b, c: (b, np.roll(b, 1) - a, c), False),
+        (lambda a, b, c: (b, c, np.roll(a, 1) + b * c), False),
+        (lambda a, b, c: (b, a, np.roll(c, 1) + a), False),
+        (lambda a, b, c: (c, np.roll(b, 1) + a, np.roll(c, 1) - a), False),
+        (lambda a, b, c: (b, b, a + c), True),
+    ],
+)
+def test_carries_rotate_through_their_buffers(step, copies, length):
+    def f(*state):
+        return fad.scan(lambda state, _: (step(*state), state[0][0]), state, None, length=length)
+
+    (loop,) = steps(plan_of(f, *[(3 * N,)] * 3), While)
+    assert copies or not any(isinstance(step, Copy) for step in loop.body)
 
 
 @pytest.mark.parametrize("shape", [(3,), (N,)])
