@@ -84,13 +84,14 @@ def compile_program(
     with first_use:  # imported only now, so that uncompiled transforms load quickly
         from fad.backends.passes import simplify
         from fad.backends.passes.decomposing import decompose
+        from fad.backends.passes.fission import move_products_out_of_scans
         from fad.backends.passes.layouts import compiled_for
         from fad.backends.passes.rolling import roll_up
 
         module = importlib.import_module(backend.module)
 
     def build(program: Program) -> Callable[..., list[Any]]:
-        program = simplify(program)
+        program = move_products_out_of_scans(simplify(program))
         return module.build(decompose(program, module.has_kernel) if hasattr(module, "has_kernel") else program)
 
     with collector_paused(), reporting_faults(backend.name):

@@ -63,8 +63,7 @@ def expansion_of(
 ) -> Program | None:
     """The first of the primitive's decompositions that applies, and that the target can compute."""
     for rule in rules(primitive):
-        # In an empty context, the traces that are running around this compilation see nothing of it.
-        program = contextvars.Context().run(_staged, primitive, rule, types, dict(params))
+        program = _by_rule(primitive, rule, types, dict(params))
         if program is not None:
             program = _with_inline_programs(program, has_kernel, rules)
             if _is_covered(program, has_kernel):
@@ -72,13 +71,25 @@ def expansion_of(
     return None
 
 
-def _staged(primitive: Primitive, rule: Rule, types: tuple[Type, ...], params: dict[str, Any]) -> Program | None:
-    with StagingTrace(f"the decomposition of {primitive.name}") as trace, np.errstate(all="ignore"):
-        results = rule(*map(trace.new_input, types), **params)
-        if results is NotImplemented:
-            return None
-        program, _ = trace.finish(results if primitive.multiple else [results])
-    if program.output_types != primitive.output_types(types, params):
+def staged(name: str, f: Callable[..., Any], types: Sequence[Type]) -> Program | None:
+    """The program of a function that returns a list of results, unless it returns `NotImplemented`."""
+
+    def stage() -> Program | None:
+        with StagingTrace(name) as trace, np.errstate(all="ignore"):
+            results = f(*map(trace.new_input, types))
+            return None if results is NotImplemented else trace.finish(results)[0]
+
+    # In an empty context, the traces that are running around this compilation see nothing of it.
+    return contextvars.Context().run(stage)
+
+
+def _by_rule(primitive: Primitive, rule: Rule, types: tuple[Type, ...], params: dict[str, Any]) -> Program | None:
+    def listed(*args: Any) -> Any:
+        results = rule(*args, **params)
+        return results if primitive.multiple or results is NotImplemented else [results]
+
+    program = staged(f"the decomposition of {primitive.name}", listed, types)
+    if program is not None and program.output_types != primitive.output_types(types, params):
         raise TypeError(f"the decomposition of {primitive.name} gives {', '.join(map(str, program.output_types))}")
     return program
 

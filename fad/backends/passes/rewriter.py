@@ -158,7 +158,7 @@ class Scope:
             rule = lookup(primitive)
             if rule is not None and (result := rule(self, types[0], *inputs, **params)) is not None:
                 return [result]
-        if self._loop_parent and self._variables.isdisjoint(inputs) and _can_hoist(primitive, types):
+        if self._loop_parent and self._variables.isdisjoint(inputs) and can_hoist(primitive, types):
             return self._loop_parent._simplified(primitive, inputs, params, types)
         return self.append(primitive, inputs, params, types)
 
@@ -217,7 +217,7 @@ class Scope:
         return captured, [scope.close(captured, inputs, outputs) for scope, inputs, outputs in nested]
 
 
-def _can_hoist(primitive: Primitive, types: Sequence[Type]) -> bool:
+def can_hoist(primitive: Primitive, types: Sequence[Type]) -> bool:
     if primitive.name == "power":
         return types[0].dtype.kind in "fc"  # an integer to a negative power raises
     return primitive.elementwise or primitive.name in _HOISTED
