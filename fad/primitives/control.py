@@ -20,13 +20,18 @@ T = TypeVar("T")
 
 
 class ScanParams(NamedTuple):
-    """`body(*consts, *carry, *x)` gives `(*carry, *y)`, for each of `length` rows of the operands after the carry."""
+    """`body(*consts, *carry, *x)` gives `(*carry, *y)`, for each of `length` rows of the operands after the carry.
+
+    A `counted` scan has one more operand, last, which the body does not take: the number of leading rows to run on,
+    from 0 to `length`. The other rows of its stacked results hold anything at all.
+    """
 
     body: Program
     length: int
     reverse: bool
     n_consts: int
     n_carry: int
+    counted: bool = False
 
     @property
     def consts(self) -> slice:
@@ -45,11 +50,16 @@ class ScanParams(NamedTuple):
 
     def split(self, operands: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
         """The constants, the carry and the scanned arrays."""
-        return list(operands[self.consts]), list(operands[self.carry]), list(operands[self.carry.stop :])
+        scanned = operands[self.carry.stop : len(self.body.inputs)]
+        return list(operands[self.consts]), list(operands[self.carry]), list(scanned)
+
+    def count_in(self, operands: Sequence[T]) -> T | None:
+        """The operand that gives the number of iterations, if there is one."""
+        return operands[-1] if self.counted else None
 
     @property
     def rows(self) -> range:
-        """The rows of the scanned arrays, in the order of the iterations."""
+        """The rows of the scanned arrays, in the order of the iterations. A count leaves out the higher ones."""
         return range(self.length)[:: -1 if self.reverse else 1]
 
     @property
@@ -59,11 +69,15 @@ class ScanParams(NamedTuple):
 
 
 class WhileParams(NamedTuple):
-    """`body(*consts, *carry)` gives the next carry, for as long as `test(*consts, *carry)` is true."""
+    """`body(*consts, *carry)` gives the next carry, for as long as `test(*consts, *carry)` is true.
+
+    `limit` is a bound on the number of iterations, if one is known. It only helps reverse mode to plan its memory.
+    """
 
     n_consts: int
     test: Program
     body: Program
+    limit: int | None = None
 
     @property
     def consts(self) -> slice:
@@ -78,7 +92,7 @@ class WhileParams(NamedTuple):
         return self.test, self.body
 
     def with_programs(self, programs: Sequence[Program], n_consts: int) -> WhileParams:
-        return WhileParams(n_consts, *programs)
+        return WhileParams(n_consts, programs[0], programs[1], self.limit)
 
     def split(self, operands: Sequence[T]) -> tuple[list[T], list[T]]:
         """The constants and the carry."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from fad.backends.constants import interned
 from fad.backends.loops.affine import Index, Point, Shape, contiguous, flatten, identity, substitute, terms_of
+from fad.backends.loops.bounds import UNBOUNDED, Bounds, Interval
 from fad.backends.loops.nodes import (
     BOOL,
     INT,
@@ -49,6 +50,7 @@ class Graph:
     def __init__(self, tiny: int) -> None:
         self.tiny = tiny
         self.nodes: list[Node] = []
+        self.bounds = Bounds()
         self._in_range: set[tuple[Node, int]] = set()  # each index that has been checked, with its axis's length
 
     def add(self, node: N) -> N:
@@ -63,10 +65,12 @@ class Graph:
     def zeros(self, shape: Shape, dtype: np.dtype[Any]) -> Node:
         return self.constant(np.zeros(1, dtype)[0], shape)
 
-    def source(self, buffer: Buffer, shape: Shape, owned: bool = False) -> Node:
+    def source(self, buffer: Buffer, shape: Shape, owned: bool = False, bounds: Interval = UNBOUNDED) -> Node:
         if not buffer.size:
             return self.zeros(shape, buffer.dtype)
-        return self.add(Source(shape, buffer.dtype, buffer=buffer, owned=owned))
+        node = self.add(Source(shape, buffer.dtype, buffer=buffer, owned=owned))
+        self.bounds.assume(node, bounds)
+        return node
 
     def literal(self, value: np.ndarray) -> Node:
         if not value.size:
@@ -221,10 +225,12 @@ class Graph:
 
         It is also clamped, so that accesses stay in bounds wherever the check is scheduled.
         """
-        least, most = _bounds(index)
+        least, most = self.bounds.of(index)
         if least >= 0 and most < n:
             return index
         zero, size = self.zeros((), INT), self.constant(np.int64(n))
+        if -n <= least and most < n:
+            return self.map("where", self.map("less", index, zero, dtype=BOOL), self.map("add", index, size), index)
         if (index, n) not in self._in_range:
             self._in_range.add((index, n))
             lowest, highest = self.reduce_all("minimum", index), self.reduce_all("maximum", index)
@@ -266,20 +272,6 @@ class Graph:
 def _is_window(x: Node) -> bool:
     """Whether `x` only rearranges an array that can still be read."""
     return isinstance(x, View | Read) and len(x.operands) == 1 and not x.operands[0].updated
-
-
-def _bounds(index: Node) -> tuple[float, float]:
-    """The bounds of an index array. They are known only if it is read from constants, or is a sum of two such."""
-    is_sum = isinstance(index, Map) and index.name == "add"
-    lows, highs = zip(*map(_constant_bounds, index.operands if is_sum else [index]))
-    return sum(lows), sum(highs)
-
-
-def _constant_bounds(x: Node) -> tuple[float, float]:
-    while isinstance(x, View | Read):
-        x = x.operands[0]
-    values = x.value if isinstance(x, Constant) else x.buffer.data if isinstance(x, Source) else None
-    return (-math.inf, math.inf) if values is None else (int(values.min()), int(values.max()))
 
 
 def _out_of_bounds(axis: int, n: int, index: int) -> Exception:

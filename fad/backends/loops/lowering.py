@@ -22,6 +22,7 @@ from fad.core.errors import GuardFailed
 from fad.core.ir import Atom, Equation, Literal, Program, Type
 from fad.primitives.control import (
     CondParams,
+    ControlParams,
     ScanParams,
     WhileParams,
     control_params,
@@ -246,7 +247,9 @@ class Block(Graph):
 
     def _inherit(self, outer: Sequence[Node], buffers: Sequence[Buffer]) -> list[Node]:
         return [
-            self.constant(x.value, x.shape) if isinstance(x, Constant) else self.source(buffer, x.shape)
+            self.constant(x.value, x.shape)
+            if isinstance(x, Constant)
+            else self.source(buffer, x.shape, bounds=self.bounds.of(x))
             for x, buffer in zip(outer, buffers)
         ]
 
@@ -279,21 +282,29 @@ class Block(Graph):
 
     def _scan(self, operands: list[Node], params: ScanParams) -> list[Node]:
         """A loop that carries its own counter, gathers a row of each input and scatters one of each output."""
-        body, length, reverse, n_consts, n_carry = params
+        body, length, reverse, n_consts, n_carry, counted = params
 
         def step(block: Block, carry: list[Node], fixed: list[Node]) -> list[Node]:
             row, state, stacks = carry[1], carry[2 : 2 + n_carry], carry[2 + n_carry :]
-            rows = [block.gather(x, [0], [row], x.shape[1:]) for x in fixed[n_consts:]]
+            rows = [block.gather(x, [0], [row], x.shape[1:]) for x in fixed[n_consts:-1]]
             results = block.run(body, fixed[:n_consts] + state + rows)
             stacks = [block.scatter(ys, y, [0], [row], None) for ys, y in zip(stacks, results[n_carry:])]
-            more = block.map("not_equal", row, block.constant(np.int64(0 if reverse else length - 1)), dtype=BOOL)
             following = block.map("add", row, block.constant(np.int64(-1 if reverse else 1)))
-            return [more, following, *results[:n_carry], *stacks]
+            return [block.map("not_equal", row, fixed[-1], dtype=BOOL), following, *results[:n_carry], *stacks]
 
-        start = [self.constant(np.bool_(length > 0)), self.constant(np.int64(length - 1 if reverse else 0))]
+        zero, more, last = (self.constant(x) for x in (np.int64(0), np.bool_(length > 0), np.int64(length - 1)))
+        if counted:  # the count is clamped, so that no row is out of bounds whatever it is
+            count = self.map("clamp", operands[-1], self.constant(np.int64(length)))
+            more, last = (
+                self.map("greater", count, zero, dtype=BOOL),
+                self.map("add", count, self.constant(np.int64(-1))),
+            )
+        first, last = (last, zero) if reverse else (zero, last)
         stacks = [self.add(Node(*t)) for t in params.output_types[n_carry:]]
         consts, carry, xs = params.split(operands)
-        return self._loop(body, start + carry + stacks, consts + xs, step, length)[1:]
+        return self._loop(
+            body, [more, first, *carry, *stacks], [*consts, *xs, last], step, None if counted else length
+        )[1:]
 
     def _cond(self, equation: Equation, operands: list[Node], branches: Sequence[Program]) -> list[Node]:
         """Lower a `cond`. A result reuses an operand's memory if both branches only write into it or pass it on."""
@@ -323,12 +334,20 @@ def _part_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
+def _bodies(control: ControlParams) -> Sequence[Program]:
+    return control.branches if isinstance(control, CondParams) else [control.body]
+
+
 def _written_inputs(program: Program) -> list[int | None]:
     """For each output, the input that it is an updated version of, if any."""
     origins: dict[Atom, int] = {v: number for number, v in enumerate(program.inputs)}
     for equation in program.equations:
         if isinstance(equation.primitive, Write) and equation.inputs[0] in origins:
             origins[equation.outputs[0]] = origins[equation.inputs[0]]
+        elif (control := control_params(equation)) is not None:
+            for result, (j, *others) in zip(equation.outputs, zip(*map(_written_inputs, _bodies(control)))):
+                if j is not None and {j} >= {*others} and equation.inputs[control.consts.start + j] in origins:
+                    origins[result] = origins[equation.inputs[control.consts.start + j]]
     return [origins.get(atom) for atom in program.outputs]
 
 

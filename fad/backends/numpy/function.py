@@ -126,7 +126,8 @@ def _scan(source: Source, params: ScanParams, operands: Sequence[Value]) -> list
     consts, initial, xs = params.split(operands)
     carries, spent = _carries(source, initial, operands)
     ys = [source.allocate(t) for t in params.output_types[count:]]
-    with _overwritable(carries, spent), source.block(f"for {step} in {params.rows}:"):
+    numbers = f"range({operands[-1]})[::{params.rows.step}]" if params.counted else params.rows
+    with _overwritable(carries, spent), source.block(f"for {step} in {numbers}:"):
         rows = [
             source.view(row.type, f"{x}[{step}]", Value(x.name, x.type))
             for x, row in zip(xs, params.split(body.inputs)[2])

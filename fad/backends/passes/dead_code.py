@@ -105,7 +105,7 @@ def _scan(equation: Equation, params: ScanParams, used: list[bool]) -> list[Equa
         return []
     consts, carried, _ = params.split(read)
     pruned = params._replace(body=_with_inputs(body, read), n_consts=sum(consts), n_carry=sum(carried))
-    return _narrowed(equation, read, carried + used_ys, pruned)
+    return _narrowed(equation, read + [True] * params.counted, carried + used_ys, pruned)
 
 
 def _while(equation: Equation, params: WhileParams, used: list[bool]) -> list[Equation]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fad.core.arrays import Array
 from fad.core.interpreter import evaluate
-from fad.core.ir import Atom, Program, Type, Var
+from fad.core.ir import Atom, Program, Type
 from fad.core.primitive import Flags
 from fad.core.staging import stage
 from fad.core.values import is_inexact
@@ -30,7 +30,7 @@ def as_function(program: Program) -> Callable[..., list[Array]]:
 
 def active_outputs(program: Program, needs_grad: Sequence[bool]) -> Flags:
     """Which outputs can have a derivative with respect to the `needs_grad` inputs."""
-    active: set[Atom] = set(select(needs_grad, program.inputs))
+    active: set[Atom] = set(select(needs_grad[: len(program.inputs)], program.inputs))
     for equation in program.equations:
         primitive = equation.primitive
         flags = tuple([a in active for a in equation.inputs])
@@ -92,26 +92,22 @@ def vjp_program(
     needs_grad: Flags,
     gs: Sequence[Array | None],
     totals: Sequence[Array | None] = (),
-    saved: Iterable[tuple[Var, Array]] = (),
+    run: Callable[[Tape, list[Array]], list[Array]] | None = None,
 ) -> list[Array | None]:
     """Run a program again and pull the cotangents `gs` back to its `needs_grad` inputs; the others get `None`.
 
-    `totals` are the cotangents so far of the leading inputs, and are added in. A variable whose value was `saved`
-    takes that value, which leaves its own computation as dead code for a compiler to remove.
+    `totals` are the cotangents so far of the leading inputs, and are added in. `run(tape, inputs)` takes the place of
+    the interpreter.
     """
     tape = Tape("grad")
 
-    def with_value(value: Array, computed: Array) -> Array:
-        return tape.wrap(value, tape.split([computed])[1][0])
-
-    def run(*variables: Array) -> list[Array]:
-        inputs, edits = merge(needs_grad, variables, args), {var: functools.partial(with_value, x) for var, x in saved}
+    def outputs(*variables: Array) -> list[Array]:
+        inputs = merge(needs_grad, variables, args)
         # An input that is also a result starts from its total, so a sparse cotangent is added to it in place.
-        return evaluate(program, inputs, edits) + inputs[: len(totals)]
+        return (evaluate(program, inputs) if run is None else run(tape, inputs)) + inputs[: len(totals)]
 
-    return instantiate_zeros(
-        needs_grad, merge(needs_grad, pull_back(run, select(needs_grad, args), [*gs, *totals], tape)), args
-    )
+    found = pull_back(outputs, select(needs_grad, args), [*gs, *totals], tape)
+    return instantiate_zeros(needs_grad, merge(needs_grad, found), args)
 
 
 def all_mapped(values: Sequence[Array], size: int, given: Sequence[bool], mapped: Sequence[bool]) -> list[Array]:

@@ -1,8 +1,9 @@
 """`while_loop`, whose length is not known when tracing, and `fori_loop`.
 
-Reverse mode cannot allocate a carry for each iteration, so it uses recursive checkpointing. It saves the carry at the
-half, three quarters, seven eighths and so on of the iterations that remain, and runs forward again from the nearest.
-That takes log2(n) carries, and n log2(n) / 2 iterations.
+Reverse mode counts the iterations, and then treats the loop as a scan. If no bound on the count is small enough to
+reserve residuals for, it works in chunks of iterations, with recursive checkpointing. It saves the carry at the half,
+three quarters, seven eighths and so on of the chunks that remain, and runs forward again from the nearest. For n
+chunks, that takes log2(n) carries and log2(n) / 2 more passes.
 """
 
 from __future__ import annotations
@@ -18,20 +19,21 @@ from fad.array.integers import counter_bounds, weak_int
 from fad.array.operands import converted
 from fad.core import tree
 from fad.core.arrays import Array
+from fad.core.context import no_outer_writes_scope
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
-from fad.core.ir import Type, type_of
+from fad.core.ir import type_of
 from fad.core.primitive import Flags
 from fad.core.signature import Skeleton
 from fad.core.tracing import Tracer, strip_constant
 from fad.core.values import as_result, as_value
-from fad.primitives.control import WhileParams, while_p
+from fad.primitives.control import ScanParams, WhileParams, scan_p, while_p
 from fad.primitives.rules import Unmapped, zeros
-from fad.transforms.autodiff.tape import Tape, pull_back
 from fad.transforms.control import bodies, compensation
 from fad.transforms.control.bodies import Operands
 from fad.transforms.control.carry import FORI_LOOP, WHILE_LOOP, LoopKind, forbid_random_draws, record_loop
 from fad.transforms.control.cond import as_predicate, cond
+from fad.transforms.control.residuals import bytes_of, plan_for_scan
 from fad.transforms.control.rules import (
     active_in_loop,
     all_mapped,
@@ -40,14 +42,29 @@ from fad.transforms.control.rules import (
     mark_unmapped,
     propagate_through_carry,
     replace_unchosen,
-    vjp_program,
     vmap_program,
     where_member,
 )
 from fad.transforms.control.scan import plain_scan
-from fad.transforms.masks import instantiate_zeros, merge, nonzero_mask, select
+from fad.transforms.control.scan_reverse import memory_budget, pull_scan, record_scan
+from fad.transforms.masks import instantiate_zeros, nonzero_mask
 
-_CHECKPOINTS = 36  # enough for 2**35 steps; beyond that, IndexError
+_MOST_ITERATIONS = 2**40  # beyond that, reverse mode may raise IndexError
+_NESTED_CHUNK, _LARGEST_CHUNK = 64, 1 << 16  # iterations
+
+
+def _chunk_size(loop: ScanParams) -> int:
+    """How many iterations to reserve residuals for. Under `vmap` or in another loop, that memory may be multiplied."""
+    each = max(plan_for_scan(loop).nbytes, 1)
+    carry = sum(map(bytes_of, loop.body.outputs))
+    wanted = _LARGEST_CHUNK if no_outer_writes_scope.get() is None else max(_NESTED_CHUNK, 8 * carry // each)
+    return max(min(wanted, memory_budget() // 2 // each), 1)
+
+
+def _pull_scan(
+    params: ScanParams, args: Sequence[Array], needs_grad: Flags, g: list[Array | None], totals: Sequence[Array | None]
+) -> Sequence[Array | None]:
+    return pull_scan(g, needs_grad, record_scan(args, params)[1], args, params, totals)
 
 
 class _WhileRules:
@@ -71,6 +88,7 @@ class _WhileRules:
             lambda carry: evaluate(params.test, consts + carry[0])[0],
             lambda carry: jvp_program(params.body, consts + carry[0], d_consts + carry[1], active),
             (init, d_init),
+            limit=params.limit,
         )
 
     def record(self, args: Sequence[Array], needs_grad: Flags, params: WhileParams) -> tuple[Any, Any]:
@@ -79,10 +97,11 @@ class _WhileRules:
             lambda carry: evaluate(params.test, consts + carry[0])[0],
             lambda carry: (evaluate(params.body, consts + carry[0]), carry[1] + 1),
             (init, np.int64(0)),
+            limit=params.limit,
         )
 
-    def adds_to(self, params: WhileParams) -> None:
-        return None
+    def adds_to(self, params: WhileParams) -> slice:
+        return params.consts
 
     def vjp(
         self,
@@ -91,29 +110,34 @@ class _WhileRules:
         steps: Array,
         args: Sequence[Array],
         params: WhileParams,
-        _: Sequence[Array | None],
+        totals: Sequence[Array | None],
     ) -> Sequence[Array | None]:
-        body, (consts, init) = params.body, params.split(args)
+        consts, init = params.split(args)
+        loop = ScanParams(params.body, 1, False, len(consts), len(init))
         if type(known := strip_constant(steps)) is not Tracer:  # outside `jit` the forward pass has found the length
+            return _pull_scan(loop._replace(length=known.item()), args, needs_grad, g, totals)
+        size = _chunk_size(loop)
+        chunk = loop._replace(length=min(size, params.limit or size), counted=True)
+        if params.limit is not None and params.limit <= size:
+            return _pull_scan(chunk, [*args, steps], (*needs_grad, False), g, totals)[:-1]
+        active = active_in_loop(params.body, needs_grad, params.carry)[0]
+        g_consts, g_final = params.split(instantiate_zeros(active, [*totals, *g], args))
+        start = compensation.initial(params.body, g_consts, g_final, _MOST_ITERATIONS), g_consts, g_final
 
-            def as_scan(*variables: Array) -> list[Array]:
-                consts, init = params.split(merge(needs_grad, variables, args))
-                return plain_scan(lambda carry, _: (evaluate(body, consts + carry), None), init, length=known.item())[0]
+        def operands(carry: list[Array], number: Array) -> list[Array]:
+            return [*consts, *carry, np.minimum(steps - number * size, size)]
 
-            return merge(needs_grad, pull_back(as_scan, select(needs_grad, args), g, Tape("grad")))
-        active = active_in_loop(body, needs_grad, params.carry)[0]
-        g_consts, g_final = params.split(instantiate_zeros(active, [None] * len(consts) + g, args))
-        start = compensation.initial(body, g_consts, g_final, 2**_CHECKPOINTS), g_consts, g_final
+        def advance(carry: list[Array], number: Array) -> list[Array]:
+            return scan_p.apply(operands(carry, number), chunk)
 
-        def advance(carry: list[Array]) -> list[Array]:
-            return evaluate(body, consts + carry)
-
-        def retreat(totals: Any, carry: list[Array]) -> Any:
+        def retreat(totals: Any, carry: list[Array], number: Array) -> Any:
             settled, g_consts, g_carry = totals
-            g_consts, g_carry = params.split(vjp_program(body, consts + carry, active, g_carry, g_consts))
-            return compensation.settle(settled, g_consts, g_carry)
+            found = _pull_scan(chunk, operands(carry, number), (*active, False), g_carry, g_consts)[:-1]
+            return compensation.settle(settled, *params.split(instantiate_zeros(active, found, args)))
 
-        settled, g_consts, g_init = _retreat_by_bisection(advance, retreat, init, steps, start)
+        depth = ((params.limit or _MOST_ITERATIONS) // size).bit_length() + 2
+        n_chunks = (steps + (size - 1)) // size
+        settled, g_consts, g_init = _retreat_by_bisection(advance, retreat, init, n_chunks, start, depth)
         return compensation.finished(settled, g_consts + g_init)
 
     def batch(self, size: int, given: Flags, args: Sequence[Array], params: WhileParams) -> Sequence[Array | Unmapped]:
@@ -135,17 +159,19 @@ class _WhileRules:
             new = vmap_program(body, size, mapped, replace_unchosen(running, consts + carry, mapped), out)
             return [where_member(running, a, b) for a, b in zip(new, carry, strict=True)]
 
-        return mark_unmapped(plain_while(lambda carry: np.any(goes_on(carry)), step, init) if size else init, out)
+        final = plain_while(lambda carry: np.any(goes_on(carry)), step, init, limit=params.limit) if size else init
+        return mark_unmapped(final, out)
 
 
 def _retreat_by_bisection(
-    advance: Callable[[list[Array]], list[Array]],
-    retreat: Callable[[Any, list[Array]], Any],
+    advance: Callable[[list[Array], Array], list[Array]],
+    retreat: Callable[[Any, list[Array], Array], Any],
     init: list[Array],
     steps: Array,
     totals: Any,
+    depth: int,
 ) -> Any:
-    """Fold `retreat(totals, carry)` over the carries of `steps` steps, last first.
+    """Fold `retreat(totals, carry, step)` over the carries of `steps` steps, last first, with `depth` checkpoints.
 
     Each iteration either advances the carry, or retreats through the last step that remains and restores the
     checkpoint on `top` of the stack. `mark` is the position at which the next checkpoint is saved.
@@ -157,7 +183,9 @@ def _retreat_by_bisection(
             saved[top] = x
         back = position == remaining - 1
         keep = ~back & (position == mark)
-        carry, totals = cond(back, lambda c, t: (c, retreat(t, c)), lambda c, t: (advance(c), t), carry, totals)
+        carry, totals = cond(
+            back, lambda c, t: (c, retreat(t, c, position)), lambda c, t: (advance(c, position), t), carry, totals
+        )
         top = top + keep - back
         mark = np.where(back, positions[top], np.where(keep, (position + remaining) // 2, mark))
         here = (
@@ -168,7 +196,8 @@ def _retreat_by_bisection(
 
     zero = np.int64(0)
     here = zero, init
-    checkpoints = tree.map(lambda x: zeros(Type((_CHECKPOINTS, *x.shape), x.dtype)), here)
+    # A scan of no iterations gives memory that has not been touched, and so costs nothing until it is used.
+    checkpoints = plain_scan(lambda *_: (None, tree.map(zeros, here)), None, length=depth, count=zero)[1]
     return plain_while(lambda state: state[0] > 0, iteration, (steps, zero, zero, here, checkpoints, totals))[-1]
 
 
@@ -195,7 +224,11 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
 
 def plain_while(
-    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, loop: LoopKind = WHILE_LOOP
+    cond_fun: Callable[[Any], Any],
+    body_fun: Callable[[Any], Any],
+    init_val: Any,
+    loop: LoopKind = WHILE_LOOP,
+    limit: int | None = None,
 ) -> Any:
     """`while_loop` for fad's own rules. Like `plain_scan`, it skips the search for random generators."""
     body, carry = record_loop(body_fun, Operands.of(init_val), _as_only_argument, loop, emits=False)
@@ -205,7 +238,7 @@ def plain_while(
         "while_loop",
     )
     consts, programs = bodies.sharing_captured(test, body)
-    out = while_p.apply([*consts, *carry.values], WhileParams(len(consts), *programs))
+    out = while_p.apply([*consts, *carry.values], WhileParams(len(consts), programs[0], programs[1], limit))
     return carry.skeleton.filled(map(as_result, out))
 
 

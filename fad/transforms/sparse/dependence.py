@@ -27,6 +27,7 @@ from fad.transforms.sparse.rules import RULES, WRITES, Fact, filled_with
 from fad.transforms.sparse.sets import INDEPENDENT, ZERO, Sets
 
 _MAX_UNROLLED_STEPS = 10_000  # a loop may be endless in a branch that is never taken
+_MAX_OPTIONAL_STEPS = 256  # a scan whose count is not known may have a bound far above it
 _SLACK = 1 << 22  # how many set members may accumulate before the unused sets are dropped
 
 
@@ -34,7 +35,8 @@ def index_sources(program: Program) -> set[Atom]:
     """The integer and boolean variables from which an index, or the length of a loop, may be computed."""
     needed: set[Atom] = set()
     for equation in reversed(program.equations):
-        inside = equation.primitive is while_p or any(map(index_sources, equation.subprograms()))
+        has_length = equation.primitive is while_p or equation.params.get("counted")
+        inside = has_length or any(map(index_sources, equation.subprograms()))
         if inside or not needed.isdisjoint(equation.outputs):
             needed.update(a for a in equation.inputs if not is_inexact(a.type))
         elif equation.primitive.name in INDEXED:
@@ -142,7 +144,11 @@ def _cond(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
     if predicate.known:
         return _run(sets, branches[bool(predicate.array)], facts)
     no, yes = [_run(sets, branch, facts.copy()) for branch in branches]
-    return [a if _same(a, b) else Fact(sets.union(a.ids, b.ids)) for a, b in zip(no, yes, strict=True)]
+    return [_either(sets, a, b) for a, b in zip(no, yes, strict=True)]
+
+
+def _either(sets: Sets, a: Fact, b: Fact) -> Fact:
+    return a if _same(a, b) else Fact(sets.union(a.ids, b.ids))
 
 
 def _same(a: Fact, b: Fact) -> bool:
@@ -154,16 +160,25 @@ def _scan(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
     params = ScanParams(**equation.params)
     frame, body, n, steps = _Frame(sets), params.body, params.n_carry, params.rows
     consts, xs = params.split(facts)[::2]
+    if (count := params.count_in(facts)) is not None and count.known:
+        steps = range(int(count.array))[:: steps.step]
+    may_skip = count is not None and not count.known
+    if may_skip and params.length > _MAX_OPTIONAL_STEPS:
+        rows = [Fact(sets.reduced(x.ids, [0])[0]) for x in xs]
+        out = _any_number_of_steps(sets, body, consts, facts[params.carry], rows)
+        return [Fact(filled_with(x.ids, v.type)) for x, v in zip(out, equation.outputs, strict=True)]
     frame.update(enumerate(facts[params.carry]))
     frame.update((k, Fact(np.full(v.type.shape, ZERO))) for k, v in enumerate(equation.outputs) if k >= n)
     facts.clear()
-    constants: dict[int, Any] = {k: np.empty(*v.type) for k, v in enumerate(equation.outputs) if k >= n}
+    constants: dict[int, Any] = {k: np.zeros(*v.type) for k, v in enumerate(equation.outputs) if k >= n}
     alike = all((x.array == x.array[:1]).all() for x in xs)
     for done, i in enumerate(steps, 1):
         frame.drop_unused_sets()
         # Keeping the carry costs a copy of it, so a fixed point is tested for only after 1, 2, 4, ... iterations.
         before = [frame[k] for k in range(n)] if alike and not done & (done - 1) else None
+        skipped = [frame[k] for k in range(n)] if may_skip else []
         out = _run(sets, body, consts + [frame.pop(k) for k in range(n)] + [Fact(x.array[i], x.known) for x in xs])
+        out[: len(skipped)] = [_either(sets, a, b) for a, b in zip(skipped, out, strict=False)]
         settled = before is not None and all(map(_same, before, out))
         place = np.array(steps[done - 1 :]) if settled else i
         for k in range(n, len(out)):
@@ -197,25 +212,27 @@ def _while(sets: Sets, equation: Equation, facts: list[Fact]) -> list[Fact]:
     return _any_number_of_steps(sets, body, consts, [frame[k] for k in carry])
 
 
-def _any_number_of_steps(sets: Sets, body: Program, consts: list[Fact], init: list[Fact]) -> list[Fact]:
-    """The carry after an unknown number of iterations.
+def _any_number_of_steps(
+    sets: Sets, body: Program, consts: list[Fact], init: list[Fact], rows: Sequence[Fact] = ()
+) -> list[Fact]:
+    """The carry after an unknown number of iterations, and then the body's other results in any of them.
 
     Each element becomes a hub (see `sets`) that includes its initial set, and the set that one iteration gives it.
     """
-    hubs = [sets.new_symbols(t.size).reshape(t.shape) for t in body.output_types]
+    hubs = [sets.new_symbols(t.size).reshape(t.shape) for t in body.output_types[: len(init)]]
     carry = [Fact(sets.of_hubs(h)) for h in hubs]
     active = [x.depends for x in init]
     while True:  # carries that never depend on an input stay independent, which keeps later rules quick
-        start = [x if a else _unknown(v) for x, a, v in zip(carry, active, body.outputs, strict=True)]
-        out = _run(sets, body, consts + start)
-        grown = [a or x.depends for a, x in zip(active, out, strict=True)]
+        start = [x if a else _unknown(v) for x, a, v in zip(carry, active, body.outputs, strict=False)]
+        out = _run(sets, body, [*consts, *start, *rows])
+        grown = [a or x.depends for a, x in zip(active, out, strict=False)]
         if grown == active:
             break
         active = grown
-    for symbols, first, stepped in zip(hubs, init, out, strict=True):
+    for symbols, first, stepped in zip(hubs, init, out, strict=False):
         sets.include(symbols, first.ids)
         sets.include(symbols, stepped.ids)
-    return start
+    return start + out[len(init) :]
 
 
 _CONTROL_FLOW: dict[str, Callable[[Sets, Equation, list[Fact]], list[Fact]]] = {

@@ -21,7 +21,7 @@ from fad.core.staging import guard, stage
 from fad.core.tracing import Tracer
 from fad.primitives.control import CondParams, ScanParams, WhileParams, control_params
 from fad.transforms.control.cond import cond
-from fad.transforms.control.scan import plain_scan
+from fad.transforms.control.scan import scan_like
 from fad.transforms.control.while_loop import plain_while
 from fad.transforms.special_points.closeness import is_close
 from fad.transforms.special_points.inspection import inspect
@@ -128,7 +128,7 @@ def _counting_within(equation: Equation, args: list[Array], is_counted: Callable
                 out, more = run(scan.body, consts + carry[0] + x)
                 return (out[: len(init)], carry[1] + more), out[len(init) :]
 
-            (final, count), ys = plain_scan(step, (init, _COUNT(0)), xs, length=scan.length, reverse=scan.reverse)
+            (final, count), ys = scan_like(step, (init, _COUNT(0)), xs, scan, args)
             return final + ys, count
         case WhileParams() as loop:
             consts, init = loop.split(args)

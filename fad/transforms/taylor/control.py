@@ -12,7 +12,7 @@ from fad.core.primitive import Flags
 from fad.primitives.control import ScanParams, WhileParams
 from fad.transforms.control.cond import cond
 from fad.transforms.control.rules import active_in_loop, active_outputs
-from fad.transforms.control.scan import plain_scan
+from fad.transforms.control.scan import scan_like
 from fad.transforms.control.while_loop import plain_while
 from fad.transforms.masks import instantiate_all_zeros, nonzero_mask
 
@@ -40,13 +40,14 @@ def _scan(push: _Push, order: int, values: list[Array], jets: list[Jet], **given
     body, start, n = params.body, params.n_consts, params.n_carry
     active_in, active = active_in_loop(body, nonzero_mask(jets), params.carry)
     consts = list(zip(values[:start], jets, strict=False))
-    pairs = _paired(values[start:], jets[start:], active_in[start:], order)
+    rest = slice(start, len(body.inputs))
+    pairs = _paired(values[rest], jets[rest], active_in[rest], order)
 
     def step(carry: Any, x: Any) -> Any:
         out = _paired(*push(body, *_unpaired(consts + carry + x)), active, order)
         return out[:n], out[n:]
 
-    final, ys = plain_scan(step, pairs[:n], pairs[n:], length=params.length, reverse=params.reverse)
+    final, ys = scan_like(step, pairs[:n], pairs[n:], params, values)
     return _unpaired(final + ys)
 
 
