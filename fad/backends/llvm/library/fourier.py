@@ -16,7 +16,6 @@ from fad.backends.llvm.library.butterflies import Lines, butterflies, mirror_row
 from fad.backends.llvm.library.products import chunk_count
 from fad.backends.llvm.library.routines import address_of, stack_words, strides_of
 from fad.backends.llvm.machine import host
-from fad.backends.llvm.threads import thread_limit
 from fad.backends.loops.affine import Index, Shape, contiguous, counter, identity, substitute
 from fad.backends.loops.graph import Graph
 from fad.backends.loops.nodes import Node
@@ -30,7 +29,6 @@ _LONGEST = 2048  # a group of longer lines would not stay in the second-level ca
 _SHORT = 32  # up to here, splitting a line costs more than leaving lanes idle
 _LARGEST_TABLE = 1 << 16  # of twiddle factors. A longer line is multiplied by two small tables
 _MOST_LANES = 8  # each needs a general register for its address
-_WORTH_SHARING = 20_000  # cycles for each thread
 _MOVING, _PASS = 16, 5  # cycles for each vector of elements
 
 
@@ -78,10 +76,6 @@ def _lanes(dtype: np.dtype[Any]) -> int:
     return min(2 * host().vector_bytes // dtype.itemsize, _MOST_LANES)
 
 
-def _chunks(tasks: int, cycles: int) -> int:
-    return chunk_count(tasks, max(1, min(thread_limit(), cycles // _WORTH_SHARING)))
-
-
 def _nearest_to_the_root(n: int) -> int:
     return next(divisor for divisor in range(math.isqrt(n), 0, -1) if n % divisor == 0)
 
@@ -115,7 +109,7 @@ def _of_lines(graph: Graph, x: _Complex, axis: int, inverse: bool, scale: float,
     stack, groups = tuple(shape[other] for other in order[:-2]), -(-shape[across] // lanes)
     tasks = math.prod(stack) * groups
     cycles = tasks * n * (_MOVING + _PASS * len(radices))
-    chunks = _chunks(tasks, cycles)
+    chunks = chunk_count(tasks, cycles)
 
     def in_order(buffer: Buffer, offset: Index) -> Strided:
         counters = [counter(order.index(other)) for other in range(len(shape))]
@@ -143,7 +137,7 @@ def _mirrored(graph: Graph, x: Node, result: Type) -> Node:
     m, inverse = min(x.shape[-1], result.shape[-1]), x.shape[-1] > result.shape[-1]
     rows, lanes = math.prod(x.shape[:-1]), _lanes(x.dtype)
     cycles = x.size * _PASS // lanes
-    chunks = _chunks(rows, cycles)
+    chunks = chunk_count(rows, cycles)
 
     def make(inputs: list[Buffer], results: list[Buffer]) -> LibraryCall:
         arrays = [Strided(buffer, (), 0) for buffer in (inputs[0], results[0], inputs[1])]
