@@ -9,6 +9,7 @@ from typing import Any
 
 from fad.backends.llvm.executable import Executable
 from fad.backends.llvm.library import is_routine_product, lower_to_calls
+from fad.backends.llvm.library.ufuncs import by_inner_loop
 from fad.backends.llvm.machine import host
 from fad.backends.llvm.operations import DTYPES, computes
 from fad.backends.llvm.tuning import tune
@@ -19,7 +20,12 @@ from fad.backends.retrying import can_run_twice, with_fallback
 from fad.core.ir import Program
 
 TARGET = Target(
-    DTYPES, computes, lambda kernel: tune(kernel, host().register_bytes), sequential=True, library=lower_to_calls
+    DTYPES,
+    computes,
+    lambda kernel: tune(kernel, host().register_bytes),
+    sequential=True,
+    library=lower_to_calls,
+    last_resort=by_inner_loop,
 )
 _SPECULATING = replace(TARGET, library=partial(lower_to_calls, speculates=True))
 has_kernel = kernel_test(TARGET)

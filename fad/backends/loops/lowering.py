@@ -42,6 +42,8 @@ _MANY_TERMS = 32 * LONGEST_RUN  # in one sum of a kernel, beyond which double pr
 _TINY_SIZES = (16, 9)
 _SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loops
 
+Routines = Callable[["Block", Equation, list[Node]], Sequence[Node] | None]
+
 
 @dataclass(frozen=True)
 class Target:
@@ -59,7 +61,8 @@ class Target:
     most_taps: float = 64  # in a convolution of two vectors, beyond which the host is quicker
     sequential: bool = False  # whether an iteration of an ordered kernel may load what the previous one stored
     # the results of an equation, if the target has a routine for it to call by address
-    library: Callable[[Block, Equation, list[Node]], Sequence[Node] | None] = lambda block, equation, operands: None
+    library: Routines = lambda block, equation, operands: None
+    last_resort: Routines = lambda block, equation, operands: None  # the same, where a decomposition would be better
 
 
 class Block(Graph):
@@ -68,7 +71,7 @@ class Block(Graph):
     def __init__(self, target: Target, program: Program) -> None:
         super().__init__(_tiny_size(program))
         self.target = target
-        self.uses_host = False  # whether some equation has neither a kernel nor a routine
+        self.uses_host = False  # whether some equation has neither a kernel nor a routine of `library`
 
     def run(self, program: Program, inputs: Sequence[Node]) -> list[Node]:
         nodes: dict[Atom, Node] = dict(zip(program.inputs, inputs))
@@ -133,6 +136,9 @@ class Block(Graph):
             result = self._array(equation, operands, equation.outputs[0].type)
             if result is not None:
                 return [result]
+        if (results := self.target.last_resort(self, equation, operands)) is not None:
+            self.uses_host = True
+            return results
         return self._on_host(equation, operands)
 
     def _array(self, equation: Equation, operands: list[Node], type: Type) -> Node | None:
@@ -204,14 +210,17 @@ class Block(Graph):
         return self.call(make, [base for base, _ in layouts], types)
 
     def _confirmed(self, equation: Equation, operands: list[Node]) -> list[Node]:
-        """Results that the host computes again, in the same memory, unless the first operand is true."""
         count, primitive, params = (equation.params[key] for key in ("count", "primitive", "params"))
         original = Equation(primitive, equation.inputs[1 + count :], equation.outputs, dict(params))
-        sound, results, given = operands[0], operands[1 : 1 + count], operands[1 + count :]
+        return self.confirmed(original, operands[0], operands[1 : 1 + count], operands[1 + count :])
+
+    def confirmed(self, original: Equation, sound: Node, results: list[Node], given: list[Node]) -> list[Node]:
+        """The results of `original` on `given`. The host computes them again, in the same memory, unless `sound`."""
+        count = len(results)
         layouts = [*map(self.dense_layout, results), *map(self.layout, given)]
 
         def make(inputs: list[Buffer], _: list[Buffer]) -> Step:
-            arrays = [Strided(b, x.shape, offset) for b, x, (_, offset) in zip(inputs, operands[1:], layouts)]
+            arrays = [Strided(b, x.shape, offset) for b, x, (_, offset) in zip(inputs, results + given, layouts)]
             return Branch(inputs[-1], [HostCall(original, arrays[count:], arrays[:count], rare=True)], [])
 
         bases = [base for base, _ in layouts]

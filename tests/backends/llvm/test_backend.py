@@ -21,6 +21,7 @@ from fad.core.errors import BackendError, GuardFailed
 from tests.helpers import complex_programs
 from tests.helpers.fusion_programs import SIZES, random_program
 from tests.helpers.handwritten import assert_same, interpret, program_of, random_case
+from tests.helpers.native import host_calls
 from tests.helpers.parallel import parallel_sums
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -97,14 +98,14 @@ def test_inputs_with_any_strides_and_alignment():
 
 
 @pytest.mark.parametrize("dtype", ["f2", "g", "G"])
-def test_other_dtypes_move_natively_and_compute_on_the_host(dtype):
+def test_other_dtypes_move_natively_and_compute_in_numpys_loops(dtype):
     def f(w, x, i):
         moved = w.concatenate(w.roll(w.transpose(x, axes=(1, 0)), shift=2, axis=1), w.gather(x, i, axes=(0,)), axis=0)
         return w.multiply(moved, w.broadcast(np.array(3, dtype), shape=(20, 11)))
 
     args = [np.arange(121).reshape(11, 11).astype(dtype), np.arange(9)]
     program = program_of(f, *args)
-    assert repr(make_plan(program, TARGET)).count("host") == 1
+    assert not host_calls(program)
     assert_runs(build(program), args, interpret(program, *args))
 
 
