@@ -64,10 +64,8 @@ def test_vmap_against_a_loop(row):
     for k, arg in enumerate(row.args):
         if not isinstance(arg, Sample) and arg.ndim:
             batch[1][k] = np.ascontiguousarray(arg[..., ::-1])
-    if row.dynamic:
-        with pytest.raises(fad.errors.NoValueError):
-            fad.vmap(run)(*map(np.stack, zip(*batch, strict=True)))
-        return
+    if row.dynamic:  # the members have to agree on the shape of the result
+        batch = [batch[0]] * 3
     choices = list(itertools.product((0, -1, None), repeat=len(row.args)))[:-1]
     for axes in choices if len(choices) < 9 else [c for c in choices if not {0, -1} <= set(c)]:
         calls = [[batch[0 if axis is None else n][k] for k, axis in enumerate(axes)] for n in range(3)]

@@ -42,7 +42,7 @@ class Row:
     f: Callable
     args: tuple
     complex: bool = False  # it is also tested with complex samples
-    dynamic: bool = False  # a shape or a branch depends on the values, so vmap must refuse it
+    dynamic: bool = False  # a shape or a branch depends on the values, so the members of a batch must agree
     tolerance: float = 1.0  # widens the tolerances, for an ill-conditioned operation
 
     def draw(self, seed, dtype=np.float64):

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, Self
 
+import numpy as np
 from typing_extensions import override
 
 from fad.core.arrays import Array
 from fad.core.context import no_outer_writes_scope
 from fad.core.primitive import FAILURES, Flags, Params, Primitive
 from fad.core.staging import no_single_value
-from fad.core.tracing import Trace, Tracer, bind, example, strip_ended
+from fad.core.tracing import Trace, Tracer, bind, concrete, example, strip_ended
 from fad.core.values import as_value
 from fad.primitives.rules import Unmapped
 
@@ -66,6 +67,10 @@ class BatchTrace(Trace):
 
     @override
     def concrete(self, tracer: Tracer) -> Any:
+        """The value that all members share, as they do for a check of the arguments. Under `jit` that is guarded."""
+        batch = tracer._inner
+        if self.size and not self.ended and concrete(np.all(batch == batch[0])):
+            return concrete(batch[0])
         raise self.refuse(no_single_value(f"under {self.name}"))
 
     @override

@@ -62,8 +62,8 @@ class _Paths:
         return self._values[direction, steps]
 
     def changed(self, decisions: Sequence[Any]) -> list[Atom]:
-        """The decisions that differ from those at the point."""
-        return [a for a, x in zip(self.program.outputs, decisions) if not np.array_equal(x, self.here[a])]
+        """The decisions that differ from those at the point. Under `vmap`, one may stand for the whole batch."""
+        return [a for a, x in zip(self.program.outputs, decisions) if np.any(x != self.here[a])]
 
     def switched(self, site: Equation, direction: int, steps: float) -> Any:
         """Which of the site's elements are on another side there."""

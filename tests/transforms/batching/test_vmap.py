@@ -114,3 +114,21 @@ def test_a_plain_write_to_an_outer_array_is_refused(repeat):
 
     with pytest.raises(MutationError, match="from outside"):
         repeat(numbered)(A)
+
+
+def test_python_may_branch_where_all_members_agree(run):
+    def f(x):
+        if np.any(np.isnan(x)):
+            raise ValueError("NaN")
+        return np.sum(x[x > 0] ** 2) if x[0] > 0 else -x[0]
+
+    batch = np.array([[1.0, -2.0, 3.0], [2.0, -1.0, 0.5]])
+    values, gradients = run(fad.vmap(f)), run(fad.vmap(fad.grad(f)))
+    for x in (batch, -batch, np.abs(batch)):
+        np.testing.assert_allclose(values(x), [f(row) for row in x])
+        np.testing.assert_allclose(gradients(x), [fad.grad(f)(row) for row in x])
+
+
+def test_a_short_cut_that_all_members_take_is_reported():
+    with pytest.warns(fad.errors.SpecialPointWarning):
+        fad.vmap(fad.grad(lambda x: 1.0 + 0 * x if x == 0 else np.expm1(x) / x))(np.zeros(2))
