@@ -10,11 +10,11 @@ from numpy.typing import DTypeLike
 from fad.array.operands import converted
 from fad.array.shared_memory import export_memory, is_placeholder
 from fad.core.arrays import Array
-from fad.core.errors import EscapeError
+from fad.core.errors import EscapeError, user_frame
 from fad.core.ir import type_of
 from fad.core.numerals import remember
 from fad.core.sites import FINE
-from fad.core.tracing import ARRAY, WEAK, Trace, Tracer, concrete, known_value, strip_constant
+from fad.core.tracing import ARRAY, WEAK, Trace, Tracer, concrete, known_value, snapshot, strip_constant
 from fad.primitives.checks import can_branch_on
 
 _AS_ARRAY = (
@@ -85,6 +85,19 @@ def to_index(x: Tracer) -> int:
     if x.shape or not (x.dtype.kind in "iu" or (x.dtype.kind == "b" and x._kind is WEAK)):
         raise TypeError("only integer scalar arrays can be converted to a scalar index")
     return int(concrete(x))
+
+
+def is_hashing() -> bool:
+    """Whether the running code is a `__hash__` method, such as packages use to find a result in a cache."""
+    return (frame := user_frame()) is not None and frame.f_code.co_name == "__hash__"
+
+
+def identity_of(x: Tracer) -> bytes:
+    """Bytes that stand for the present value of `x` in a hash. An equal value may have another derivative."""
+    now = snapshot(x)
+    known = vars(now._owner).setdefault("hashed", {})  # it keeps each value alive, so that no `id` is used again
+    known.setdefault(key := (now._owner.serial, id(now._inner), id(now._tag)), now)
+    return repr(key).encode()
 
 
 def to_hash(x: Tracer) -> int:

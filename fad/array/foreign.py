@@ -17,7 +17,7 @@ import numpy as np
 
 from fad.array import trials
 from fad.array.adapters import adapter_for
-from fad.array.operands import holds_tracer, operand
+from fad.array.operands import element, holds_tracer, operand
 from fad.array.subclasses import (
     as_array_kind,
     call_member,
@@ -27,7 +27,7 @@ from fad.array.subclasses import (
     resolved,
 )
 from fad.core import tree
-from fad.core.errors import ArgumentError, UnsupportedError, warn
+from fad.core.errors import ArgumentError, FadError, UnsupportedError, warn
 from fad.core.tracing import ARRAY, WEAK, Tracer
 from fad.core.values import PYTHON_SCALARS, SubclassTracer, class_of, data_of, overridden_member
 
@@ -319,6 +319,23 @@ def inherited_function(x: Any, original: Any, types: Any, args: Sequence[Any], k
         elif is_subclass(type(other)):
             leaves[i] = new_instance(class_of(other), leaves[i], other if role is trials.FINALISED else None)
     return tree.unflatten(structure, leaves)
+
+
+def scalar_result(x: Any) -> Any:
+    """A function's result, with a traced foreign array that has no axes, such as xarray's mean, taken as its number.
+
+    That is what `float` makes of it, so a quantity with units is left as it is.
+    """
+    if not is_foreign(x) or not holds_tracer(x) or getattr(x, "shape", None) != ():
+        return x
+    if is_subclass(type(x)) and hasattr(x, "mask") and np.any(x.mask):  # `float` would give NaN
+        return x
+    try:
+        return element(x)
+    except FadError:
+        raise
+    except TypeError:
+        return x
 
 
 def check_argument(x: object) -> None:

@@ -109,6 +109,9 @@ class _ArrayBehaviour:
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]  # NumPy checks the version
         return importlib.import_module("fad.numpy")
 
+    def __array_wrap__(self: Any, array: Any, context: Any = None, return_scalar: bool = False, /) -> Array:
+        return numbers_of(array)[()] if return_scalar and not array.shape else numbers_of(array)
+
     def __contains__(self: Any, value: ArrayLike) -> bool:
         return bool(np.any(self == value))
 
@@ -198,6 +201,8 @@ def _missing(name: str) -> property:
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if self._owner.ended or (name in _EXPORTS and self.dtype.kind in "biu"):
             return getattr(conversions.plain_array(self), name)
+        if name == "tobytes" and conversions.is_hashing():
+            return lambda order="C": conversions.identity_of(self)
         raise unsupported(f"the attribute .{name}", "Use the NumPy function that does the same")
 
     return property(get)

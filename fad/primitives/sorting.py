@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 
 from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.primitive import Flags, Primitive, Rule
-from fad.core.staging import no_single_value
 from fad.primitives.gather import INDEX
 from fad.primitives.movement import Shape, moved, with_batch_axis
 
@@ -78,14 +77,15 @@ searchsorted: Primitive = Primitive(
 """`searchsorted(table, values, side=)`, of one dtype. A stack of tables shares its leading axes with the values."""
 
 
-def _no_batch(*args: Any, **params: Any) -> NoReturn:
-    raise no_single_value("under vmap")
+def _estimated_bins_batch(size: int, mapped: Flags, *args: Array, estimator: str) -> Array:
+    members = [[x[i] if is_mapped else x for x, is_mapped in zip(args, mapped)] for i in range(size)]
+    return np.array([], INDEX) if not size else np.stack([estimated_bins(*xs, estimator=estimator) for xs in members])
 
 
-estimated_bins = Primitive(
+estimated_bins: Primitive = Primitive(
     "estimated_bins",
     lambda x, low, high, estimator: INDEX.type(len(np.histogram_bin_edges(x, estimator, (low, high))) - 1),
     lambda x, low, high, estimator: Type((), INDEX),
-    _no_batch,
+    _estimated_bins_batch,
 )
 """How many bins one of NumPy's estimators, such as "auto", chooses. It becomes a length, so it cannot be mapped."""

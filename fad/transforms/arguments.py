@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fad.array.adapters import adapter_for
-from fad.array.foreign import check_argument
+from fad.array.foreign import check_argument, scalar_result
 from fad.array.layout import layout_of
 from fad.array.operands import converted, operand, weak_type
 from fad.capture import hooked
@@ -196,7 +196,7 @@ def results(out: Any, transform: str) -> Variables:
     leaves, structure = tree.flatten(out)
     positions: list[int] = []
     values: list[ArrayLike] = []
-    leaves = [as_value(leaf) if adapter_for(leaf) else leaf for leaf in leaves]  # a traced one is an array already
+    leaves = [as_value(leaf) if adapter_for(leaf) else scalar_result(leaf) for leaf in leaves]
     for position, leaf in enumerate(leaves):
         if not is_number(leaf) and not isinstance(leaf, str) and type(leaf) is not int:
             raise ArgumentError(

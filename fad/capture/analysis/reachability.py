@@ -108,6 +108,8 @@ class Reachability(OuterState):
             return self._of_class(x, names), names, origin_of_class(x) is not USER
         if kind in CONTAINERS:
             parts = self.items(x)
+            if self.is_foreign(x):  # a package may write to its own tables where no hook sees it
+                self.written.add(id(x))
             if not parts and len(x) > 64 and not self.is_outer(x):
                 self._flat[id(x)] = x
             return (

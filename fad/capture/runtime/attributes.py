@@ -112,7 +112,7 @@ def _compiled_set(member: Any, x: Any, value: Any, /) -> None:
 
 def _of_instance(x: SubclassTracer, name: str) -> Any:
     member, own = lookup(class_of(x), name), attributes_of(x)
-    if name in own and lookup(type(member), "__set__") is MISSING:
+    if name in own and MISSING in (lookup(type(member), "__get__"), lookup(type(member), "__set__")):
         return own[name]
     if member is MISSING:
         raise AttributeError(f"{class_of(x).__name__!r} object has no attribute {name!r}")
@@ -125,7 +125,7 @@ def _generic_get(x: Any, name: str, get: Any = object.__getattribute__, /) -> An
     if kind is SubclassTracer:
         return _of_instance(x, name)
     member = lookup(kind, name)
-    if type(member) is FunctionType or not _runs_python(member):
+    if type(member) is FunctionType or not _runs_python(member) or lookup(type(member), "__get__") is MISSING:
         return get(x, name)
     if lookup(type(member), "__set__") is MISSING and kind.__dictoffset__ and name in get(x, "__dict__"):
         return get(x, name)

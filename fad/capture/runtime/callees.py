@@ -36,9 +36,7 @@ from fad.capture.runtime.libraries import (
 )
 from fad.capture.runtime.memos import LRU_CACHE, through_cache
 from fad.capture.runtime.packages import PackageCall
-from fad.capture.runtime.placeholders import (
-    promote_if_unaliased,
-)
+from fad.capture.runtime.placeholders import promote_if_unaliased
 from fad.capture.source.recompiling import has_all_hooks, with_hooks
 from fad.core.overrides import (
     FALLBACKS,
@@ -146,6 +144,8 @@ def _method(f: MethodType) -> Any:
     if type(owner) is Tracer and origin_of_namespace(getattr(function, "__globals__", {})) is FAD:
         if function is Tracer.__array_namespace__:  # as for a plain array, so that the two can be mixed
             return np.empty(0).__array_namespace__
+        if function is Tracer.__array__:
+            return MethodType(array_method("__array__"), owner)
         # The `owner` hook has already wrapped a placeholder's methods.
         return reporting.unseen(f, None) if observers.get() else f
     callee = resolve(function)

@@ -60,7 +60,12 @@ def special(x: Any, name: str) -> Any:
         observer.member(kind, name)
     method = lookup(kind, name)
     is_inherited = getattr(method, "__objclass__", None) is np.ndarray and is_subclass(kind)
-    return MethodType(resolve(method), x) if type(method) is FunctionType or is_inherited else None
+    if type(method) is FunctionType or is_inherited:
+        return MethodType(resolve(method), x)
+    get = lookup(type(method), "__get__")
+    if (get is property.__get__ or type(get) is FunctionType) and is_hookable(kind):  # as for a `partialmethod`
+        return MethodType(lambda x, /, *args: resolve(resolve(get)(method, x, kind))(*args), x)
+    return None
 
 
 class _Iterable:

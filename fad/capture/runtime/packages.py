@@ -72,11 +72,10 @@ class PackageCall:
         values = [*args, *kwargs.values()]
         found = self._reach(values)
         takes_memory = (self._may_take_long or self._trusted) and not (self._constructs and inside_package.get())
-        if found == PLACEHOLDERS and takes_memory and _only_bare_placeholders(values):
-            found = PLAIN
+        is_plain = found == PLAIN or (found == PLACEHOLDERS and takes_memory and _only_bare_placeholders(values))
         del values
         start = time.perf_counter()
-        if found == PLAIN and (self._trusted or not observers.get()):
+        if is_plain and (self._trusted or not observers.get()):
             box = [(parsing.checked(self._plain) if shown.get() else self._plain)(*args, **kwargs)]
             self._allowance += time.perf_counter() - start
             return promote_if_unaliased(box) if inside_package.get() else box[0]  # as a hooked call would allocate it
