@@ -150,6 +150,7 @@ def _operators() -> dict[str, Callable[..., Any]]:
 
 _METHODS: dict[str, Callable[..., Any]] = _operators() | {
     "view": _view,
+    "_set_shape": lambda x, shape: set_attribute(x, "shape", shape),  # newer NumPy's own way to assign to `.shape`
     "cumsum": _accumulating(np.add),
     "cumprod": _accumulating(np.multiply),
     "trace": _trace,

@@ -130,6 +130,8 @@ class Trace:
         self.serial = _latest = next(_serials)
         self.ended = False
         self.escape: Exception | None = None
+        self.at_exit: list[Callable[[], None]] = []
+        """Called once the trace has ended, to make objects that outlive it plain again."""
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
         """Apply a primitive. This trace is the innermost one among the operands' traces."""
@@ -164,6 +166,8 @@ class Trace:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         current_trace.reset(self._running)
         self.ended = True
+        while self.at_exit:
+            self.at_exit.pop()()
         escape, self.escape = self.escape, None
         if escape is None or escape is error or not isinstance(error, Exception | None):
             return

@@ -3,9 +3,10 @@
 import numpy as np
 import scipy.sparse
 
+import fad
 from fad.scipy import linalg as la
 from fad.scipy import sparse
-from fad.scipy.sparse.linalg import splu, spsolve
+from fad.scipy.sparse.linalg import spilu, splu, spsolve
 from tests.table import Sample, real, row
 from tests.table.linalg import SPIRAL, regular
 
@@ -22,6 +23,12 @@ def by_lu(a, b):
 def by_diagonals(d, b):
     a = sparse.diags([d, b[1:] / 2], [0, 1], format="csr")
     return a @ b, spsolve(a, b)
+
+
+def by_incomplete_factors(b):
+    """The matrix is traced, but has no derivative."""
+    three = fad.stop_gradient(0 * b) + 3
+    return spilu(sparse.diags([three, three[1:] / 4], [0, 1], format="csc")).solve(b)
 
 
 def case(name, *args, **options):
@@ -85,6 +92,8 @@ ROWS = [
     ),
     row("scipy.sparse.matmul", lambda x: (x @ SPARSE, x[0] @ SPARSE, x[:, :3] @ SPARSE.T), real(2, 4), complex=True),
     row("scipy.sparse.linalg.spsolve", lambda b: (spsolve(SPARSE[:3], b), spsolve(SPARSE[:3].T, b[:, :1])), real(3, 2)),
+    row("scipy.linalg.solveh_banded", lambda ab, b: la.solveh_banded(ab[:2], b), BANDS, real(4)),
+    row("scipy.sparse.linalg.spilu", by_incomplete_factors, real(3)),
     row("scipy.sparse.diags", by_diagonals, Sample((3,), 2, 3), real(3), complex=True),
     row(
         "scipy.sparse.linalg.splu",

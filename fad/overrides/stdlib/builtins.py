@@ -35,6 +35,9 @@ from fad.core.values import SubclassTracer
 from fad.overrides.stdlib.higher_order import with_key
 from fad.overrides.stdlib.math import override_scalar_function, python_scalar
 
+STAND_INS: dict[type, Callable[[Any], type]] = {}
+"""For each class of fad's that takes the place of a library's, a function that gives an instance's apparent class."""
+
 override_scalar_function(float, lambda x: x)
 override_scalar_function(complex, lambda real, imag=None: real if imag is None else real + 1j * imag, complex)
 
@@ -141,6 +144,8 @@ def _vars(*args: Any) -> Any:
 def _isinstance(x: Any, classes: Any, /) -> bool:
     for observer in observers.get() if type(classes) is not type else ():
         observer.instance_test(x, classes)
+    if type(x) in STAND_INS and classes is not type(x) and issubclass(STAND_INS[type(x)](x), classes):
+        return True
     if type(x) is not Tracer or classes is Tracer:
         return isinstance(x, classes)
     try:
@@ -154,6 +159,8 @@ def _isinstance(x: Any, classes: Any, /) -> bool:
 def _type(*args: Any, **options: Any) -> type:
     if len(args) == 3:  # a new class takes its module from the frame that calls `type`
         args = (args[0], args[1], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
+    if len(args) == 1 and type(args[0]) in STAND_INS:
+        return STAND_INS[type(args[0])](args[0])
     is_traced = len(args) == 1 and type(args[0]) in (Tracer, SubclassTracer)
     return settled(args[0]).__class__ if is_traced else type(*args, **options)
 

@@ -18,7 +18,9 @@ REVIEWED = {
     for name, *parameters in map(str.split, pathlib.Path(__file__).with_name("keywords.txt").read_text().splitlines())
 }
 # These overrides refuse every traced call, or hand all the arguments to SciPy's own code.
-TAKE_ANYTHING = {f"fad.overrides.scipy.{name}" for name in ("unsupported", "borrowing", "spatial.structures")}
+TAKE_ANYTHING = {
+    f"fad.overrides.scipy.{name}" for name in ("unsupported", "borrowing", "spatial.structures", "sparse.operators")
+}
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 

@@ -1,7 +1,6 @@
 """Sparse matrices whose entries or whose operands are traced."""
 
 import functools
-import operator
 import pickle
 
 import numpy as np
@@ -129,23 +128,6 @@ def test_traced_entries(name):
     fad.testing.check_grads(f, (xs[0],), order=2)
 
 
-@pytest.mark.parametrize(
-    ("f", "message"),
-    [
-        (lambda x: sparse.diags(x) + np.eye(4), "toarray"),
-        (lambda x: SECOND_DIFFERENCE + np.diag(x), "toarray"),
-        (lambda x: sparse.diags(x).tocsr()[0, 0], "single elements"),
-        (lambda x: sparse.diags(x).multiply(SECOND_DIFFERENCE), "elementwise"),
-        (lambda x: operator.imul(sparse.diags(x), 2), "A = A"),
-        (lambda x: sparse.kronsum(sparse.diags(x), SECOND_DIFFERENCE), "kronsum"),
-        (lambda x: sparse.linalg.cg(SECOND_DIFFERENCE, x), "Use spsolve"),
-    ],
-)
-def test_refusals(f, message):
-    with pytest.raises(fad.errors.UnsupportedError, match=message):
-        fad.vjp(f, LOAD)
-
-
 def test_a_matrix_that_is_summed_in_parts(run):
     def f(x, kind=sparse.csr_array):
         total, other = kind(np.eye(4)), kind(np.eye(4))
@@ -155,8 +137,7 @@ def test_a_matrix_that_is_summed_in_parts(run):
         return total @ LOAD
 
     assert_allclose(run(fad.jacrev(f))(LOAD), np.diag((1 + 2 * LOAD) * LOAD))
-    with pytest.raises(fad.errors.UnsupportedError, match="Collect the entries"):
-        fad.jacrev(f)(LOAD, sparse.lil_array)
+    assert_allclose(fad.jacrev(f)(LOAD, sparse.lil_array), np.diag((1 + 2 * LOAD) * LOAD))
 
 
 @pytest.mark.parametrize(

@@ -9,4 +9,3 @@ from fad.overrides.scipy.unsupported import suggest
 
 suggest("Use solve_banded", scipy.linalg, "cho_solve_banded cholesky_banded solveh_banded")
 suggest("Use solve on the matrix from toeplitz", scipy.linalg, "solve_toeplitz")
-suggest("Use eigh on the dense matrix", scipy.linalg, "eig_banded")

@@ -1,13 +1,9 @@
-"""`scipy.sparse`: matrices with a constant pattern, whose entries or whose operands are traced."""
+"""`scipy.sparse`: matrices with a constant pattern, whose entries or whose operands are traced, and their solvers."""
 
 import scipy.sparse.linalg
 
 from fad.overrides.scipy.unsupported import suggest
 
-suggest("Use spsolve", scipy.sparse.linalg, "bicg bicgstab cg gmres lgmres minres qmr spsolve_triangular")
-suggest("Use scipy.linalg on .toarray()", scipy.sparse.linalg, "eigs eigsh expm expm_multiply inv lsqr svds")
-suggest(
-    "Collect the entries in lists for coo_array((entries, (rows, columns)))",
-    scipy.sparse,
-    "dok_array.__setitem__ lil_array.__setitem__ csr_array.__setitem__ lil_array.__iadd__ lil_array.__isub__",
-)
+suggest("Use eigsh if the matrices are symmetric", scipy.sparse.linalg, "eigs lobpcg")
+suggest("Use expm_multiply, or scipy.linalg.expm on .toarray()", scipy.sparse.linalg, "expm")
+suggest("Use spsolve, or scipy.linalg.inv on .toarray()", scipy.sparse.linalg, "inv")
