@@ -21,7 +21,7 @@ import numpy as np
 from fad.capture.analysis.bytecode import MISSING, reads_of
 from fad.capture.analysis.outer_state import ATOMS, CONTAINERS, MAPPINGS, globals_of, is_python_class
 from fad.capture.analysis.reachability import Reachability
-from fad.capture.origins import FAD, INSTALLED, USER, origin_of_class
+from fad.capture.origins import FAD, INSTALLED, USER, origin_of_class, origin_of_namespace
 from fad.capture.source.recompiling import module_attributes, original_code
 from fad.core import tree
 from fad.core.tracing import Tracer
@@ -113,6 +113,8 @@ class ReadObserver(Reachability):
         if issubclass(kind, ModuleType | type):
             self.adopt(x)
         if kind is ModuleType and name != "__dict__":
+            if name not in vars(x) and origin_of_namespace(vars(x)) is FAD:
+                getattr(x, name, None)  # fad loads its names on first use, which would look like a change
             if self.entry(vars(x), name, self.is_foreign(x)) is MISSING and not self.is_foreign(x):
                 self.escape(self.entry(vars(x), "__getattr__"))
             return

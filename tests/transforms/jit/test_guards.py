@@ -165,6 +165,14 @@ def test_a_module_imported_inside_is_followed(monkeypatch):
     assert f(1.0) == 4
 
 
+def test_the_first_use_of_one_of_fads_names_is_no_change(monkeypatch):
+    monkeypatch.delitem(vars(fad), "stop_gradient")
+    traces = []
+    f = jit(lambda x: (traces.append(1), fad.stop_gradient(x))[1])
+    assert f(1.0) == f(1.0) == 1
+    assert traces == [1]
+
+
 def test_state_deep_in_an_installed_package_is_followed(tmp_path, monkeypatch):
     (folder := tmp_path / "site-packages").mkdir()
     helpers = "".join(f"rate{i} = 1\ndef f{i}(): return rate{i} + f{i + 1}()\n" for i in range(100))
