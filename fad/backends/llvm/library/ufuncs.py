@@ -55,8 +55,8 @@ def _loop_of(ufunc: np.ufunc, dtypes: tuple[np.dtype[Any], ...]) -> _Loop | None
 
 def by_inner_loop(block: Block, equation: Equation, operands: list[Node]) -> list[Node] | None:
     """The result of an elementwise equation, if its primitive is a ufunc with a loop for its dtypes."""
-    ufunc, result = getattr(equation.primitive, "ufunc", None) or equation.primitive.impl, equation.outputs[0].type
-    if not isinstance(ufunc, np.ufunc) or not result.size:
+    ufunc = getattr(equation.primitive, "ufunc", None) or equation.primitive.impl
+    if not isinstance(ufunc, np.ufunc) or not (result := equation.outputs[0].type).size:
         return None
     loop = _loop_of(ufunc, (*[x.dtype for x in operands], result.dtype))
     if loop is None:
