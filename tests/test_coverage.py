@@ -30,6 +30,9 @@ def test_every_listed_function_has_a_row():
 def test_every_primitive_is_run_by_a_row(monkeypatch):
     unused = set(PACKAGES_PRIMITIVES) - {"tied"}  # only pickled programs hold it
     unused -= {primitive.name for primitive in (*compiled.NEVER_RAISE, compiled.confirmed)}  # only back ends run them
+    # A row is a pure function that finite differences can check. These have tests of their own.
+    unused -= {"load_state", "store_state", "debug_callback", "split_tickets"}
+    unused -= {f"{name}_draw" for name in ("gamma", "beta", "student", "fixed", "fixed_normal")}
 
     def recording(name, impl):
         return lambda *args, **params: unused.discard(name) or impl(*args, **params)

@@ -10,6 +10,7 @@ from fad.core.arrays import Array
 from fad.core.context import recording_lines
 from fad.core.ir import Equation, Program, Var
 from fad.core.sites import Site, run_at
+from fad.core.state import Access, access
 from fad.core.tracing import bind
 
 _UNATTRIBUTED = contextlib.nullcontext()
@@ -18,7 +19,9 @@ _UNATTRIBUTED = contextlib.nullcontext()
 def run_equation(equation: Equation, values: dict[Var, Array]) -> None:
     """Bind one equation, reading its inputs from the environment `values` and storing its outputs there."""
     args = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
-    if equation.origin is None:
+    if type(equation.primitive) is Access:
+        result = access(equation.primitive, args, equation.params)
+    elif equation.origin is None:
         result = bind(equation.primitive, args, equation.params)
     elif isinstance(equation.origin, Site):
         site = equation.origin

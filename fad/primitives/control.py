@@ -14,6 +14,7 @@ from typing_extensions import override
 from fad.core.arrays import Array
 from fad.core.ir import Equation, Program, Type
 from fad.core.primitive import Flags, Params, Primitive, Rule
+from fad.core.state import cells_of
 from fad.primitives.rules import Unmapped
 
 T = TypeVar("T")
@@ -194,13 +195,15 @@ class ControlFlow(HigherOrderPrimitive, Generic[P]):
 
     rules: ControlRules[P]
     """Set by `fad.transforms.control`."""
+    apply_with_state: Rule
+    """`apply`, for programs that load and store cells. Set by `fad.transforms.control.state`."""
 
     def __init__(self, name: str, params_class: type[P]) -> None:
         super().__init__(name)
         self.params_class: type[P] = params_class
 
     def apply(self, args: Sequence[Array], params: P) -> list[Array]:
-        return self(*args, **params._asdict())
+        return self.apply_with_state(args, params) if cells_of(*params.programs) else self(*args, **params._asdict())
 
     def run(self, *args: Array, **params: Any) -> list[Array]:
         return self.rules.run(args, self.params_class(**params))

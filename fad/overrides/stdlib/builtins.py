@@ -6,7 +6,6 @@ would take another branch.
 
 from __future__ import annotations
 
-import copy
 import functools
 import itertools
 import operator
@@ -25,7 +24,7 @@ from fad.capture.runtime.hooks import getitem
 from fad.capture.runtime.inspection import lacks
 from fad.capture.runtime.libraries import directly, library_call
 from fad.capture.runtime.operators import HOOKS, ORDINARY, special, unary_hook, with_hooked_iteration
-from fad.capture.runtime.placeholders import deep_copy, promote_if_unaliased
+from fad.capture.runtime.placeholders import promote_if_unaliased
 from fad.capture.runtime.reporting import escaping
 from fad.capture.source.rewriting import BINARY, UNARY
 from fad.capture.source.uses import COMPARISONS
@@ -170,6 +169,5 @@ def _namespace(*args: Any, **fields: Any) -> SimpleNamespace:
     return SimpleNamespace(*args, **{name: promote_if_unaliased(fields, name) for name in fields})
 
 
-intercepts(copy.deepcopy)(deep_copy)
 for _reads_memory in (memoryview, bytes, bytearray):
     intercepts(_reads_memory)(library_call(_reads_memory, directly))

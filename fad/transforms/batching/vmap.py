@@ -10,7 +10,7 @@ import numpy as np
 
 from fad.array.layout import UNKNOWN, layout_of, strides_of
 from fad.capture import hooked
-from fad.capture.runtime.random import NoRandomDraws
+from fad.capture.runtime.random import NoUntracedDraws
 from fad.core import tree
 from fad.core.arrays import Array, ArrayLike
 from fad.core.context import staging_scope
@@ -20,6 +20,7 @@ from fad.core.tracing import Tracer, strip_ended
 from fad.core.values import as_result, as_value, is_array_like, is_number
 from fad.primitives.movement import moved, with_batch_axis
 from fad.transforms.arguments import private_value, standing_for, warn_of_labels
+from fad.transforms.batching.members import MemberScope
 from fad.transforms.batching.trace import BatchTrace
 from fad.transforms.control.scan import plain_scan
 from fad.transforms.copies import Containers, Copies, container_error, name_of, wants_writes
@@ -102,7 +103,7 @@ class _Call:
         return ("args" if path.startswith("[0]") else "kwargs") + path[3:]
 
     def _run(self, f: Callable[..., Any], parts: dict[int, Array], size: int) -> _Chunk:
-        with NoRandomDraws([f, self.leaves], "vmap"), BatchTrace(size) as trace:
+        with BatchTrace(size) as trace, MemberScope(trace), NoUntracedDraws([f, self.leaves], "vmap"):
             leaves = [
                 self._member(i, trace, parts[i]) if i in parts else _shared(x, trace) for i, x in enumerate(self.leaves)
             ]

@@ -16,7 +16,8 @@ from fad.core.errors import ArgumentError
 from fad.core.ir import Equation, Program, Type, Var, all_equations, type_of
 from fad.core.primitive import Primitive
 from fad.core.signature import Skeleton, split_numbers
-from fad.core.staging import StagingTrace, capture_key
+from fad.core.staging import capture_key
+from fad.core.stateful import StatefulTrace
 from fad.core.tracing import WEAK, Kind, Tracer
 from fad.core.values import as_result, as_value, kind_of
 from fad.primitives.control import ControlParams
@@ -77,7 +78,7 @@ def record_body(
 
     With `examples`, `f` may branch on the arguments' values. Without, only their types are read, and a `Type` will do.
     """
-    with StagingTrace(name) as trace:
+    with StatefulTrace(name, has_examples=examples) as trace:
         inputs = [trace.new_input(type_of(x), x if examples else None) for x in arguments.values]
         for tracer, kind in zip(inputs, arguments.kinds, strict=True):
             tracer._kind = kind

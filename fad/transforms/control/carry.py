@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fad.array.operands import converted
 from fad.array.python_scalars import in_loop_function
 from fad.capture import hooked
-from fad.capture.runtime.random import NoRandomDraws
+from fad.capture.runtime.random import NoUntracedDraws
 from fad.core import tree
 from fad.core.arrays import ArrayLike
 from fad.core.errors import ArgumentError
@@ -32,13 +32,13 @@ SCAN, WHILE_LOOP, FORI_LOOP = LoopKind("scan"), LoopKind("while_loop"), LoopKind
 
 
 def forbid_random_draws(f: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """Wrap a loop's function so that drawing random numbers is an error: every iteration would get the same ones."""
+    """Wrap a loop's function so that a draw that is not traced is an error: every iteration would repeat it."""
     check_callable(f, name)
 
     def checked(*args: Any) -> Any:
         token = in_loop_function.set(True)
         try:
-            with NoRandomDraws([f], name):
+            with NoUntracedDraws([f, args], name):
                 return hooked(f)(*args)
         finally:
             in_loop_function.reset(token)

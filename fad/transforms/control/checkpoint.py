@@ -22,6 +22,7 @@ from fad.transforms.batching.trace import run_batched
 from fad.transforms.control import bodies
 from fad.transforms.control.bodies import Operands
 from fad.transforms.control.rules import active_outputs, as_function, jvp_program, mark_unmapped, vjp_program
+from fad.transforms.control.state import apply_inline
 from fad.transforms.copies import name_of, overlap_error, wants_writes
 from fad.transforms.masks import merge, nonzero_mask, nonzeros
 from fad.transforms.overlap import find_overlap, is_array
@@ -108,7 +109,7 @@ def _apply(f: Callable[..., Any], *args: Any) -> Any:
     """Record `f`, and apply it to `args` as one `checkpoint` equation."""
     given = Operands.of(args)
     body = bodies.record_body(f, given, "checkpoint", examples=True)
-    return body.returned(_checkpoint(*body.captured, *given.values, inline=body.program))
+    return body.returned(apply_inline(_checkpoint, [*body.captured, *given.values], body.program))
 
 
 def _with_writes(

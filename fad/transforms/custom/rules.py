@@ -9,15 +9,18 @@ from typing import Any, Protocol, TypeVar
 from fad.array.operands import converted
 from fad.capture import hooked
 from fad.capture.analysis.closures import as_it_is_now
+from fad.capture.runtime.random import random_function
 from fad.core import tree
 from fad.core.arrays import Array
 from fad.core.errors import ArgumentError, MutationError
 from fad.core.ir import Program, Type, Var, type_of
 from fad.core.primitive import Flags, Primitive
 from fad.core.signature import Skeleton, split_numbers
+from fad.core.state import cells_of
 from fad.core.tracing import Tracer, snapshot, strip_ended
 from fad.core.values import as_value, is_inexact, is_number, is_traced
 from fad.primitives.movement import sum_, with_batch_axis
+from fad.primitives.random.draws import Stream
 from fad.primitives.rules import zeros
 from fad.transforms.arguments import private_value
 from fad.transforms.autodiff.tape import LinearTape, transposed
@@ -141,6 +144,8 @@ class Call:
     def expect(self, body: Body) -> tuple[list[Tracer], Program]:
         """Remember the recorded function's results. Gives the leading operands, and its program, which takes them."""
         program, n = body.program, len(body.captured)
+        if any(type(cell) is Stream for cell in cells_of(program)):  # its rules would draw other numbers
+            raise random_function(self.name)
         self._types, self.result, self._closed_over = program.output_types, body.result, closed_over(self.owner)
         self._n_captured, self._n_leading = n, n + len(self._closed_over)
         inputs = [*program.inputs[:n], *(Var(type_of(x)) for x in self._closed_over), *program.inputs[n:]]

@@ -5,12 +5,13 @@ The reads are written out as one Python expression, such as `v0.get(v1, MISSING)
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import keyword
 import operator
 import pickle
 from collections.abc import Callable, Iterable, Sequence
-from types import CellType, MemberDescriptorType
+from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from fad.capture.analysis.outer_state import ATOMS, COLLECTIONS, CONTAINERS, MAP
 from fad.capture.analysis.reachability import has_compiled_base
 from fad.core.ownership import Snapshots, same_bits
 from fad.core.tracing import Tracer, known_value
+from fad.primitives.random.engines import bits_of, engine_of
 
 _SMALL_BYTES = 1 << 14  # below this, comparing bytes beats comparing arrays
 _LARGEST_PICKLE = 1 << 16  # bytes
@@ -97,7 +99,12 @@ class DependencyGuard(ReadObserver):
     def __init__(self, roots: Iterable[Any]) -> None:
         self._conditions = [] if understands_bytecode() else ["False"]
         self._by_value: dict[int, tuple[int, str]] = {}  # by a condition's position: its holder's id, and a laxer form
+        self._subjects = ["the version of Python"] * len(self._conditions)  # what each condition is about
+        self._spelled: dict[int, str] = {}  # by an object's id, how the user names it
+        self._namespaces: set[int] = set()  # the ids of objects' own dicts
+        self._subject = ""
         self._names: dict[int, str] = {}
+        self.generators: set[Any] = set()  # the bit generators behind the outer generators
         self._values: dict[str, Any] = {"roots": (roots := list(roots))}  # a static argument may be keyed by its id
         self._snapshots = Snapshots(shared=True)
         self.arrays: list[Any] = []  # the outer arrays and tracers that were read
@@ -116,7 +123,33 @@ class DependencyGuard(ReadObserver):
         condition = " and ".join(self._conditions) or "True"
         source = f"def holds():\n try: return {condition}\n except Exception: return False"
         exec(compile(source, "<fad.jit guards>", "exec"), namespace)
-        return namespace.pop("holds")  # or the function and its globals would be a cycle
+        holds = namespace.pop("holds")  # or the function and its globals would be a cycle
+        holds.conditions = list(zip(self._conditions, self._subjects, strict=True))
+        return holds
+
+    def _spelling(self, x: Any) -> str:
+        return self._spelled.get(id(x)) or f"a {type(x).__name__} from outside the function"
+
+    def _spell_place(self, holder: Any, key: Any) -> str:
+        """How the user would write the place `key` in `holder`."""
+        kind, owner = type(holder), self._spelled.get(id(holder), "").strip("`")
+        if kind is CellType:
+            return self._spelled.get(id(holder), "a variable that the function closes over")
+        if type(key) not in ATOMS or key is None:
+            return self._spelling(holder)
+        if kind in CONTAINERS and owner:
+            return f"`{owner}.{key}`" if id(holder) in self._namespaces else f"`{owner}[{key!r}]`"
+        return (
+            f"`{key}`"
+            if kind in CONTAINERS
+            else f"`{owner or (holder if issubclass(kind, type) else kind).__name__}.{key}`"
+        )
+
+    @override
+    def variables(self, f: FunctionType, with_cells: bool) -> list[Any]:
+        for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
+            self._spelled.setdefault(id(cell), f"`{name}`")
+        return super().variables(f, with_cells)
 
     def _name(self, value: Any) -> str:
         if type(value) is str or value is None:
@@ -126,6 +159,7 @@ class DependencyGuard(ReadObserver):
         return name
 
     def _require(self, template: str, *values: Any) -> None:
+        self._subjects.append(self._subject)
         self._conditions.append(template.format(*map(self._name, values)))
 
     def _or_by_value(self, holder: Any, template: str, *values: Any) -> None:
@@ -134,6 +168,12 @@ class DependencyGuard(ReadObserver):
 
     @override
     def on_binding(self, expression: str, holder: Any, key: Any, value: Any) -> None:
+        self._subject = self._spell_place(holder, key)
+        if type(key) is str and key == "__dict__":
+            self._namespaces.add(id(value))
+            self._spelled.setdefault(id(value), self._spelled.get(id(holder), type(holder).__name__))
+        elif type(value) not in ATOMS and self._subject[0] == "`" and (key is not None or type(holder) is CellType):
+            self._spelled.setdefault(id(value), self._subject)
         if value is not MISSING:
             expression = _FASTER.get(expression, expression) if type(holder) in (dict, CellType) else expression
             if expression.startswith("getattr") and key.isidentifier() and not keyword.iskeyword(key):
@@ -151,6 +191,7 @@ class DependencyGuard(ReadObserver):
 
     @override
     def on_contents(self, container: Any) -> None:
+        self._subject = f"what {self._spelling(container)} holds"
         base: Any = next((base for base in type(container).__mro__ if base in MAPPINGS), None)
         if base is None:
             parts = [next(vars(b)["__iter__"] for b in type(container).__mro__ if b in COLLECTIONS)]
@@ -162,6 +203,9 @@ class DependencyGuard(ReadObserver):
     @override
     def on_outer(self, x: Any, is_foreign: bool) -> None:
         """Operations on arrays have no hooks that report them, so an array counts as read once it has been found."""
+        self._subject = f"what {self._spelling(x)} holds"
+        if engine_of(x) is not None:
+            self.generators.add(bits_of(x))
         if type(x) is Tracer or issubclass(type(x), np.ndarray):
             self.arrays.append(x)
         if type(x) is Tracer:
@@ -190,6 +234,7 @@ class DependencyGuard(ReadObserver):
     @override
     def on_compiled_object(self, x: Any) -> None:
         """It is compared by the first that it has of these: its values, its memory, or a small pickle."""
+        self._subject = f"what {self._spelling(x)} holds"
         kind = type(x)
         if adapter_for(x):
             self._require("{}({}, {})", _same_frame, x, x.copy(deep=True))
@@ -211,7 +256,18 @@ class DependencyGuard(ReadObserver):
 
     @override
     def on_unrepeatable(self, x: Any) -> None:
-        self._conditions.append("False")
+        self._subject = self._spelling(x)
+        self._require("False")
+
+
+def what_changed(is_current: Any) -> str:
+    """The subject of the first condition that fails, of a test from `DependencyGuard.check`."""
+    for condition, subject in is_current.conditions:
+        with contextlib.suppress(Exception):  # reading a place may fail in any way
+            if eval(condition, is_current.__globals__, {}):
+                continue
+        return subject
+    return "something that the function reads"
 
 
 def _same_frame(a: Any, b: Any) -> bool:

@@ -20,6 +20,7 @@ from fad.core import tree
 from fad.core.errors import ArgumentError
 from fad.core.tracing import ARRAY, Tracer, strip_ended
 from fad.core.values import as_value, is_number, kind_of
+from fad.primitives.random.engines import engine_of
 from fad.transforms.overlap import is_array
 
 _EXACT = frozenset({NoneType, EllipsisType, bool, int, str, bytes, type, FunctionType, BuiltinFunctionType})
@@ -116,10 +117,16 @@ def key_of_static(x: Any) -> Any:
         return _Identity(x)
 
 
+def is_passed_generator(x: Any) -> bool:
+    """Whether an argument is a random generator whose state is an input of the program."""
+    return type(x) in (np.random.Generator, np.random.RandomState) and engine_of(x) is not None
+
+
 def describe(x: Any, key: list[Any], values: list[Any], converted: dict[int, tuple[int, Any]]) -> bool:
     """Append the cache key of `x` to `key` and its arrays to `values`. False if it holds an active trace's tracer.
 
-    `converted` collects, by `id`, the arrays that are not themselves put in `values`, each with its first position.
+    `converted` collects, by `id`, the arrays that are not themselves put in `values`, each with its first position,
+    and the random generators.
     """
     kind = type(x)
     if kind is tuple or kind is list:
@@ -151,6 +158,9 @@ def describe(x: Any, key: list[Any], values: list[Any], converted: dict[int, tup
     if issubclass(kind, OnDevice):
         key += kind, x.dtype, x.shape, converted.setdefault(id(x), (len(values), x))[0]
         values.append(x)
+        return True
+    if is_passed_generator(x):
+        key += kind, engine_of(x), converted.setdefault(id(x), (len(converted), x))[0]
         return True
     key.append(key_of_static(x))
     return kind is not Static or not any(type(leaf) is Tracer for leaf in tree.leaves(x.value))

@@ -16,22 +16,28 @@ from fad.backends import resolve_backend
 from fad.backends.on_device import OnDevice, on_host
 from fad.capture import hooked
 from fad.capture.analysis.observer import observers
-from fad.capture.runtime.random import NoRandomDraws
+from fad.capture.runtime.random import NoUntracedDraws
 from fad.core import tree
 from fad.core.context import current_trace, debugging_nans, staging_scope
 from fad.core.errors import ArgumentError, FadError, GuardFailed, warn
 from fad.core.interpreter import evaluate
-from fad.core.ir import Program, type_of
+from fad.core.ir import Program, all_equations, type_of
+from fad.core.notes import current_notes
 from fad.core.primitive import FAILURES
 from fad.core.program import TracedProgram
 from fad.core.signature import Signature, split_numbers
-from fad.core.staging import StagingTrace
+from fad.core.state import member_scope, replay
+from fad.core.stateful import StatefulTrace
 from fad.core.tracing import WEAK, Tracer, strip_ended
 from fad.core.values import as_result, as_value, is_number, kind_of
+from fad.primitives.callbacks import attempts, debug_callback
+from fad.primitives.random.engines import bits_of, engine_of
 from fad.transforms.arguments import standing_for
-from fad.transforms.copies import InPlace, Writer
-from fad.transforms.jit.guards import DependencyGuard
-from fad.transforms.jit.keys import Static, aliasing, describe, key_of_static, static_parameters
+from fad.transforms.copies import InPlace, Writer, function_name
+from fad.transforms.jit.guards import DependencyGuard, what_changed
+from fad.transforms.jit.history import History, Record
+from fad.transforms.jit.keys import Static, aliasing, describe, is_passed_generator, key_of_static, static_parameters
+from fad.transforms.jit.state import Cells, DrawnElsewhere, attempt, counting_callbacks
 from fad.transforms.jit.writes import WritePolicy, Writes, WriteSearch
 from fad.transforms.special_points.compiled import compile_watched, without_inspections
 from fad.transforms.wrapping import P, R, result_of
@@ -51,7 +57,10 @@ def _trace(
     """The program of `f`. The final values of the arguments that `search` wants follow the function's own results."""
     numbers, arguments = split_numbers((args, kwargs))
     values = [strip_ended(as_value(x)) for x in numbers]
-    with NoRandomDraws([f, arguments.static], name, checks_writes=False), StagingTrace(name) as trace:
+    with (
+        StatefulTrace(name, has_examples=True, stores_own=search is not None) as trace,
+        NoUntracedDraws([f, arguments.static], name, checks_writes=False) as watcher,
+    ):
         for observer in observers.get():
             observer.rebuild(arguments.structure)
         inputs = [standing_for(trace.new_input(type_of(v), v), x) for v, x in zip(values, numbers, strict=True)]
@@ -63,6 +72,8 @@ def _trace(
         out, result = split_numbers(returned)
         program, captured = trace.finish([as_value(x) for x in [*out, *finals]])
     for _, leaf in result.static:
+        if engine_of(leaf) is not None and watcher.is_outer(leaf):
+            continue
         if not isinstance(leaf, str | bytes | type | np.dtype | range) and type(leaf) is not int:
             raise ArgumentError(
                 f"the function under {name} returned a {type(leaf).__name__}, whose contents cannot be followed. "
@@ -105,6 +116,16 @@ class _Variant:
     is_current: Callable[[], bool]  # whether the outer state that it read is unchanged
     unconfirmed: list[Program]  # the program, until the interpreter has confirmed an error from `run`
     writes: Writes | None  # what remains to be done after `run`, if the function writes to its arguments
+    cells: Cells | None  # the generators and callbacks that it uses, whose state `run` also takes and returns
+
+
+def _generators(converted: dict[int, tuple[int, Any]]) -> list[Any]:
+    """The random generators among the arguments, from what `describe` has collected."""
+    return [x for _, x in converted.values() if is_passed_generator(x)] if converted else []
+
+
+def _passed_generators(arguments: Any) -> list[Any]:
+    return list({id(x): x for x in tree.leaves(arguments) if is_passed_generator(x)}.values())
 
 
 def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
@@ -134,10 +155,15 @@ class Jitted(Writer):
         self._variants: dict[Any, tuple[_Variant, ...]] = {}
         self._transformed: dict[Any, Jitted] = {}
         self._warned = False
+        self._history = History(f)
+        self._calls_back = False
         self._stale_traces = 0  # how many traces in a row changed something that they depend on
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._unusual:
+            if self._calls_back and attempts.get() is None:
+                with counting_callbacks():
+                    return self(*args, **kwargs)
             if self._static_numbers or self._static_names:
                 args, kwargs = self._with_statics_marked(args, kwargs)
             if self._in_place and current_trace.get() is not None:
@@ -153,13 +179,21 @@ class Jitted(Writer):
         variants = () if _is_debugging() else self._variants.get(tuple(key), ())
         for variant in variants:
             if not variant.is_current():
-                return self._compile_and_run(args, kwargs, tuple(key), values, ())
+                return self._compile_and_run(args, kwargs, tuple(key), values, (), what_changed(variant.is_current))
             try:
-                results = variant.run(*values)
+                if variant.cells is None:
+                    results = variant.run(*values)
+                elif member_scope.get() is None:
+                    results = variant.cells.run(variant.run, values, _generators(converted))
+                else:  # each member of the batch must draw for itself
+                    break
             except GuardFailed:
                 continue
+            except DrawnElsewhere:
+                self._warn_of_sharing()
+                break
             except FAILURES as error:
-                self._confirm_failure(variant, values, error)
+                self._confirm_failure(variant, values, _generators(converted), error)
                 break
             if variant is not variants[0]:
                 self._variants[tuple(key)] = (variant, *[v for v in variants if v is not variant])
@@ -204,8 +238,15 @@ class Jitted(Writer):
         return self._policy.run_uncompiled(self._call_plain, (args, kwargs))
 
     def _compile_and_run(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, values: list[Any], others: tuple[_Variant, ...]
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        key: Any,
+        values: list[Any],
+        others: tuple[_Variant, ...],
+        changed: str | None = None,
     ) -> Any:
+        """`changed` is the outer state that has made the earlier variants stale, if any."""
         given = args, kwargs
         if backends := {x.backend for x in values if issubclass(type(x), OnDevice)}:
             for backend in backends - {self._backend}:
@@ -214,6 +255,7 @@ class Jitted(Writer):
                 )
             args, kwargs = tree.map(on_host, (args, kwargs))  # tracing needs their values
         if len(others) >= _MAX_VARIANTS:
+            self._history.uncompiled = f"they took new paths after {_MAX_VARIANTS} had been compiled"
             if not self._warned:
                 self._warned = True
                 warn(
@@ -221,63 +263,100 @@ class Jitted(Writer):
                     "under jit, so new ones run uncompiled. Use np.where, fad.cond or fad.while_loop to compile them"
                 )
             return self._uncompiled(*given)
-        statics = [x.value if type(x) is Static else x for x in tree.leaves((args, kwargs)) if not is_number(x)]
+        record = self._history.begin(given, key, changed, is_branch=bool(others))
+        with counting_callbacks():
+            try:
+                program, variant = self._new_variant(args, kwargs, given, values, record)
+                return self._run_new(program, variant, given, key, values, others)
+            except (
+                GuardFailed,
+                DrawnElsewhere,
+            ):  # native code rounded differently, and a comparison came out the other way
+                pass
+            except FAILURES as error:
+                if isinstance(error, FadError):
+                    raise
+            return self._uncompiled(*given)
+
+    def _new_variant(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], given: Any, values: list[Any], record: Record
+    ) -> tuple[TracedProgram, _Variant | Writes | None]:
+        """Trace and compile. If the program is only to be interpreted, gives its writes in place of a variant."""
+        statics = [x for x in tree.leaves((args, kwargs)) if not is_number(x) and not is_passed_generator(x)]
+        token, is_traced = current_notes.set(record.notes), False
         try:
-            with DependencyGuard([self._f, *statics]) as dependencies:
+            with DependencyGuard([self._f, *[x.value if type(x) is Static else x for x in statics]]) as dependencies:
                 search = WriteSearch(self._policy, given, dependencies.arrays)
                 program = _trace(self._call_plain, args, kwargs, "jit", search)
-            return self._run_new(program, dependencies.check(), key, values, others, search)
-        except GuardFailed:  # native code rounded differently, and a comparison came out the other way
-            pass
-        except FAILURES as error:
-            if isinstance(error, FadError):
-                raise
-        return self._uncompiled(*given)
+            is_current, signature = dependencies.check(), program.signature
+            assert signature is not None
+            record.tracing = record.lap()
+            self._count_stale(is_current)
+            returned = {bits_of(x) for _, x in signature.result.static if engine_of(x) is not None}
+            cells = Cells(program, _passed_generators(given), dependencies.generators | returned)
+            if any(e.primitive is debug_callback for e in all_equations(program)):
+                self._calls_back = self._unusual = True
+            # An outer transform, or debug_nans, must see each operation; and a stale program is not worth compiling.
+            if signature.captured or debugging_nans.get() or self._stale_traces or (cells and member_scope.get()):
+                return program, search.writes
+            run = compile_watched(cells.program, self._backend, [*values, *[cell.peek() for cell in cells.cells]])
+            record.compiling, is_traced = record.lap(), True
+            return program, _Variant(
+                run, _rebuilder(signature), is_current, [cells.program], search.writes, cells or None
+            )
+        finally:
+            current_notes.reset(token)
+            self._history.finish(record, warns=is_traced)
+
+    def _count_stale(self, is_current: Callable[[], bool]) -> None:
+        self._stale_traces = 0 if is_current() else self._stale_traces + 1
+        if self._stale_traces == 3:  # a function that only fills a cache settles after a trace or two
+            warn(
+                f"{function_name(self)} changes something that it reads, or reads an iterator, so jit traces it on "
+                f"every call: {what_changed(is_current)}. Pass that state as an argument, and return the new state"
+            )
 
     def _run_new(
         self,
         program: TracedProgram,
-        is_current: Callable[[], bool],
+        variant: _Variant | Writes | None,
+        given: Any,
         key: Any,
         values: list[Any],
         others: tuple[_Variant, ...],
-        search: WriteSearch,
     ) -> Any:
-        self._stale_traces = 0 if is_current() else self._stale_traces + 1
-        if self._stale_traces == 3:  # a function that only fills a cache settles after a trace or two
-            warn(
-                f"{getattr(self, '__name__', 'a function')} changes something that it reads, or reads an iterator, so "
-                "jit traces it on every call. Pass that state as an argument, and return the new state"
-            )
         signature = program.signature
         assert signature is not None
-        # An outer transform, or debug_nans, must see each operation; and a stale program is not worth compiling.
-        if signature.captured or debugging_nans.get() or self._stale_traces:
-            results = list(map(as_result, evaluate(program, [*signature.captured, *map(on_host, values)])))
-            return signature.returned(search.finish(results))
-        variant = _Variant(
-            compile_watched(program, self._backend, values),
-            _rebuilder(signature),
-            is_current,
-            [program],
-            search.writes,
-        )
+        if not isinstance(variant, _Variant):
+            results = attempt(evaluate, program, [*signature.captured, *map(on_host, values)])
+            results = list(map(as_result, results))
+            return signature.returned(results if variant is None else variant.finish(results, given))
         self._variants[key] = (variant, *others)
         for oldest in list(self._variants)[:-_MAX_KEYS]:
             self._variants.pop(oldest, None)
+        passed = _passed_generators(given)
         try:
-            results = variant.run(*values)
+            results = variant.run(*values) if variant.cells is None else variant.cells.run(variant.run, values, passed)
         except FAILURES as error:
-            self._confirm_failure(variant, values, error)
+            self._confirm_failure(variant, values, passed, error)
             raise
-        return variant.rebuild(search.finish(results))
+        return variant.rebuild(results if variant.writes is None else variant.writes.finish(results, given))
 
-    def _confirm_failure(self, variant: _Variant, values: list[Any], error: Exception) -> None:
+    def _warn_of_sharing(self) -> None:
+        self._history.uncompiled = "something else drew from a generator during the call"
+        warn(
+            f"another thread or a callback drew from a generator while {function_name(self)} was using it, so this "
+            "call runs again, uncompiled. Give each a generator of its own, as from Generator.spawn"
+        )
+
+    def _confirm_failure(self, variant: _Variant, values: list[Any], passed: list[Any], error: Exception) -> None:
         """Warn if the interpreter does not raise where compiled code did. Rounding can cause that, and so can a bug."""
+        self._history.uncompiled = f"the compiled code raised {type(error).__name__}"
+        states = [] if variant.cells is None else [cell.peek() for cell in variant.cells.for_call(passed)]
         for program in variant.unconfirmed[:]:
             try:
-                with np.errstate(all="ignore"):
-                    evaluate(program, list(map(on_host, values)))
+                with np.errstate(all="ignore"), replay():
+                    evaluate(program, [*map(on_host, values), *states])
             except (GuardFailed, *FAILURES):
                 variant.unconfirmed.clear()
             else:

@@ -203,10 +203,6 @@ class WriteSearch:
         self._policy, self._arguments, self._outer_arrays = policy, arguments, outer_arrays
         self.writes: Writes | None = None
 
-    def finish(self, results: list[Any]) -> list[Any]:
-        """`Writes.finish` for the call that was traced."""
-        return results if self.writes is None else self.writes.finish(results, self._arguments)
-
     def run(self, call: Callable[..., Any], skeleton: Skeleton, inputs: list[Tracer]) -> tuple[Any, list[Tracer]]:
         """The result of `call` on the program's inputs, and the extra outputs that the program needs."""
         policy, leaves = self._policy, tree.leaves(self._arguments)

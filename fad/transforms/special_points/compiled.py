@@ -13,6 +13,7 @@ import numpy as np
 
 from fad.backends import compile_program
 from fad.backends.on_device import on_host
+from fad.core import state
 from fad.core.arrays import Array
 from fad.core.interpreter import evaluate, run_equation
 from fad.core.ir import Atom, Equation, Program, Var, all_equations
@@ -162,7 +163,7 @@ def compile_watched(program: Program, backend: str, examples: Sequence[Any]) -> 
         return [*results, count]
 
     def look(args: Sequence[Any]) -> None:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), state.replay():
             evaluate(inspections, list(map(on_host, args)))
 
     has_count = any(map(is_counted, all_equations(plain)))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fad.backends.llvm.library import elimination, factors, fourier, triangles
+from fad.backends.llvm.library.draws import lower_draw
 from fad.backends.llvm.library.products import product
 from fad.backends.llvm.machine import host
 from fad.backends.loops.affine import Shape, contiguous, counter, factor_of, substitute
@@ -54,6 +55,8 @@ def lower_to_calls(
         error = (lambda _: NaNSeen()) if absorbing else None
         return [product(graph, operands[0], operands[1], equation.outputs[0].type.shape, error)]
     match equation.primitive.name:
+        case "draw":
+            return lower_draw(graph, equation, operands)
         case "lu_factors" if operands[0].dtype == "float64":
             return (factors if _is_for_lapack(operands[0], "dgetrf") else elimination).lu_factors(graph, operands[0])
         case "eigenpairs" if factors.can_factor(operands[0], "dsyevd"):

@@ -1,0 +1,1 @@
+"""NumPy's generators in hooked code: draws that are traced, and draws whose parameters are."""
