@@ -49,7 +49,7 @@ class Sampler(NamedTuple):
         return self.method(generator, **keywords)
 
     def __repr__(self) -> str:
-        return self.method if isinstance(self.method, str) else getattr(self.method, "__name__", "a function")
+        return self.method if isinstance(self.method, str) else getattr(self.method, "__name__", "rvs")
 
 
 def _draw(

@@ -146,7 +146,8 @@ def _recording(equation: Equation, plans: Sequence[Plan]) -> Equation:
 def _has_decompositions(program: Program) -> bool:
     """Whether the program may meet tied eigenvalues. Their derivative replays operations, which must then be real."""
     return any(
-        e.primitive.multiple and e.outputs and not isinstance(e.primitive, ControlFlow) for e in all_equations(program)
+        e.primitive.multiple and e.primitive.differentiable and e.outputs and not isinstance(e.primitive, ControlFlow)
+        for e in all_equations(program)
     )
 
 

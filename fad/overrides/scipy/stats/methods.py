@@ -11,9 +11,9 @@ from typing import Any
 from scipy import stats
 
 from fad.array.dispatch import call_untraced
-from fad.core.overrides import implements
+from fad.core.overrides import implements, intercepts
 from fad.core.values import is_traced
-from fad.overrides.scipy.stats import univariate
+from fad.overrides.scipy.stats import sampling, univariate
 from fad.overrides.scipy.stats.multivariate import Dirichlet, MultivariateNormal, MultivariateStudent
 
 _NORMAL, _FROZEN_NORMAL = type(stats.multivariate_normal), type(stats.multivariate_normal())
@@ -64,6 +64,8 @@ def call_method(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         family = distribution.dist if type(distribution.dist) is DropIn else DropIn(distribution.dist)
         points = inspect.signature(original).bind(*args, **kwargs).args if kwargs or len(args) != 1 else args
         return getattr(family, method)(*points, *distribution.args, **distribution.kwds)
+    if method == "rvs":
+        return _rvs(original, args, kwargs)
     if not is_traced(args, kwargs):
         return original(*args, **kwargs)
     if isinstance(distribution, _UNIVARIATE):
@@ -90,6 +92,22 @@ def call_method(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call_untraced(original, args, kwargs, f"scipy.stats.{name}.{method}")
 
 
+def _rvs(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    distribution = original.__self__
+    if isinstance(distribution, _UNIVARIATE):
+        return sampling.univariate_rvs(distribution, *args, **kwargs)
+    named = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
+    if isinstance(distribution, _FROZEN_UNIVARIATE):
+        family = distribution.dist._distribution if type(distribution.dist) is DropIn else distribution.dist
+        return sampling.univariate_rvs(family, *distribution.args, **distribution.kwds, **named)
+    if not sampling.is_traced(*[x for name, x in named.items() if name != "random_state"]):
+        return sampling.multivariate_rvs(original, **named)
+    if type(distribution) not in _MULTIVARIATE:
+        return call_untraced(original, args, kwargs, f"scipy.stats.{type(distribution).__name__}.rvs")
+    options = {name: named.pop(name) for name in ("size", "random_state") if name in named}
+    return _MULTIVARIATE[type(distribution)](**named, seed=distribution.random_state).rvs(**options)
+
+
 def _method_override(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, /, *args, **kwargs: call_method(MethodType(function, self), *args, **kwargs)
 
@@ -98,3 +116,12 @@ for _kind in (*_UNIVARIATE, *univariate.STOCK, *_FROZEN_UNIVARIATE, *_MULTIVARIA
     for _name, _function in inspect.getmembers(_kind, inspect.isfunction):
         if _name == "__call__" or not _name.startswith("_"):
             implements(_function)(_method_override(_function))
+
+# A draw must be traced even if its arguments are plain. The last two classes are the bases of the multivariate ones.
+for _kind in (
+    *_UNIVARIATE,
+    *_FROZEN_UNIVARIATE,
+    *[kind for base in DISTRIBUTIONS[-2:] for kind in base.__subclasses__()],
+):
+    if inspect.isfunction(_sampler := getattr(_kind, "rvs", None)):
+        intercepts(_sampler)(_method_override(_sampler))

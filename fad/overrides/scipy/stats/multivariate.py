@@ -9,10 +9,16 @@ import numpy as np
 from scipy import stats
 from typing_extensions import override
 
-from fad.array.operands import inexact, unsupported
+from fad.array.operands import as_shape, inexact, unsupported
+from fad.capture.runtime.callees import resolve
 from fad.core.arrays import Array, ArrayLike
+from fad.core.tracing import strip_constant
+from fad.overrides.numpy.random.distributions import distribution, drawn
+from fad.overrides.numpy.random.methods import is_traced
+from fad.overrides.numpy.random.vectors import dirichlet, multivariate_normal
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.special.common import sc
+from fad.overrides.scipy.stats.sampling import generator_for
 from fad.primitives.checks import check_that
 from fad.primitives.elementwise import stop_gradient
 
@@ -22,12 +28,18 @@ _LOG_TAU = math.log(2 * math.pi)
 class _Frozen:
     name: str
     logpdf: Any
+    _draw: Any
+    _seed: object = None
+
+    def rvs(self, size: Any = 1, random_state: object = None) -> Array:
+        self._seed = self._seed if random_state is not None else generator_for(self._seed, None)
+        return self._draw(generator_for(random_state, self._seed), size)
 
     def pdf(self, x: ArrayLike) -> Array:
         return np.exp(self.logpdf(x))
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("rvs", "cdf", "logcdf", "cov", "marginal"):
+        if name in ("cdf", "logcdf", "cov", "marginal"):
             raise unsupported(f"scipy.stats.{self.name}.{name}", "Give it a derivative with fad.custom_jvp")
         raise AttributeError(f"a frozen {self.name} with traced parameters has no attribute {name!r}")
 
@@ -36,10 +48,14 @@ class MultivariateNormal(_Frozen):
     """As in SciPy, only the lower triangle of `cov` is read."""
 
     name = "multivariate_normal"
+    _colorize: Any = None
 
     def __init__(
         self, mean: ArrayLike | None = None, cov: ArrayLike = 1, allow_singular: bool = False, seed: object = None
     ) -> None:
+        if isinstance(cov, stats.Covariance) and type(cov).__name__ != "CovViaPSD":
+            self._colorize = cov.colorize
+        self._seed = seed
         rank = int(cov.rank) if isinstance(cov, stats.Covariance) else None
         cov = real_doubles(cov.covariance if isinstance(cov, stats.Covariance) else 1 if cov is None else cov)
         mean = np.zeros(cov.shape[0] if cov.ndim > 1 else 1) if mean is None else real_doubles(mean)
@@ -94,6 +110,22 @@ class MultivariateNormal(_Frozen):
         distance = np.squeeze(np.linalg.norm(stop_gradient(self._deviation(x)) @ self._null, axis=-1))
         return np.where((distance < self._tolerance) | (self._rank == self.dim), density, -np.inf)[()]
 
+    def _centred_draw(self, generator: Any, size: Any) -> Array:
+        """SciPy's numbers. NumPy's factor of `cov` jumps where two variances cross, so they move with Cholesky's."""
+        cov = stop_gradient(self.cov)
+        x = multivariate_normal(generator, "", np.zeros(self.dim), cov if is_traced(cov) else strip_constant(cov), size)
+        if not is_traced(self.cov):
+            return x
+        factor = np.linalg.cholesky(self.cov)
+        return x + x @ np.linalg.inv(stop_gradient(factor)).T @ (factor - stop_gradient(factor)).T
+
+    def _draw(self, generator: Any, size: Any) -> Array:
+        if self._colorize is None:
+            return np.squeeze(self.mean + self._centred_draw(generator, size))[()]
+        return self.mean + resolve(self._colorize)(
+            drawn(generator, "standard_normal", (*as_shape(size or ()), self.dim))
+        )
+
     def entropy(self) -> Array:
         return self._log_scale + self._rank * (_LOG_TAU + 1) / 2
 
@@ -111,6 +143,11 @@ class MultivariateStudent(_Frozen):
     ) -> None:
         self._normal, self.df = MultivariateNormal(loc, shape, allow_singular), real_doubles(df)
         check_that((self.df > 0) & (self.df < np.inf), "'df' must be positive and finite")
+        self._seed = seed
+
+    def _draw(self, generator: Any, size: Any) -> Array:
+        spread = np.sqrt(distribution(generator, "chisquare", self.df, size) / self.df)
+        return np.squeeze(self._normal.mean + self._normal._centred_draw(generator, size) / spread[..., None])[()]
 
     def logpdf(self, x: ArrayLike) -> Array:
         half, extra = self.df / 2, self._normal.dim / 2
@@ -125,9 +162,13 @@ class Dirichlet(_Frozen):
 
     def __init__(self, alpha: ArrayLike, seed: object = None) -> None:
         self.alpha = alpha = inexact(alpha)
+        self._seed = seed
         if alpha.ndim != 1:
             raise ValueError(f"Parameter vector 'a' must be one dimensional, but a.shape = {alpha.shape}.")
         check_that(~(alpha <= 0), "All parameters must be greater than 0")
+
+    def _draw(self, generator: Any, size: Any) -> Array:
+        return dirichlet(generator, "", self.alpha, size)
 
     def _log_beta(self) -> Array:
         return np.sum(sc.gammaln(self.alpha)) - sc.gammaln(np.sum(self.alpha))
