@@ -47,7 +47,7 @@ class System:
 def fad_eager():
     from scipy import linalg, special, stats
 
-    import fad
+    import fad.nn  # loaded during a trace, it would put off compiling until the second call
 
     return replace(
         System(onp, fad.grad, fad.jvp, fad.jacfwd, fad.vmap, scan=fad.scan, hessian=fad.hessian, jacrev=fad.jacrev),

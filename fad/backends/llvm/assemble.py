@@ -11,7 +11,7 @@ from fad.backends.llvm.builder import Function
 from fad.backends.llvm.kernels import StraightEmitter
 from fad.backends.llvm.machine import Processor, compile_objects
 from fad.backends.llvm.nests import LoopEmitter
-from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, FUNCTION, NEXT, OTHER
+from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, FUNCTION, NEXT, OTHER, PATIENCE
 from fad.backends.llvm.signature import ARENA, Signature
 from fad.backends.llvm.threads import ALONE, THEN_SLEEP, THEN_SPIN
 from fad.backends.loops.affine import constant_of
@@ -35,6 +35,7 @@ _MANY_KERNELS = 32  # beyond this, kernels take their constants as operands, so 
 _OPTIMISED_OPS = 3000  # beyond this, kernels with little to do for their size are compiled without optimisation
 _REPAYS_OPTIMISING = 1000  # iterations of a kernel's loops
 _NEGLIGIBLE = 0.004  # a share of the work that is not worth optimising
+_WORTH_A_POOL = 300_000  # the work of a whole program, whose caller may have to wake the threads
 _WORTH_WAKING = 3_000_000
 _BLAS_THREADS_FROM = 100 * 100  # elements
 _LOOP_ITERATIONS = 1000  # a guess at the length of a `while`, and the most iterations in one call of a kernel
@@ -66,13 +67,16 @@ class Assembly:
         self.errors: list[ErrorMaker] = []
         self.slots = {buffer: ARRAYS + number for number, buffer in enumerate(plan.inputs + plan.outputs)}
         self.codes: dict[Hashable, _Code] = {}
-        self.parallel = False
+        self._shared: list[int] = []  # the positions of the instructions that have several chunks
         self._total_work = 0
         self._blank: dict[Buffer, Fill] = {}  # fills that are deferred until a kernel shows whether it needs them
         self._general = sum(isinstance(step, Kernel) for step in walk(plan.steps)) > _MANY_KERNELS
         self._uses_blas = any(map(_is_threaded, walk(plan.steps)))
         self._block(plan.steps, 1)
         self.end = self._instruction(None, [])
+        self.parallel = bool(self._shared) and self._total_work > _WORTH_A_POOL
+        for position in () if self.parallel else self._shared:
+            self.words[position + PATIENCE] = ALONE
 
     def compile(self) -> list[bytes]:
         """Object code for the kernels.
@@ -114,6 +118,8 @@ class Assembly:
         position = len(self.words)
         self.words += [0, chunks, self._patience(work), min(work + _STEP_WORK, 1 << 60), 0, 0, *operands]
         self.words[position + NEXT] = len(self.words)
+        if chunks > 1:
+            self._shared.append(position)
         if name:
             self.calls[position] = name
         return position
@@ -159,7 +165,6 @@ class Assembly:
             operands += [slot, start + constant_of(offset) * buffer.dtype.itemsize]
         operands += [self._status_of(call.error) if call.error else 0, *call.words]
         self.words[self._instruction(None, operands, call.work, call.chunks) + FUNCTION] = call.address
-        self.parallel |= call.chunks > 1
         self._total_work += iterations * call.work
 
     def _fill(self, step: Fill) -> None:
@@ -186,7 +191,6 @@ class Assembly:
         work = kernel.work * (_LOOP_ITERATIONS if loop else 1)
         code.work += work * iterations
         self._total_work += work * iterations
-        self.parallel |= kernel.chunks > 1
         return self._instruction(code.name, signature.operands, work, kernel.chunks)
 
     def _emit(self, kernel: Kernel, signature: Signature, loop: While | None) -> _Code:

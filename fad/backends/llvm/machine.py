@@ -32,17 +32,13 @@ class Processor(NamedTuple):
 
     @property
     def register_bytes(self) -> int:
-        """32 with AVX-512 too: a short loop works on two vectors at a time, which LLVM joins into one register."""
-        return 32 if "+avx" in self.features.split(",") else 16
-
-    @property
-    def vector_bytes(self) -> int:
-        """The size of the widest registers."""
-        return 64 if "+avx512f" in self.features.split(",") else self.register_bytes
+        """The size of the widest vector registers."""
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
     @property
     def vector_registers(self) -> int:
-        return 16 if self.triple.startswith("x86") and self.vector_bytes < 64 else 32
+        return 16 if self.triple.startswith("x86") and self.register_bytes < 64 else 32
 
 
 @cache

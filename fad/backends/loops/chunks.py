@@ -14,8 +14,14 @@ from fad.backends.loops.plan import Buffer, Fill, Kernel, Nest, Op, Step
 MAX_CHUNKS = 64
 GRANULE = 32  # the chunks of a long axis start at multiples of this, so that they hold whole vectors
 _CHUNK_WORK = 80_000  # additions: a few microseconds
+_FIRST_CHUNKS = 4  # these may be a quarter as long: a kernel on one thread would draw all its data to that core
 _PARTIAL_COST = 10  # of clearing and adding up one element of one chunk's partial result, with a margin
 _LINE = 128  # bytes that two threads should not share
+
+
+def shares(units: float) -> int:
+    """Into how many parts to cut work that amounts to so many `units`, each of which repays handing it to a thread."""
+    return int(max(1, units, min(_FIRST_CHUNKS * units, _FIRST_CHUNKS)))
 
 
 def _shared(kernel: Kernel, axis: int) -> dict[Buffer, Op]:
@@ -34,7 +40,7 @@ def _count(kernel: Kernel, axis: int) -> int:
     rows = work // (_PARTIAL_COST * sum(buffer.size for buffer in shared) + 1)
     most = min(
         MAX_CHUNKS,
-        work // _CHUNK_WORK,
+        shares(work / _CHUNK_WORK),
         max(rows // 8, min(rows, 2)),  # a second chunk saves half of the time, and further ones may save none
         extent // GRANULE if innermost or extent >= 8 * GRANULE else extent,
     )

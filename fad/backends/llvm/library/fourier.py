@@ -73,7 +73,7 @@ def _radices(n: int) -> tuple[int, ...]:
 
 
 def _lanes(dtype: np.dtype[Any]) -> int:
-    return min(2 * host().vector_bytes // dtype.itemsize, _MOST_LANES)
+    return min(2 * host().register_bytes // dtype.itemsize, _MOST_LANES)
 
 
 def _nearest_to_the_root(n: int) -> int:

@@ -24,7 +24,7 @@ from fad.backends.llvm.library.tiles import Tile, Vectors, choose_tile, packer, 
 from fad.backends.llvm.machine import cache_bytes, host
 from fad.backends.llvm.threads import thread_limit
 from fad.backends.loops.affine import Shape, contiguous, factor_of
-from fad.backends.loops.chunks import MAX_CHUNKS
+from fad.backends.loops.chunks import MAX_CHUNKS, shares
 from fad.backends.loops.graph import Graph
 from fad.backends.loops.nodes import Node
 from fad.backends.loops.plan import Buffer, ErrorMaker, LibraryCall, Strided
@@ -137,7 +137,7 @@ def _divide(tile: Tile, matrices: int, m: int, n: int, k: int, depth: int) -> tu
 
 
 def _thread_count(cycles: float) -> int:
-    return max(1, min(thread_limit(), int(cycles // _WORTH_SHARING)))
+    return min(thread_limit(), shares(cycles / _WORTH_SHARING))
 
 
 def chunk_count(tasks: int, cycles: float) -> int:

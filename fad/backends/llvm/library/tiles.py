@@ -44,7 +44,7 @@ class Tile(NamedTuple):
 
 def choose_tile(dtype: np.dtype[Any], rows: int, columns: int, processor: Processor) -> Tile:
     """The tile that covers a result of this shape soonest, and leaves registers for a factor and a panel's row."""
-    lanes, registers = processor.vector_bytes // dtype.itemsize, processor.vector_registers
+    lanes, registers = processor.register_bytes // dtype.itemsize, processor.vector_registers
     tiles = [
         Tile(dtype, lanes, height, vectors)
         for vectors in range(1, registers // 8 + 1)
