@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fad.backends.llvm.builder import Function
-from fad.backends.llvm.kernels import StraightEmitter
+from fad.backends.llvm.builder import Function, i64
+from fad.backends.llvm.kernels import StraightEmitter, kernel_function
 from fad.backends.llvm.machine import Processor, compile_objects
 from fad.backends.llvm.nests import LoopEmitter
 from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, FUNCTION, NEXT, OTHER, PATIENCE
@@ -32,8 +33,9 @@ from fad.backends.loops.plan import (
 
 _STEP_WORK, _HOST_WORK = 50, 20_000
 _MANY_KERNELS = 32  # beyond this, kernels take their constants as operands, so that more of them share code
-_OPTIMISED_OPS = 3000  # beyond this, kernels with little to do for their size are compiled without optimisation
-_REPAYS_OPTIMISING = 1000  # iterations of a kernel's loops
+_ALLOCATED_OPS = 3000  # beyond this, kernels with little to do for their size are compiled with the least effort
+_OPTIMISED_OPS = 1500  # a function is optimised if it does the share of the work that its ops are of this many
+_REPAYS_ALLOCATING, _REPAYS_OPTIMISING = 1000, 30_000  # work for each op, which repays that effort in any program
 _NEGLIGIBLE = 0.004  # a share of the work that is not worth optimising
 _WORTH_A_POOL = 300_000  # the work of a whole program, whose caller may have to wake the threads
 _WORTH_WAKING = 3_000_000
@@ -41,15 +43,26 @@ _BLAS_THREADS_FROM = 100 * 100  # elements
 _LOOP_ITERATIONS = 1000  # a guess at the length of a `while`, and the most iterations in one call of a kernel
 
 
-@dataclass
-class _Code:
-    """The function that a set of equal kernels share."""
+class _Part(NamedTuple):
+    """A function, with its size and its share of its kernel's work."""
 
     name: str
     function: Function
     ops: int
+    share: float
+
+
+@dataclass
+class _Code:
+    """The functions that a set of equal kernels share. The first is the kernel, and calls any others."""
+
+    parts: list[_Part]
     overwrites: set[int]  # the buffers that it stores whole, so they need no fill; numbered as in the signature
     work: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.parts[0].name
 
 
 class Assembly:
@@ -81,16 +94,20 @@ class Assembly:
     def compile(self) -> list[bytes]:
         """Object code for the kernels.
 
-        Optimising makes compilation several times slower, so only the kernels that do most work for their size get it.
+        The more work a function does for its size, the more effort it gets. Allocating its registers takes half as long
+        again as the least effort, and optimising it four times as long. Each makes it about a tenth faster.
         """
         fast: dict[str, Function] = {}
         quick: dict[str, Function] = {}
-        budget, remaining = _OPTIMISED_OPS, sum(code.work for code in self.codes.values())
-        for code in sorted(self.codes.values(), key=lambda code: -code.work / code.ops):
-            budget -= code.ops
-            affordable = budget > 0 or code.work > _REPAYS_OPTIMISING * code.ops
-            (fast if affordable and remaining > _NEGLIGIBLE * self._total_work else quick)[code.name] = code.function
-            remaining -= code.work
+        parts = [(code.work * part.share, part) for code in self.codes.values() for part in code.parts]
+        budget, remaining = _ALLOCATED_OPS, sum(work for work, _ in parts)
+        for work, (name, function, ops, _) in sorted(parts, key=lambda pair: -pair[0] / pair[1].ops):
+            budget -= ops
+            affordable = budget > 0 or work > _REPAYS_ALLOCATING * ops
+            (fast if affordable and remaining > _NEGLIGIBLE * self._total_work else quick)[name] = function
+            if work < ops * min(_REPAYS_OPTIMISING, self._total_work / _OPTIMISED_OPS):
+                function.attributes += " optnone noinline"
+            remaining -= work
         return compile_objects(fast, quick, self.processor)
 
     def locate(self, buffer: Buffer) -> tuple[int, int]:
@@ -194,17 +211,32 @@ class Assembly:
         return self._instruction(code.name, signature.operands, work, kernel.chunks)
 
     def _emit(self, kernel: Kernel, signature: Signature, loop: While | None) -> _Code:
-        name, ops = f"kernel{len(self.codes)}", 1 + sum(len(nest.body) for nest in kernel.nests)
+        name = f"kernel{len(self.codes)}"
         if kernel.nests[0].extents:
             nests = LoopEmitter(kernel, signature)
-            nests.emit(self.processor.register_bytes, self._blank)
-            return _Code(name, nests.f, ops, {signature.buffers[buffer] for buffer in nests.whole})
+            functions = nests.emit(self.processor.register_bytes, self._blank)
+            return _Code(_parts(name, kernel, functions), {signature.buffers[buffer] for buffer in nests.whole})
         straight = StraightEmitter(kernel, signature)
         if loop:
             straight.emit_repeated(loop, _LOOP_ITERATIONS)
         else:
             straight.emit()
-        return _Code(name, straight.f, ops, set())
+        return _Code(_parts(name, kernel, [straight.f]), set())
+
+
+def _parts(name: str, kernel: Kernel, functions: list[Function]) -> list[_Part]:
+    """Each nest has a function of its own, since a stencil's edges and corners are much code and little work."""
+    if len(functions) == 1:
+        return [_Part(name, functions[0], 1 + len(kernel.nests[0].body), 1)]
+    caller, work = kernel_function(), max(kernel.work, 1)
+    parts = [
+        _Part(f"{name}_{number}", function, 1 + len(nest.body), nest.work / work)
+        for number, (nest, function) in enumerate(zip(kernel.nests, functions))
+    ]
+    for part in parts:
+        caller.call(f"@{part.name}", "i64", 0, *caller.parameters, indirect=True)
+    caller.finish(i64(0))
+    return [_Part(name, caller, len(parts), 0), *parts]
 
 
 def _is_threaded(call: Step) -> bool:

@@ -87,7 +87,7 @@ class Function:
     """One function's body. A Python number beside a value stands for a constant of that value's type."""
 
     def __init__(self, result: str, *parameters: str) -> None:
-        self.result = result
+        self.result, self.attributes = result, "nounwind"
         self.parameters = [Value(type, 0, f"%p{n}") for n, type in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
         self._variables: list[str] = []
@@ -97,7 +97,7 @@ class Function:
         self._packed: dict[Value, Value] = {}  # complex scalars that also exist as a vector of their two parts
 
     def text(self, name: str) -> str:
-        head = f"define {self.result} @{name}({', '.join(map(str, self.parameters))}) nounwind {{"
+        head = f"define {self.result} @{name}({', '.join(map(str, self.parameters))}) {self.attributes} {{"
         # Indirect callees are named in a block of their own, because LLVM's fast instruction selector (FastISel) gives
         # up on any block that names a far function.
         callees = [f"%{callee} = freeze ptr @{callee}" for callee in self._indirect]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from fad.backends.llvm.builder import Value, constant, element_of, i64, integers
-from fad.backends.llvm.kernels import Emitter, literal, stored_as
+from fad.backends.llvm.builder import Function, Value, constant, element_of, i64, integers
+from fad.backends.llvm.kernels import Emitter, kernel_function, literal, stored_as
 from fad.backends.llvm.order import Order, choose_order, dependencies, depths
 from fad.backends.loops.affine import CHUNK, constant_of, factor_of, terms_of
 from fad.backends.loops.chunks import GRANULE
@@ -23,32 +23,33 @@ class LoopEmitter(Emitter):
     are masked out of sums.
     """
 
-    def emit(self, register_bytes: int, blank: Iterable[Buffer]) -> None:
-        """Emit the kernel.
+    def emit(self, register_bytes: int, blank: Iterable[Buffer]) -> list[Function]:
+        """Emit a function for each nest.
 
         `blank` buffers are due to be filled with a reduction's neutral value just before the kernel. Those that end up
         in `whole` need no fill, because the kernel stores each of their sums complete.
         """
-        f, kernel = self.f, self.kernel
-        self.pointers = {}
-        for key, (word, first) in self.signature.pointers.items():
-            base = f.load(f.at(f.parameters[0], self.operand(word)), "ptr")
-            self.pointers[key] = f.at(base, self.operand(word + 1), "i8"), first
+        kernel = self.kernel
         orders = [choose_order(kernel, nest, register_bytes) for nest in kernel.nests]
         blank = () if kernel.in_place else blank  # in place, repeated lanes are wrong and must be masked out
         self.whole = {buffer for buffer in blank if _written_once(buffer, kernel.nests, orders)}
-        for nest, order in zip(kernel.nests, orders):
-            self._nest(nest, order)
-        f.finish(i64(0))
+        return [self._nest(nest, order) for nest, order in zip(kernel.nests, orders)]
 
-    def _nest(self, nest: Nest, order: Order) -> None:
-        self.nest, self.order = nest, order
+    def _nest(self, nest: Nest, order: Order) -> Function:
+        self.f = f = kernel_function()
+        self.nest, self.order, self.pointers, self._factors = nest, order, {}, {}
+        for key in dict.fromkeys((op.buffer, terms_of(op.offset)) for op in nest.body if op.buffer is not None):
+            word, first = self.signature.pointers[key]
+            base = f.load(f.at(f.parameters[0], self.operand(word)), "ptr")
+            self.pointers[key] = f.at(base, self.operand(word + 1), "i8"), first
         self.counters = {CHUNK: self.f.parameters[2]}
         self.mask: Value | None = None
         masks = dependencies(nest.body)
         self.levels = [depths(order.loops)[mask] for mask in masks]
         self.varies = [order.vector is not None and bool(mask >> order.vector & 1) for mask in masks]
         self._level(0)
+        f.finish(i64(0))
+        return f
 
     def _level(self, depth: int) -> dict[int, Value]:
         """Emit what lies inside `depth` loops. Returns its contribution to each sum that is written further out."""

@@ -21,15 +21,12 @@ from fad.backends.loops.plan import Buffer, Fill, Kernel, Nest, Op, Step
 _HEAVY = 30_000  # the least work that is worth the search
 _REUSE = 8  # the fewest uses of each element that are worth packing
 _JAM, _JAMMED_OPS = 4, 12
-_MANY_CORNERS, _SLIGHT = 4, 0.0005
 _GAIN = 0.85  # a rewrite makes more code, so it must save a clear part of the time
 
 
 def tune(kernel: Kernel, register_bytes: int) -> list[Step]:
     nest = kernel.nests[0]
-    if len(kernel.nests) > 1:
-        return _set_corners_apart(kernel)
-    if len(nest.extents) < 2 or kernel.ordered or kernel.work < _HEAVY:
+    if len(kernel.nests) > 1 or len(nest.extents) < 2 or kernel.ordered or kernel.work < _HEAVY:
         return [kernel]
     # The choice is made on dummy buffers, so that equal kernels share one search.
     numbers: dict[Buffer, int] = {}
@@ -65,15 +62,6 @@ def _choose(extents: Shape, body: tuple[Op, ...], register_bytes: int) -> tuple[
 def _rewrite(nest: Nest, packed: int | None, jammed: int | None) -> list[Step]:
     before, nest, after = ([], nest, []) if packed is None else _pack(nest, packed)
     return [*before, Kernel([nest] if jammed is None else _jam(nest, jammed)), *after]
-
-
-def _set_corners_apart(kernel: Kernel) -> list[Step]:
-    """Move a stencil's corners and edges to their own kernel: they are much code and little work to optimise."""
-    slight = _SLIGHT * kernel.work
-    corners = [nest for nest in kernel.nests if nest.work < slight]
-    if len(corners) < _MANY_CORNERS:
-        return [kernel]
-    return [Kernel([nest for nest in kernel.nests if nest.work >= slight]), Kernel(corners)]
 
 
 def _pack(nest: Nest, axis: int) -> tuple[list[Step], Nest, list[Step]]:

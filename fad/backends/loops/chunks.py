@@ -47,13 +47,25 @@ def _count(kernel: Kernel, axis: int) -> int:
     return 1 << max(most, 1).bit_length() - 1
 
 
-def cut_into_chunks(kernel: Kernel) -> list[Step]:
+def _spans(kernel: Kernel, axis: int) -> dict[Buffer, int]:
+    """For each buffer, the length of the stretches that the chunks of `axis` divide among them."""
+    extents, body = max(kernel.nests, key=lambda nest: math.prod(nest.extents))
+    return {op.buffer: abs(factor_of(op.offset, axis)) * extents[axis] for op in body if op.buffer is not None}
+
+
+def cut_into_chunks(kernel: Kernel, spans: dict[Buffer, int]) -> list[Step]:
+    """`spans` has those of the earlier kernels. One that divides its buffers alike finds them in each core's cache."""
     counts = [_count(kernel, axis) for axis in range(len(kernel.nests[0].extents))]
-    # An outer axis keeps each chunk's memory together, which is worth more than the last few chunks.
-    axis = next(axis for axis, count in enumerate(counts) if count >= min(max(counts), max(2, max(counts) // 8)))
-    chunks = counts[axis]
-    if chunks == 1:
+    if max(counts) == 1:
         return [kernel]
+
+    def bytes_at_hand(axis: int) -> int:
+        return sum(b.nbytes for b, span in _spans(kernel, axis).items() if span and spans.get(b) == span)
+
+    # An outer axis keeps each chunk's memory together, which is worth more than the last few chunks.
+    axis = max((axis for axis, count in enumerate(counts) if count >= max(2, max(counts) // 8)), key=bytes_at_hand)
+    chunks = counts[axis]
+    spans.update(_spans(kernel, axis))
 
     # Each chunk accumulates into a row of its own, and the rows are added up afterwards.
     before: list[Step] = []
