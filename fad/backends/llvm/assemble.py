@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from fad.backends.llvm.builder import Function, i64
 from fad.backends.llvm.kernels import StraightEmitter, kernel_function
 from fad.backends.llvm.machine import Processor, compile_objects
 from fad.backends.llvm.nests import LoopEmitter
-from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, FUNCTION, NEXT, OTHER, PATIENCE
+from fad.backends.llvm.runtime import ARRAYS, FIRST_ERROR, FUNCTION, NEXT, OPERANDS, OTHER, PATIENCE
 from fad.backends.llvm.signature import ARENA, Signature
 from fad.backends.llvm.threads import ALONE, THEN_SLEEP, THEN_SPIN
 from fad.backends.loops.affine import constant_of
+from fad.backends.loops.chunks import MAX_CHUNKS, shares
 from fad.backends.loops.plan import (
     Branch,
     Buffer,
@@ -38,6 +40,7 @@ _OPTIMISED_OPS = 1500  # a function is optimised if it does the share of the wor
 _REPAYS_ALLOCATING, _REPAYS_OPTIMISING = 1000, 30_000  # work for each op, which repays that effort in any program
 _NEGLIGIBLE = 0.004  # a share of the work that is not worth optimising
 _WORTH_A_POOL = 300_000  # the work of a whole program, whose caller may have to wake the threads
+_CHUNK_BYTES = 1 << 18
 _WORTH_WAKING = 3_000_000
 _BLAS_THREADS_FROM = 100 * 100  # elements
 _LOOP_ITERATIONS = 1000  # a guess at the length of a `while`, and the most iterations in one call of a kernel
@@ -142,16 +145,19 @@ class Assembly:
         return position
 
     def _block(self, steps: list[Step], iterations: int) -> None:
-        for step in steps:
+        for number, step in enumerate(steps):
             match step:
+                case Kernel(follows=True):
+                    pass
                 case Kernel():
-                    self._kernel(step, iterations)
+                    later = (steps[n] for n in range(number + 1, len(steps)))
+                    self._stages([step, *takewhile(lambda x: isinstance(x, Kernel) and x.follows, later)], iterations)
                 case Fill(neutral=True):
                     self._blank[step.buffer] = step
                 case Fill():
                     self._fill(step)
                 case Copy(buffer, source):
-                    self._instruction("copy", [*self.locate(buffer), *self.locate(source), buffer.nbytes], buffer.size)
+                    self._move_bytes("copy", buffer, source)
                 case HostCall():
                     self.host_calls[self._instruction(None, [])] = step
                     self._total_work += 0 if step.rare else iterations * _host_work(step)
@@ -160,7 +166,7 @@ class Assembly:
                 case While(flag, body):
                     entry = self._test(flag)
                     if len(body) == 1 and isinstance(body[0], Kernel) and not body[0].nests[0].extents:
-                        last = self._kernel(body[0], iterations, step)
+                        last = self._instruction(*self._call_of(body[0], iterations, step))
                     else:
                         self._block(body, iterations * _LOOP_ITERATIONS)
                         last = self._test(flag)
@@ -186,9 +192,17 @@ class Assembly:
 
     def _fill(self, step: Fill) -> None:
         buffer, data = step.buffer, step.value.tobytes()
-        pattern = np.frombuffer(data + bytes(-len(data) % 8), np.int64).tolist()
-        operands = [*self.locate(buffer), buffer.nbytes, len(data), *pattern]
-        self._instruction("fill" if any(data) else "clear", operands, buffer.size)
+        if any(data):
+            pattern = np.frombuffer(data + bytes(-len(data) % 8), np.int64).tolist()
+            self._instruction("fill", [*self.locate(buffer), buffer.nbytes, len(data), *pattern], buffer.size)
+        else:
+            self._move_bytes("clear", buffer)
+
+    def _move_bytes(self, name: str, *buffers: Buffer) -> None:
+        """Threads share a long copy or clearing, so that each finds its part in its own cache afterwards."""
+        total, places = buffers[0].nbytes, [word for buffer in buffers for word in self.locate(buffer)]
+        chunks = min(MAX_CHUNKS, 1 << shares(total / _CHUNK_BYTES).bit_length() - 1)
+        self._instruction(name, [*places, total, -(-total // (64 * chunks)) * 64], buffers[0].size, chunks)
 
     def _test(self, flag: Buffer) -> int:
         """Add a conditional jump on `flag`. Both exits lead to the next instruction until the caller patches one."""
@@ -196,8 +210,20 @@ class Assembly:
         self.words[position + OTHER] = len(self.words)
         return position
 
-    def _kernel(self, kernel: Kernel, iterations: int, loop: While | None = None) -> int:
-        """Add a call of a kernel. With a `loop`, the kernel is that loop's whole body and iterates by itself."""
+    def _stages(self, kernels: list[Any], iterations: int) -> None:
+        """Add a call of a kernel or, for several, one that takes each chunk through all of them."""
+        calls = [self._call_of(kernel, iterations) for kernel in kernels]
+        head = self._instruction("stages", [0, 0], sum(c[2] for c in calls), calls[0][3]) if len(calls) > 1 else None
+        first, *_ = [self._instruction(*call) for call in calls]
+        if head is not None:
+            self.words[head + NEXT] = len(self.words)
+            self.words[head + OPERANDS : first] = first, len(self.words)
+
+    def _call_of(self, kernel: Kernel, iterations: int, loop: While | None = None) -> tuple[str, list[int], int, int]:
+        """The arguments of a kernel's instruction, after adding the fills that it needs.
+
+        With a `loop`, the kernel is that loop's whole body and iterates by itself.
+        """
         signature = Signature(kernel, self.locate, self._status_of, self._general and not loop, self._blank)
         key = id(loop) if loop else signature.key
         code = self.codes.get(key) or self.codes.setdefault(key, self._emit(kernel, signature, loop))
@@ -208,7 +234,7 @@ class Assembly:
         work = kernel.work * (_LOOP_ITERATIONS if loop else 1)
         code.work += work * iterations
         self._total_work += work * iterations
-        return self._instruction(code.name, signature.operands, work, kernel.chunks)
+        return code.name, signature.operands, work, kernel.chunks
 
     def _emit(self, kernel: Kernel, signature: Signature, loop: While | None) -> _Code:
         name = f"kernel{len(self.codes)}"

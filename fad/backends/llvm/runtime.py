@@ -109,18 +109,42 @@ def _test() -> Function:
     return f
 
 
-def _copy() -> Function:
-    """Operands: the target, the source, and the number of bytes."""
+def _stages() -> Function:
+    """Runs one chunk of each of several kernels. Operands: the positions of the first one and after the last."""
     f = kernel_function()
-    f.call("@memcpy", "ptr", 0, _pointer(f, 0), _pointer(f, 2), _word(f, 4))
+    bases, _, chunk = f.parameters
+    code, position = f.load(f.at(bases, CODE), "ptr"), f.variable(_word(f, 0))
+    with f.forever():
+        here = f.at(code, f.load(position))
+        f.call(f.load(f.at(here, FUNCTION), "ptr").name, "i64", 0, bases, f.at(here, OPERANDS), chunk)
+        f.store(position, f.load(f.at(here, NEXT)))
+        with f.when(f.compare("eq", f.load(position), _word(f, 1))):
+            f.leave(i64(0))
+    f.finish(i64(0))
+    return f
+
+
+def _own_bytes(f: Function, number: int) -> tuple[Value, Value]:
+    """The start and the length of this chunk's share, from two operands: the bytes in all, and those of a chunk."""
+    total, share = _word(f, number), _word(f, number + 1)
+    start = f.intrinsic("smin", f.binary("mul", share, f.parameters[2]), total)
+    return start, f.intrinsic("smin", f.binary("sub", total, start), share)
+
+
+def _copy() -> Function:
+    """Operands: the target, the source, and the numbers of bytes."""
+    f = kernel_function()
+    start, length = _own_bytes(f, 4)
+    f.call("@memcpy", "ptr", 0, f.at(_pointer(f, 0), start, "i8"), f.at(_pointer(f, 2), start, "i8"), length)
     f.finish(i64(0))
     return f
 
 
 def _clear() -> Function:
-    """Operands: the target, and the number of bytes."""
+    """Operands: the target, and the numbers of bytes."""
     f = kernel_function()
-    f.call("@memset", "ptr", 0, _pointer(f, 0), Value("i32", 0, "0"), _word(f, 2))
+    start, length = _own_bytes(f, 2)
+    f.call("@memset", "ptr", 0, f.at(_pointer(f, 0), start, "i8"), Value("i32", 0, "0"), length)
     f.finish(i64(0))
     return f
 
@@ -142,8 +166,8 @@ def _fill() -> Function:
 
 
 def functions(processor: Processor) -> dict[str, Function]:
-    own = {"start": _start, "resume": _resume, "test": _test, "copy": _copy, "clear": _clear, "fill": _fill}
-    return {name: make() for name, make in own.items()} | threads.functions(processor)
+    own = _start, _resume, _test, _stages, _copy, _clear, _fill
+    return {make.__name__[1:]: make() for make in own} | threads.functions(processor)
 
 
 class Runtime:

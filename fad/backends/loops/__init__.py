@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from fad.backends.loops.chunks import cut_into_chunks
 from fad.backends.loops.lowering import Block, Target
 from fad.backends.loops.memory import place
@@ -50,7 +48,7 @@ def _note_steps(notes: Notes, steps: list[Step], loop: While | None) -> None:
 def make_plan(program: Program, target: Target) -> Plan:
     inputs, steps, outputs = lower(program, target)
     rewrite_kernels(steps, target.tune)
-    rewrite_kernels(steps, partial(cut_into_chunks, spans={}))
+    cut_into_chunks(steps)
     if (notes := current_notes.get()) is not None:
         notes.steps.clear()
         _note_steps(notes, steps, None)

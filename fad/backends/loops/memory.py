@@ -25,6 +25,7 @@ def place(steps: list[Step], inputs: Collection[Buffer], outputs: Collection[Buf
     for buffer in [buffer for buffer in lifetimes if buffer.data is not None or buffer in inputs]:
         del lifetimes[buffer]
     successors = _work_in_place(kernels, lifetimes, outputs)
+    _last_through_stages(kernels, lifetimes)
     events: defaultdict[int, tuple[list[Buffer], list[Buffer]]] = defaultdict(lambda: ([], []))
     for buffer, (first, last) in lifetimes.items():
         if buffer not in outputs and buffer not in successors:
@@ -75,6 +76,17 @@ def _work_in_place(
                 successors[buffer], lifetimes[successor][0] = successor, lifetimes[buffer][0]
                 block[number] = kernel._replace(in_place=True)
     return successors
+
+
+def _last_through_stages(kernels: _Places, lifetimes: dict[Buffer, list[int]]) -> None:
+    """Kernels that follow one another run at the same time, in different chunks."""
+    starts: dict[int, int] = {}
+    for time in [time for time, *_, kernel in kernels if kernel.follows]:
+        starts[time] = starts.setdefault(time - 1, time - 1)
+    ends = {start: time for time, start in starts.items()}
+    for lifetime in lifetimes.values() if starts else ():
+        first, last = lifetime
+        lifetime[:] = starts.get(first, first), ends[starts[last]] if last in starts else last
 
 
 def lifetimes_of(steps: list[Step]) -> tuple[dict[Buffer, list[int]], _Places]:

@@ -85,6 +85,7 @@ class Kernel(NamedTuple):
     Only the innermost loop of an ordered nest may be vectorised, so along another it can load what it has stored.
     The counter of `axis` is cut into `chunks` parts, which never write to the same element. A kernel that works
     `in_place` stores where it has loaded, so each iteration must run just once, with its loads before its stores.
+    If it `follows` the kernel before it, each chunk may start as soon as the same chunk of that one has ended.
     """
 
     nests: list[Nest]
@@ -92,6 +93,7 @@ class Kernel(NamedTuple):
     axis: int = 0
     chunks: int = 1
     in_place: bool = False
+    follows: bool = False
 
     @property
     def work(self) -> int:
@@ -247,8 +249,12 @@ def _render(steps: list[Step], name: Callable[[Buffer | None], str]) -> Iterator
                 yield f"{left or '_'} = host {equation.primitive.name}({right})"
             case LibraryCall():
                 yield f"call {step.name}({', '.join(name(array.buffer) for array in step.arrays)})"
-            case Kernel(nests, _, axis, chunks, _):
-                yield "kernel" + (f" in {chunks} chunks of {counter_name(axis)}" if chunks > 1 else "")
+            case Kernel(nests, _, axis, chunks, _, follows):
+                yield (
+                    "then " * follows
+                    + "kernel"
+                    + (f" in {chunks} chunks of {counter_name(axis)}" if chunks > 1 else "")
+                )
                 for extents, body in nests:
                     loops = ", ".join(f"{counter_name(axis)} < {n}" for axis, n in enumerate(extents))
                     yield f"  for {loops}" if loops else "  once"

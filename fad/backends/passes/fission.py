@@ -49,9 +49,7 @@ def _with_inline_programs(program: Program) -> Program:
             if bodies != control.programs:
                 control = control.with_programs(bodies, len(equation.inputs[control.consts]))
                 equation = equation._replace(params=control._asdict())
-            # A scan that has a count of its iterations may not read all rows.
-            is_whole = isinstance(control, ScanParams) and len(equation.inputs) == len(control.body.inputs)
-            if is_whole and (fission := _Fission(control)).moves_something:  # type: ignore[arg-type]
+            if isinstance(control, ScanParams) and (fission := _Fission(control)).moves_something:
                 inline = staged("a scan's products", fission.run, [x.type for x in equation.inputs])
                 equation = equation._replace(params={"inline": inline})
         equations.append(equation)
@@ -69,7 +67,7 @@ class _Fission:
         self.hoisted: list[Var] = []
         self.terms: list[_Term] = []
         self._spare_bytes = _MOST_BYTES
-        if params.length >= _LEAST_ITERATIONS:
+        if params.length >= _LEAST_ITERATIONS and not params.counted:  # a count leaves rows unused
             self._find_parallel_values()
             self._find_terms()
         self.moves_something = bool(self.hoisted or self.terms)

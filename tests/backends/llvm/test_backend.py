@@ -74,7 +74,8 @@ def test_random_fusions_with_every_rewrite_applied_to_small_arrays(seed, monkeyp
         "loops.fusion._KERNEL_COST": 0,
         "loops.bodies._SPARSE_GAIN": 0.5,
         "llvm.tuning._HEAVY": 100,
-        "llvm.tuning._SLIGHT": 0.03,
+        "llvm.assemble._WORTH_A_POOL": 0,
+        "llvm.assemble._CHUNK_BYTES": 64,
         "llvm.assemble._MANY_KERNELS": 2,
     }
     for name, value in thresholds.items():
