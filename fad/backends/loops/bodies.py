@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.backends.loops.affine import Index, Point, Shape, counter, factor_of, flatten, substitute, terms_of, unflatten
+from fad.backends.loops.affine import Index, Point, Shape, counter, factor_of, substitute, terms_of, unflatten
 from fad.backends.loops.fusion import Fusion, Group, spread, unroll
 from fad.backends.loops.graph import SHORT
 from fad.backends.loops.nodes import (
@@ -97,7 +97,7 @@ class _Body:
             return self.op(Op("index", INT, offset=point[node.axis]))
         home = self.fusion.home.get(node, self.group)
         if home is not self.group or isinstance(node, Source | Update) or type(node) is Node:
-            return self.load(node, flatten(point, node.shape))
+            return self.load(node, self.fusion.offset(node, point))
         if isinstance(node, Patch):
             return self.element(*node.piece_at(point, self.corner))
         args = tuple([self.element(*read) for read in node.reads(point)])
@@ -140,7 +140,7 @@ class _Body:
             terms: dict[Index, list[int]] = {}
             for point in points:
                 kept = [index for axis, index in enumerate(point) if axis not in node.axes]
-                terms.setdefault(flatten(kept, node.shape), []).append(self.element(node.operands[0], point))
+                terms.setdefault(self.fusion.offset(node, kept), []).append(self.element(node.operands[0], point))
             for offset, parts in terms.items():
                 total = self._combine(node.name, node.dtype, parts)
                 self.ops.append(Op("accumulate", node.dtype, (total,), self.buffer_of(node), offset, node.name))
@@ -148,7 +148,7 @@ class _Body:
             for point in points:
                 value = self.element(node, point)
                 if node in self.fusion.stored:
-                    offset = flatten(point, node.shape)
+                    offset = self.fusion.offset(node, point)
                     self.ops.append(Op("store", node.dtype, (value,), self.buffer_of(node), offset))
                     if not self.group.extents and self.ops[value].name == "constant":
                         self.fusion.constants[node, offset] = self.ops[value]

@@ -10,9 +10,10 @@ import itertools
 import math
 import zlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fad.backends.loops.affine import Index, Point, Shape, counter, terms_of
+from fad.backends.loops.affine import Index, Point, Shape, counter, flatten, identity, substitute, terms_of
 from fad.backends.loops.graph import MAX_BOXES, SHORT, Graph
 from fad.backends.loops.nodes import (
     Assign,
@@ -39,6 +40,7 @@ _MAX_DEPTH = 64  # nodes between a store and its loads, which bounds the recursi
 _HELD_DEPTH = 12  # counted for each large temporary that fusion keeps alive, so that it keeps only a few
 _MAX_CONE = 32
 _MAX_COPIES = 300  # ops that recomputing one node may add to the code
+_SHORT_ROW, _LONG_AXIS = 31, 200  # a short row wastes lanes, unless its length is a multiple of 8
 _MAX_ROOTS = 12
 _MAX_PARTS = 9  # of one axis
 _MIN_SCALARS, _MAX_SCALARS = 160, 360  # nodes in a straight-line kernel: LLVM's time is superlinear in a block's length
@@ -95,6 +97,7 @@ class Fusion:
         self.tiny = graph.tiny
         self.home: dict[Node, Group] = {}
         self.stored: set[Node] = set()
+        self._layouts: dict[Node, Index] = {}  # of the stored nodes that are not in C order
         self.constants: dict[tuple[Node, Index], Op] = {}  # stored elements that bodies have found to be constant
         self.groups: list[Group] = []
         self._ranks = itertools.count()
@@ -156,6 +159,8 @@ class Fusion:
             self._pin(uses, group)
             if group.extents != () or any(other is not group or point is None for other, point in uses):
                 self.stored.add(node)
+                if not isinstance(node, Update) and group.extents and all(point is not None for _, point in uses):
+                    self._choose_layout(node)
         group.roots.append(node)
         self.home[node] = group
         self._read_operands(node, group)
@@ -236,6 +241,20 @@ class Fusion:
             return False
         storing = _CACHED_COST if node.size * node.dtype.itemsize <= _CACHE_BYTES else _MEMORY_COST
         return (evaluations - node.size) * (cost - 1) <= node.size * storing + _KERNEL_COST
+
+    # How to store
+
+    def offset(self, node: Node, point: Sequence[Index]) -> Index:
+        """Where an element of a stored node lies in its buffer."""
+        return substitute(self._layouts[node], point) if node in self._layouts else flatten(point, node.shape)
+
+    def _choose_layout(self, node: Node) -> None:
+        """An array with a short last axis is stored with its longest axis last, along which loops will vectorise."""
+        lengths = [n for n in node.shape if n > 1]
+        if lengths and lengths[-1] <= _SHORT_ROW and lengths[-1] % 8 and max(lengths) >= _LONG_AXIS:
+            longest, counters = node.shape.index(max(lengths)), identity(node.shape)
+            axes = sorted(range(len(node.shape)), key=lambda axis: axis == longest)
+            self._layouts[node] = flatten([counters[a] for a in axes], tuple(node.shape[a] for a in axes))
 
     # Where to store
 

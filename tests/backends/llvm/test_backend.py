@@ -72,6 +72,7 @@ def test_random_fusions_with_every_rewrite_applied_to_small_arrays(seed, monkeyp
         "loops.fusion._MAX_SCALARS": 7,
         "loops.fusion._MAX_DEPTH": 5,
         "loops.fusion._KERNEL_COST": 0,
+        "loops.fusion._LONG_AXIS": 1,
         "loops.bodies._SPARSE_GAIN": 0.5,
         "llvm.tuning._HEAVY": 100,
         "llvm.assemble._WORTH_A_POOL": 0,

@@ -119,6 +119,12 @@ def test_an_infinite_tap_reaches_only_the_results_that_it_is_a_term_of(mode):
     plan_of(lambda x, taps: np.convolve(x, taps, mode), (50,), np.array([np.inf, 1, 2, 3, np.inf]))
 
 
+def test_a_temporary_with_short_rows_is_stored_by_columns():
+    plan = plan_of(lambda x: np.exp(x) / np.sum(np.exp(x), 0), (N, 5))
+    stores = [op for kernel in steps(plan, Kernel) for op in kernel.nests[0].body if op.name == "store"]
+    assert sorted(factor for _, factor in stores[0].offset.terms) == [1, N]
+
+
 def test_a_transposed_argument_is_not_copied():
     f, x = fad.jit(lambda x: x @ np.arange(500.0)), np.random.default_rng(0).random((500, 400)).T
     np.testing.assert_allclose(f(x), x @ np.arange(500.0))
