@@ -168,7 +168,7 @@ class Assembly:
                     if len(body) == 1 and isinstance(body[0], Kernel) and not body[0].nests[0].extents:
                         last = self._instruction(*self._call_of(body[0], iterations, step))
                     else:
-                        self._block(body, iterations * _LOOP_ITERATIONS)
+                        self._block(body, iterations * _repeats(step))
                         last = self._test(flag)
                     self.words[last + OTHER] = self.words[entry + OTHER]
                     self.words[entry + NEXT] = len(self.words)
@@ -231,7 +231,7 @@ class Assembly:
             fill = self._blank.pop(buffer, None)
             if fill and number not in code.overwrites:
                 self._fill(fill)
-        work = kernel.work * (_LOOP_ITERATIONS if loop else 1)
+        work = kernel.work * (min(_repeats(loop), _LOOP_ITERATIONS) if loop else 1)
         code.work += work * iterations
         self._total_work += work * iterations
         return code.name, signature.operands, work, kernel.chunks
@@ -248,6 +248,12 @@ class Assembly:
         else:
             straight.emit()
         return _Code(_parts(name, kernel, [straight.f]), set())
+
+
+def _repeats(loop: While) -> int:
+    """How often each step of a loop runs. A body whose buffers rotate holds several iterations."""
+    copies = 1 + sum(isinstance(step, Branch) and step.flag is loop.flag for step in walk(loop.body))
+    return -(-(loop.iterations or _LOOP_ITERATIONS) // copies)
 
 
 def _parts(name: str, kernel: Kernel, functions: list[Function]) -> list[_Part]:

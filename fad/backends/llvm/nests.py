@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from fad.backends.llvm.builder import Function, Value, constant, element_of, i64, integers
 from fad.backends.llvm.kernels import Emitter, kernel_function, literal, stored_as
@@ -37,7 +37,8 @@ class LoopEmitter(Emitter):
 
     def _nest(self, nest: Nest, order: Order) -> Function:
         self.f = f = kernel_function()
-        self.nest, self.order, self.pointers, self._factors = nest, order, {}, {}
+        self.nest, self.order, self._factors = nest, order, {}
+        self.pointers: dict[Hashable, tuple[Value, int]] = {}
         for key in dict.fromkeys((op.buffer, terms_of(op.offset)) for op in nest.body if op.buffer is not None):
             word, first = self.signature.pointers[key]
             base = f.load(f.at(f.parameters[0], self.operand(word)), "ptr")
