@@ -33,6 +33,7 @@ def test_every_primitive_is_run_by_a_row(monkeypatch):
     # A row is a pure function that finite differences can check. These have tests of their own.
     unused -= {"load_state", "store_state", "debug_callback", "split_tickets"}
     unused -= {f"{name}_draw" for name in ("gamma", "beta", "student", "fixed", "fixed_normal")}
+    unused -= {"gamma_slope", "student_slope", "beta_slope_by_a", "beta_slope_by_b"}
 
     def recording(name, impl):
         return lambda *args, **params: unused.discard(name) or impl(*args, **params)

@@ -187,6 +187,28 @@ def test_a_seed_may_be_an_argument(make):
     assert "1 trace," in fad.debug.explain(jitted)
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda seed: np.random.seed(seed) or np.random.bytes(1)[0],
+        lambda seed: new(seed).spawn(2)[1].random(),
+        lambda seed: float(str(np.random.RandomState(seed).rand(1).tobytes()[0])),
+    ],
+)
+def test_a_seed_is_taken_by_its_value_if_its_draws_cannot_be_traced(f):
+    jitted = fad.jit(f, backend="numpy")
+    assert [jitted(seed) for seed in (1, 2, 1)] == [f(seed) for seed in (1, 2, 1)]
+
+
+def test_objects_are_chosen_and_shuffled_under_guards():
+    def f(rng, x):
+        rng.shuffle(steps := [np.sin, np.exp])
+        return steps[0](x) * len(rng.choice(["a", "bb"]))
+
+    first, second, jitted = new(0), new(0), fad.jit(f, backend="numpy")
+    assert [jitted(first, 1.0) for _ in range(9)] == [f(second, 1.0) for _ in range(9)]
+
+
 def test_a_constant_seed_is_set_on_every_call():
     f = lambda x: np.random.seed(5) or x + np.random.rand()
     jitted = fad.jit(f)

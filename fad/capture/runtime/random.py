@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from types import FunctionType, TracebackType
 from typing import Any, Self
 
@@ -25,6 +26,18 @@ from fad.primitives.random.draws import Stream
 from fad.primitives.random.engines import bits_of, engine_of
 
 _LARGEST_CHECKED = 1 << 16  # bytes; copying a larger array could take longer than the transform does
+
+
+class SeedPolicy:
+    """Whether one jitted function's traced seeds give traced states, or are taken by their values under guards.
+
+    By value it is traced for each seed, but its draws are plain, so any code may make them or use them.
+    """
+
+    by_value = was_traced = False
+
+
+seed_policy: ContextVar[SeedPolicy | None] = ContextVar("seed_policy", default=None)
 
 
 def _comparable(state: Any) -> Any:

@@ -16,8 +16,8 @@ import numpy as np
 from fad.core.arrays import Array
 from fad.core.errors import UnsupportedError
 from fad.core.overrides import load_overrides
-from fad.core.primitive import decomposes
-from fad.primitives.elementwise import UFUNCS, Elementwise, chain
+from fad.core.primitive import PRIMITIVES, decomposes
+from fad.primitives.elementwise import Elementwise, chain
 
 
 def _moving(name: str, *partials: Callable[..., Any]) -> Elementwise:
@@ -26,16 +26,14 @@ def _moving(name: str, *partials: Callable[..., Any]) -> Elementwise:
     return primitive
 
 
-def _of_quantile(name: str, position: int, *args: Array) -> Any:
-    """A partial derivative of one of SciPy's inverse CDFs, given its shape parameters and its result."""
+def _slope(name: str, *args: Array) -> Array:
+    """Apply one of the primitives that are defined beside SciPy's incomplete gamma and beta functions."""
     try:
-        special = importlib.import_module("scipy.special")
+        importlib.import_module("scipy.special")
     except ImportError:
         raise UnsupportedError("the derivative of this draw needs SciPy's special functions. Install scipy") from None
     load_overrides()
-    ufunc = getattr(special._ufuncs, name)
-    partial: Any = UFUNCS[ufunc].partials[position]
-    return partial(*args)
+    return PRIMITIVES[name](*args)
 
 
 def _of_root(y: Array, out: Array) -> Array:
@@ -51,12 +49,12 @@ def _refusing(name: str, message: str) -> Elementwise:
 
 
 MOVING = {
-    "standard_gamma": _moving("gamma", lambda y, out: _of_quantile("gammaincinv", 0, y, out)),
-    "standard_t": _moving("student", lambda y, out: _of_quantile("stdtrit", 0, y, out)),
+    "standard_gamma": _moving("gamma", lambda y, out: _slope("gamma_slope", y, out)),
+    "standard_t": _moving("student", lambda y, out: _slope("student_slope", y, out)),
     "beta": _moving(
         "beta",
-        lambda y, z, out: _of_quantile("betaincinv", 0, y, z, out),
-        lambda y, z, out: _of_quantile("betaincinv", 1, y, z, out),
+        lambda y, z, out: _slope("beta_slope_by_a", y, z, out),
+        lambda y, z, out: _slope("beta_slope_by_b", y, z, out),
     ),
     **dict.fromkeys(["weibull", "power"], _moving("root", _of_root)),
     "pareto": _moving("pareto", lambda y, out: -(1 + out) * np.log1p(out) / y),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -16,10 +17,10 @@ from fad.backends import resolve_backend
 from fad.backends.on_device import OnDevice, on_host
 from fad.capture import hooked
 from fad.capture.analysis.observer import observers
-from fad.capture.runtime.random import NoUntracedDraws
+from fad.capture.runtime.random import NoUntracedDraws, SeedPolicy, seed_policy
 from fad.core import tree
 from fad.core.context import current_trace, debugging_nans, staging_scope
-from fad.core.errors import ArgumentError, FadError, GuardFailed, warn
+from fad.core.errors import ArgumentError, EscapeError, FadError, GuardFailed, UnsupportedError, warn
 from fad.core.interpreter import evaluate
 from fad.core.ir import Program, all_equations, type_of
 from fad.core.notes import current_notes
@@ -155,7 +156,7 @@ class Jitted(Writer):
         self._variants: dict[Any, tuple[_Variant, ...]] = {}
         self._transformed: dict[Any, Jitted] = {}
         self._warned = False
-        self._history = History(f)
+        self._history, self._seeds = History(f), SeedPolicy()
         self._calls_back = False
         self._stale_traces = 0  # how many traces in a row changed something that they depend on
 
@@ -278,16 +279,34 @@ class Jitted(Writer):
                     raise
             return self._uncompiled(*given)
 
+    def _traced(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], given: Any
+    ) -> tuple[TracedProgram, DependencyGuard, WriteSearch]:
+        """The program, what it read, and what it writes."""
+        statics = [x for x in tree.leaves((args, kwargs)) if not is_number(x) and not is_passed_generator(x)]
+        token = seed_policy.set(seeds := self._seeds)
+        try:
+            with DependencyGuard([self._f, *[x.value if type(x) is Static else x for x in statics]]) as dependencies:
+                search = WriteSearch(self._policy, given, dependencies.arrays)
+                return _trace(self._call_plain, args, kwargs, "jit", search), dependencies, search
+        except (UnsupportedError, EscapeError):
+            if seeds.by_value or not seeds.was_traced:
+                raise
+            seeds.by_value = True
+            with contextlib.suppress(FadError):  # then the seed was not the trouble
+                return self._traced(args, kwargs, given)
+            seeds.by_value = False
+            raise
+        finally:
+            seed_policy.reset(token)
+
     def _new_variant(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], given: Any, values: list[Any], record: Record
     ) -> tuple[TracedProgram, _Variant | Writes | None]:
         """Trace and compile. If the program is only to be interpreted, gives its writes in place of a variant."""
-        statics = [x for x in tree.leaves((args, kwargs)) if not is_number(x) and not is_passed_generator(x)]
         token, is_traced = current_notes.set(record.notes), False
         try:
-            with DependencyGuard([self._f, *[x.value if type(x) is Static else x for x in statics]]) as dependencies:
-                search = WriteSearch(self._policy, given, dependencies.arrays)
-                program = _trace(self._call_plain, args, kwargs, "jit", search)
+            program, dependencies, search = self._traced(args, kwargs, given)
             is_current, signature = dependencies.check(), program.signature
             assert signature is not None
             record.tracing = record.lap()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 
 import fad
@@ -181,6 +182,23 @@ def test_a_draw_keeps_its_quantile(name, a):
     for derivative in (fad.jacfwd(f), fad.jit(fad.jacrev(f), backend="numpy")):
         np.testing.assert_allclose(derivative(a), (above - below) / (2 * h), rtol=2e-4)
     np.testing.assert_allclose(fad.jacfwd(fad.jacfwd(f))(a), (above - 2 * at + below) / h**2, rtol=2e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("draw", "cdf", "law"),
+    [
+        (lambda rng, a: rng.standard_gamma(a), scipy.special.gammainc, scipy.stats.gamma),
+        (lambda rng, a: rng.standard_t(a), scipy.special.stdtr, scipy.stats.t),
+        (lambda rng, a: rng.beta(a, 3), lambda a, x: scipy.special.betainc(a, 3, x), lambda a: scipy.stats.beta(a, 3)),
+    ],
+)
+def test_compiled_derivatives_over_a_wide_range(draw, cdf, law):
+    a = np.geomspace(0.05, 1e5, 200)
+    jitted = fad.jit(lambda a, rng: fad.jvp(lambda a: draw(rng, a), (a,), (np.ones(200),)))
+    x, slope = jitted(a, np.random.default_rng(0))
+    expected = -fad.grad(lambda a: np.sum(cdf(a, x)))(a) / law(a).pdf(x)
+    np.testing.assert_allclose(slope, expected, rtol=1e-8)
+    assert "runs in Python" not in fad.debug.explain(jitted)
 
 
 @pytest.mark.parametrize("alpha", [[0.5, 2.0, 4.0], [0.09, 0.05, 0.07]])

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from fad.array.operands import operand, unsupported
+from fad.capture.analysis.observer import ReadObserver
 from fad.capture.runtime.libraries import directly, library_call
 from fad.capture.runtime.placeholders import TRACED, classify_args, unwrapped
 from fad.capture.runtime.random import is_traced_generator
+from fad.capture.runtime.reporting import REPORTS
 from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.overrides import intercepts
@@ -69,9 +71,15 @@ def overrides_method(*names: str) -> Callable[[Callable[..., Any]], Callable[...
             for kind in (np.random.Generator, np.random.RandomState):
                 if (method := getattr(kind, name, None)) is not None:
                     intercepts(method)(functools.partial(_call, method, function))
+                    REPORTS[method] = reads_arguments
         return function
 
     return register
+
+
+def reads_arguments(observer: ReadObserver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """One of `np.random`'s callables reads nothing else, although the whole of its module can be reached from it."""
+    observer.escape([args, kwargs])
 
 
 def _call(method: Any, function: Callable[..., Any], generator: Any, /, *args: Any, **kwargs: Any) -> Any:

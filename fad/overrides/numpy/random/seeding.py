@@ -12,17 +12,18 @@ import os
 from typing import Any
 
 import numpy as np
-from numpy.random.bit_generator import ISeedSequence
+from numpy.random.bit_generator import ISpawnableSeedSequence
 from typing_extensions import override
 
-from fad.array.operands import operand
+from fad.array.operands import operand, unsupported
 from fad.capture.runtime.placeholders import deep_copy, unwrapped
-from fad.capture.runtime.random import global_generator, is_traced_generator, refuse_state_access, seeding
+from fad.capture.runtime.random import global_generator, is_traced_generator, refuse_state_access, seed_policy, seeding
+from fad.capture.runtime.reporting import REPORTS
 from fad.core import state
 from fad.core.overrides import intercepts
 from fad.core.state import TracedScope, current_scope
 from fad.core.tracing import concrete, strip_constant
-from fad.overrides.numpy.random.methods import is_legacy, is_traced
+from fad.overrides.numpy.random.methods import is_legacy, is_traced, reads_arguments
 from fad.primitives.random.draws import Stream, fresh_state, seeded
 from fad.primitives.random.engines import bits_of, engine_of
 
@@ -33,12 +34,24 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(_entropy.bit_generator, "state", np.random.PCG64().state))
 
 
-class _TracedSeed(ISeedSequence):
-    """Takes the place of a seed that is not known yet. NumPy refuses to spawn from it."""
+class _TracedSeed(ISpawnableSeedSequence):
+    """Takes the place of a seed that is not known yet."""
+
+    @override
+    def spawn(self, n_children: int) -> Any:
+        raise unsupported("spawn from a generator whose seed is traced or absent", "Seed each child with [seed, i]")
 
     @override
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
         return np.ones(n_words, dtype)
+
+
+def _is_computed(seed: Any) -> bool:
+    """Whether the state is to be computed each time that the program runs."""
+    if not is_traced(seed) or (policy := seed_policy.get()) is None:
+        return seed is None or is_traced(seed)
+    policy.was_traced = True
+    return not policy.by_value
 
 
 def _set_traced_state(scope: TracedScope, generator: Any, seed: Any) -> None:
@@ -63,7 +76,7 @@ def _make(f: Any, /, seed: Any = None, *args: Any, **kwargs: Any) -> Any:
     scope = current_scope()
     if isinstance(seed, np.random.Generator | np.random.RandomState | np.random.BitGenerator):
         return f(seed, *args, **kwargs)
-    if isinstance(scope, TracedScope) and not args and not kwargs and (seed is None or is_traced(seed)):
+    if isinstance(scope, TracedScope) and not args and not kwargs and _is_computed(seed):
         unknown: Any = _TracedSeed()
         generator = f(np.random.MT19937(unknown) if f is np.random.RandomState else unknown)
         if engine_of(generator) is not None:
@@ -82,7 +95,7 @@ def _reseed(generator: Any, /, seed: Any = None) -> None:
     if isinstance(scope, TracedScope) and type(bits_of(generator)) is np.random.MT19937 and engine_of(generator):
         is_traced_generator(generator)  # so that its scope knows it, if it was made with no hook
         scope.reset(Stream(generator))
-        if seed is None or is_traced(seed):
+        if _is_computed(seed):
             return _set_traced_state(scope, generator, seed)
     else:
         refuse_state_access(generator)
@@ -134,3 +147,4 @@ for _kind in (np.random.RandomState, *_BIT_GENERATORS):
     for _name in ("get_state", "set_state", "jumped", "advance"):
         if (_method := getattr(_kind, _name, None)) is not None:
             intercepts(_method)(functools.partial(_on_plain_state, _method))
+REPORTS.update(dict.fromkeys([np.random.seed, np.random.RandomState.seed, np.random.default_rng], reads_arguments))

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,19 @@ class Gamma:
         return log_x - sc.psi(a) if len(by) == 1 else -polygamma(len(by) - 1, a)
 
     @staticmethod
-    def tail(a: Array, x: Array) -> tuple[Any, Any]:
-        """Whether `u` lies below its mode, and the probability beyond it on that side."""
-        return x < a, np.where(x < a, sc.gammainc(a, x), sc.gammaincc(a, x))
+    def is_below_mode(a: Array, x: Array) -> Array:
+        """Whether `u` lies below its mode."""
+        return x < a
+
+    @staticmethod
+    def tail(below: Array, a: Array, x: Array) -> Array:
+        """The probability beyond `x`, on the side away from that mode."""
+        return np.where(below, sc.gammainc(a, x), sc.gammaincc(a, x))
+
+    @staticmethod
+    def stretch(a: Array, x: Array) -> Array:
+        """dx / du."""
+        return x
 
     @staticmethod
     def moved(step: Array, a: Array, x: Array) -> tuple[Any, Any]:
@@ -85,9 +95,16 @@ class Beta:
         return logs[by[0]] + rise if len(by) == 1 else rise
 
     @staticmethod
-    def tail(a: Array, b: Array, x: Array) -> tuple[Any, Any]:
-        below = x * (a + b) < a
-        return below, np.where(below, sc.betainc(a, b, x), sc.betaincc(a, b, x))
+    def is_below_mode(a: Array, b: Array, x: Array) -> Array:
+        return x * (a + b) < a
+
+    @staticmethod
+    def tail(below: Array, a: Array, b: Array, x: Array) -> Array:
+        return np.where(below, sc.betainc(a, b, x), sc.betaincc(a, b, x))
+
+    @staticmethod
+    def stretch(a: Array, b: Array, x: Array) -> Array:
+        return x * (1 - x)
 
     @staticmethod
     def moved(step: Array, a: Array, b: Array, x: Array) -> tuple[Any, Any]:
@@ -125,8 +142,16 @@ class Student:
         return constant - (df + 1) / 2 * of_spread(n) - n / 2 * of_spread(n - 1)
 
     @staticmethod
-    def tail(df: Array, x: Array) -> tuple[Any, Any]:
-        return x < 0, sc.stdtr(df, -np.abs(x))
+    def is_below_mode(df: Array, x: Array) -> Array:
+        return x < 0
+
+    @staticmethod
+    def tail(below: Array, df: Array, x: Array) -> Array:
+        return sc.stdtr(df, -np.abs(x))
+
+    @staticmethod
+    def stretch(df: Array, x: Array) -> Array:
+        return np.hypot(np.sqrt(df), x)
 
     @staticmethod
     def moved(step: Array, df: Array, x: Array) -> tuple[Any, Any]:
@@ -162,28 +187,42 @@ _NEGLIGIBLE = -55.0  # the log of the density's fall at which the integral is cu
 _BLOCK = 1024  # elements at a time, each with all its nodes
 
 
-def _integrate(family: Family, by: Positions, args: Sequence[Any]) -> Any:
-    below, probability = family.tail(*args)
-    direction = np.where(below, -1.0, 1.0)
+def tail_nodes(family: Family, direction: Any, args: Sequence[Any]) -> tuple[Any, Any, Any]:
+    """A quadrature over the tail in `u`: a common factor, and at each node the weight and the statistic.
+
+    The weights include the density, relative to that at the point.
+    """
     reach = np.full(direction.shape, 2.0**60)
     for halvings in 2.0 ** np.arange(6, -5, -1):  # a bisection for the exponent of the cut-off
         nearer = reach * 2.0**-halvings
         reach = np.where(family.moved(direction * nearer, *args)[0] > _NEGLIGIBLE, reach, nearer)
     # The distance is 2 expm1(t): even steps close by, where the density bends, and growing ones in a long tail.
-    t = np.log1p(reach / 2) * (_NODES[:, None] + 1) / 2
+    length = np.log1p(reach / 2)
+    t = length * (_NODES[:, None] + 1) / 2
     fall, statistic = family.moved(direction * 2 * np.expm1(t), *args)
-    weights = _WEIGHTS[:, None] * np.exp(fall + t)
+    return length, _WEIGHTS[:, None] * np.exp(fall + t), statistic
+
+
+def _integrate(family: Family, by: Positions, args: Sequence[Any]) -> Any:
+    below = family.is_below_mode(*args)
+    probability, direction = family.tail(below, *args), np.where(below, -1.0, 1.0)
+    _, weights, statistic = tail_nodes(family, direction, args)
     mean = np.sum(weights * _relative_derivative(family, by, args[:-1], statistic), axis=0) / weights.sum(axis=0)
     underflows = (probability == 0) & (np.min(args[:-1], axis=0) > 0)  # a shape of 0 has no derivative, and gets NaN
     return np.where(underflows, 0, -direction * probability * mean)
 
 
-def _shape_derivative(*args: Any, law: Family, by: Positions) -> Any:
+def in_blocks(integral: Callable[[list[Any]], Any], args: Sequence[Any]) -> Any:
+    """Apply a function of float64 vectors to plain arrays of one type, a part at a time."""
     flat, result = [np.ravel(x).astype(np.float64) for x in args], np.empty(args[0].size, args[0].dtype)
     with np.errstate(all="ignore"):
         for start in range(0, result.size, _BLOCK):
-            result[start : start + _BLOCK] = _integrate(law, by, [x[start : start + _BLOCK] for x in flat])
+            result[start : start + _BLOCK] = integral([x[start : start + _BLOCK] for x in flat])
     return result.reshape(args[0].shape)[()]
+
+
+def _shape_derivative(*args: Any, law: Family, by: Positions) -> Any:
+    return in_blocks(functools.partial(_integrate, law, by), args)
 
 
 class _ShapeDerivative(Primitive):

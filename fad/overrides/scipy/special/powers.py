@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fad.core.arrays import Array, ArrayLike
+from fad.core.primitive import decomposes
 from fad.overrides.scipy.arguments import real_doubles
 from fad.overrides.scipy.special.common import sc
 from fad.primitives.elementwise import Elementwise, chain, stop_gradient
@@ -20,6 +21,7 @@ _power_times_exp: Elementwise = Elementwise(
     lambda x, y, z: chain(x, _power_times_exp(x - 1, y, z)),
     lambda out: out,
 )
+decomposes(_power_times_exp)(_power_times_exp.impl)
 
 
 def power_times_exp(k: ArrayLike, p: ArrayLike, rest: ArrayLike) -> Array:
