@@ -7,13 +7,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import linalg
 
 from fad.core.ir import Program
 from fad.process.locks import cached_attribute
 from fad.solvers.factorisation import Layout, Solve, factorised_dense, singular
 from fad.solvers.host import Latest, on_host, untraced
-from fad.solvers.solving import MOST_DENSE, jacobian_program, largest, pullback_program, pushforward_program
+from fad.solvers.solving import (
+    MOST_DENSE,
+    at,
+    jacobian_program,
+    largest,
+    program_of,
+    pullback_program,
+    pushforward_program,
+)
 from fad.solvers.sparsity import Sparsity
 
 _ROUNDS = [(linalg.bicgstab, {"maxiter": 600})] * 2 + [(linalg.gmres, {"restart": 100, "maxiter": 3})] * 3
@@ -46,6 +55,20 @@ class HostJacobian:
     def _pullback(self) -> Program:
         return pullback_program(self.program)
 
+    @cached_attribute
+    def _dense(self) -> Program:
+        if 2 * self.shape[0] >= self.shape[1]:
+            return jacobian_program(self.program)
+        types = self.program.input_types
+        rows = jacobian_program(self._pullback)  # of the transposed map, which has a column for each of the few rows
+        return program_of(lambda *args: [at(rows, *args, np.zeros(*self.program.output_types[0])).T], types)
+
+    @cached_attribute
+    def weighted_hessian(self) -> HostJacobian:
+        """The Hessian of a weighted sum of the result. The weights come just before the last input."""
+        *consts, x, weights = self._pullback.input_types
+        return HostJacobian(program_of(lambda *a: [at(self._pullback, *a[:-2], a[-1], a[-2])], [*consts, weights, x]))
+
     def _structure(self, args: Sequence[Any]) -> tuple[Layout, bool, Program]:
         """The pattern, whether it is complete, and the program for its entries."""
         known = {i: np.array(args[i])[()] for i in self._sparsity.indices}
@@ -57,7 +80,7 @@ class HostJacobian:
         return self._structures.of(list(known.values()), functools.partial(untraced, find))
 
     def dense(self, args: Sequence[Any]) -> np.ndarray:
-        return on_host(jacobian_program(self.program), args)()
+        return on_host(self._dense, args)()
 
     def product(self, args: Sequence[Any]) -> Product:
         return lambda v, transposed: on_host(self._pullback if transposed else self._pushforward, args)(v)
@@ -71,6 +94,18 @@ class HostJacobian:
             return layout.matrix(on_host(entries, args)())
         product = self.product(args)
         return linalg.LinearOperator(self.shape, lambda v: product(v, False), lambda v: product(v, True), dtype=float)
+
+    def explicit(self, args: Sequence[Any]) -> sparse.csr_array:
+        """The Jacobian in sparse storage, however many entries it has."""
+        matrix = self.matrix(args)
+        return sparse.csr_array(self.dense(args) if isinstance(matrix, linalg.LinearOperator) else matrix)
+
+    def is_sparse(self, args: Sequence[Any]) -> bool:
+        """Whether it is large and mostly zeros."""
+        if self.is_small:
+            return False
+        layout, complete, _ = self._structure(args)
+        return complete and 8 * layout.pattern.nnz <= self.shape[0] * self.shape[1]
 
     def solver(self, args: Sequence[Any]) -> Solve:
         """The solver of systems with the Jacobian at `args`. It is kept until one for another point is asked for."""
@@ -90,14 +125,22 @@ class HostJacobian:
         diagonal = np.where(matrix.diagonal() == 0, 1, matrix.diagonal())
         product = (lambda v, transposed: v @ matrix if transposed else matrix @ v) if complete else self.product(args)
 
-        makers = [lambda: _krylov(product, lambda v, _: v / diagonal, eps)]
+        preconditioners: list[Solve] = [lambda v, _: v / diagonal]
         if complete:
-            return _first_that_works([*makers, direct])
-        if not layout.fills_in:
-            makers.insert(0, lambda: _krylov(product, direct(), eps))
-        return _first_that_works(
-            [*makers, lambda: _dense_solver(self.dense(args))] if layout.n <= _LAST_RESORT else makers
-        )
+            return _first_that_works([lambda: _krylov(product, preconditioners[0], eps), direct])
+        # The entries of an incomplete pattern include some of the dense part, which may make them worse than nothing.
+        preconditioners += [lambda v, _: v, *([] if layout.fills_in else [direct()])]
+        preconditioners.sort(key=functools.partial(_misfit, product, layout.n))
+        makers = [functools.partial(_krylov, product, one, eps) for one in preconditioners]
+        last_resort = [lambda: _dense_solver(self.dense(args))] * (layout.n <= _LAST_RESORT)
+        return _first_that_works([*makers, *last_resort])
+
+
+def _misfit(product: Product, n: int, preconditioner: Solve) -> float:
+    """How far the preconditioned matrix turns a random vector."""
+    v = np.random.default_rng(0).normal(size=n)
+    image = preconditioner(product(v, False), False)
+    return float(np.nan_to_num(1 - abs(v @ image) / np.linalg.norm(v) / np.linalg.norm(image), nan=np.inf))
 
 
 def _dense_solver(matrix: np.ndarray) -> Solve:

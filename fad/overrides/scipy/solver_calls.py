@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from scipy.optimize import OptimizeResult
 from typing_extensions import override
 
 from fad.capture import hooked
@@ -28,6 +29,7 @@ from fad.solvers.host import on_host as on_host
 
 COUNT = Type((), np.dtype(np.int64))
 CONVERGED = "The solution converged."
+_MONITORED = ("events", "bounds", "constraints", "bc")  # the arguments, besides the first, that may hide a tracer
 
 Options = dict[str, Any]
 Solve = Callable[[Any, Callable[..., Any], Options], Any]
@@ -53,9 +55,17 @@ class _TracerDetector(Trace):
         return primitive.recorded_as.impl(*map(strip_constant, args), **params)
 
     def monitored(self, f: Any) -> Any:
-        """Wrap a callback, or a list of them, to run under this trace. Its signature and attributes are kept."""
+        """Wrap a callback, a constraint or a list of them to run under this trace. A signature and attributes stay."""
         if isinstance(f, list | tuple):
             return list(map(self.monitored, f))
+        if isinstance(f, dict):
+            return f | {"fun": self.monitored(f["fun"])} if "fun" in f else f
+        if hasattr(f, "keep_feasible"):  # bounds or a constraint
+            if classify_args([vars(f)]) == TRACED:
+                raise _Traced
+            f = copy.copy(f)
+            vars(f).update(_plain(self.monitored(vars(f))))
+            return f
         if not callable(f):
             return f
         wrapper = functools.partial(self._call, f)
@@ -78,6 +88,11 @@ def _plain(x: Any) -> Any:
     return unwrapped(x, lambda placeholder: strip_constant(placeholder).copy())
 
 
+def _repeatable(x: Any) -> Any:
+    """A generator of constraints, say, as a list, since a call may have to start again."""
+    return list(x) if isinstance(x, Iterator | ValuesView) else x
+
+
 def implements_solver(*originals: Any) -> Callable[[Solve], Solve]:
     """Register the override of solvers whose first argument is a callback.
 
@@ -89,14 +104,15 @@ def implements_solver(*originals: Any) -> Callable[[Solve], Solve]:
         first = next(iter(signature.parameters))
 
         def call(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = tuple(map(_repeatable, args)), {key: _repeatable(x) for key, x in kwargs.items()}
             try:
                 bound = signature.bind(*args, **kwargs)
             except TypeError:
                 return original(*args, **kwargs)  # so that SciPy raises its own error
             detector = _TracerDetector(original.__name__)
-            for name in bound.arguments.keys() & {first, "events"} if current_trace.get() is not None else ():
-                bound.arguments[name] = detector.monitored(bound.arguments[name])
             try:
+                for name in bound.arguments.keys() & {first, *_MONITORED} if current_trace.get() is not None else ():
+                    bound.arguments[name] = detector.monitored(bound.arguments[name])
                 return library_call(original, _give_up)(*bound.args, **bound.kwargs)
             except _Traced:
                 pass
@@ -152,3 +168,24 @@ def extra_arguments(options: Options) -> tuple[Any, ...]:
 def counts(result: Mapping[str, Any], names: Sequence[str]) -> list[int]:
     """These fields of a solver's result, with 0 for any that the method does not report."""
     return [result.get(name, 0) for name in names]
+
+
+class LazyResult(OptimizeResult):
+    """A result in which the `deferred` fields are computed when they are first read, since they are costly."""
+
+    _deferred: Mapping[str, Callable[[], Any]] = {}
+
+    def __init__(self, fields: Options, **deferred: Callable[[], Any]) -> None:
+        super().__init__(fields)
+        object.__setattr__(self, "_deferred", deferred)  # an ordinary attribute would become a field
+
+    def __missing__(self, name: str) -> Any:
+        return self.setdefault(name, self._deferred[name]())
+
+    @override
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._deferred
+
+    @override
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self._deferred else super().get(name, default)

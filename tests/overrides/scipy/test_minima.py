@@ -137,7 +137,6 @@ def test_unknowns_of_very_different_sizes():
         (lambda a: optimize.minimize(lambda x: 1e-9 * bowl(x, a), [0, 0]), ConvergenceError, "tolerances"),
         (lambda a: optimize.minimize(bowl, [0, 0], a, options={"maxiter": 1}), ConvergenceError, "iterations"),
         (lambda a: optimize.minimize(bowl, [0, 0], a, "BFGS", bounds=[(-1, 0)] * 2), ConvergenceError, "not near"),
-        (lambda a: optimize.minimize(bowl, [0, 0], a, constraints={"type": "eq"}), UnsupportedError, "constraints"),
         (lambda a: optimize.least_squares(misfit, [0, 0], args=[a], loss=abs), UnsupportedError, "loss"),
         (lambda a: optimize.curve_fit(decay, T, a * Y, nan_policy="omit"), UnsupportedError, "nan_policy"),
         (lambda a: optimize.curve_fit(decay, T, a * Y * np.nan), ValueError, "NaN"),

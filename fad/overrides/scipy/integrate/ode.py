@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.integrate
+from scipy import sparse
 from scipy.optimize import OptimizeResult
 from typing_extensions import override
 
@@ -33,19 +35,25 @@ from fad.overrides.scipy.solver_calls import (
     on_host,
     settled,
 )
+from fad.solvers.host_jacobian import HostJacobian
 from fad.solvers.ode import checked_times
 from fad.solvers.ode_sensitivity import Flow, Method
 from fad.solvers.recording import NUMBER, record
-from fad.solvers.solving import jacobian_program
 from fad.solvers.states import as_vector
 
-# The options that describe the sparsity of the Jacobian. They no longer hold once tangents are appended to the state.
-_STRUCTURE = ("ml", "mu", "lband", "uband", "jac_sparsity")
+_BANDS = (("ml", "mu"), ("lband", "uband"))  # the options that say how far the Jacobian reaches from its diagonal
 _STEPS_FOR_TANGENTS = 100_000
 _LSODA_TOLERANCE = 1.49012e-8
 _IS_STIFF = {"RK23": False, "RK45": False, "DOP853": False, "Radau": True, "BDF": True}
 _INTEGRATED = "Integration successful."
 _REACHED = "The solver successfully reached the end of the integration interval."
+
+
+@functools.lru_cache(maxsize=8)
+def _jacobian(field: Program) -> HostJacobian:
+    """That of a field, whose state is moved to after the time."""
+    *consts, y, t = field.inputs
+    return HostJacobian(Program([*consts, t, y], field.equations, field.outputs))
 
 
 class _SciPyMethod(Method):
@@ -55,6 +63,8 @@ class _SciPyMethod(Method):
     """
 
     few_inputs = 3
+    copies = 1
+    """The length of the state with its tangents, as a multiple of the user's."""
 
     def __init__(self, name: str, options: Options, exact_jacobian: bool) -> None:
         self.name, self.options, self.exact_jacobian = name, options, exact_jacobian
@@ -70,16 +80,34 @@ class _SciPyMethod(Method):
 
     def functions(self, field: Program, consts: Sequence[Any]) -> tuple[Any, Any]:
         """The vector field, and its Jacobian or `None`, as plain functions of `(y, t)` for SciPy to call."""
-        if not self.exact_jacobian or any(self.options.get(name) is not None for name in _STRUCTURE):
+        if not self.exact_jacobian or self._is_banded or self.options.get("jac_sparsity") is not None:
             return on_host(field, consts), None
-        return on_host(field, consts), on_host(jacobian_program(field, -2), consts)
+        jacobian = _jacobian(field)
+        may_be_sparse = self.settings().stiff and field.output_types[0].dtype.kind == "f"
+
+        def matrix(y: np.ndarray, t: float) -> Any:
+            args = [*consts, np.float64(t), y]
+            return jacobian.matrix(args) if may_be_sparse and jacobian.is_sparse(args) else jacobian.dense(args)
+
+        return on_host(field, consts), matrix
+
+    @property
+    def _is_banded(self) -> bool:
+        return any(self.options.get(name) is not None for pair in _BANDS for name in pair)
 
     def _run(self, field: Program, *args: Any) -> list[Any]:
         *consts, y0, times = args
         f, jacobian = self.functions(field, consts)
         if not np.isfinite(f(y0, times[0])).all():
             raise self.failure("the slope is not finite at the start")
-        ys, statistics = self.integrate(f, jacobian, np.array(y0), np.array(times))
+        if self._is_banded and self.copies > 1:
+            # With each unknown beside its tangents, the Jacobian is still a band.
+            order = np.arange(len(y0)).reshape(self.copies, -1).T.ravel()
+            ranks = np.argsort(order)
+            ys, statistics = self.integrate(lambda y, t: f(y[ranks], t)[order], None, y0[order], np.array(times))
+            ys = ys[:, ranks]
+        else:
+            ys, statistics = self.integrate(f, jacobian, np.array(y0), np.array(times))
         if not np.isfinite(ys).all():
             raise self.failure("the solution is not finite")
         return [ys, *counts(statistics, list(self.statistics(len(times))))]
@@ -103,17 +131,30 @@ class _SciPyMethod(Method):
 
     @override
     def for_tangents(self) -> Self:
-        options = {name: x for name, x in self.options.items() if name not in _STRUCTURE}
-        options |= {name: np.tile(options[name], 2) for name in ("rtol", "atol") if np.ndim(options.get(name, 0))}
+        options, doubled = dict(self.options), np.repeat if self._is_banded else np.tile
+        options |= {name: doubled(options[name], 2) for name in ("rtol", "atol") if np.ndim(options.get(name, 0))}
+        for pair in _BANDS:
+            if any(options.get(name) is not None for name in pair):
+                options |= {name: 2 * (options.get(name) or 0) + 1 for name in pair}
+        if options.get("jac_sparsity") is not None:
+            options["jac_sparsity"] = sparse.kron([[1, 0], [1, 1]], sparse.csc_array(options["jac_sparsity"]), "csc")
         if "mxstep" in options:  # the user's limit was chosen with the solution alone in mind
             options["mxstep"] = max(options["mxstep"], _STEPS_FOR_TANGENTS)
-        return type(self)(f"{self.name.partition(',')[0]}, in solving for sensitivities,", options, self.exact_jacobian)
+        return self._with(
+            name=f"{self.name.partition(',')[0]}, in solving for sensitivities,",
+            options=options,
+            copies=2 * self.copies,
+        )
 
     @override
     def tightened(self, tolerance: float) -> Self:
         given = {name: self.options.get(name) for name in ("rtol", "atol")}
         tighter = {name: tolerance if x is None else np.minimum(x, tolerance) for name, x in given.items()}
-        return type(self)(self.name, self.options | tighter, self.exact_jacobian)
+        return self._with(options=self.options | tighter)
+
+    def _with(self, **changes: Any) -> Self:
+        vars(other := copy.copy(self)).update(changes)
+        return other
 
 
 class _Lsoda(_SciPyMethod):

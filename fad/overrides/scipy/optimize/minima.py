@@ -1,7 +1,7 @@
 """The minimisers and fits of `scipy.optimize`.
 
 The SciPy method that the user chose finds the minimum, which is then differentiated implicitly, as a root of the
-gradient. An unknown at an active bound has the equation `x = bound` in place of its component of the gradient.
+conditions in `kkt.py`. Without bounds or constraints, those say that the gradient is 0.
 """
 
 from __future__ import annotations
@@ -18,15 +18,17 @@ from scipy.optimize import Bounds, OptimizeResult
 from fad.array.operands import operand
 from fad.capture import hooked
 from fad.core.arrays import Array, ArrayLike
-from fad.core.errors import ConvergenceError
-from fad.core.ir import Program, Type, type_of
+from fad.core.errors import ConvergenceError, current_location
+from fad.core.ir import Program, Type, Var, type_of
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import real_doubles
-from fad.overrides.scipy.optimize.continuity import SmoothMinimum
+from fad.overrides.scipy.optimize.constraints import Constraints, record_constraints, with_exact_derivatives
+from fad.overrides.scipy.optimize.kkt import NEAR, ActiveSet, Conditions, Minimum
 from fad.overrides.scipy.solver_calls import (
     CONVERGED,
     COUNT,
     Host,
+    LazyResult,
     Options,
     counts,
     extra_arguments,
@@ -34,17 +36,26 @@ from fad.overrides.scipy.solver_calls import (
     on_host,
     refuse,
     refuse_solvers,
-    settled,
 )
 from fad.primitives.checks import check_that
 from fad.primitives.linalg.solves import inverse_or_nan
-from fad.solvers.implicit import known_root
+from fad.process.locks import cached_attribute
+from fad.solvers.host_jacobian import HostJacobian
 from fad.solvers.recording import NUMBER, record
-from fad.solvers.solving import at, constants, jacobian_of, jacobian_program, largest, program_of, with_derivatives_of
+from fad.solvers.solving import (
+    MOST_DENSE,
+    at,
+    constants,
+    jacobian_of,
+    largest,
+    program_of,
+    with_derivatives_of,
+)
 from fad.solvers.states import as_vector
 from fad.transforms.control.rules import vjp_program
 
-_REFINEMENTS = 30
+_DENSE_HESSIANS = ("dogleg", "trust-exact")
+_MOST_DENSE_FIT = 1000  # unknowns, beyond which a sparse Jacobian is passed as one, so that the fit iterates with it
 
 # For a squared residual z: the loss, and half of its second derivative with respect to the residual.
 _LOSSES: dict[Any, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
@@ -59,54 +70,75 @@ _LOSSES: dict[Any, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = 
 class _Descent:
     """One of SciPy's minimisers with its options. SciPy is given `function`: `cost` itself, or a fit's residuals."""
 
-    def __init__(self, name: str, function: Program, cost: Program, options: Options) -> None:
-        self.name, self.function, self.cost, self.options = name, function, cost, options
+    constraints: Constraints | None = None
+
+    def __init__(
+        self, name: str, function: Program, cost: Program, options: Options, constraints: Constraints | None = None
+    ) -> None:
+        self.name, self.function, self.cost, self.options, self.constraints = name, function, cost, options, constraints
         needs_grad = (*[False] * (len(cost.inputs) - 1), True)
         seed: ArrayLike = np.float64(1)
         self.gradient = program_of(
             lambda *a: cast(list[Array], vjp_program(cost, a, needs_grad, [seed])[-1:]), cost.input_types
         )
 
+    @cached_attribute
+    def conditions(self) -> Conditions:
+        return Conditions(self.cost, self.gradient, self.constraints.program if self.constraints else None)
+
+    @cached_attribute
+    def derivative(self) -> HostJacobian:
+        """The Hessian of a cost, or the Jacobian of residuals."""
+        return HostJacobian(self.gradient if self.name == "minimize" else self.function)
+
     def minimum(self, consts: Sequence[Array], start: Array, low: Array, high: Array) -> tuple[Array, Options]:
-        """The point that SciPy found, with the derivatives of the exact minimum, and the other fields of its result."""
-        vector = self.gradient.input_types[-1]
-        host = Host(self._run, [vector, vector, Type(vector.shape, COUNT.dtype), COUNT, COUNT, COUNT], self.name)
+        """The point that SciPy found, with the derivatives of the exact minimum, and the other fields of its result.
+
+        `low` and `high` hold the bounds, and then the limits of the constraints.
+        """
+        vector, rule = self.gradient.input_types[-1], Minimum(self.conditions, self.name, current_location())
+        host = Host(self._run, [vector, type_of(low), Type(low.shape, COUNT.dtype), COUNT, COUNT, COUNT], self.name)
         found, refined, side, *tally = host.bind(*constants([*consts, start, low, high]))
-
-        def residual(*args: Array) -> Array:
-            *consts, side, bound, x = args
-            return np.where(side == 0, at(self.gradient, *consts, x), x - bound)
-
-        bound = np.where(side < 0, low, np.where(side > 0, high, 0))
-        x = known_root(residual, [*consts, side, bound], refined, self.name, SmoothMinimum)
+        (z,) = rule([*consts, side, low, high, refined])
         report = dict(zip(("status", "nit", "nfev"), tally, strict=True), success=True, message=CONVERGED)
-        return with_derivatives_of(x, found), report
+        if self.constraints is not None:
+            report |= self.constraints.multipliers(
+                self.options, at(self.conditions.balance, *consts, z)[1], vector.size
+            )
+        return with_derivatives_of(z[: vector.size], found), report
 
     def _run(self, *args: Any) -> list[Any]:
         *consts, start, low, high = map(np.array, args)
         report = self._search(consts, start, low, high)
         found = np.array(report["x"], float).ravel()
-        refined, side, is_minimum = self._refined(consts, found, low, high)
+        refined = ActiveSet(self.conditions, consts, low, high).refined(found)
         # Near a minimum a line search may fail by rounding alone, so a failure counts only if the point is poor too.
-        if not is_minimum or largest((refined - found) / (1 + np.abs(found))) > (0.05 if report["success"] else 1e-5):
+        if refined is None or refined[2] > (NEAR if report["success"] else 1e-5):
             reason = "that is not near a smooth, isolated minimum. Tighten the tolerances, or smooth any kink"
+            reason += ", or remove any redundant constraints" * (self.constraints is not None)
             raise ConvergenceError(
                 f"{self.name} stopped where the gradient is {largest(on_host(self.gradient, consts)(found)):.3g}: "
                 f"{reason if report['success'] else report['message']}"
             )
-        return [found, refined, side, *counts(report, ("status", "nit", "nfev"))]
+        return [found, *refined[:2], *counts(report, ("status", "nit", "nfev"))]
 
     def _search(self, consts: Sequence[Any], start: np.ndarray, low: np.ndarray, high: np.ndarray) -> Mapping[str, Any]:
-        f, options = on_host(self.function, consts), dict(self.options)
+        f, options, n, derivative = on_host(self.function, consts), dict(self.options), len(start), self.derivative
         if self.name == "minimize_scalar":
             options["bounds"] = options["bounds"] and (low[0], high[0])
             return scipy.optimize.minimize_scalar(f, tuple(start) or None, **options)
-        options["bounds"] = options["bounds"] and Bounds(low, high, **options["bounds"])
+        options["bounds"] = options["bounds"] and Bounds(low[:n], high[:n], **options["bounds"])
         if self.name == "minimize":
-            hessian = lambda x: on_host(jacobian_program(self.gradient), consts)(x)
-            exact = {"jac": on_host(self.gradient, consts), "hess": hessian, "hessp": lambda x, p: hessian(x) @ p}
+            if self.constraints is not None:
+                options = self.constraints.options(options, consts, start, low[n:], high[n:])
+            hessian = derivative.dense if str(options["method"]).lower() in _DENSE_HESSIANS else derivative.matrix
+            exact = {
+                "jac": on_host(self.gradient, consts),
+                "hess": lambda x: hessian([*consts, x]),
+                "hessp": lambda x, p: derivative.product([*consts, x])(p, False),
+            }
             return scipy.optimize.minimize(f, start, **options | {k: d for k, d in exact.items() if options[k] is True})
-        jacobian = on_host(jacobian_program(self.function), consts) if options["jac"] is True else None
+        jacobian = functools.partial(self._jacobian, consts) if options["jac"] is True else None
         if self.name == "least_squares":
             return scipy.optimize.least_squares(f, start, **options | {"jac": jacobian or options["jac"]})
         options |= {"jac": (lambda _, *x: jacobian(x)) if jacobian else options["jac"], "full_output": True}
@@ -114,26 +146,13 @@ class _Descent:
         x, _, info, _, status = scipy.optimize.curve_fit(lambda _, *x: f(x), zeros, zeros, start, **options)
         return {"x": x, "success": True, "status": status, "nfev": info["nfev"]}
 
-    def _refined(self, consts: Sequence[Any], x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[Any, Any, Any]:
-        """Polish `x` by Newton's method.
-
-        Returns the new point, each unknown's active bound (-1 lower, 1 upper, 0 none), and whether the steps converged.
-        """
-        gradient, hessian = on_host(self.gradient, consts), on_host(jacobian_program(self.gradient), consts)(x)
-        with np.errstate(all="ignore"):
-            unhindered = x - gradient(x) / np.abs(hessian.diagonal())
-            side = (unhindered > high).astype(int) - (unhindered < low)
-            free, x = side == 0, np.where(side < 0, low, np.where(side > 0, high, x))
-            inverse = inverse_or_nan(hessian[np.ix_(free, free)])
-            previous: ArrayLike = np.inf
-            for _ in range(_REFINEMENTS):
-                step = inverse @ gradient(x)[free]
-                if not largest(step) < previous / 2:
-                    break
-                x[free], previous = np.clip(x[free] - step, low[free], high[free]), largest(step)
-            # At a kink the steps oscillate. Rounding stalls them too, but then the predicted fall in cost is tiny.
-            small = np.all(np.abs(step) <= 1e-6 * np.abs(x[free]) + 1e-12 * (1 + largest(x)))
-            return x, side, small or abs(step @ gradient(x)[free]) <= 1e-9 * abs(on_host(self.cost, consts)(x))
+    def _jacobian(self, consts: Sequence[Any], x: Any) -> Any:
+        """That of the residuals, in a form that the method takes."""
+        args, solver = [*consts, np.array(x, float)], self.options.get("tr_solver")
+        may_be_sparse = self.name == "least_squares" and self.options["method"] != "lm" and solver != "exact"
+        if may_be_sparse and (solver or len(x) > _MOST_DENSE_FIT) and self.derivative.is_sparse(args):
+            return self.derivative.explicit(args)
+        return self.derivative.dense(args)
 
 
 def _vector(x: ArrayLike, name: str) -> Array:
@@ -158,12 +177,6 @@ def _limits(options: Options, n: int, *, in_pairs: bool = False) -> list[Array]:
     return [np.broadcast_to(real_doubles(x), (n,)) for x in (low, high)]
 
 
-def _plain_options(original: Callable[..., Any], options: Options) -> Options:
-    """Replace the user's derivatives, which may close over tracers, by `True`, which asks for fad's equivalent."""
-    exact = [key for key in ("jac", "hess", "hessp") if callable(options.get(key)) or options.get(key) == "cs"]
-    return settled(original, options | dict.fromkeys(exact, True))
-
-
 def _minimized(
     original: Callable[..., Any],
     f: Callable[[Array], Any],
@@ -172,18 +185,24 @@ def _minimized(
     start: Array,
     limits: list[Array],
 ) -> OptimizeResult:
-    name = original.__name__
-    cost, consts = record(lambda x: as_vector(f(x), NUMBER, name), [type_of(limits[0])], name, roots)
-    descent = _Descent(name, cost, cost, _plain_options(original, options))
+    name, vector, given, constraints = original.__name__, type_of(limits[0]), options.pop("constraints", ()), None
+    cost, consts = record(lambda x: as_vector(f(x), NUMBER, name), [vector], name, roots)
+    if given:
+        constraints, more, others = record_constraints(original, given, options, cost.input_types[:-1], vector)
+        cost = Program(
+            [*cost.inputs[:-1], *[Var(type_of(x)) for x in more], cost.inputs[-1]], cost.equations, cost.outputs
+        )
+        consts, limits = [*consts, *more], [np.concatenate(pair) for pair in zip(limits, others, strict=True)]
+    descent = _Descent(name, cost, cost, with_exact_derivatives(original, options), constraints)
     x, report = descent.minimum(consts, start, *limits)
-    fun, jac = (as_result(at(program, *consts, x)) for program in (cost, descent.gradient))
-    return OptimizeResult(report, x=as_result(x), fun=fun, jac=jac)
+    fun, gradient = (as_result(at(program, *consts, x)) for program in (cost, descent.gradient))
+    # trust-constr has the gradient under another name, and with constraints keeps `jac` for their Jacobians.
+    names = ["jac"] * ("v" not in report) + ["grad"] * (str(options["method"]).lower() == "trust-constr")
+    return OptimizeResult(report | dict.fromkeys(names, gradient), x=as_result(x), fun=fun)
 
 
 @implements_solver(scipy.optimize.minimize)
 def _minimize(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> OptimizeResult:
-    if options.pop("constraints"):
-        raise refuse(original, "constraints", "Use bounds, or pass the Lagrangian's gradient to fad.solvers.root")
     args, start, is_pair = extra_arguments(options), _vector(options.pop("x0"), "x0"), options["jac"] is True
     cost = (lambda x: hooked(f)(x, *args)[0]) if is_pair else (lambda x: hooked(f)(x, *args))
     return _minimized(original, cost, [f, args], options, start, _limits(options, len(start), in_pairs=True))
@@ -205,7 +224,7 @@ def _fitted(
     start: Array,
     limits: list[Array],
 ) -> OptimizeResult:
-    name, options = original.__name__, _plain_options(original, options)
+    name, options = original.__name__, with_exact_derivatives(original, options)
     if options.get("loss", "linear") not in _LOSSES:
         raise refuse(original, f"the loss {options['loss']!r}", f"Use one of {', '.join(_LOSSES)}, or minimize")
     (loss, curvature), unit = _LOSSES[options.get("loss", "linear")], options.get("f_scale", 1.0) ** 2
@@ -214,11 +233,15 @@ def _fitted(
     descent = _Descent(name, residuals, cost, options)
     x, report = descent.minimum(consts, start, *limits)
     fun, value, gradient = (at(program, *consts, x) for program in (residuals, cost, descent.gradient))
-    weights = np.sqrt(np.maximum(curvature(fun**2 / unit), np.finfo(float).eps))  # SciPy's jac is that of the loss
-    jac = weights[:, None] * jacobian_of(residuals, [*consts, x], len(consts))
-    arrays = {"x": x, "cost": value, "fun": fun, "jac": jac, "grad": gradient}
+    arrays = {"x": x, "cost": value, "fun": fun, "grad": gradient}
+    report |= {key: as_result(array) for key, array in arrays.items()}
     del report["nit"]
-    return OptimizeResult(report | {key: as_result(array) for key, array in arrays.items()})
+
+    def jacobian() -> Array:
+        weights = np.sqrt(np.maximum(curvature(fun**2 / unit), np.finfo(float).eps))  # SciPy's is that of the loss
+        return as_result(weights[:, None] * jacobian_of(residuals, [*consts, x], len(consts)))
+
+    return LazyResult(report, jac=jacobian) if len(x) > MOST_DENSE else OptimizeResult(report, jac=jacobian())
 
 
 @implements_solver(scipy.optimize.least_squares)
