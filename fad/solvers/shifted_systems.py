@@ -27,12 +27,12 @@ _SMALL = 32  # real unknowns
 _NATIVE_WIDTH = 5  # the half-width of the widest band that is solved without the host
 
 
-def _as_pairs(x: Array) -> Array:
+def as_pairs(x: Array) -> Array:
     """Complex numbers as real and imaginary parts, side by side on the last axis."""
     return np.stack([x.real, x.imag], -1).reshape(*x.shape[:-1], -1)
 
 
-def _from_pairs(x: Array) -> Array:
+def from_pairs(x: Array) -> Array:
     return x[..., ::2] + 1j * x[..., 1::2]
 
 
@@ -52,14 +52,14 @@ class ShiftedSystems:
         if self.state.dtype.kind == "c":
             pairs, given = Type((2 * self.state.size,), np.finfo(self.state.dtype).dtype), field
             field = program_of(
-                lambda *a: [_as_pairs(at(given, *a[:-2], _from_pairs(a[-2]), a[-1]))], [*consts, pairs, time]
+                lambda *a: [as_pairs(at(given, *a[:-2], from_pairs(a[-2]), a[-1]))], [*consts, pairs, time]
             )
         self.field, self.shifts, self.n = field, (real, complex_), field.output_types[0].size
 
     def prepared(self, consts: Sequence[Array], y: Array, t: Array, h: Array) -> Any:
         """The arrays that `solve` needs. The constants and `y` may be followed by those of tangents."""
         y = y[: self.state.size]
-        args = [*consts[: len(self.field.inputs) - 2], _as_pairs(y) if y.dtype.kind == "c" else y, t]
+        args = [*consts[: len(self.field.inputs) - 2], as_pairs(y) if y.dtype.kind == "c" else y, t]
         return self._prepared(args, as_dtype(h, args[-2].dtype))
 
     def solve(self, matrices: Any, b: Array, *, transposed: bool) -> Array:
@@ -68,8 +68,8 @@ class ShiftedSystems:
             return b
         if b.dtype.kind != "c":
             return self._solve(matrices, b.reshape(len(b), -1, self.n), transposed).reshape(b.shape)
-        pairs = _as_pairs(np.conj(b) if transposed else b)  # a cotangent is the conjugate of a gradient
-        x = _from_pairs(self.solve(matrices, pairs, transposed=transposed))
+        pairs = as_pairs(np.conj(b) if transposed else b)  # a cotangent is the conjugate of a gradient
+        x = from_pairs(self.solve(matrices, pairs, transposed=transposed))
         return np.conj(x) if transposed else x
 
     def empty(self) -> Any:

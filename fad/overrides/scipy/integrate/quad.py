@@ -208,4 +208,3 @@ def _dblquad(original: Callable[..., Any], f: Callable[..., Any], options: Optio
 
 refuse_solvers(scipy.integrate, "tplquad nquad", "Call quad inside the integrand of quad")
 refuse_solvers(scipy.integrate, "quad_vec", "Use fad.vmap on quad")
-refuse_solvers(scipy.integrate, "solve_bvp", "Find the missing initial values with fsolve around solve_ivp")
