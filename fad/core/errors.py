@@ -75,7 +75,8 @@ def _blame() -> _Blame:
         elif _package_of(frame) not in _LIBRARIES and not _is_standard(frame):
             if not _is_packages(frame):
                 return _Blame(frame, entry, cause, is_own_transform)
-            entry = entry if is_own_transform else frame
+            if not is_own_transform and "<locals>" not in frame.f_code.co_qualname:  # as a decorator's wrapper is
+                entry = frame
         frame = frame.f_back
     return _Blame(cause)
 

@@ -87,6 +87,7 @@ USES = [
     *(lambda a, x: (a.T + x)[0], lambda a, x: a[1, 0] * x, lambda a, x: a.reshape(1, 4) * x.ravel()),
     *(lambda a, x: a.astype(complex).real + x, lambda a, x: sum(row * x[0, 0] for row in a)),
     *(lambda a, x: np.squeeze(a[:1]) * x[0, 0], lambda a, x: np.tile(a, 2) * x[0, 0], lambda a, x: a[x > 1] * x[0, 0]),
+    *(lambda a, x: np.dot._implementation(a, x), lambda a, x: np.linalg.inv._implementation(np.asarray(a) + x)),
     *(lambda a, x: copy.deepcopy(a) + x, lambda a, x: scipy.linalg.expm(np.asarray(a) * x), written, accumulated),
 ]
 

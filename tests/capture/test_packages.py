@@ -61,7 +61,7 @@ shop = as_installed(
             super().__setattr__(name, value)
 
         def __lt__(self, other):
-            return np.array([self.radius])[0] < other.radius
+            return np.array([self.radius])[0] < getattr(other, "radius", other)
 
     class Record:
         __slots__ = ("fields", "spare")
@@ -128,7 +128,7 @@ def in_a_global(x):
 def through_descriptors(x):
     small, large = shop.Shape(), shop.Shape()
     small.radius, large.radius, large.sides = x[1], x[0], [x[2], 1.0]
-    return large.sides[0] * (small.radius**2 if small < large else 0.0)
+    return large.sides[0] * (small.radius**2 if small < large and x[0] > small else 0.0)
 
 
 def cached_by_hash(x):
@@ -155,6 +155,10 @@ PATTERNS = {
 @pytest.mark.parametrize("name", PATTERNS)
 def test_pattern(name):
     check_gradient(PATTERNS[name], X)
+
+
+def test_a_result_of_a_subclass_under_vmap():
+    np.testing.assert_allclose(fad.vmap(PATTERNS["a result of a subclass"])(np.stack([X, 2 * X])), [X @ X, 4 * X @ X])
 
 
 def test_an_equal_value_is_no_hit_in_a_cache():

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import sys
 import weakref
 from collections.abc import Callable
 from types import (
@@ -33,6 +34,7 @@ from fad.capture.runtime.libraries import (
     directly,
     library_call,
     new_array,
+    without_dispatch,
 )
 from fad.capture.runtime.memos import LRU_CACHE, through_cache
 from fad.capture.runtime.packages import PackageCall
@@ -277,6 +279,8 @@ def _of_library(f: Any) -> tuple[Any, Any]:
         return callee, callee
     elif origin is PYTHON and type(f) is FunctionType and module in _CALL_OTHER_CODE and f not in reporting.REPORTS:
         callee = installed(f, trusted=True)
+    elif module.startswith("numpy") and (public := _dispatcher_of(f, module)):
+        callee = library_call(f, functools.partial(without_dispatch, public), views=find_override(public).aliases)
     elif module.startswith("numpy") and type(f) in (FunctionType, _DISPATCHER):
         callee = installed(f, trusted=True) if type(f) is FunctionType else library_call(f, by_override)
     elif origin is FAD and not str(f.__module__).startswith(("fad.numpy", "fad.scipy")):
@@ -289,6 +293,13 @@ def _of_library(f: Any) -> tuple[Any, Any]:
         callee = _on_arrays(f) if origin is PYTHON else library_call(f, by_compiled)
     hooks_its_callback = override.function is not None and override.function is override.at_call_site
     return callee, reporting.of_library(callee, f) or reporting.unseen(callee, f, exempt=int(hooks_its_callback))
+
+
+def _dispatcher_of(f: Any, module: str) -> Any:
+    """The function of NumPy's whose `_implementation` is `f`, which an `__array_function__` may call; else `None`."""
+    home = sys.modules.get(module) if type(f) is FunctionType else np
+    public: Any = getattr(home, "__dict__", {}).get(getattr(f, "__name__", None))
+    return public if type(public) is _DISPATCHER and public._implementation is f and public in OVERRIDES else None
 
 
 def _hooking(f: Any, origin: Origin) -> Any:

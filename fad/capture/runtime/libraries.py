@@ -17,7 +17,7 @@ import numpy as np
 from fad.array import inherited
 from fad.array.adapters import adapter_for
 from fad.array.dispatch import call_override, call_untraced, name_of
-from fad.array.foreign import dispatch_ufunc, is_foreign
+from fad.array.foreign import dispatch_ufunc, foreign_among, inherited_function, is_foreign
 from fad.array.holders import TRACED, held_by
 from fad.array.operands import holds_tracer, operand, unsupported
 from fad.array.shared_memory import export_memory, is_placeholder
@@ -186,6 +186,13 @@ def _for_override(x: Any) -> Any:
     if WRAPPERS and type(x) in (list, tuple):
         return type(x)(map(unwrap, x))
     return list(x) if type(x) is collections.deque else with_hooks_if_any(unwrap(x))
+
+
+def without_dispatch(public: Any, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The `Route` for the implementation of NumPy's function `public`."""
+    if foreign_among((*args, *kwargs.values())):
+        return inherited_function(None, public, (), args, kwargs)
+    return by_override(public, args, kwargs)
 
 
 def by_override_or_refuse(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

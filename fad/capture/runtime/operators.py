@@ -217,6 +217,8 @@ def _comparison_hook(name: str, mirror: str) -> Operation:
             methods.reverse()
         elif type(a) in (float, int, complex):  # their own methods decline any other type
             methods.pop(0)
+        elif type(a) is Tracer and methods[1][0]:
+            methods[0] = getattr(a, f"__{name}__"), comparing(b) if hasattr(class_of(b), "__array__") else b
         for method, other in itertools.takewhile(operator.itemgetter(0), methods):
             if (result := method(other)) is not NotImplemented:
                 return result

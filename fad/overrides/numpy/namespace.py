@@ -83,7 +83,7 @@ def drop_in(original: Any) -> Any:
 @functools.cache
 def forwarded(module: ModuleType, name: str) -> Any:
     """What `fad.numpy` offers for a name in NumPy or one of its submodules. Types and constants are NumPy's own."""
-    if name.startswith("__") and name != "__all__" and name not in module.__all__:
+    if name.startswith("__") and name not in ("__all__", "__array_api_version__") and name not in module.__all__:
         raise AttributeError(name)
     member = getattr(module, name)
     if isinstance(member, ModuleType) and member.__name__ in _HAVE_FILES:

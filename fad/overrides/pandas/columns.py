@@ -196,6 +196,9 @@ class Column(pd.api.extensions.ExtensionArray, np.lib.mixins.NDArrayOperatorsMix
     def round(self, decimals: int = 0, *_: Any) -> Column | np.ndarray:
         return column(np.round(self.numbers, decimals))
 
+    def searchsorted(self, value: Any, side: Any = "left", sorter: Any = None) -> Any:
+        return concrete(np.searchsorted(self.numbers, operand(_numbers(value)), side, sorter))
+
     def _values_for_argsort(self) -> np.ndarray:
         return np.array(concrete(np.searchsorted(np.sort(self.numbers), self.numbers)))
 

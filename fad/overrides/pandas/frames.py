@@ -15,7 +15,8 @@ from fad.core import tree
 from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import warn
 from fad.core.tracing import Tracer
-from fad.overrides.pandas.columns import REMEDY, Column, TracedType, column, reduced
+from fad.overrides.pandas.columns import REMEDY, Column, TracedType, column
+from fad.overrides.pandas.windows import WINDOWS
 
 _TABLES = (pd.Series, pd.DataFrame)
 _ELEMENTWISE = frozenset(
@@ -152,26 +153,16 @@ def _construct(cls: Any, data: Any = None, index: Any = None, *args: Any, **opti
     return with_columns(cls(_for_pandas(data), index, *args, **options))
 
 
-class _Windows:
-    """`table.rolling(window)`, whose compiled routines would not take a traced column."""
-
-    def __init__(
-        self, table: pd.Series | pd.DataFrame, window: object, min_periods: int | None = None, **options: Any
-    ) -> None:
-        if options or not isinstance(window, int | np.integer):
-            raise unsupported("this form of pandas' .rolling()", REMEDY)
-        self._table, self._window = table, int(window)
-        self._least = self._window if min_periods is None else min_periods
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        def reduce(**options: Any) -> Any:
-            values = inexact(self._table)
-            padded = np.concatenate([np.full((self._window - 1, *values.shape[1:]), np.nan), values])
-            windows = np.lib.stride_tricks.sliding_window_view(padded, self._window, axis=0)
-            options = {"ddof": 1} | options if name in ("var", "std") else options
-            return labelled_like(reduced(windows, name, True, self._least, **options), self._table)
-
-        return reduce
+def _between_columns(frame: pd.DataFrame, name: str, options: dict[str, Any]) -> pd.DataFrame:
+    """A frame's `cov` or `corr`. Each pair of columns leaves out its own gaps."""
+    values = inexact(frame)
+    if options.keys() - {"ddof"}:
+        raise unsupported(f"this form of pandas' .{name}()", REMEDY)
+    if np.all(np.isfinite(values)):
+        matrix = np.cov(values.T, **options) if name == "cov" else np.corrcoef(values.T, **options)
+        return labelled(np.atleast_2d(matrix), frame.columns, frame.columns)
+    columns = [part for _, part in frame.items()]
+    return labelled(operand([[getattr(a, name)(b) for b in columns] for a in columns]), frame.columns, frame.columns)
 
 
 def _make_room(table: Any, key: Any) -> None:
@@ -180,6 +171,17 @@ def _make_room(table: Any, key: Any) -> None:
         table._update_inplace(_able_to_hold(table))  # nothing public changes the type of a series in place
     elif isinstance(table, pd.DataFrame) and type(key) is tuple and type(key[-1]) is str and table.columns.nlevels == 1:
         table[key[-1]] = _able_to_hold(table.get(key[-1], pd.Series(np.nan, table.index)))
+
+
+def _set_columns(frame: pd.DataFrame, key: Any, values: Array) -> None:
+    """`frame[key] = values` for a traced matrix, which pandas would take for an ndarray and keep as it is."""
+    if isinstance(key, slice) and key != slice(None):
+        raise unsupported("writing a traced matrix to some rows of a frame", "Write one column at a time")
+    names = frame.columns if isinstance(key, slice) else key if isinstance(key, list | pd.Index) else [key]
+    if len(names) != values.shape[1]:
+        raise ValueError("Columns must be same length as key")
+    for name, part in zip(list(names), values.T, strict=True):
+        frame[name] = column(part)
 
 
 def attribute(x: Any, name: str) -> Any:
@@ -194,6 +196,8 @@ def call_pandas(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     name = getattr(f, "__name__", "").strip("_")
     if f is pd.Series or f is pd.DataFrame:
         return _construct(f, *args, **kwargs)
+    if name == "setitem" and type(args[0]) is pd.DataFrame and type(args[2]) is Tracer and args[2].ndim == 2:
+        return _set_columns(*args)
     if name == "setitem" and holds_tracer(args[2]):
         _make_room(args[0] if isinstance(args[0], _TABLES) else getattr(args[0], "obj", None), args[1])  # as for .loc
     if not args or not isinstance(table := args[0], _TABLES):
@@ -205,10 +209,10 @@ def call_pandas(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         return np.astype(values, kwargs.get("dtype") or values.dtype)
     if name == "transpose" and table.ndim == 2:
         return attribute(table, "T")
-    if name == "rolling":
-        return _Windows(*args, **kwargs)
-    if name in ("ewm", "expanding"):
-        raise unsupported(f"pandas' .{name}()", REMEDY)
+    if name in WINDOWS:
+        return WINDOWS[name](functools.partial(labelled_like, table=table), *args, **kwargs)
+    if name in ("cov", "corr") and table.ndim == 2 and len(args) == 1:
+        return _between_columns(table, name, kwargs)
     convert: Callable[[Any], Any] = _for_pandas
     if name in _ELEMENTWISE or name[1:] in _ELEMENTWISE:  # as in __radd__ and __iadd__
         convert = functools.partial(_spread, table=table)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, Self
 
-import numpy as np
 from typing_extensions import override
 
 from fad.core.arrays import Array
@@ -69,7 +68,7 @@ class BatchTrace(Trace):
     def concrete(self, tracer: Tracer) -> Any:
         """The value that all members share, as they do for a check of the arguments. Under `jit` that is guarded."""
         batch = tracer._inner
-        if self.size and not self.ended and concrete(np.all(batch == batch[0])):
+        if self.size and not self.ended and concrete((batch == batch[0]).all()):
             return concrete(batch[0])
         raise self.refuse(no_single_value(f"under {self.name}"))
 

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fad.array.foreign import scalar_result
 from fad.array.layout import UNKNOWN, layout_of, strides_of
+from fad.array.operands import holds_tracer
 from fad.capture import hooked
 from fad.capture.runtime.random import NoUntracedDraws
 from fad.core import tree
@@ -111,11 +113,14 @@ class _Call:
             containers = Containers((args, kwargs)) if self._targets is not None else None
             with Copies(f, "vmap", [*self.leaves], [*leaves], functools.partial(name_of, f, self._arguments)) as copies:
                 out, structure = tree.flatten(hooked(f)(*args, **kwargs))
+                out = list(map(scalar_result, out))
             if containers and (changed := containers.changed()):
                 raise container_error(f, self._arguments, changed[-1])
             self._written.update(copies.written)
             out += [leaves[i] for i in self._targets or ()]
-            return _Chunk(size, *trace.split([strip_ended(x) if type(x) is Tracer else x for x in out]), structure)
+            return _Chunk(
+                size, *trace.split([strip_ended(as_value(x)) if holds_tracer(x) else x for x in out]), structure
+            )
 
     def _member(self, i: int, trace: BatchTrace, part: Array) -> Tracer:
         """A mapped argument, with the strides that a loop over the original would see."""

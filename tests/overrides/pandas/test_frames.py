@@ -10,6 +10,7 @@ import scipy.stats
 
 import fad
 from fad.errors import EscapeError, UnsupportedError
+from tests.helpers.packages import check_gradient
 
 X = np.array([0.7, -0.4, 1.3])
 s = pd.Series([1.0, 2.5, -0.5, 4.0, 3.2], list("vwxyz"), name="s")
@@ -193,7 +194,7 @@ def test_jit_of_a_function_that_writes_a_column_of_the_callers_frame():
         assert [compiled(x) for x in (1.0, 2.0, 3.0)] == pytest.approx(s.sum() * np.arange(1, 4))
 
 
-@pytest.mark.parametrize("f", [lambda r: r.ewm(2).mean().sum(), lambda r: r.skew(), lambda r: r.interpolate().sum()])
+@pytest.mark.parametrize("f", [lambda r: r.ewm(2).std().sum(), lambda r: r.skew(), lambda r: r.interpolate().sum()])
 def test_the_rest_is_refused(f):
     with pytest.raises((EscapeError, UnsupportedError), match="to_numpy"):
         fad.grad(lambda x: f(curved(x)))(X)
@@ -222,3 +223,27 @@ def test_nullable_columns(case, dtype):
 def test_a_result_that_is_a_plain_series():
     fad.testing.check_grads(curved, (X,))  # its finite differences get one
     np.testing.assert_array_equal(fad.jacobian(lambda x: s)(X), np.zeros((5, 3)))
+
+
+def with_matrices(x):
+    table = df.astype(float)
+    table["a"] = (x[0] * df.b).to_numpy()[:, None]
+    table[["b", "d"]] = np.sin(x[1] * df[["a", "c"]].to_numpy())
+    table[:] = np.fliplr(table.values)
+    return table.values
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: curved(x, holes).ewm(halflife=1.5, min_periods=2).mean().fillna(7.0),
+        lambda x: curved(x).shift().ewm(span=3, adjust=False).mean().dropna(),
+        lambda x: curved(x, gaps).ewm(alpha=1).mean() + curved(x, gaps).expanding().mean(),
+        lambda x: curved(x, df).cov(ddof=0) + curved(x, df).corr(),
+        lambda x: curved(x, holes).cov() + curved(x, holes).corr(),
+        lambda x: x[0] * curved(x).sort_values().searchsorted([0.0, 0.5]),
+        with_matrices,
+    ],
+)
+def test_what_time_series_packages_use(f):
+    check_gradient(lambda x: np.sum(np.sin(np.cumsum(np.asarray(f(x))))), X)

@@ -1,0 +1,1 @@
+"""Functions over published packages, as pip installs them, and how many of them fad can transform."""
