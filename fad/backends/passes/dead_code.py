@@ -21,6 +21,7 @@ from fad.primitives.control import (
     control_params,
 )
 from fad.primitives.gather import gather
+from fad.primitives.linalg.compiled import confirmed
 
 _TESTS = ("cholesky", "inv")  # called for their errors alone, to learn whether a matrix is definite or invertible
 
@@ -36,7 +37,7 @@ def _prune(program: Program, used_outputs: Sequence[bool]) -> tuple[Program, lis
     checked: set[tuple[Atom, int]] = set()
     kept: list[Equation] = []
     for equation in reversed(program.equations):
-        name = equation.primitive.name
+        name = (equation.params["primitive"] if equation.primitive is confirmed else equation.primitive).name
         used = [v in needed for v in equation.outputs]
         if (control := control_params(equation)) is not None:
             replacements = _CONTROL_FLOW[type(control)](equation, control, used)
