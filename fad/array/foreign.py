@@ -26,10 +26,11 @@ from fad.array.subclasses import (
     new_instance,
     resolved,
 )
+from fad.array.ufuncs import OUTER_KEEPS_SCALARS
 from fad.core import tree
 from fad.core.errors import ArgumentError, FadError, UnsupportedError, warn
 from fad.core.tracing import ARRAY, WEAK, Tracer
-from fad.core.values import PYTHON_SCALARS, SubclassTracer, class_of, data_of, overridden_member
+from fad.core.values import PYTHON_SCALARS, SubclassTracer, class_of, data_of, kind_of, overridden_member
 
 FAMILIAR = frozenset({Tracer, np.ndarray, str, NoneType, *PYTHON_SCALARS, *np.sctypeDict.values()})
 """The commonest types that neither are foreign nor hold anything."""
@@ -225,7 +226,8 @@ def _ufunc_of_numbers(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs:
     if method == "at":
         return None
     is_call, outs = method in ("__call__", "outer"), kwargs.get("out", ())
-    candidates = [x for x in args if method != "outer" or isinstance(x, np.ndarray)] if is_call else args[:1]
+    converts = method == "outer" and not (OUTER_KEEPS_SCALARS and any(kind_of(x) is not ARRAY for x in args))
+    candidates = [x for x in args if not converts or isinstance(x, np.ndarray)] if is_call else args[:1]
     wrapper = _wrapper_among(candidates) if kwargs.get("subok", True) else None
     if wrapper is not None and not outs and _is_tensor(wrapper):
         _allow_conversion(wrapper, ufunc.__name__)

@@ -26,6 +26,9 @@ _MODULI = frozenset({np.absolute, np.fabs, np.hypot})
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
+OUTER_KEEPS_SCALARS: bool = np.add.outer(1.0, np.float32(1)).dtype == np.float32
+"""In newer NumPy, a ufunc's `outer` with a scalar is an ordinary call. Before, it made arrays of both operands."""
+
 
 @functools.cache
 def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Any, ...]:

@@ -366,3 +366,10 @@ def test_max_needs_no_guard_unless_its_type_matters():
     assert "guard" not in str(fad.make_program(f)(0.5))
     with pytest.raises(fad.errors.NoValueError):
         fad.vmap(lambda t: isinstance(max(0, t), int))(np.array([-1.0, 1.0]))
+
+
+def test_outer_promotes_a_python_scalar_as_the_installed_numpy_does():
+    f = lambda t, x: (np.multiply.outer(t, x), np.subtract.outer(x, 2))
+    args = 2.0, X.astype(np.float32)
+    for got, expected in zip(fad.vjp(f, *args)[0], f(*args), strict=True):
+        np.testing.assert_array_equal(got, expected, strict=True)

@@ -11,6 +11,7 @@ import numpy as np
 from fad.array.dispatch import store
 from fad.array.indexing import cycled, fitted, scatter_into, select, taken
 from fad.array.operands import check_cast, converted, one_axis, operand, result_type, weak_type
+from fad.array.ufuncs import OUTER_KEEPS_SCALARS
 from fad.array.views import assign, flat_view, viewable
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
@@ -165,5 +166,7 @@ def _split_equally(best: Array, before: Array, positions: Array, values: Array) 
 def outer(ufunc: np.ufunc, a: ArrayLike, b: ArrayLike, /, **options: Any) -> Array:
     if ufunc.nin != 2 or ufunc.signature is not None:
         raise ValueError("outer product only supported for binary elementwise functions")
+    if OUTER_KEEPS_SCALARS and (weak_type(a) or weak_type(b)):
+        return ufunc(*[x if weak_type(x) else operand(x) for x in (a, b)], **options)
     x, y = operand(a), operand(b)
     return ufunc(reshaped(x, x.shape + (1,) * len(y.shape)), y, **options)
