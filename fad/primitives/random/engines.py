@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from fad.core.ir import Type
+from fad.process.locks import cached_attribute
 
 WORD = np.dtype(np.uint64)
 
@@ -106,7 +107,7 @@ class Engine:
             self._scratch.generator = self.new(0)
         return self._scratch.generator
 
-    @functools.cached_property
+    @cached_attribute
     def blank(self) -> tuple[np.ndarray, np.ndarray]:
         """A state whose random field is zero, and the mask of that field's bits."""
         generator, (name, ones), found = self.new(0), _RANDOM_FIELDS[self.kind], []

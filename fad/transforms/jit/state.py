@@ -7,6 +7,7 @@ has succeeded, so an attempt that fails a guard draws nothing.
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -22,6 +23,16 @@ from fad.primitives.random.draws import Stream
 from fad.primitives.random.engines import bits_of
 
 _setting = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """The thread that may have held the lock does not exist in a forked child."""
+    global _setting
+    _setting = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class DrawnElsewhere(Exception):

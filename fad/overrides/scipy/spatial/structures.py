@@ -16,6 +16,7 @@ from fad.core.overrides import implements
 from fad.core.tracing import Tracer
 from fad.overrides.numpy.indices import indices_from
 from fad.overrides.scipy.arguments import real_doubles
+from fad.process.locks import cached_attribute
 
 
 @functools.lru_cache(maxsize=2)
@@ -67,7 +68,7 @@ class _Structure:
 
 
 class Tree(_Structure):
-    data = property(lambda self: self._points)
+    data, boxsize = property(lambda self: self._points), property(lambda self: self._box())
     n, m = property(lambda self: len(self._points)), property(lambda self: self._points.shape[1])
     maxes, mins = property(lambda self: self._points.max(0)), property(lambda self: self._points.min(0))
 
@@ -109,7 +110,7 @@ class Simplices(_Structure):
     npoints, ndim = property(lambda self: len(self._points)), property(lambda self: self._points.shape[1])
     min_bound, max_bound = property(lambda self: self._points.min(0)), property(lambda self: self._points.max(0))
 
-    @functools.cached_property
+    @cached_attribute
     def simplices(self) -> Array:
         return self._indices("simplices")
 
