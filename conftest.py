@@ -34,6 +34,7 @@ def pytest_addoption(parser):
     parser.addoption("--sample", type=int, default=1, metavar="N", help="run one in N of the tests of each file")
     parser.addoption("--require-gpu", action="store_true", help="fail, and do not skip, tests that lack a GPU adapter")
     parser.addoption("--all-gpu-rows", action="store_true", help="run the whole rule table on the GPU, not a sample")
+    parser.addoption("--all-onnx-rows", action="store_true", help="run the whole rule table on ONNX Runtime")
 
 
 @pytest.hookimpl(trylast=True)  # after -k and -m have chosen
@@ -53,7 +54,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    """The tests and examples of the GPU need an adapter."""
+    """The tests and examples of the GPU need an adapter, and those of export a runtime."""
+    if "export" in (item.path.stem, item.path.parent.name):
+        pytest.importorskip("onnxruntime")
     if item.path.name == "gpu.md" or item.path.parent.name == "wgpu":
         try:
             the_device()

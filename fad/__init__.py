@@ -14,7 +14,7 @@ from fad.process.loading import import_one_thread_at_a_time as _import_one_threa
 from fad.process.locks import first_use as _first_use
 
 if _typing.TYPE_CHECKING:
-    from fad import debug, distributed, errors, nn, numpy, optim, scipy, solvers, testing, tree
+    from fad import debug, distributed, errors, export, nn, numpy, optim, scipy, solvers, testing, tree
     from fad.backends.wgpu.arrays import to_device
     from fad.core.nans import debug_nans
     from fad.transforms.autodiff.forward import jvp
@@ -47,6 +47,7 @@ __all__ = [
     "debug_nans",
     "distributed",
     "errors",
+    "export",
     "fori_loop",
     "grad",
     "hessian",

@@ -14,6 +14,7 @@ EXTRAS = {
     "scipy": ("fad.sparse_jacobian(np.sin)(x)", "assert fad.sparse_jacobian(np.sin)(x).nnz == 2"),
     "gpu": ("fad.jit(g, backend='wgpu')", "fad.jit(g, backend='wgpu')"),
     "distributed": ("fad.distributed.sum_over(g, [x], None)", "import fad.distributed.cluster"),
+    "onnx": ("fad.export.to_onnx(g, x)", "assert fad.export.to_onnx(g, x).graph.input[0].name == 'x'"),
 }
 
 

@@ -14,7 +14,10 @@ import fad
 from fad.core.overrides import load_overrides
 
 PINNED = pathlib.Path(__file__).with_name("public_names.txt")
-OWN = ["fad", *[f"fad.{name}" for name in ["distributed", "errors", "nn", "optim", "solvers", "testing", "tree"]]]
+OWN = [
+    "fad",
+    *[f"fad.{name}" for name in ["distributed", "errors", "export", "nn", "optim", "solvers", "testing", "tree"]],
+]
 DROP_INS = [
     name
     for package in (fad.numpy, fad.scipy)
@@ -73,4 +76,4 @@ def test_importing_loads_no_optional_library():
     script = "import sys, fad\nfor n in fad.__all__: getattr(fad, n)\nprint(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "fad.solvers" in loaded
-    assert not {"scipy", "llvmlite", "wgpu", "dask", "pandas"} & set(loaded)
+    assert not {"scipy", "llvmlite", "wgpu", "dask", "pandas", "onnx"} & set(loaded)
