@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fad.backends.passes import simplify
+from fad.backends.passes.dead_code import remove_dead_code
 from fad.backends.passes.decomposing import staged
 from fad.backends.passes.rewriter import can_hoist
 from fad.core.arrays import Array
@@ -136,12 +137,13 @@ class _Fission:
         return is_product and not is_long and a.shape[1] <= _MOST_ROWS and self._can_stack(*product.inputs)
 
     def run(self, *operands: Array) -> list[Array]:
-        """The results of the scan. What is computed here in vain is left to dead code elimination."""
+        """The results of the scan. What the new body computes in vain is left to dead code elimination."""
         params, body = self.params, self.params.body
         values: dict[Any, Array] = dict(zip(body.inputs, operands))
-        for equation in self.before:
-            self._run_on_stacks(equation, values)
         factors = [x for term in self.terms for x in _factors(term.product)]
+        wanted = [x for x in (*self.hoisted, *factors) if x in self.parallel]
+        for equation in remove_dead_code(Program(body.inputs, self.before, wanted)).equations:
+            self._run_on_stacks(equation, values)
         varying = [x for x in dict.fromkeys(factors) if x not in self.parallel]
         # Each term becomes -0, which additions drop. A left factor is stacked by its columns.
         zeros = {term.product.outputs[0] for term in self.terms}

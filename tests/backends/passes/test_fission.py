@@ -6,6 +6,7 @@ import pytest
 import fad
 from fad.backends.passes import fission, simplify
 from fad.core.ir import all_equations
+from tests.helpers.random_programs import SHAPE, random_function
 
 CELLS = {  # each with the products that its two loops must keep
     "rows": (lambda w, u, h, x: np.tanh(h @ w + x @ u), 2),
@@ -53,6 +54,19 @@ def test_a_zero_cotangent_still_absorbs_nan(cell):
     want = fad.grad(loss)(w, h, xs)
     xs[4] = np.nan
     np.testing.assert_allclose(fad.jit(fad.grad(loss))(w, h, xs), want, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_cells(seed, monkeypatch):
+    monkeypatch.setattr(fission, "_LEAST_MATRIX", 1)
+    rng = np.random.default_rng(seed)
+    first, second = (random_function(2 * seed + k, length=3) for k in range(2))
+    products = [lambda x, w: x @ w, lambda x, w: w @ x, lambda x, w: x @ w.T + w @ x[0], lambda x, w: x[1] @ w * x]
+    left, right = rng.choice(products, 2)
+    gradient = gradient_of(lambda w, u, h, x: np.sin(second(left(h, w) + right(first(x), u))), seed % 2)
+    args = [rng.normal(size=shape) / 2 for shape in [SHAPE, SHAPE, SHAPE, (4, *SHAPE)]]
+    f = gradient if seed % 4 else lambda w, *rest: fad.jvp(lambda w: gradient(w, *rest), (w,), (w.T,))[1]
+    np.testing.assert_allclose(fad.jit(f, backend="numpy")(*args), f(*args), rtol=1e-9, atol=1e-11)
 
 
 def test_a_sum_that_the_loop_reads_or_that_the_user_wrote_stays():
