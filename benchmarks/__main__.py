@@ -1,4 +1,4 @@
-"""Time fad beside its peers, each system in a process of its own, and check that all agree.
+"""Time fad beside its peers, each system and group in a process of its own, and check that all agree.
 
     python -m benchmarks                                 every system that is installed, on all that it can run
     python -m benchmarks -s fad.jit jax.jit -w gmm mlp   a part
@@ -14,7 +14,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import applied, broad, matrices, measure, report, scientific, standard
+from benchmarks import applied, broad, matrices, measure, passes, report, scientific, standard
 from benchmarks.systems import COMPLETE, SYSTEMS
 
 GROUPS = {
@@ -23,6 +23,7 @@ GROUPS = {
     "broad": broad.WORKLOADS,
     "scientific": scientific.WORKLOADS,
     "matrices": matrices.WORKLOADS,
+    "passes": passes.WORKLOADS,
 }
 PORTABLE = standard.WORKLOADS + applied.WORKLOADS  # every system can run these
 CHOICES = {**GROUPS, **{w.__name__: [w] for group in GROUPS.values() for w in group}}
@@ -54,8 +55,12 @@ def main(argv=None):
     workloads = list(dict.fromkeys(w for name in args.workloads for w in CHOICES[name]))
     names = [w.__name__ for w in workloads]
     runs = {name: [w for w in workloads if name in COMPLETE or w in PORTABLE] for name in args.systems}
-    table = measure.collect({name: own for name, own in runs.items() if own}, args.rounds, args.memory)
-    tables = report.markdown(table, names)
+    table = {name: {} for name, own in runs.items() if own}
+    for group in GROUPS.values():
+        parts = {name: part for name, own in runs.items() if (part := [w for w in own if w in group])}
+        for name, results in measure.collect(parts, args.rounds, args.memory).items():
+            table[name] |= results
+    tables = report.markdown(table, names, {name: [w.__name__ for w in group] for name, group in GROUPS.items()})
     print(f"\n{tables}", end="")
     if args.markdown:
         args.markdown.write_text(tables, encoding="utf-8")

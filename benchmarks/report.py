@@ -49,10 +49,23 @@ def _summary_rows(table, workloads):
     rows = [["Speed-up", "Geometric mean", "Worst", "Workloads"]]
     for ours, peer, figure in COMPARISONS:
         if ratios := speedups(table, ours, peer, figure):
-            worst = min(ratios, key=ratios.get)
             label = f"{ours} over {peer}" + (", first call" if figure == "first" else "")
-            mean = geometric_mean(ratios.values())
-            rows.append([label, f"{mean:.2f}x", f"{ratios[worst]:.2f}x ({worst})", f"{len(ratios)}/{len(workloads)}"])
+            rows.append([label, *_mean_and_worst(ratios), f"{len(ratios)}/{len(workloads)}"])
+    return rows
+
+
+def _mean_and_worst(ratios):
+    worst = min(ratios, key=ratios.get)
+    return f"{geometric_mean(ratios.values()):.2f}x", f"{ratios[worst]:.2f}x ({worst})"
+
+
+def _group_rows(table, groups):
+    rows = [["fad.jit over jax.jit", "Workloads", "A call", "Worst", "First call", "Worst"]]
+    steady, first = (speedups(table, "fad.jit", "jax.jit", figure) for figure in ("steady", "first"))
+    for name, group in groups.items():
+        if ran := [w for w in group if w in steady]:
+            cells = [cell for ratios in (steady, first) for cell in _mean_and_worst({w: ratios[w] for w in ran})]
+            rows.append([name, str(len(ran)), *cells])
     return rows
 
 
@@ -67,9 +80,10 @@ def _environment(table):
     )
 
 
-def markdown(table, workloads):
+def markdown(table, workloads, groups):
     measured = {figure for results in table.values() for figures in results.values() for figure in figures}
-    tables = [*(_figure_rows(table, workloads, f) for f in FIGURES if f in measured), _summary_rows(table, workloads)]
+    tables = [_figure_rows(table, workloads, f) for f in FIGURES if f in measured]
+    tables += [_group_rows(table, groups), _summary_rows(table, workloads)]
     return "\n\n".join([*(_grid(rows) for rows in tables if len(rows) > 1), _environment(table)]) + "\n"
 
 
