@@ -23,10 +23,10 @@ from fad.backends.llvm.library.routines import (
 from fad.backends.llvm.library.tiles import Tile, Vectors, choose_tile, packer, sums_of_products
 from fad.backends.llvm.machine import cache_bytes, host
 from fad.backends.llvm.threads import thread_limit
-from fad.backends.loops.affine import Shape, contiguous, factor_of
+from fad.backends.loops.affine import Shape, contiguous, factor_of, identity, substitute
 from fad.backends.loops.chunks import MAX_CHUNKS, shares
 from fad.backends.loops.graph import Graph
-from fad.backends.loops.nodes import Node
+from fad.backends.loops.nodes import BOOL, INT, Counter, Node
 from fad.backends.loops.plan import Buffer, ErrorMaker, LibraryCall, Strided
 from fad.core.ir import Type
 
@@ -35,6 +35,7 @@ _WORTH_PACKING = 4  # tiles that read a panel, if they could read its rows in pl
 _PACKING, _TRANSPOSING = 1.5, 6  # cycles for each vector
 _STRIDED_READ = 1  # cycles for each element
 _CHUNKS_PER_THREAD = 4
+_LEAST_SYMMETRIC = 160  # rows and terms, from which half of a product costs more than mirroring the other half
 _DEEPEST = 512  # terms that are added one after another
 
 
@@ -57,18 +58,23 @@ class _Product(NamedTuple):
     column_parts: Any
     depth: Any  # the terms in a block
     packs: Any  # whether whole panels are packed too; the one at the edge always is
-    adds: Any
+    upper: Any  # whether the tiles below the diagonal are left out
     tasks: Any
     chunks: Any
     scratch_bytes: Any
 
 
-def product(graph: Graph, a: Node, b: Node, shape: Shape, error: ErrorMaker | None, addend: Node | None = None) -> Node:
-    """`a @ b + addend` for stacks of matrices. With an `error`, that is raised unless the product is finite.
+def product(graph: Graph, a: Node, b: Node, shape: Shape, error: ErrorMaker | None) -> Node:
+    """`a @ b` for stacks of matrices. With an `error`, that is raised unless the product is finite.
 
     The result is the transpose of `b.T @ a.T` if that fills the vectors better or spares transposing a large operand.
     """
     (*stack, m, n), k = shape, a.shape[-1]
+
+    if min(n, k) >= _LEAST_SYMMETRIC and a.shape[:-2] == b.shape[:-2] and m == n and _are_transposes(graph, a, b):
+        upper = _product(graph, a, b, shape, error, upper=True)
+        i, j = (graph.add(Counter((n, n), INT, axis=axis)) for axis in range(2))
+        return graph.map("where", graph.map("less", j, i, dtype=BOOL), graph.swap(upper), upper)
 
     def cycles(rows: int, columns: int, right: Node, axis: int) -> float:
         tile = choose_tile(a.dtype, rows, columns, host())
@@ -76,23 +82,31 @@ def product(graph: Graph, a: Node, b: Node, shape: Shape, error: ErrorMaker | No
         packing = tile.vectors * (_PACKING if is_dense else _TRANSPOSING)
         return -(-columns // tile.columns) * k * (-(-rows // tile.rows) * tile.cycles + packing)
 
-    if addend is None and cycles(n, m, a, -2) + m * n * _STRIDED_READ < 0.9 * cycles(m, n, b, -1):
-        return graph.swap(_product(graph, graph.swap(b), graph.swap(a), (*stack, n, m), error, None))
-    return _product(graph, a, b, shape, error, addend)
+    if cycles(n, m, a, -2) + m * n * _STRIDED_READ < 0.9 * cycles(m, n, b, -1):
+        return graph.swap(_product(graph, graph.swap(b), graph.swap(a), (*stack, n, m), error))
+    return _product(graph, a, b, shape, error)
 
 
-def _product(graph: Graph, a: Node, b: Node, shape: Shape, error: ErrorMaker | None, addend: Node | None) -> Node:
+def _are_transposes(graph: Graph, a: Node, b: Node) -> bool:
+    (base, offset), (*stack, i, j) = graph.layout(b), identity(b.shape)
+    return graph.layout(a) == (base, substitute(offset, [*stack, j, i]))
+
+
+def _product(graph: Graph, a: Node, b: Node, shape: Shape, error: ErrorMaker | None, upper: bool = False) -> Node:
     *stack, m, n = shape
     k, dtype, matrices = a.shape[-1], a.dtype, math.prod(stack)
     tile = choose_tile(dtype, m, n, host())
     blocks = -(-k // min(_DEEPEST, cache_bytes(2) // 8 // tile.row_bytes))
     depth = -(-k // blocks)
     row_parts, column_parts, chunks, cycles = _divide(tile, matrices, m, n, k, depth)
+    if upper:  # its panels differ in length, so there are many tasks for the threads to claim
+        column_parts = -(-n // tile.columns)
+        chunks = chunk_count(matrices * row_parts * column_parts, cycles)
     scratch = Type((chunks, (depth + tile.rows) * tile.columns), dtype)
     (a_base, a_offset), (b_base, b_offset) = graph.layout(a), graph.layout(b)
 
     def make(inputs: list[Buffer], results: list[Buffer]) -> LibraryCall:
-        left, right = Strided(inputs[-2], a.shape, a_offset), Strided(inputs[-1], b.shape, b_offset)
+        left, right = Strided(inputs[0], a.shape, a_offset), Strided(inputs[1], b.shape, b_offset)
         arrays = [left, right, Strided(results[0], shape, contiguous(shape)), Strided(results[1], (), 0)]
         (a_down, a_across), (b_down, b_across) = strides_of(left)[-2:], strides_of(right)[-2:]
         words = _Product(
@@ -101,7 +115,7 @@ def _product(graph: Graph, a: Node, b: Node, shape: Shape, error: ErrorMaker | N
             m, n, k, a_down, a_across, b_down, b_across,
             dtype.itemsize, tile.rows, tile.columns, row_parts, column_parts, depth,
             packs=b_across != dtype.itemsize or m > _WORTH_PACKING * tile.rows * row_parts,
-            adds=addend is not None,
+            upper=upper,
             tasks=matrices * row_parts * column_parts,
             chunks=chunks,
             scratch_bytes=scratch.shape[1] * dtype.itemsize,
@@ -109,8 +123,7 @@ def _product(graph: Graph, a: Node, b: Node, shape: Shape, error: ErrorMaker | N
         every = [*words, *stack_words(tuple(stack), arrays[:3])]
         return LibraryCall("matmul", address_of(_run_tasks), arrays, every, int(2 * cycles), chunks, error=error)
 
-    taken = [] if addend is None else [graph.memory(addend)]
-    return graph.call(make, [*taken, a_base, b_base], [Type(shape, dtype), scratch], len(taken))[0]
+    return graph.call(make, [a_base, b_base], [Type(shape, dtype), scratch])[0]
 
 
 def _divide(tile: Tile, matrices: int, m: int, n: int, k: int, depth: int) -> tuple[int, int, int, float]:
@@ -166,11 +179,12 @@ def _run_tasks() -> Function:
             source, packs = b + k * p.b_down + j * p.b_across, f.binary("or", p.packs > 0, width < p.tile_columns)
             with f.when(packs):
                 p.pack.call(scratch, p.tile_columns, source, p.b_down, p.b_across, depth, width)
+            height = bottom.unless(p.upper > 0, bottom.at_most(j + width)) - top
             found = p.multiply.call(
                 a + top * p.a_down + k * p.a_across, p.a_down, p.a_across,
                 source.unless(packs, scratch), p.b_down.unless(packs, row_bytes),
                 c + top * c_down + j * p.itemsize, c_down,
-                bottom - top, width, depth, k + p.adds, scratch + p.depth * row_bytes,
+                height, width, depth, k, scratch + p.depth * row_bytes,
             )  # fmt: skip
             f.store(spoiled, f.binary("or", f.load(spoiled), found.value))
     f.finish(f.binary("mul", f.load(spoiled), arguments.status.value))

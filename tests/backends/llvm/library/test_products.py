@@ -61,6 +61,17 @@ def test_a_zero_cotangent_absorbs_what_is_not_finite(where, bad):
     np.testing.assert_array_equal(gradient(w, x), want)
 
 
+@pytest.mark.parametrize("shape", [(75, 33), (2, 41, 130), (130, 130)])
+def test_a_symmetric_product_is_half_computed_and_mirrored(shape, monkeypatch):
+    monkeypatch.setattr(products, "_LEAST_SYMMETRIC", 10)
+    monkeypatch.setattr(products, "_DEEPEST", 24)
+    monkeypatch.setattr(products, "thread_limit", lambda: shape[-1] % 7)
+    a = whole_numbers(np.random.default_rng(0), "d", *shape)
+    for f, halved in [(lambda a: a @ a.mT, 1), (lambda a: a.mT @ a, 1), (lambda a: a[..., 1:] @ a[..., :-1].mT, 0)]:
+        assert ("where" in repr(make_plan(fad.make_program(f)(a), TARGET))) == halved
+        np.testing.assert_array_equal(fad.jit(f, backend="llvm")(a), f(a), strict=True)
+
+
 def test_a_long_sum_in_single_precision_is_added_in_blocks():
     a = np.full((16, 16000), 0.1, "f")
     got = fad.jit(lambda a: a @ a.T, backend="llvm")(a)
