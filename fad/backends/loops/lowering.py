@@ -85,6 +85,10 @@ class Block(Graph):
             nodes.update(zip(equation.outputs, self._lower(equation, [node_of(atom) for atom in equation.inputs])))
         return [node_of(atom) for atom in program.outputs]
 
+    def _has_arithmetic(self, dtype: np.dtype[Any]) -> bool:
+        target = self.target
+        return dtype in target.dtypes or (_part_of(dtype) in target.dtypes and target.computes("multiply", [dtype] * 2))
+
     def _needs_double(self, x: Node, terms: int, limit: int) -> bool:
         """Whether a sum of so many terms like `x` should be, and can be, taken in double precision."""
         return is_too_long(terms, x.dtype, limit) and _DOUBLE in self.target.dtypes
@@ -126,7 +130,7 @@ class Block(Graph):
         types = [v.type for v in equation.outputs]
         if (
             types
-            and types[0].dtype in self.target.dtypes
+            and self._has_arithmetic(types[0].dtype)
             and (small := lower_small(self, name, operands, types, params))
         ):
             return small
@@ -146,7 +150,7 @@ class Block(Graph):
         name, params, dtypes = equation.primitive.name, equation.params, self.target.dtypes
         native = type.dtype in dtypes and all(x.dtype in dtypes for x in operands)
         if not native and {_part_of(type.dtype), *(_part_of(x.dtype) for x in operands)} <= dtypes:  # some are complex
-            accumulates = name in _COMPLEX_TOTALS and self.target.computes("multiply", [type.dtype] * 2)
+            accumulates = name in _COMPLEX_TOTALS and self._has_arithmetic(type.dtype)
             native = equation.primitive.elementwise or (accumulates and params.get("ufunc") not in EXTREMES)
         if name in ("gather", "scatter") or (name == "scatter_add" and native):
             return self._indexed(name, operands, params["axes"], type.shape)

@@ -46,13 +46,19 @@ class _Scalar:
         return self.apply("multiply", other)
 
     def __truediv__(self, other: _Scalar | float) -> _Scalar:
+        if self.dtype.kind == "c":  # a complex division is long, and this shares most of it among a pivot's column
+            return self * self.constant(other).apply("reciprocal")
         return self.apply("divide", other)
 
     def __neg__(self) -> _Scalar:
         return self.apply("negative")
 
     def __abs__(self) -> _Scalar:
-        return self.apply("absolute")
+        """For a complex number, the sum of its parts' magnitudes, by which LAPACK chooses a pivot."""
+        if self.dtype.kind != "c":
+            return self.apply("absolute")
+        real, imaginary = (self.apply(name, dtype=np.finfo(self.dtype).dtype) for name in ("cast", "imag"))
+        return abs(real) + abs(imaginary)
 
     def __and__(self, other: _Scalar) -> _Scalar:
         return self.apply("logical_and", other)

@@ -68,22 +68,27 @@ def _provided(sound: Array, results: Sequence[Array], primitive: Primitive, *arg
     return results if primitive.multiple else results[0]
 
 
-def _attempts(*primitives: Primitive, widen: bool = True) -> Callable[[Attempt], Attempt]:
-    """Register a way to compute real primitives that gives a list of results, of which the last may not be finite.
+def _attempts(*primitives: Primitive, widen: bool = True, complex_up_to: float = 0) -> Callable[[Attempt], Attempt]:
+    """Register a way to compute primitives that gives a list of results, of which the last may not be finite.
 
     NumPy factors in double precision whatever the dtype. So does this if it is to `widen`, on a target that can.
+    Complex matrices are taken up to the side `complex_up_to`.
     """
 
     def rule(primitive: Primitive, attempt: Attempt, wide: bool) -> Rule:
         def decomposition(*args: Array, **params: Any) -> Any:
             dtype = args[0].dtype
-            if dtype.char not in "fd" or any(x.dtype != dtype or not x.size for x in args):
+            dtypes = "fdFD" if args[0].shape[-1] <= complex_up_to else "fd"
+            if dtype.char not in dtypes or any(x.dtype != dtype or not x.size for x in args):
                 return NotImplemented
-            results = attempt(*[as_dtype(x, np.float64) if wide else x for x in args], **params)
+            results = attempt(
+                *[as_dtype(x, np.promote_types(dtype, np.float64)) if wide else x for x in args], **params
+            )
             if results is None:
                 return NotImplemented
             sound = np.isfinite(np.sum(results[-1]))
-            return _provided(sound, [as_dtype(x, dtype) for x in results], primitive, *args, **params)
+            narrowed = [as_dtype(x, dtype if x.dtype.kind == "c" else np.finfo(dtype).dtype) for x in results]
+            return _provided(sound, narrowed, primitive, *args, **params)
 
         return decomposition
 
@@ -103,7 +108,7 @@ def _by_lu(a: Array, b: Array, transposed: bool) -> Array:
     return each_system(lambda lu, b: lu_solve(lu, order.ravel(), b, transposed=transposed), lu, b)
 
 
-@_attempts(solve)
+@_attempts(solve, complex_up_to=SMALL)
 def _solve(a: Array, b: Array, form: str) -> list[Array]:
     if form in ("full", "transposed"):
         return [_by_lu(swapped(a) if form == "transposed" else a, b, form == "transposed")]
@@ -112,7 +117,7 @@ def _solve(a: Array, b: Array, form: str) -> list[Array]:
     return [each_system(lambda a, b: substitute(a, b, lower=form == "lower"), a, b)]
 
 
-@_attempts(inv, inverse_or_nan)
+@_attempts(inv, inverse_or_nan, complex_up_to=SMALL)
 def _inverse(a: Array) -> list[Array]:
     return [_by_lu(a, _identity(a).astype(a.dtype), False)]
 
@@ -121,14 +126,15 @@ def _identity(a: Array) -> Array:
     return np.eye(a.shape[-1], dtype=bool)
 
 
-@_attempts(slogdet)
+@_attempts(slogdet, complex_up_to=SMALL)
 def _log_determinant(a: Array) -> list[Array]:
     lu, _, sign = lu_factors(a)
     pivots = diagonal_of(lu)
-    return [sign * np.prod(np.sign(pivots), -1), np.sum(np.log(np.abs(pivots)), -1)]
+    directions = pivots / np.abs(pivots) if a.dtype.kind == "c" else np.sign(pivots)
+    return [sign * np.prod(directions, -1), np.sum(np.log(np.abs(pivots)), -1)]
 
 
-@_attempts(det)
+@_attempts(det, complex_up_to=SMALL)
 def _determinant(a: Array) -> list[Array]:
     n = a.shape[-1]
     if n > SMALL:
@@ -157,7 +163,7 @@ def _tiny_cofactors(a: Array, *directions: Array) -> Array:
     return crossed(x, y) + crossed(y, x) if directions else crossed(a, a)
 
 
-@_attempts(cofactors)
+@_attempts(cofactors, complex_up_to=SMALL)
 def _cofactors(a: Array, *directions: Array) -> list[Array] | None:
     """By the inverse, where the determinant's condition number allows that, as in `determinants.py`."""
     if len(directions) > 1:
@@ -179,7 +185,7 @@ def _eigh(a: Array, uplo: str) -> list[Array]:
     return eigenpairs(a, uplo=uplo)
 
 
-@_attempts(chain_matmul, widen=False)
+@_attempts(chain_matmul, widen=False, complex_up_to=np.inf)
 def _plain_product(a: Array, b: Array) -> list[Array]:
     return [matmul(a, b)]
 

@@ -85,6 +85,33 @@ def test_gradients(shape, without_fallback):
     assert_close(compiled(gradient)(a, b), gradient(a, b), 1e5)
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((1, 1), "D"), ((19, 2, 2), "F"), ((2, 9, 3, 3), "D"), ((6, 6), "D")])
+def test_small_complex_matrices(shape, dtype, without_fallback):
+    def f(a, b):
+        results = LA.solve(a, b), scipy.linalg.solve_triangular(a + 3 * np.eye(len(a.T), dtype=dtype), b), LA.inv(a)
+        return [*results, LA.det(a), *LA.slogdet(a)]
+
+    def with_gradients(a, b):
+        results, pullback = fad.vjp(f, a, b)
+        return [*results, *pullback(results)]
+
+    a, b = draw(shape)
+    a, b = (a * np.exp(3j * b[..., :1]) + 0.1j * a.mT).astype(dtype), (b + 1j * b[..., ::-1]).astype(dtype)
+    want = with_gradients(a, b)
+    without_fallback()
+    assert_close(compiled(with_gradients)(a, b), want)
+
+
+@pytest.mark.parametrize("f", [LA.inv, LA.det], ids=["inv", "det"])
+def test_singular_complex_matrices_give_numpys_outcome(f):
+    run = compiled(lambda a: f(a))
+    for a in degenerate_matrices(3, 40):
+        with np.errstate(invalid="ignore"):
+            a = a * np.array([1, 1j, 2 - 1j])
+        got, want = outcome(run, a), outcome(f, a)
+        np.testing.assert_allclose(got, want, 1e-9) if want.dtype.kind == "c" else np.testing.assert_equal(got, want)
+
+
 @pytest.mark.parametrize("n", [2, 3, 4, 10])
 def test_second_derivatives_of_a_determinant(n):
     def f(a):
