@@ -1,11 +1,13 @@
 """Discrete Fourier transforms, along one axis or several. Each is linear, and its transpose is another of them.
 
-All decompose into complex transforms along one axis, so a target needs a kernel for those alone.
+All decompose into complex transforms along one axis, so a target needs a kernel for those alone. Those decompose
+in turn, into shorter or more convenient ones and at last into sums.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,17 @@ from fad.core.ir import Type
 from fad.core.primitive import Rule, decomposes
 from fad.primitives.elementwise import as_dtype, conjugate
 from fad.primitives.formulas import decomposes_for
-from fad.primitives.movement import Shape, concatenate, shifted
+from fad.primitives.movement import Shape, concatenate, reshaped, shifted
 from fad.primitives.rules import Linear, unary_linear
+from fad.primitives.windows import with_length
 
 #: For each `norm`, the one under which the opposite transform is scaled by the same factor.
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+RADICES = (13, 11, 7, 5, 3, 4, 2)
+"""A target's own transform is expected to take the products of these."""
+_LONGEST_DIRECT = 32  # beyond this, a prime length is quicker as a convolution
+_LONGEST_CHIRP = 1 << 16  # beyond this, a call to the host costs nothing in comparison, and needs no tables
 
 
 def _transform(name: str, impl: Rule, abstract: Rule, transpose: Rule) -> Linear:
@@ -108,6 +116,65 @@ decomposes(rfftn)(lambda x, axes, norm: _axis_by_axis(fft, rfft(x, axis=axes[-1]
 decomposes(irfftn)(
     lambda x, n, axes, norm: irfft(_axis_by_axis(ifft, x, axes[:-1], norm), n=n, axis=axes[-1], norm=norm)
 )
+
+
+def roots_of_unity(k: np.ndarray, n: int) -> np.ndarray:
+    """`exp(-2πi k / n)`. Whole quarter turns are taken out in integers, so the angle that is rounded is small."""
+    quarters = (8 * k + n) // (2 * n)
+    return np.exp(-0.5j * np.pi * ((4 * k - quarters * n) / n)) * np.array([1, -1j, -1, 1j])[quarters % 4]
+
+
+def small_factors(n: int) -> tuple[int, ...]:
+    """The factors of `n` that are among `RADICES`, in that order."""
+    found = []
+    for radix in RADICES:
+        while n % radix == 0:
+            found.append(radix)
+            n //= radix
+    return tuple(found)
+
+
+def nearest_to_the_root(n: int) -> int:
+    return next(divisor for divisor in range(math.isqrt(n), 0, -1) if n % divisor == 0)
+
+
+def scale_of(inverse: bool, norm: str, n: int) -> float:
+    return n ** {"ortho": -0.5, "backward" if inverse else "forward": -1.0}.get(norm, 0.0)
+
+
+def _by_other_lengths(inverse: bool, x: Array, axis: int, norm: str) -> Any:
+    """Cooley and Tukey's split of a composite length; for one without small factors, a sum or a convolution."""
+    n, sign = x.shape[axis], -1 if inverse else 1
+    smooth, scale = math.prod(small_factors(n)), scale_of(inverse, norm, n)
+    rows = nearest_to_the_root(n) if smooth == n else smooth
+    if n // smooth > _LONGEST_CHIRP:
+        return NotImplemented
+    x = np.moveaxis(x, axis, -1)
+    if n <= (_LONGEST_DIRECT if rows == 1 else 4):
+        matrix = scale * roots_of_unity(sign * np.outer(range(n), range(n)), n)
+        y = x @ matrix.astype(x.dtype)
+    elif rows == 1:
+        y = _by_chirps(x, sign, scale)
+    else:
+        unscaled = functools.partial(ifft, norm="forward") if inverse else functools.partial(fft, norm="backward")
+        twiddles = scale * roots_of_unity(sign * np.outer(range(rows), range(n // rows)), n)
+        y = unscaled(reshaped(x, (*x.shape[:-1], *twiddles.shape)), axis=x.ndim - 1) * twiddles.astype(x.dtype)
+        y = reshaped(np.swapaxes(unscaled(y, axis=x.ndim), -1, -2), x.shape)
+    return np.moveaxis(y, -1, axis)
+
+
+def _by_chirps(x: Array, sign: int, scale: float) -> Array:
+    """Bluestein's method: since `2jk = j² + k² - (k - j)²`, the transform is a convolution between two chirps."""
+    n, axis = x.shape[-1], x.ndim - 1
+    length = min(m << ((2 * n - 2) // m).bit_length() for m in (1, 3, 5))
+    chirp = roots_of_unity(sign * np.arange(n) ** 2, 2 * n)
+    response = np.fft.fft(np.concatenate([chirp, np.zeros(length - 2 * n + 1), chirp[:0:-1]]).conj()) * (scale / length)
+    spectrum = fft(with_length(x * chirp.astype(x.dtype), length, axis), axis=axis, norm="backward")
+    return ifft(spectrum * response.astype(x.dtype), axis=axis, norm="forward")[..., :n] * chirp.astype(x.dtype)
+
+
+decomposes_for("FD", fft)(functools.partial(_by_other_lengths, False))
+decomposes_for("FD", ifft)(functools.partial(_by_other_lengths, True))
 
 
 def _real_at_the_ends(spectrum: Array, n: int, axis: int) -> Array:

@@ -6,28 +6,59 @@ import numpy as np
 import pytest
 
 import fad
+from fad.backends import compile_program
 from fad.backends.wgpu import build, passes
 from fad.backends.wgpu.device import the_device
 from fad.errors import BackendError, FadWarning, GuardFailed
-from tests.helpers import fusion_programs
+from tests.helpers import complex_programs, fusion_programs
 from tests.helpers.gpu import assert_agrees, compiled, on_gpu, whole
-from tests.helpers.handwritten import assert_same
+from tests.helpers.native_functions import COMPLEX, SPECIAL, errors
 
 pytestmark = pytest.mark.filterwarnings("error::fad.errors.FadWarning")
 
 
 @pytest.mark.parametrize("sizes", fusion_programs.SIZES)
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_fusions(seed, sizes, monkeypatch):
     choose = fusion_programs.Writer.choose
-    narrow = lambda x: "f4" if isinstance(x, str) and x == "f8" else x
+    narrow = lambda x: {"f8": "f4", "c16": "c8"}.get(x, x) if isinstance(x, str) else x
     monkeypatch.setattr(fusion_programs.Writer, "choose", lambda self, options: narrow(choose(self, options)))
     monkeypatch.setattr("fad.backends.wgpu.executable.refuse_double", lambda type: None)
-    program, args, want = fusion_programs.random_program(seed, sizes)
-    with warnings.catch_warnings(action="ignore", category=FadWarning):  # some values are complex
-        run = build(program)
+    kind = complex_programs.Writer if seed == 7 else fusion_programs.Writer
+    program, args, want = fusion_programs.random_program(seed, sizes, compounds=seed >= 6, kind=kind)
+    with warnings.catch_warnings(action="ignore", category=FadWarning):  # some values are in double precision
+        run = build(program) if seed < 6 else compile_program(program, "wgpu")
     for _ in range(2):  # the second call finds the first one's temporaries
-        assert_same(run(*args), want)
+        complex_programs.assert_same_parts(run(*args), want)
+
+
+@pytest.mark.parametrize("n", [1, 16, 700])
+def test_cumulative_operations_and_their_gradients(n):
+    def f(x):
+        sums, pullback = fad.vjp(lambda x: np.cumsum(x, 0), x)
+        signs = np.where(x < 0, -1, np.float32(1))
+        return sums, pullback(x), np.maximum.accumulate(x), fad.grad(lambda x: np.cumprod(x, 0).sum())(signs)
+
+    x = whole(n, 3)
+    x[n // 2, 1], x[-1, 2] = np.nan, np.inf  # neither may reach an earlier result
+    assert_agrees(f, x)
+
+
+def test_convolutions_and_their_gradients():
+    def f(x, taps):
+        return np.sum(np.convolve(x, taps, "same") * x) + np.sum(np.correlate(x, taps[:5]) ** 2)
+
+    assert_agrees(lambda x, taps: (np.convolve(x, taps), fad.grad(f, (0, 1))(x, taps)), whole(300), whole(90, seed=1))
+
+
+def test_fourier_transforms():
+    assert_agrees(lambda x: (np.fft.rfft2(x), np.fft.irfft(x[:, :9], axis=1)), whole(37, 12), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("name", ["erfc", "gammaln", "sqrt"])
+def test_error_of_a_formula(name):
+    (function,) = (function for function in SPECIAL + COMPLEX if function.name == name)
+    assert errors(function, "float32", "wgpu", 100)[1].max() <= function.bound
 
 
 @pytest.mark.parametrize("shape", [(3, 20_011), (20_011, 40), (7, 130, 9)])
@@ -155,7 +186,7 @@ def test_equal_kernels_share_a_pipeline():
 
 def test_the_host_computes_what_has_no_kernel():
     def f(x):
-        return np.sort(x[::-2] * 2) + np.sort(x[1::2]), np.fft.fft(x)[::-1], x.astype(np.float16)[3:]
+        return np.sort(x[::-2] * 2) + np.sort(x[1::2]), np.argsort(x, stable=True)[::-1], x.astype(np.float16)[3:]
 
     with pytest.warns(FadWarning, match="no GPU kernel for .*sort") as caught:
         assert_agrees(f, whole(64), tolerance=1e-6)

@@ -16,6 +16,7 @@ import numpy as np
 from fad.backends.llvm.builder import Function, Value, constant, element_of, i64, paired, parts
 from fad.backends.llvm.library.routines import Arguments, Word, counting, function_of_words
 from fad.backends.llvm.operations import apply
+from fad.primitives.fourier import roots_of_unity
 
 
 class Lines(NamedTuple):
@@ -33,12 +34,6 @@ class Lines(NamedTuple):
     tasks: Any
     chunks: Any
     passes: Any
-
-
-def roots_of_unity(k: np.ndarray, n: int) -> np.ndarray:
-    """`exp(-2πi k / n)`. Whole quarter turns are taken out in integers, so the angle that is rounded is small."""
-    quarters = (8 * k + n) // (2 * n)
-    return np.exp(-0.5j * np.pi * ((4 * k - quarters * n) / n)) * np.array([1, -1j, -1, 1j])[quarters % 4]
 
 
 class _Scratch:

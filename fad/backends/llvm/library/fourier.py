@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fad.backends.llvm.library.butterflies import Lines, butterflies, mirror_rows, roots_of_unity, transform_lines
+from fad.backends.llvm.library.butterflies import Lines, butterflies, mirror_rows, transform_lines
 from fad.backends.llvm.library.products import chunk_count
 from fad.backends.llvm.library.routines import address_of, stack_words, strides_of
 from fad.backends.llvm.machine import host
@@ -21,10 +21,10 @@ from fad.backends.loops.graph import Graph
 from fad.backends.loops.nodes import Node
 from fad.backends.loops.plan import Buffer, LibraryCall, Strided
 from fad.core.ir import Equation, Type
+from fad.primitives.fourier import nearest_to_the_root, roots_of_unity, scale_of, small_factors
 
 TRANSFORMS = ("fft", "ifft", "rfft", "irfft")
 
-_RADICES = (13, 11, 7, 5, 3, 4, 2)  # in the order of the passes
 _LONGEST = 2048  # a group of longer lines would not stay in the second-level cache
 _SHORT = 32  # up to here, splitting a line costs more than leaving lanes idle
 _LARGEST_TABLE = 1 << 16  # of twiddle factors. A longer line is multiplied by two small tables
@@ -44,9 +44,9 @@ def transform(graph: Graph, equation: Equation, x: Node) -> Node | None:
     """The result of one of `TRANSFORMS`, if the routines can compute it."""
     name, axis, result = equation.primitive.name, equation.params["axis"], equation.outputs[0].type
     inverse, n = name[0] == "i", equation.params.get("n", x.shape[axis])
-    if x.dtype.char not in "fdFD" or math.prod(_radices(n)) != n or not x.size:
+    if x.dtype.char not in "fdFD" or math.prod(small_factors(n)) != n or not x.size:
         return None
-    scale = n ** {"ortho": -0.5, "backward" if inverse else "forward": -1.0}.get(equation.params["norm"], 0.0)
+    scale = scale_of(inverse, equation.params["norm"], n)
     if name in ("fft", "ifft"):
         return _of_any_length(graph, _viewed(graph, x), axis, inverse, scale, result)
     halved = Type((*x.shape[:-1], n // 2), np.promote_types(x.dtype, np.complex64))
@@ -63,21 +63,8 @@ def _viewed(graph: Graph, x: Node) -> _Complex:
     return _Complex(base, x.shape, offset)
 
 
-def _radices(n: int) -> tuple[int, ...]:
-    found = []
-    for radix in _RADICES:
-        while n % radix == 0:
-            found.append(radix)
-            n //= radix
-    return tuple(found)
-
-
 def _lanes(dtype: np.dtype[Any]) -> int:
     return min(2 * host().register_bytes // dtype.itemsize, _MOST_LANES)
-
-
-def _nearest_to_the_root(n: int) -> int:
-    return next(divisor for divisor in range(math.isqrt(n), 0, -1) if n % divisor == 0)
 
 
 def _of_any_length(graph: Graph, x: _Complex, axis: int, inverse: bool, scale: float, result: Type) -> Node:
@@ -86,12 +73,12 @@ def _of_any_length(graph: Graph, x: _Complex, axis: int, inverse: bool, scale: f
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     if n <= _SHORT or (n <= _LONGEST and 2 * max((*before, *after, 1)) > _lanes(dtype)):
         return _of_lines(graph, x, axis, inverse, scale, result)
-    rows = _nearest_to_the_root(n)
+    rows = nearest_to_the_root(n)
     shape = (*before, rows, columns := n // rows, *after)
     point = identity(shape)
     offset = substitute(x.offset, [*point[:axis], point[axis] * columns + point[axis + 1], *point[axis + 2 :]])
     y = _of_any_length(graph, _Complex(x.base, shape, offset), axis, inverse, 1, Type(shape, dtype))
-    run = columns if n <= _LARGEST_TABLE else _nearest_to_the_root(columns)
+    run = columns if n <= _LARGEST_TABLE else nearest_to_the_root(columns)
     y = graph.reshape(y, (*before, rows, columns // run, run, *after))
     for table in _twiddles(rows, columns, run, inverse, dtype):
         y = graph.map("multiply", y, graph.reshape(_table(graph, table), table.shape + (1,) * len(after)))
@@ -100,7 +87,7 @@ def _of_any_length(graph: Graph, x: _Complex, axis: int, inverse: bool, scale: f
 
 
 def _of_lines(graph: Graph, x: _Complex, axis: int, inverse: bool, scale: float, result: Type) -> Node:
-    n, radices, dtype = x.shape[axis], _radices(x.shape[axis]), np.promote_types(result.dtype, np.complex64)
+    n, radices, dtype = x.shape[axis], small_factors(x.shape[axis]), np.promote_types(result.dtype, np.complex64)
     lanes, shape = _lanes(dtype), (*x.shape, 1)  # the added axis holds the lanes of a lone line
     others = [other for other in range(len(shape)) if other != axis]
     # The lanes go along the last axis that keeps most of them busy.

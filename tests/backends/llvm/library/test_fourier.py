@@ -13,10 +13,10 @@ def signal(shape, dtype):
     return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
-def assert_accurate(f, x, on_the_host=()):
+def assert_accurate(f, x):
     """The root mean square error of a transform grows very slowly with its length."""
     program = fad.make_program(f)(x)
-    assert host_calls(program) == list(on_the_host)
+    assert not host_calls(program)
     wide = x.astype(np.promote_types(x.dtype, np.longdouble))
     results = compile_program(program, "llvm", [x])(x)
     for got, plain, want in zip(results, *map(fad.tree.leaves, (f(x), f(wide))), strict=True):
@@ -57,9 +57,18 @@ def test_real_transforms(shape, dtype):
     assert not half[..., [0, -1] if shape[-1] % 2 == 0 else [0]].imag.any()
 
 
-def test_a_length_with_a_large_factor_goes_to_numpy_in_one_call():
-    assert_accurate(np.fft.fft2, signal((8, 34), "c16"), ["fftn"])
-    assert_accurate(np.fft.rfft, signal((101,), "f8"), ["rfft"])
+@pytest.mark.parametrize("dtype", ["c16", "c8"])
+@pytest.mark.parametrize("n", [17, 34, 37, 289, 2018])
+def test_lengths_with_large_factors(n, dtype):
+    def f(x):
+        half = np.fft.rfft(x.real, axis=0, norm="ortho")
+        return [np.fft.fft2(x), np.fft.ifft(x, axis=0), half, np.fft.irfft(x[: len(half)], n, 0, "forward")]
+
+    assert_accurate(f, signal((n, 3), dtype))
+
+
+def test_a_huge_prime_length_goes_to_numpy_in_one_call():
+    assert host_calls(fad.make_program(np.fft.fft2)(signal((2, 65537), "c16"))) == ["fftn"]
 
 
 def test_a_nan_stays_in_its_line_and_ignored_parts_are_ignored():
