@@ -66,6 +66,13 @@ def zeta_tail(s):
     return asymptotic(f"x² (x^{s - 1} zeta({s}, x) - 1/{s - 1} - 1/2x)", rest, 4)
 
 
+def bessel_tail(n):
+    def scaled(x):
+        return mp.sqrt(x) * mp.besseli(n, x) * mp.exp(-x)
+
+    return Fit(f"sqrt(x) i{n}e(x), in 2 LARGE / x - 1", lambda u: scaled(2 * LARGE / (u + 1)), -1, 1, 0.2)
+
+
 def fits():
     root = digamma_root()
     return {
@@ -86,6 +93,7 @@ def fits():
         "DIGAMMA_TAIL": asymptotic(  # tight, since its divided difference is used too
             "x² (log(x) - 1/2x - psi(x))", lambda x: x * x * (mp.log(x) - 0.5 / x - mp.digamma(x)), 0.1
         ),
+        **{f"I{n}E_TAIL": bessel_tail(n) for n in range(2)},
         **{f"ZETA_{s}_TAIL": zeta_tail(s) for s in range(2, 6)},
     }
 
@@ -133,7 +141,8 @@ the half line into [-1, 1], and w is `1 / x²`, for x from `LARGE` on.
 """
 
 PIVOT, LARGE = {PIVOT}, {LARGE}
-DIGAMMA_ROOT = {root}  # a sum, whose first term is exact in float32
+# A sum, whose first term is exact in float32.
+DIGAMMA_ROOT = {root}
 
 # fmt: off'''
     return "\n\n".join([preamble, *(table(name, fit) for name, fit in fits().items())]) + "\n"

@@ -13,7 +13,7 @@ from scipy import special
 import fad
 from fad.backends import compile_program
 from fad.overrides.scipy.special import error_functions, gammas
-from tests.helpers.accuracy import below_one, magnitudes, reals, signed
+from tests.helpers.accuracy import below_one, exponents, magnitudes, reals, signed
 
 COLUMNS = (("float64", "llvm"), ("float32", "llvm"), ("float32", "wgpu"))
 
@@ -113,6 +113,12 @@ def of_order(n):
     )
 
 
+def modified_bessel(n, scaled):
+    name = f"i{n}" + "e" * scaled
+    draw = mixed(reals if scaled else signed(exponents), uniform(-12, 12))
+    return Function(name, getattr(special, name), lambda x: mp.besseli(n, x) / mp.exp(abs(x) * scaled), draw, 8)
+
+
 normal_arguments = mixed(reals, uniform(-6, 6), until_underflow)
 positive = mixed(magnitudes, uniform(0, 12))
 gamma_arguments = mixed(reals, uniform(-12, 12), near(1, 2, 1.4616321449683622, 8, -1, -5))
@@ -160,6 +166,7 @@ SPECIAL = [
     Function("xlog1py", special.xlog1py, lambda x, y: x * mp.log1p(y), both(reals, magnitudes), 3),
     Function("entr", special.entr, lambda x: -x * mp.log(x), magnitudes, 3),
     Function("rel_entr", special.rel_entr, lambda x, y: x * mp.log(x / y), both(magnitudes, magnitudes), 4),
+    *(modified_bessel(n, scaled) for scaled in (True, False) for n in range(2)),
     Function("hypot", np.hypot, mp.hypot, both(reals, reals), 3),
     Function("arctan2", np.arctan2, mp.atan2, both(reals, reals), 4),
 ]

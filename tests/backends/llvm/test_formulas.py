@@ -13,7 +13,7 @@ from tests.helpers.native_functions import COMPLEX, SPECIAL, errors
 
 EDGES = [0.0, -0.0, 1, -1, 2, -2, 0.5, -2.5, 3, np.inf, -np.inf, np.nan]
 SPECIAL_UFUNCS = """erf erfc erfcx ndtr log_ndtr gammaln psi betaln expit log_expit logit xlogy xlog1py entr rel_entr
-huber"""
+huber i0 i1 i0e i1e"""
 COMPLEX_UFUNCS = """add subtract multiply divide power negative conjugate reciprocal square absolute rint sqrt exp exp2
 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh isnan isinf isfinite
 equal not_equal less less_equal greater greater_equal maximum minimum fmax fmin"""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,10 @@ from fad.array.operands import converted, inexact, operand
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.primitive import Rule
+from fad.overrides.scipy.special.bessel_formulas import modified_bessel
 from fad.overrides.scipy.special.common import no_derivative, real_only, sc
-from fad.primitives.elementwise import Elementwise, chain, elementwise
+from fad.primitives.elementwise import UFUNCS, Elementwise, chain, elementwise
+from fad.primitives.formulas import decomposes_for
 
 _NODES = 256
 
@@ -35,8 +38,9 @@ def _scaled_slope(near: Array, order: ArrayLike, x: Array, out: Array, sign: int
     if x.dtype.kind == "c":
         return near
     term, series, weighted = 1, 1, 0.5  # the terms go as x**(-k - 1/2)
+    inverse = 1 / np.abs(x)
     for k in range(1, 8):
-        term = term * (sign * (4 * order * order - (2 * k - 1) ** 2) / (8 * k)) / np.abs(x)
+        term = term * (sign * (4 * order * order - (2 * k - 1) ** 2) / (8 * k)) * inverse
         series, weighted = series + term, weighted + (k + 0.5) * term
     return np.where(np.abs(x) > 150 + 15 * order * order, -out / x * weighted / series, near)
 
@@ -104,7 +108,12 @@ elementwise(sc.i0e, lambda x, out: _scaled_slope(sc.i1e(x) - np.sign(x) * out, 0
 elementwise(sc.i1e, lambda x, out: _ive_slope(1.0, x, out))
 elementwise(sc.k0e, lambda x, out: _scaled_slope(out - sc.k1e(x), 0, x, out, 1))
 elementwise(sc.k1e, lambda x, out: _scaled_slope(_ke(1.0, x) + out, 1, x, out, 1))
-implements(sc.i0)(Elementwise("bessel_i0", sc.i0, lambda x: sc.i1(x)))  # NumPy has an i0 of its own
+_i0 = Elementwise("bessel_i0", sc.i0, lambda x: sc.i1(x))  # NumPy has an i0 of its own
+implements(sc.i0)(_i0)
+
+for _order, _plain, _scaled in ((0, _i0, UFUNCS[sc.i0e]), (1, UFUNCS[sc.i1], UFUNCS[sc.i1e])):
+    decomposes_for("fd", _plain)(functools.partial(modified_bessel, _order, False))
+    decomposes_for("fd", _scaled)(functools.partial(modified_bessel, _order, True))
 
 
 def _spherical(function: Callable[..., Any], below: int, above: int) -> None:
