@@ -142,7 +142,7 @@ def scale_of(inverse: bool, norm: str, n: int) -> float:
     return n ** {"ortho": -0.5, "backward" if inverse else "forward": -1.0}.get(norm, 0.0)
 
 
-def _by_other_lengths(inverse: bool, x: Array, axis: int, norm: str) -> Any:
+def _by_other_lengths(inverse: bool, x: Any, axis: int, norm: str) -> Any:
     """Cooley and Tukey's split of a composite length; for one without small factors, a sum or a convolution."""
     n, sign = x.shape[axis], -1 if inverse else 1
     smooth, scale = math.prod(small_factors(n)), scale_of(inverse, norm, n)

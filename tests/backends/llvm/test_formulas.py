@@ -62,3 +62,17 @@ def test_complex_special_values_are_numpys(name, dtype):
         np.testing.assert_allclose(x[~is_finite], y[~is_finite], 50 * eps)
         is_zero = (x == 0) & (y == 0) & np.isfinite(args).all(0)
         np.testing.assert_array_equal(np.signbit(x[is_zero]), np.signbit(y[is_zero]))
+
+
+@pytest.mark.parametrize("name", ["power", "divide", "reciprocal", "exp2", "expm1", "log1p", "log2"])
+def test_complex_functions_that_follow_numpys_formula(name):
+    rng, f = np.random.default_rng(0), getattr(np, name)
+    args = list(rng.normal(size=(f.nin, 300, 2)).view(complex)[..., 0] * 2.0 ** rng.integers(-3, 3, (f.nin, 300)))
+    np.testing.assert_allclose(natively(f, *args), f(*args), 1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("decimals", [2, -1])
+def test_rounding_to_decimals_is_numpys(decimals, dtype):
+    x = np.append(np.arange(-300, 300) * 0.5 * 10.0**-decimals, EDGES).astype(dtype)
+    np.testing.assert_array_equal(natively(lambda x: np.round(x, decimals), x), np.round(x, decimals), strict=True)

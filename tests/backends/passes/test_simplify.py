@@ -73,6 +73,19 @@ def test_small_powers_become_products(exponent):
     assert "power" not in names(checked(program_of(lambda w, x: w.power(x, float(exponent)), EDGES), EDGES))
 
 
+@pytest.mark.parametrize("exponents", [range(12), [3, 0, -2, 16, -1], [1, 17, 18, 35, 0, 20]], ids=str)
+def test_a_table_of_whole_powers_is_made_of_products(exponents):
+    x = np.append(EDGES, np.linspace(-1.7, 1.9, 20))[:, None]
+    simple = checked(program_of(lambda w, x: w.power(x, np.array(exponents, float)), x), x)
+    assert all(e.outputs[0].type.shape == x.shape for e in simple.equations if e.primitive.name == "power")
+
+
+@pytest.mark.parametrize("exponent", [1, 2, 3, 4, 7, -1, -2, -5])
+def test_small_complex_powers_become_products(exponent):
+    z = np.array([0, 1, -1j, 0.3 - 2j, 1e200, complex(np.inf, 1), complex(2, np.nan), complex(np.inf, -np.inf)])
+    assert "power" not in names(checked(program_of(lambda w, z: w.power(z, complex(exponent)), z), z))
+
+
 def test_a_negative_power_of_an_integer_still_raises():
     with pytest.raises(ValueError, match="negative"):
         interpret(simplify(program_of(lambda w, n: w.power(n, -1), np.arange(3))), np.arange(3))

@@ -155,5 +155,6 @@ def _twiddles(rows: int, columns: int, run: int, inverse: bool, dtype: np.dtype[
 
 @functools.lru_cache(maxsize=2)
 def _weights(m: int, inverse: bool, dtype: np.dtype[Any]) -> np.ndarray:
-    weights = 0.5 - 0.5j * roots_of_unity(np.arange(m), 2 * m)
-    return (weights.conj() if inverse else weights).astype(dtype)
+    if inverse:
+        return _weights(m, False, dtype).conj()
+    return (0.5 - 0.5j * roots_of_unity(np.arange(m), 2 * m)).astype(dtype)

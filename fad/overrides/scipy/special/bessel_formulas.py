@@ -1,6 +1,6 @@
 """The modified Bessel functions of orders 0 and 1 in elementary operations: the decompositions of their primitives.
 
-Below `LARGE` each is its power series, in which nothing cancels. docs/reference/accuracy.md has the measured errors.
+Below `LARGE` each is its power series, in which nothing cancels. docs/reference/functions.md has the measured errors.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The error function and the normal distribution in elementary operations: the decompositions of their primitives.
 
 Each tail is `exp(-x²) erfcx(x)`, with the square in twice the precision, so it keeps its relative accuracy until it
-underflows. docs/reference/accuracy.md has the measured errors.
+underflows. docs/reference/functions.md has the measured errors.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The gamma function's kin in elementary operations: the decompositions of their primitives.
 
 From `LARGE` on each has an asymptotic form. Below that it is a polynomial with its zeros factored out, or is shifted
-up by its recurrence. Negative arguments are reflected. docs/reference/accuracy.md has the measured errors.
+up by its recurrence. Negative arguments are reflected. docs/reference/functions.md has the measured errors.
 """
 
 from __future__ import annotations
