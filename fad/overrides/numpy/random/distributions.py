@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fad.array.operands import as_shape, check_cast, converted, operand, unsupported
+from fad.array.operands import as_shape, check_cast, converted, operand
 from fad.capture.runtime.callees import resolve
 from fad.core.arrays import Array
 from fad.core.ir import Type
@@ -170,7 +170,9 @@ def distribution(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any
     if out.dtype != dtype:
         raise TypeError(f"Supplied output array has the wrong type. Expected {dtype}, got {out.dtype}")
     if not out.flags.c_contiguous:
-        raise unsupported(f"{name} with an `out` that is not in C order", "Assign the result to it")
+        if not out.flags.f_contiguous or size is not None or common:
+            raise ValueError("Supplied output array must be contiguous, and in C order if a size or an array is given")
+        x = x.reshape(shape[::-1]).T  # NumPy fills it in the order of memory
     out[...] = x
     return out
 
