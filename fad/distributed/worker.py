@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
+from fad.capture.runtime.random import NoRandomDraws
 from fad.core import tree
 from fad.core.arrays import Array
 from fad.core.ir import Type
@@ -88,7 +89,8 @@ def _transformed(f: Callable[..., Any], recipe: Recipe) -> Callable[[Sequence[Ar
 
     def on_shard(values: Sequence[Array], shard: Any) -> list[Array]:
         def loss(*xs: Array) -> list[Array]:
-            out = hooked(f)(recipe.skeleton.filled(map(as_kind, xs, recipe.kinds)), shard)
+            with NoRandomDraws([f, shard], "sum_over", checks_writes=False):  # each task has a copy of the generator
+                out = hooked(f)(recipe.skeleton.filled(map(as_kind, xs, recipe.kinds)), shard)
             return [scalar_result(results(out, "sum_over"), "sum_over")]
 
         flat: Flat = loss

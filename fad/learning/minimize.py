@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fad.capture import hooked
+from fad.capture.runtime.random import NoRandomDraws
 from fad.core.arrays import Array
 from fad.core.errors import ArgumentError, BackendError
 from fad.learning.optimisers import warn_of_ints
@@ -63,7 +64,8 @@ def minimize(
         raise ArgumentError(f'{method} would ignore the constraints. Pass method="SLSQP" or method="trust-constr"')
 
     def flat(vector: Array, *args: Any) -> Array:
-        return hooked(f)(unravel(vector), *args)
+        with NoRandomDraws([f, args], "minimize", checks_writes=False):
+            return hooked(f)(unravel(vector), *args)
 
     both, calls, best = jit(value_and_grad(flat)), itertools.count(1), np.inf
 

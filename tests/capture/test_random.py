@@ -108,6 +108,9 @@ noisy.defjvp(lambda primals, tangents: (noisy(*primals), tangents[0]))
     "call",
     [
         lambda: fad.jit(noisy)(1.0),
+        lambda: fad.optim.minimize(lambda x: (x - np.random.normal()) ** 2, 0.0),
+        lambda: fad.optim.minimize(lambda x: (x - np.random.default_rng().normal()) ** 2, 0.0),
+        lambda: fad.optim.minimize(lambda x, rng: (x - rng.normal()) ** 2, 0.0, (generator,)),
         lambda: fad.solvers.odeint(lambda y, t: y * generator.normal(), np.ones(1), np.arange(2.0)),
         lambda: fad.jit(fad.sparse_jacobian(lambda x: x * generator.normal(size=2)))(np.ones(2)),
     ],

@@ -113,6 +113,12 @@ def test_a_workers_exception_reaches_the_caller(client):
         sum_over(logistic, X, client)
 
 
+def test_a_loss_may_not_draw_from_copies_of_a_generator(client):
+    total = sum_over(lambda x, shard: x * RNG.normal(), SHARDS[:2], client)
+    with pytest.raises(fad.errors.UnsupportedError, match="random numbers under sum_over"):
+        total(1.0)
+
+
 def test_a_fit_survives_a_killed_worker(client, tmp_path):
     """A worker of this test's own cluster ends itself in the middle of a sum."""
 

@@ -148,6 +148,13 @@ def _watchers() -> list[NoUntracedDraws]:
     return [observer for observer in observers.get() if isinstance(observer, NoUntracedDraws)]
 
 
+def seeded_by_entropy(generator: Any) -> None:
+    """A function that must give the same results each time may not draw from this generator, although it made it."""
+    for watcher in _watchers():
+        if isinstance(watcher, NoRandomDraws):
+            watcher.expect_no_draws(generator)
+
+
 def _find_maker(stream: Stream, scopes: list[TracedScope]) -> None:
     """Tell its scope of a generator that was made with no hook. It is the innermost one that it is not outer to."""
     if stream.generator is global_generator() or any(stream in s.own or stream in s.states for s in scopes):

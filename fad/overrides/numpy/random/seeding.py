@@ -17,7 +17,14 @@ from typing_extensions import override
 
 from fad.array.operands import operand, unsupported
 from fad.capture.runtime.placeholders import deep_copy, unwrapped
-from fad.capture.runtime.random import global_generator, is_traced_generator, refuse_state_access, seed_policy, seeding
+from fad.capture.runtime.random import (
+    global_generator,
+    is_traced_generator,
+    refuse_state_access,
+    seed_policy,
+    seeded_by_entropy,
+    seeding,
+)
 from fad.capture.runtime.reporting import REPORTS
 from fad.core import state
 from fad.core.overrides import intercepts
@@ -57,6 +64,7 @@ def _is_computed(seed: Any) -> bool:
 def _set_traced_state(scope: TracedScope, generator: Any, seed: Any) -> None:
     stream = Stream(generator)
     if seed is None:
+        seeded_by_entropy(generator)
         source = Stream(_entropy)
         following, value = fresh_state(stream.engine, source.engine, state.read(source))
         state.write(source, following)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def _slope(name: str, family: Family, position: int, count: int) -> Elementwise:
         flat = _integral(family, position, [as_dtype(x, np.float64).reshape(-1) for x in args])
         return as_dtype(flat, args[0].dtype).reshape(args[0].shape)
 
-    def by_operand(i: int, *args: Array) -> Array:
+    def by_operand(i: int, *args: Array) -> Any:
         tangents = [np.ones(x.shape, x.dtype)[()] if j == i else None for j, x in enumerate(args)]
         return push_forward(lambda *xs: [traced(*xs)], args, tangents)[1][0]
 

@@ -117,11 +117,9 @@ for _kind in (*_UNIVARIATE, *univariate.STOCK, *_FROZEN_UNIVARIATE, *_MULTIVARIA
         if _name == "__call__" or not _name.startswith("_"):
             implements(_function)(_method_override(_function))
 
-# A draw must be traced even if its arguments are plain. The last two classes are the bases of the multivariate ones.
-for _kind in (
-    *_UNIVARIATE,
-    *_FROZEN_UNIVARIATE,
-    *[kind for base in DISTRIBUTIONS[-2:] for kind in base.__subclasses__()],
-):
-    if inspect.isfunction(_sampler := getattr(_kind, "rvs", None)):
-        intercepts(_sampler)(_method_override(_sampler))
+# A draw must be traced even if its arguments are plain.
+_MULTIVARIATE_BASES: tuple[type, ...] = DISTRIBUTIONS[-2:]
+for _base in (*_UNIVARIATE, *_FROZEN_UNIVARIATE, *_MULTIVARIATE_BASES):
+    for _kind in type.__subclasses__(_base) if _base in _MULTIVARIATE_BASES else [_base]:
+        if inspect.isfunction(_sampler := getattr(_kind, "rvs", None)):
+            intercepts(_sampler)(_method_override(_sampler))

@@ -95,14 +95,14 @@ def univariate_rvs(distribution: Any, /, *args: Any, random_state: Any = None, *
     return like(x.astype(np.int64), None if size else 0)
 
 
-def _given_draw(method: Any, args: Any, kwargs: Any, generator: Any) -> Any:
-    return method(*args, random_state=generator, **kwargs)
+def _given_draw(method: Any, kwargs: Any, generator: Any) -> Any:
+    return method(random_state=generator, **kwargs)
 
 
-def multivariate_rvs(method: Any, /, *args: Any, random_state: Any = None, **kwargs: Any) -> Any:
+def multivariate_rvs(method: Any, /, random_state: Any = None, **kwargs: Any) -> Any:
     """The bound `rvs` of any multivariate distribution, on plain arguments."""
     generator = generator_for(random_state, method.__self__.random_state)
-    call = functools.partial(_given_draw, method, *copy.deepcopy(unwrapped((args, kwargs), strip_constant)))
+    call = functools.partial(_given_draw, method, copy.deepcopy(unwrapped(kwargs, strip_constant)))
     if not is_traced_generator(generator):
         return call(generator)
     trial = call(trial_generator(generator))
