@@ -18,6 +18,7 @@ from fad.core.primitive import Primitive, Rule, decomposes
 from fad.primitives.elementwise import as_dtype
 from fad.primitives.linalg.determinants import cofactors, det, slogdet
 from fad.primitives.linalg.factorisations import cholesky, packed_lu, pseudo_inverse
+from fad.primitives.linalg.jacobi import SWEEPS, eigenpairs_by_rotations
 from fad.primitives.linalg.resolvent import resolution, resolvent
 from fad.primitives.linalg.solves import each_system, inv, inverse_or_nan, solve
 from fad.primitives.linalg.spectra import eigh, mark_ambiguous, out_of_subspaces, repeated, unaccounted
@@ -181,8 +182,10 @@ def _cholesky(a: Array) -> list[Array]:
 
 
 @_attempts(eigh)
-def _eigh(a: Array, uplo: str) -> list[Array]:
-    return eigenpairs(a, uplo=uplo)
+def _eigh(a: Array, uplo: str | None) -> list[Array]:
+    if uplo is None and a.shape[-1] in SWEEPS:
+        return eigenpairs_by_rotations(a)
+    return eigenpairs(a, uplo=uplo or "L")
 
 
 @_attempts(chain_matmul, widen=False, complex_up_to=np.inf)

@@ -175,7 +175,7 @@ def _phase(v: Array, dv: Array, anchors: Array) -> Array:
     return -1j * np.imag(chain(column_sums(masked(anchors, dv)), 1 / column_sums(masked(anchors, v))))
 
 
-def eigh_jvp(a: Array, da: Array, out: Sequence[Array], uplo: str) -> list[Array]:
+def eigh_jvp(a: Array, da: Array, out: Sequence[Array], uplo: str | None) -> list[Array]:
     """The tangents of `out`, the eigenvalues and eigenvectors of a Hermitian matrix."""
     w, v = out
     left, moved = conjugated(v), applied(da, v, 0)
@@ -186,10 +186,10 @@ def eigh_jvp(a: Array, da: Array, out: Sequence[Array], uplo: str) -> list[Array
     return [as_dtype(column_dots(moved, left), w.dtype), dv]
 
 
-# The operand must be Hermitian in full; `uplo` only decides the phases.
+# The operand must be Hermitian in full; `uplo` only decides the phases. For a real one, `None` allows any signs.
 eigh = stacked(
     "eigh",
-    lambda a, uplo: list(np.linalg.eigh(a, uplo)),
+    lambda a, uplo: list(np.linalg.eigh(a, uplo or "L")),
     lambda a, uplo: [Type(a.shape[:-1], real_dtype(a)), a],
     eigh_jvp,
     multiple=True,

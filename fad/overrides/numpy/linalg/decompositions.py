@@ -61,15 +61,16 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     return r if mode == "r" else _reflections(a, q, r) if mode == "raw" else QRResult(q, r)
 
 
-def _hermitian_spectrum(a: ArrayLike, uplo: str) -> list[Array]:
+def _hermitian_spectrum(a: ArrayLike, uplo: str, *, any_signs: bool = False) -> list[Array]:
     if uplo.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    return spectra.eigh(stacks.hermitian(square_matrices(a), uplo.upper() == "L"), uplo=uplo.upper())
+    a = stacks.hermitian(square_matrices(a), uplo.upper() == "L")
+    return spectra.eigh(a, uplo=None if any_signs and a.dtype.kind == "f" else uplo.upper())
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
-    return _hermitian_spectrum(a, UPLO)[0]
+    return _hermitian_spectrum(a, UPLO, any_signs=True)[0]
 
 
 @implements(np.linalg.eigh)

@@ -222,6 +222,33 @@ def test_ill_conditioned_systems_are_solved_backward_stably(n, without_fallback)
     assert np.all(LA.norm(a @ x - b, axis=(1, 2)) < 2 * np.finfo(float).eps * LA.norm(x, axis=(1, 2)))
 
 
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_tiny_eigenvalues_are_inline_and_accurate(n, without_fallback):
+    rng = np.random.default_rng(n)
+    u, w = LA.qr(rng.normal(size=(6, 3000, n, n))).Q, rng.normal(size=(6, 3000, n))
+    w[1] *= 10.0 ** rng.integers(-18, 1, w[1].shape)
+    w[2], w[3] = np.round(w[2]), 1 + 1e-9 * w[3]
+    w[4] *= 10.0 ** rng.integers(-290, 290, (3000, 1))
+    u[5] = np.eye(n)
+    a = u * w[..., None, :] @ u.mT
+    assert not calls(steps_of(LA.eigvalsh, a))
+    without_fallback()
+    got = compiled(lambda a: LA.eigvalsh(a, "U"))(a)
+    assert np.all(np.abs(got - np.sort(w)) <= 10 * np.finfo(float).eps * np.abs(w).max(-1, keepdims=True))
+    np.testing.assert_array_equal(got[5], np.sort(w[5]))
+
+
+@pytest.mark.parametrize(
+    "a", [np.eye(3), np.diag([2.0, 1, 2]), np.ones((3, 3)), np.arange(9.0).reshape(3, 3), np.eye(3) * np.nan]
+)
+def test_derivatives_of_tiny_eigenvalues(a):
+    def f(a):
+        return np.stack(fad.jvp(fad.grad(lambda a: np.sum(np.sin(LA.eigvalsh(a)))), (a,), (np.cos(a),)))
+
+    got, want = outcome(compiled(f), a), outcome(f, a)
+    assert got == want if want.dtype.kind == "U" else np.allclose(got, want, atol=1e-12, equal_nan=True)
+
+
 def test_single_precision_is_solved_in_double_as_numpy_does():
     a, b = scipy.linalg.hilbert(5).astype("f"), np.ones(5, "f")
     np.testing.assert_allclose(compiled(lambda a, b: LA.solve(a, b))(a, b), LA.solve(a, b), rtol=2e-7)
