@@ -8,9 +8,9 @@ import pytest
 import fad
 from fad.core.primitive import PRIMITIVES
 from fad.export.formulas.table import FORMULAS
+from fad.export.operators import OPERATORS
 from tests.helpers.exported import assert_agrees, exported
 
-OPERATORS = pytest.importorskip("fad.export.operators").OPERATORS
 NAMES = sorted({*OPERATORS, *FORMULAS} & set(PRIMITIVES) - {"matmul", "ldexp"})
 UFUNCS = [ufunc for name in NAMES if isinstance(ufunc := getattr(np, name, None), np.ufunc)]
 DTYPES = ["?", "i1", "u1", "i4", "u4", "i8", "f2", "f4", "f8"]
