@@ -207,12 +207,15 @@ class Graph:
             return x
         return self.add(Update(x.shape, x.dtype, (self.memory(x), value, *position), offset=offset, name=name))
 
+    def write_in_place(self, x: Node, value: Node, index: StaticIndex, name: str | None) -> Node:
+        return self.update(x, value, flatten(_window_point(index)[1], x.shape), name)
+
     def write_slice(self, x: Node, value: Node, index: StaticIndex, name: str | None = None) -> Node:
         """`x` with `value` put in a window, or combined with it by the op `name`."""
         window = tuple(range(i, i + 1) if isinstance(i, int) else i for i in index)
         window = tuple(range(span[0], span[0] + 1) if len(span) == 1 else span for span in window)
         if not value.size or (x.size > self.tiny and not _fuses(window, x.shape)):
-            return self.update(x, value, flatten(_window_point(index)[1], x.shape), name)
+            return self.write_in_place(x, value, index, name)
         if name:
             value = self.map(name, self.slice(x, index), value)
         pieces = self.reshape(value, tuple(map(len, window))), x

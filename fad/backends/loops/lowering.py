@@ -39,6 +39,7 @@ _COMPLEX_TOTALS = frozenset(
 )
 _DOUBLE = np.dtype(np.float64)
 _MANY_TERMS = 32 * LONGEST_RUN  # in one sum of a kernel, beyond which double precision is worth its cost
+_MANY_WINDOWS = 20
 _TINY_SIZES = (16, 9)
 _SCALAR_BUDGET = 3000  # scalar ops that compile in about the time of a few loops
 
@@ -71,6 +72,7 @@ class Block(Graph):
     def __init__(self, target: Target, program: Program) -> None:
         super().__init__(_tiny_size(program))
         self.target = target
+        self._crowded = _crowded_windows(program)
         self.uses_host = False  # whether some equation has neither a kernel nor a routine of `library`
 
     def run(self, program: Program, inputs: Sequence[Node]) -> list[Node]:
@@ -159,6 +161,9 @@ class Block(Graph):
         if equation.primitive.elementwise:
             native = native and self.target.computes(name, [x.dtype for x in operands])
             return self.add(Map(*type, tuple(operands), name=name)) if native else None
+        if native and equation.outputs[0] in self._crowded:
+            x, combine = (self.zeros(*type), None) if name == "embed" else (operands[0], "add")
+            return self.write_in_place(x, operands[-1], params["index"], combine)
         match name:
             case "reshape" | "broadcast":
                 return getattr(self, name)(operands[0], type.shape)
@@ -362,6 +367,27 @@ def _written_inputs(program: Program) -> list[int | None]:
                 if j is not None and {j} >= {*others} and equation.inputs[control.consts.start + j] in origins:
                     origins[result] = origins[equation.inputs[control.consts.start + j]]
     return [origins.get(atom) for atom in program.outputs]
+
+
+def _crowded_windows(program: Program) -> set[Atom]:
+    """The results along each long chain that adds different arrays into windows, as in the gradient of a convolution.
+
+    Fused, the windows' edges would cut a kernel into a great many nests. In place, all the sums share one short kernel.
+    """
+    chains: dict[Atom, list[Equation]] = {}
+    for equation in program.equations:
+        if equation.primitive.name in ("embed", "add_slice"):
+            chain = chains.pop(equation.inputs[0], []) if equation.primitive.name == "add_slice" else []
+            chain.append(equation)
+            chains[equation.outputs[0]] = chain
+    return {
+        equation.outputs[0]
+        for chain in chains.values()
+        if len({e.inputs[-1] for e in chain}) > _MANY_WINDOWS
+        if any(len({*spans}) > 3 for spans in zip(*(e.params["index"] for e in chain)))
+        for equation in chain
+        if equation.outputs[0].type.size > _TINY_SIZES[0]
+    }
 
 
 def _tiny_size(program: Program) -> int:

@@ -125,6 +125,11 @@ def test_a_temporary_with_short_rows_is_stored_by_columns():
     assert sorted(factor for _, factor in stores[0].offset.terms) == [1, N]
 
 
+def test_a_wide_convolutions_gradient_is_not_cut_at_every_window():
+    plan = plan_of(fad.grad(lambda x, w: np.sum(np.sin(fad.nn.conv2d(x, w)))), (2, 3, 20, 19), (4, 3, 5, 6))
+    assert max(map(len, loops(plan))) == 1
+
+
 def test_a_transposed_argument_is_not_copied():
     f, x = fad.jit(lambda x: x @ np.arange(500.0)), np.random.default_rng(0).random((500, 400)).T
     np.testing.assert_allclose(f(x), x @ np.arange(500.0))
