@@ -25,6 +25,8 @@ from fad.core.overrides import find_override, has_override
 from fad.core.tracing import ARRAY, SCALAR, WEAK, Tracer, snapshot, strip_constant
 from fad.primitives.elementwise import UFUNCS, broadcast_shapes
 
+_NO_VALUE = type(np._NoValue)  # type: ignore[attr-defined]
+
 
 def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None) or "numpy"
@@ -77,15 +79,26 @@ def unalias(result: Any, original: Any, args: Sequence[Any]) -> Any:
     return np.array(result) if type(result) is np.ndarray else result
 
 
+def _with_defaults(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments without NumPy's marker for an omitted one, which packages pass on from their own signatures."""
+    args, parameters = list(args), list(inspect.signature(function).parameters.values())
+    while args and type(args[-1]) is _NO_VALUE:
+        args.pop()
+    args = [parameters[i].default if type(x) is _NO_VALUE else x for i, x in enumerate(args)]
+    return args, {name: x for name, x in kwargs.items() if type(x) is not _NO_VALUE}
+
+
 def call_override(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call the override of `original`. An override declares `out` as its original does, but `out` is handled here."""
-    if kwargs or not FAMILIAR.issuperset(map(type, args)):
+    if has_others := kwargs or not FAMILIAR.issuperset(map(type, args)):
         others = foreign_among((*args, *kwargs.values()))
         if others and (result := foreign_function(original, others, args, kwargs)) is not NotImplemented:
             return result
     function, aliases, *_ = find_override(original)
     if function is None:
         return call_untraced(original, args, kwargs)
+    if has_others and _NO_VALUE in map(type, (*args, *kwargs.values())):
+        args, kwargs = _with_defaults(function, args, kwargs)
     out, position = None, _out_position(function)
     if original is np.clip:  # its override passes `out` on to a ufunc, whose `where=` needs it
         pass
@@ -161,6 +174,8 @@ def _with_keywords(
     subok: bool = True,
     **others: Any,
 ) -> Any:
+    if isinstance(dtype, type) and issubclass(dtype, np.dtype):  # a class of dtypes, as `np.linspace` passes
+        dtype = dtype.type
     if ufunc.signature is not None and others and others.keys() <= {"axes", "axis", "keepdims"}:
         results = along_core_axes(ufunc, args, dtype, casting, **others)
     elif others:

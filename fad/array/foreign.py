@@ -17,6 +17,7 @@ import numpy as np
 
 from fad.array import trials
 from fad.array.adapters import adapter_for
+from fad.array.holders import retraction
 from fad.array.operands import element, holds_tracer, operand
 from fad.array.subclasses import (
     as_array_kind,
@@ -40,7 +41,10 @@ _ARITHMETIC = ("__array_wrap__", "__array_priority__", "__add__", "__radd__", "_
 _DISPATCHER = type(np.sum)
 _SCALAR_PRIORITY = -1000000.0  # the `__array_priority__` of NumPy's scalars; that of an ndarray is 0
 
-_COMPILED_CORES = frozenset({"_umath_linalg", "_raw_fft", "compiled_interp", "correlate", "c_einsum", "empty_like"})
+_COMPILED_CORES = frozenset(
+    {"_umath_linalg", "_raw_fft", "compiled_interp", "correlate", "correlate2", "c_einsum", "_broadcast_to"}
+    | {"_broadcast_shape", "_monotonicity", "_place", "DummyArray"}
+)
 """NumPy's Python functions that name one of these hand their arguments' numbers to compiled code."""
 
 _run_source: Callable[[FunctionType], Callable[..., Any]] = lambda f: f
@@ -96,9 +100,19 @@ def _numbers(x: Any) -> Any:
     return as_array_kind(operand(x)) if holds_tracer(x) else np.asarray(x)
 
 
-def numbers_of(x: Any) -> Any:
-    """`x` with each foreign array in it replaced by its numbers, as `np.asarray` gives them."""
-    return _mapped(_numbers, x)
+def numbers_of(x: Any, depth: int = 3) -> Any:
+    """`x` with each foreign array in it replaced by its numbers, as `np.asarray` gives them.
+
+    `x` may be a tuple of arguments. Inside an argument, an array with no axes is converted as by `float`.
+    """
+    if type(x) not in (list, tuple) or not depth:
+        return _numbers(x) if is_foreign(x) else x
+    is_argument = type(x) is list or depth < 3
+    return type(x)([element(y) if is_argument and _is_scalar(y) else numbers_of(y, depth - 1) for y in x])
+
+
+def _is_scalar(x: Any) -> bool:
+    return is_foreign(x) and getattr(x, "shape", None) == ()
 
 
 def refusal(x: object, what: str) -> UnsupportedError:
@@ -297,6 +311,15 @@ def foreign_function(original: Any, others: Sequence[Any], args: Sequence[Any], 
     return _run_source(original)(*args, **kwargs)
 
 
+def _only_wraps(x: Any) -> bool:
+    """Whether `x` is of a subclass that leaves the numbers of any result as NumPy computes them."""
+    return is_subclass(type(x)) and not overridden_member(class_of(x), "__array_wrap__")
+
+
+def _may_have_units(x: Any) -> bool:
+    return hasattr(class_of(x), "__array_function__") and not _only_wraps(x)
+
+
 def inherited_function(x: Any, original: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """ndarray's own `__array_function__`: NumPy's implementation of `original`, with no dispatch.
 
@@ -305,12 +328,24 @@ def inherited_function(x: Any, original: Any, types: Any, args: Sequence[Any], k
     if not all(issubclass(kind, np.ndarray) for kind in types):
         return NotImplemented
     source = getattr(original, "_implementation", original)
-    if type(source) is FunctionType and _COMPILED_CORES.isdisjoint(source.__code__.co_names):
-        return _run_source(source)(*args, **kwargs)
+    others = foreign_among((*args, *kwargs.values()))
+    is_python = type(source) is FunctionType and not source.__name__.endswith("_like")
+    if is_python and _COMPILED_CORES.isdisjoint(source.__code__.co_names):
+        retract = retraction((args, kwargs))
+        try:
+            return _run_source(source)(*args, **kwargs)
+        except (TypeError, ValueError, AttributeError) as error:  # it may have reached compiled code after all
+            if "out" in kwargs or not all(map(_only_wraps, others)):
+                if isinstance(error, FadError) or not trials.succeeds(original, args, kwargs):
+                    raise
+                raise refusal(others[0], source.__name__) from error
+        retract()
+    if original is np.arange:  # it computes with its arguments' own operators, which only units make matter
+        for other in filter(_may_have_units, others):
+            raise refusal(other, "arange")
     result = resolved(original)(*numbers_of(tuple(args)), **{name: numbers_of(x) for name, x in kwargs.items()})
     if original is np.asarray:
         return result.view() if type(result) is Tracer and type(args[0]) is SubclassTracer else result
-    others = foreign_among((*args, *kwargs.values()))
     leaves, structure = tree.flatten(result)
     for i, (role, position) in trials.classes_of_results(original, args, kwargs, others, _mapped).items():
         other = others[position]
@@ -328,7 +363,7 @@ def scalar_result(x: Any) -> Any:
 
     That is what `float` makes of it, so a quantity with units is left as it is.
     """
-    if not is_foreign(x) or not holds_tracer(x) or getattr(x, "shape", None) != ():
+    if not _is_scalar(x) or not holds_tracer(x):
         return x
     if is_subclass(type(x)) and hasattr(x, "mask") and np.any(x.mask):  # `float` would give NaN
         return x

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from fad.core import tree
+from fad.core.context import current_trace
 from fad.core.ir import Program
 from fad.core.tracing import Trace, Tracer
+from fad.core.values import SubclassTracer, data_of
 
 PLAIN, PLACEHOLDERS, TRACED = range(3)
 """What objects hold: no tracers, only tracers that hold plain values, or at least one traced value."""
@@ -79,3 +82,20 @@ def held_by(x: Any) -> int:
     search = Search()
     search.through((x,))
     return search.found
+
+
+def retraction(arguments: Any) -> Callable[[], None]:
+    """A function that withdraws the refusals made from now on, for when fad finds another way to make a call."""
+    traces = {current_trace.get()}
+    for x in tree.leaves(arguments):
+        x = data_of(x) if type(x) is SubclassTracer else x
+        while type(x) is Tracer:
+            traces.add(x._owner)
+            x = x._inner
+    earlier = {trace: trace.escape for trace in traces if trace is not None}
+
+    def retract() -> None:
+        for trace, refusal in earlier.items():
+            trace.escape = refusal
+
+    return retract

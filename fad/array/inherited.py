@@ -125,6 +125,10 @@ def _items(x: Any) -> Any:
 
 
 def _set_item(x: Any, key: Any, value: Any) -> None:
+    parts = key if type(key) is tuple else (key,)
+    is_view = slice in map(type, parts) and all(type(part) in (slice, int, type(...), type(None)) for part in parts)
+    if is_view:  # NumPy then writes to what the class's own `__getitem__` gives, such as a column of a matrix
+        x, key = call_member(x, "__getitem__", key), ...
     data_of(x)[numbers_of(key)] = value
 
 

@@ -18,7 +18,7 @@ from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
 from fad.core.tracing import WEAK, Tracer
 from fad.core.tree import WRAPPERS, unwrap
-from fad.core.values import PYTHON_SCALARS, SubclassTracer, as_value, class_of, data_of
+from fad.core.values import PYTHON_SCALARS, SubclassTracer, as_value, class_of, data_of, set_holder_test
 from fad.primitives.elementwise import as_dtype
 from fad.primitives.movement import Shape, concatenate, reshaped
 
@@ -41,6 +41,9 @@ def holds_tracer(x: Any) -> bool:
     if issubclass(kind, list | tuple):
         return any(map(holds_tracer, x))
     return may_wrap_tracers(kind) and (kind is SubclassTracer or wrapped_by(x) == TRACED)
+
+
+set_holder_test(lambda x: may_wrap_tracers(type(x)) and holds_tracer(x))
 
 
 def element(x: Any) -> Array:

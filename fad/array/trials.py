@@ -97,6 +97,15 @@ def _real(x: Any) -> Any:
     return real
 
 
+def succeeds(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether NumPy's function takes plain copies of these arguments."""
+    try:
+        _quietly(original, *tree.map(_real, (tuple(args), {key: x for key, x in kwargs.items() if key != "out"})))
+    except Exception:
+        return False
+    return True
+
+
 def keeps_meaning(
     original: Any, args: Sequence[Any], kwargs: Mapping[str, Any], is_foreign: Callable[[Any], bool]
 ) -> bool:

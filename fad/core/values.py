@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -70,9 +71,18 @@ def as_array_if_like(x: Any) -> Any:
     return as_value(x) if not is_number(x) and is_array_like(x) else x
 
 
+_holds_tracer: Callable[[Any], bool] = lambda x: False
+
+
+def set_holder_test(test: Callable[[Any], bool]) -> None:
+    """Set what looks inside other libraries' arrays. `fad.array` has it, and is a higher layer."""
+    global _holds_tracer
+    _holds_tracer = test
+
+
 def is_traced(*pytrees: Any) -> bool:
-    """Whether any leaf is a tracer."""
-    return any(type(leaf) is Tracer for leaf in tree.leaves(pytrees))
+    """Whether any leaf is a tracer, or another library's array that holds one."""
+    return any(type(leaf) is Tracer or _holds_tracer(leaf) for leaf in tree.leaves(pytrees))
 
 
 def is_inexact(x: Array | Type) -> bool:
@@ -128,9 +138,10 @@ def _refuse_special_arrays(x: Any) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def overridden_member(subclass: type) -> str | None:
+def overridden_member(subclass: type, ignored: str = "") -> str | None:
     """An operator, method or attribute of ndarray that a subclass replaces, so that its values could differ."""
     names = [name for base in subclass.__mro__ if base not in (*_PLAIN_ARRAYS, object) for name in vars(base)]
+    names = [name for name in names if name != ignored]
     name = next((name for name in names if name in vars(np.ndarray) and name not in _HARMLESS_OVERRIDES), None)
     return "arithmetic" if name == "__array_ufunc__" else name
 

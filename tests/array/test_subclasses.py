@@ -88,6 +88,9 @@ USES = [
     *(lambda a, x: a.astype(complex).real + x, lambda a, x: sum(row * x[0, 0] for row in a)),
     *(lambda a, x: np.squeeze(a[:1]) * x[0, 0], lambda a, x: np.tile(a, 2) * x[0, 0], lambda a, x: a[x > 1] * x[0, 0]),
     *(lambda a, x: np.dot._implementation(a, x), lambda a, x: np.linalg.inv._implementation(np.asarray(a) + x)),
+    *(lambda a, x: np.roll(a + x, 1), lambda a, x: np.gradient(a + x)[0]),
+    *(lambda a, x: np.choose([[0, 1], [1, 0]], [a, x]), lambda a, x: np.broadcast_to(a + x, (2, 2, 2))),
+    *(lambda a, x: scipy.stats.norm.logpdf(a, x),),
     *(lambda a, x: copy.deepcopy(a) + x, lambda a, x: scipy.linalg.expm(np.asarray(a) * x), written, accumulated),
 ]
 
@@ -143,6 +146,32 @@ def test_same_result_and_class_as_with_plain_numbers(use, kind, holds_tracer):
 def test_functions_of_masked_arrays_and_matrices(f):
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         check_gradient(f, X)
+
+
+def test_a_function_whose_source_reaches_compiled_code():
+    check_gradient(lambda x: np.linspace(Tagged(x), DATA, 3).prod() + np.percentile(Tagged(x), 30), X)
+    check_gradient(lambda x: np.unique(Tagged(x), axis=0)[0] @ x[1], X)
+    with pytest.raises(UnsupportedError):  # the mask may matter
+        fad.grad(lambda x: np.unique(KINDS["masked"](x), axis=0).sum())(X)
+
+
+class Percent(np.ndarray):
+    def __float__(self):
+        return 0.01 * float(self.view(np.ndarray))
+
+
+def test_an_item_of_a_list_is_converted_by_its_own_method():
+    def f(x):
+        a, b = (np.array(t).view(Percent) for t in x[0])
+        return np.asarray([a, b]) @ np.array((b, 1.0))
+
+    check_gradient(f, X)
+    with pytest.raises(UnsupportedError, match="arange"):
+        fad.grad(lambda x: np.arange(np.array(x).view(Percent)).sum())(2.5)
+
+
+def test_numpys_marker_for_an_omitted_argument():
+    check_gradient(lambda x: np.nanvar(x, 1, None, None, 0, np._NoValue) @ np.sum(x, 0, keepdims=np._NoValue), X)
 
 
 def test_a_new_instance_takes_traced_writes():

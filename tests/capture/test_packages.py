@@ -111,6 +111,9 @@ shop = as_installed(
         def __getitem__(self, key):
             return super().__getitem__(key)
 
+    def from_text(x):
+        return eval(f"2 * {[x]}[0]")
+
     def packed(x):
         return len(struct.pack("d", x)) * x
     """,
@@ -187,6 +190,11 @@ def test_an_equal_entry_does_not_make_jit_trace_again():
 def test_an_error_names_the_users_line_and_then_the_packages():
     with pytest.raises(FadError, match=r"(?s)call of shop's packed.*custom_jvp.*test_packages\.py.*shop\.py"):
         fad.grad(lambda x: shop.packed(x))(1.0)
+
+
+def test_a_package_that_evaluates_the_text_of_a_traced_value_is_refused(run):
+    with pytest.raises(FadError, match="call of shop's from_text"):
+        run(fad.grad(lambda x: shop.from_text(x)))(1.0)
 
 
 def test_code_that_can_meet_no_tracer_runs_without_hooks():

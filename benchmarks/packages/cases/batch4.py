@@ -8,7 +8,7 @@ from benchmarks.packages.cases import T, Y, case
 def _air():
     import psychrolib
 
-    if psychrolib.GetUnitSystem() is None:
+    if psychrolib.PSYCHROLIB_UNITS is None:
         psychrolib.SetUnitSystem(psychrolib.SI)
     return psychrolib
 

@@ -8,7 +8,7 @@ import inspect
 import itertools
 import re
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -17,8 +17,8 @@ import numpy as np
 from fad.array import inherited
 from fad.array.adapters import adapter_for
 from fad.array.dispatch import call_override, call_untraced, name_of
-from fad.array.foreign import dispatch_ufunc, foreign_among, inherited_function, is_foreign
-from fad.array.holders import TRACED, held_by
+from fad.array.foreign import dispatch_ufunc, foreign_among, inherited_function, is_foreign, numbers_of
+from fad.array.holders import TRACED, held_by, retraction
 from fad.array.operands import holds_tracer, operand, unsupported
 from fad.array.shared_memory import export_memory, is_placeholder
 from fad.array.subclasses import is_subclass
@@ -34,7 +34,7 @@ from fad.capture.source.recompiling import with_hooks_if_any
 from fad.core import tree
 from fad.core.errors import FadError
 from fad.core.overrides import has_override
-from fad.core.tracing import Trace, Tracer
+from fad.core.tracing import Tracer
 from fad.core.tree import WRAPPERS, unwrap
 from fad.core.values import SubclassTracer, is_inexact
 
@@ -120,6 +120,8 @@ def array_method(name: str) -> Callable[..., Any]:
             return inherited.method(name)(*args, **kwargs)
         if type(args[0]) is Tracer:
             return getattr(args[0], name)(*args[1:], **kwargs)
+        if name in ("choose", "repeat", "searchsorted", "take"):  # a method does not dispatch on its arguments
+            args = numbers_of(args)
         if name in ("choose", "clip", "dot", "repeat", "searchsorted", "take"):
             return call_override(getattr(np, name), args, kwargs)
         return method(*args, **kwargs)
@@ -153,23 +155,15 @@ def directly(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
 
 def by_compiled(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The `Route` for compiled code. It may take tracers as any objects; or else values, if it returns indices."""
-    refusals = {trace: trace.escape for trace in _traces_of(tree.leaves((args, kwargs)))}
+    retract = retraction((args, kwargs))
     try:
         return f(*args, **kwargs)
     except (TypeError, ValueError) as error:
         if (result := _by_indices(f, args, kwargs)) is NotImplemented:
             _explain(error, f, (args, kwargs))
             raise
-    for trace, earlier in refusals.items():  # the refusal to convert an argument has been overcome
-        trace.escape = earlier
+    retract()
     return result
-
-
-def _traces_of(values: list[Any]) -> Iterator[Trace]:
-    for x in values:
-        while type(x) is Tracer:
-            yield x._owner
-            x = x._inner
 
 
 def by_override(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

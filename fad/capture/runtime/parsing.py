@@ -146,9 +146,14 @@ def _evaluating(callee: Callable[..., Any]) -> Callable[..., Any]:
             globals_, locals_ = sys._getframe(1).f_globals, sys._getframe(1).f_locals if locals_ is None else locals_
         if shown.get() and numerals.running():
             _refuse_marked(texts := _texts([source]))
-            if numerals.are_in_text(texts):
+            if numerals.are_in_text(texts) and not any(map(MARKED.search, texts)):
                 warn_special_point(_READ_BACK)
-        return callee(source, globals_, locals_, **options)
+        try:
+            return callee(source, globals_, locals_, **options)
+        except SyntaxError as error:
+            if not (MARKED.search(error.text or "") and numerals.running()):
+                raise
+            raise numerals.running()[-1][0].refuse(EscapeError(_NO_DIGITS)) from error
 
     return call
 

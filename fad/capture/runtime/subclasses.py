@@ -13,7 +13,7 @@ from fad.capture.analysis.bytecode import MISSING
 from fad.capture.runtime import attributes
 from fad.capture.runtime.callees import resolve
 from fad.capture.runtime.operators import lookup
-from fad.core.values import SubclassTracer, class_of
+from fad.core.values import SubclassTracer, class_of, data_of
 
 _NOT_FORWARDED = frozenset(
     {"__new__", "__class_getitem__", "__doc__", "__array_interface__", "__array_struct__", "__array_priority__"}
@@ -33,6 +33,8 @@ def _forwarding(name: str) -> Callable[..., Any]:
 def _attribute(self: SubclassTracer, name: str) -> Any:
     if name in ("__array_interface__", "__array_struct__"):  # NumPy then asks `__array__`, which can refuse
         raise AttributeError(name)
+    if name == "__array__":
+        return data_of(self).__array__
     value = attributes.read(self, name)
     return resolve(value) if type(value) is MethodType else value  # the caller has no hooks to do so
 

@@ -10,8 +10,9 @@ import numpy as np
 from fad.array.foreign import wrap_result
 from fad.array.operands import holds_tracer, operand, result_type, weak_type
 from fad.capture.runtime.callees import resolve
-from fad.capture.runtime.libraries import library_call
+from fad.capture.runtime.libraries import array_method, library_call
 from fad.core.arrays import Array
+from fad.core.errors import FadError
 from fad.core.overrides import implements, intercepts
 
 _COMPILED = importlib.import_module("numpy._core._multiarray_umath")
@@ -56,3 +57,25 @@ class _ArrayConverter:
 intercepts(_COMPILED._array_converter)(
     library_call(_COMPILED._array_converter, lambda f, args, kwargs: _ArrayConverter(*args), views=True)
 )
+
+
+def _on_converted(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    converter = _ArrayConverter(x)
+    return converter.wrap(array_method(name)(converter.as_arrays(subok=False)[0], *args, **kwargs), to_scalar=False)
+
+
+def _own_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """`np.take` and its like call the argument's own method, unless it has none that takes NumPy's arguments."""
+    if (method := resolve(getattr)(x, name, None)) is not None:
+        try:
+            return resolve(method)(*args, **kwargs)
+        except TypeError as error:
+            if isinstance(error, FadError):
+                raise
+    return _on_converted(x, name, *args, **kwargs)
+
+
+for _name, _function in {"_wrapfunc": _own_method, "_wrapit": _on_converted}.items():  # compiled since NumPy 2.6
+    if _original := getattr(_COMPILED, _name, None):
+        _route = lambda f, args, kwargs, function=_function: function(*args, **kwargs)
+        intercepts(_original)(library_call(_original, _route, views=True))

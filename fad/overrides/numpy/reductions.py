@@ -138,6 +138,14 @@ max = implements(np.max, np.amax)(_extreme(reductions.max_, np.maximum))
 min = implements(np.min, np.amin)(_extreme(reductions.min_, np.minimum))
 
 
+@implements(getattr(np, "minmax", None))
+def minmax(
+    a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> tuple[Array, Array]:
+    low, high = initial if type(initial) is tuple else (initial, initial)
+    return min(a, axis, None, keepdims, low, where), max(a, axis, None, keepdims, high, where)
+
+
 @implements(np.ptp)
 def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
     return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)

@@ -68,7 +68,7 @@ class _Structure:
 
 
 class Tree(_Structure):
-    data, boxsize = property(lambda self: self._points), property(lambda self: self._box())
+    data = property(lambda self: self._points)
     n, m = property(lambda self: len(self._points)), property(lambda self: self._points.shape[1])
     maxes, mins = property(lambda self: self._points.max(0)), property(lambda self: self._points.min(0))
 
@@ -86,16 +86,17 @@ class Tree(_Structure):
         places = operand(found)
         is_missing = places == self.n
         offsets = (x if places.ndim < x.ndim else x[..., None, :]) - self._points[np.where(is_missing, 0, places)]
-        if (box := self._box()) is not None:
+        if (box := self.boxsize) is not None:
             offsets = offsets - box * np.rint(offsets / np.where(box > 0, box, 1))
         return np.where(is_missing, np.inf, np.linalg.norm(offsets, p, -1))[()], found
 
-    def _box(self) -> np.ndarray | None:
+    @property
+    def boxsize(self) -> np.ndarray | None:
         size = self._options[0][4] if len(self._options[0]) > 4 else dict(self._options[1]).get("boxsize")
         return None if size is None else np.asarray(size, float)
 
     def _against(self, name: str, other: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(other) is Tree and other._box() is not None and self._options[0]:
+        if type(other) is Tree and other.boxsize is not None and self._options[0]:
             raise unsupported("two periodic trees made with positional options", "Pass boxsize by name")
         return self._indices(name, *args, other=other._points if type(other) is Tree else other, **kwargs)
 
