@@ -230,13 +230,17 @@ def _get_for_write(x: Any, name: str) -> Any:
     return read(x, name)
 
 
+def _has_unhooked_arrays(x: Any) -> bool:
+    return type(x) in WRAPPERS or origin_of_class(type(x)) is INSTALLED
+
+
 def written_owner(x: Any) -> Any:
     """The hook on `x` in `x.name`, where the attribute's array may be about to be written to."""
-    return Attributes(x, _get_for_write, write) if origin_of_class(type(x)) is INSTALLED else owner(x)
+    return Attributes(x, _get_for_write, write) if _has_unhooked_arrays(x) else owner(x)
 
 
 def _get_for_update(x: Any, name: str) -> Any:
-    return escaping((_get_for_write if origin_of_class(type(x)) is INSTALLED else read)(x, name))
+    return escaping((_get_for_write if _has_unhooked_arrays(x) else read)(x, name))
 
 
 def _get_for_count(x: Any, name: str) -> Any:

@@ -29,6 +29,7 @@ from fad.capture.runtime.placeholders import (
 from fad.capture.runtime.reporting import comparing, contains, escaping, opening
 from fad.core.numerals import shown
 from fad.core.tracing import CONSTANT, Tracer, strip_constant
+from fad.core.tree import WRAPPERS
 
 __all__ = [
     "comparing",
@@ -124,6 +125,8 @@ def updating(x: Any, key: Any, operation: operators.Operation, is_count: bool) -
         old = x[key]
         for observer in observers.get():
             observer.counting(x, key, old)
+    elif type(x) in WRAPPERS:  # a sparse matrix gives a new array of its elements, which must take a traced value
+        old = promote_if_unaliased([getitem(x, key)])
     else:
         old = getitem(x, key)
 

@@ -111,6 +111,15 @@ def scaled_copy(x):
     return a, b @ x, c.tocoo(), sla.spsolve(c, np.ones(4))
 
 
+def constants_written_to(x):
+    a, b, c, d = CONSTANT.copy(), sparse.eye(4, format="csr"), sparse.csr_matrix(CONSTANT, copy=True), CONSTANT * 2
+    a.setdiag(a.diagonal() + x)
+    b.data[:] = x
+    c[[1, 2], [1, 2]] += x[:2]
+    d[0, :] = x
+    return a, b, c, d, sla.spsolve(a, b), b.__class__(d)
+
+
 def shared_data(x):
     values = x.copy()
     a = sparse.csr_matrix((values, [1, 0, 2, 2], [0, 2, 3, 4]))
@@ -144,6 +153,9 @@ def keys(x):
     a = sparse.dok_array((3, 3))
     a[0, 1], a[2, 2], a[1, 1] = x[0], x[1], 0.0
     a[0, 1] = a.get((0, 1), 0.0) + a.get((1, 0), 2.0)
+    a.setdefault((2, 0), x[2])
+    a[1, 2] = a.pop((2, 2)) * a.pop((0, 0), 3.0) * a.setdefault((2, 0), 9.0)
+    del a[2, 0]
     return a, sum(i * value for (i, _), value in a.items()), len(a), (2, 2) in a
 
 
@@ -184,7 +196,7 @@ def functions(x):
 PROGRAMS = [scaled_copy, shared_data, rows_by_their_pointers, rows_by_their_lists, keys, housekeeping, product_order]
 
 
-@pytest.mark.parametrize("f", [*PROGRAMS, matrices, functions], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("f", [*PROGRAMS, constants_written_to, matrices, functions], ids=lambda f: f.__name__)
 def test_program(f):
     agrees(f, by_numpy)
 
@@ -232,10 +244,29 @@ def test_a_value_of_zero_keeps_its_derivative():
     assert_array_equal(fad.grad(f)(np.zeros(2)), [2, 1])
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, fad.jit])
-def test_a_pattern_that_holds_at_one_point_only_is_reported(transform):
+def with_doubled_data(a):
+    a.data = 2 * a.data
+    return a.sum()
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, by_numpy])
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda a: a.data.sum(),
+        lambda a: sum(map(sum, a.tolil().data)),
+        lambda a: sum(a.todok().values()),
+        lambda a: sum(a[key] for key in a.todok()),
+        lambda a: a[0, 0] if (0, 0) in a.todok() else a[1, 1],
+        lambda a: a[a.nonzero()].sum(),
+        lambda a: sparse.find(a)[2].sum(),
+        lambda a: a.sum() / a.nnz,
+        with_doubled_data,
+    ],
+)
+def test_a_pattern_that_holds_at_one_point_only_is_reported(total, transform):
     with pytest.warns(SpecialPointWarning):
-        transform(fad.grad(lambda x: sparse.diags_array(x).tocsr().data.sum()))(np.array([0.0, 1.0]))
+        transform(fad.grad(lambda x: total(sparse.diags_array(x).tocsr())))(np.array([0.0, 1.0]))
 
 
 def test_jit_follows_a_pattern_that_changes():

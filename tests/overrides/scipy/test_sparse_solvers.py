@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 from scipy.sparse import linalg as sla
 
 import fad
-from fad.errors import ConvergenceError, MutationError, UnsupportedError
+from fad.errors import ConvergenceError, FadWarning, MutationError, UnsupportedError
 
 N = 6
 X, DIRECTION = np.linspace(1.1, 2.3, N), np.cos(np.arange(N))
@@ -184,6 +184,15 @@ PROBLEMS = {
         lambda x: sla.eigsh(sla.aslinearoperator(stiffness(x)), 2, which="SA", return_eigenvectors=False),
         lambda x: np.linalg.eigvalsh(stiffness(x).toarray())[1::-1],
     ),
+    "complex pair": (
+        lambda x: moduli(sla.eigsh(complex_matrix(x), 1)),
+        lambda x: lowest(complex_matrix(x), which=slice(5, 6)),
+    ),
+    "tiny units": (
+        lambda x: sla.eigsh(1e-20 * stiffness(x), 1)[1] ** 2,
+        lambda x: np.linalg.eigh(stiffness(x).toarray())[1][:, -1] ** 2,
+    ),
+    "spectral norm": (lambda x: sla.norm(convection(x), 2), lambda x: np.linalg.norm(convection(x).toarray(), 2)),
     "svds": (lambda x: best_rank_two(*sla.svds(sparse.csr_array(TALL + x), 2)), dense_rank_two),
     "exponential": (
         lambda x: sla.expm_multiply(-convection(x), x),
@@ -278,6 +287,45 @@ def test_failures(f, error, message):
 
 def test_a_plain_call_inside_a_transform_is_scipys_own():
     assert fad.grad(lambda t: t * sla.cg(stiffness(X), LOAD, maxiter=2)[1])(1.0) == 2
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, b: sla.cg(a, b, rtol=1e-12)[0],
+        lambda a, b: b * sla.cg(a, LOAD, rtol=1e-12)[0],
+        lambda a, b: b * sla.eigsh(a, 1)[0],
+    ],
+)
+@pytest.mark.parametrize("read", [lambda v: v, opaque], ids=["traceable", "opaque"])
+def test_jit_follows_what_an_outer_operator_reads(f, read):
+    matrix = stiffness(X)
+    operator = sla.LinearOperator((N, N), lambda v: matrix @ read(v), dtype=float)
+    compiled = fad.jit(lambda b: f(operator, b), backend="numpy")
+    for _ in range(2):
+        assert_allclose(compiled(X), f(operator, X))
+        matrix.data *= 2
+
+
+def test_a_callback_under_jit():
+    def f(x, history=None):
+        history = [] if history is None else history
+        return sla.cg(stiffness(x), LOAD, callback=history.append)[0] * len(history)
+
+    assert_allclose(fad.vjp(f, X)[0], f(X))
+    with pytest.warns(FadWarning, match="callback"):
+        fad.jit(f)(X)
+    with pytest.raises(UnsupportedError, match="callback"):
+        fad.jit(lambda x: sla.cg(stiffness(x), LOAD, callback=lambda y: x @ y))(X)
+
+
+def test_a_long_stencil_and_its_transpose():
+    def total(rate, solve):
+        a = sla.LinearOperator((60_000, 60_000), lambda v: 4 * v + rate * (np.roll(v, 1) + np.roll(v, -1)), dtype=float)
+        return solve(a, np.cos(np.arange(60_000.0)) + 1, rtol=1e-10)[0].sum()
+
+    for solve in (sla.cg, sla.bicgstab):
+        assert_allclose(fad.grad(total)(0.5, solve), -2 / 5 * total(0.5, solve), rtol=1e-8)
 
 
 def test_an_operator_that_cannot_be_traced():

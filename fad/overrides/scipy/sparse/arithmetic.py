@@ -244,6 +244,7 @@ iadd, isub = _accumulating(add), _accumulating(sub)
 imul, itruediv = _scaling(mul, lambda x: x), _scaling(truediv, lambda x: 1 / x)
 
 
+@switches_for_caller()
 def power(self: AnySparse, n: Any, dtype: DTypeLike | None = None) -> AnySparse:
     if not _is_scalar(n) or n == 0:
         raise NotImplementedError("the power of a sparse matrix must be a number other than 0")
@@ -262,6 +263,7 @@ def matrix_power(A: AnySparse, power: int) -> AnySparse:
     return functools.reduce(operator.matmul, [A] * (power - 1), A.copy())
 
 
+@switches_for_caller()
 def pow_(self: AnySparse, exponent: Any) -> AnySparse:
     return matrix_power(self, exponent) if is_spmatrix(self) else power(self, exponent)
 

@@ -11,6 +11,7 @@ import scipy.sparse.linalg
 from typing_extensions import override
 
 from fad.array.operands import converted, unsupported
+from fad.capture.runtime.callees import resolve
 from fad.core.arrays import Array
 from fad.core.ir import Type
 from fad.core.overrides import implements
@@ -140,6 +141,8 @@ def norm(x: AnySparse, ord: Any = None, axis: Any = None) -> Any:
         return np.linalg.norm(storage_of(x).distinct().triplets()[2])
     if axis is None and x.ndim == 2 and ord in (1, -1, np.inf, -np.inf):
         return (np.max if ord > 0 else np.min)(sums(1, 0 if abs(ord) == 1 else 1))
+    if axis is None and x.ndim == 2 and ord == 2:
+        return resolve(scipy.sparse.linalg.svds)(x, 1, return_singular_vectors=False)[0]
     if type(axis) is int and (ord is None or 0 < ord < np.inf):
         return sums(ord or 2, axis) ** (1 / (ord or 2))
-    raise unsupported("this norm of a sparse matrix", "Use svds for ord=2, or np.linalg.norm on .toarray()")
+    raise unsupported("this norm of a sparse matrix", "Use np.linalg.norm on .toarray()")

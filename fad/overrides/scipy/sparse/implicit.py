@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fad.capture.runtime.libraries import directly, library_call
+from fad.capture.runtime.reporting import escaping
 from fad.core.arrays import Array
 from fad.core.context import current_trace
 from fad.core.ir import Type, type_of
@@ -85,6 +86,7 @@ def implements_with_operators(*originals: Any) -> Callable[[Callable[[Any, Optio
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if current_trace.get() is None or not depends_on_tracers([*args, *kwargs.values()]):
+                escaping((args, kwargs))  # SciPy will call any operator's functions with no hooks
                 return plain(*args, **kwargs)
             return solve(original, by_name(signature, args, kwargs))
 

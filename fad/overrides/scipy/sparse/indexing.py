@@ -10,6 +10,7 @@ import scipy.sparse
 
 from fad.array.operands import holds_tracer, operand, unsupported
 from fad.core.arrays import Array
+from fad.core.sites import switches_for_caller
 from fad.core.tracing import Tracer, concrete, strip_constant
 from fad.overrides.scipy.sparse.dense import as_matrix, as_plain_array
 from fad.overrides.scipy.sparse.matrices import (
@@ -84,6 +85,8 @@ def _for_writing(a: AnySparse, value: Operand) -> Storage:
     storage = writable_storage(a)
     if (distinct := _distinct(a)) is not storage:
         storage.become(distinct)
+    if storage.data is not None:
+        storage.array()  # now, since it may number the entries afresh
     storage.may_hold_zeros |= a.format in LISTED and holds_tracer(value)
     return storage
 
@@ -132,9 +135,33 @@ def get(self: AnySparse, key: Any, default: Any = 0.0) -> Any:
     return self.storage.entries.one(number) if number else default
 
 
+def delitem(self: AnySparse, key: Any) -> None:
+    del writable_storage(_keyed(self, "__delitem__")).numbers[plain_key(key)]
+
+
+def pop(self: AnySparse, key: Any, /, *default: Any) -> Any:
+    storage = writable_storage(_keyed(self, "pop"))
+    number = storage.numbers.pop(plain_key(key), *[None] * len(default))
+    return default[0] if number is None else storage.entries.one(number)
+
+
+@switches_for_caller()
+def setdefault(self: AnySparse, key: Any, default: Any = None) -> Any:
+    if plain_key(key) not in _keyed(self, "setdefault"):
+        setitem(self, key, default)
+    return getitem(self, key)
+
+
+@switches_for_caller()
+def contains(self: AnySparse, key: Any) -> bool:
+    return plain_key(key) in _keyed(self, "__contains__").keys()  # noqa: SIM118
+
+
+@switches_for_caller()
 def items(self: AnySparse) -> list[tuple[Any, Array]]:
     return [(key, self[key]) for key in _keyed(self, "items").keys()]  # noqa: SIM118
 
 
+@switches_for_caller()
 def values(self: AnySparse) -> list[Array]:
     return [value for _, value in items(self)]

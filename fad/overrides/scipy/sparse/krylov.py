@@ -10,8 +10,12 @@ import scipy.sparse.linalg
 from typing_extensions import override
 
 from fad.array.operands import converted, holds_tracer
+from fad.capture.analysis.observer import observers
+from fad.capture.analysis.reachability import reachable_tracers
+from fad.capture.runtime.placeholders import TRACED, classify_args
 from fad.core.arrays import Array
-from fad.core.errors import ConvergenceError
+from fad.core.context import staging_scope
+from fad.core.errors import ConvergenceError, warn
 from fad.core.ir import Type
 from fad.core.primitive import Flags
 from fad.core.values import as_result
@@ -26,6 +30,7 @@ from fad.overrides.scipy.sparse.operators import (
     as_operator,
     common_dtype,
     composed,
+    depends_on_tracers,
     is_hermitian,
     operators_of,
     probe,
@@ -64,12 +69,31 @@ class Method(NamedTuple):
         return self._replace(options=options)
 
 
-def _refined(method: Method, a: Any, b: np.ndarray, m: Any, rtol: float) -> tuple[np.ndarray, float]:
-    """A solution for a `b` of norm 1, corrected until its true residual is small or stalls; and that residual."""
+def _step(method: Method, a: Any, b: np.ndarray, m: Any, rtol: float) -> tuple[np.ndarray, int]:
+    """One run of a method. `minres` needs an operator of size near 1, and a complex vector as pairs of reals."""
+    if method.name != "minres":
+        return method.run(a, b, m, rtol=rtol)
+    reals, size = np.ascontiguousarray(b).view(b.real.dtype), (_norm(a) or 1) if m is None else 1
+
+    def on_reals(operator: Any, divisor: float) -> Any:
+        def matvec(x: np.ndarray) -> np.ndarray:
+            return (operator @ np.ascontiguousarray(x, reals.dtype).view(b.dtype) / divisor).view(reals.dtype)
+
+        return scipy.sparse.linalg.LinearOperator((len(reals),) * 2, matvec, dtype=reals.dtype)
+
+    x, info = method.run(on_reals(a, size), reals, None if m is None else on_reals(m, 1), rtol=rtol)
+    return x.astype(reals.dtype).view(b.dtype) / size, info
+
+
+def _refined(method: Method, near: Any, a: Any, b: np.ndarray, m: Any, rtol: float) -> tuple[np.ndarray, float]:
+    """A solution for a `b` of norm 1, corrected until its true residual is small or stalls; and that residual.
+
+    The method iterates with `near`, an operator that is meant to equal `a`.
+    """
     x, residual, size = np.zeros_like(b), b, 1.0
     least = 0.0 if method.name in _BY_RECURRENCE else float(np.finfo(b.dtype).eps) ** 0.5
     for _ in range(_REFINEMENTS):
-        step, info = method.run(a, residual / size, m, rtol=min(max(rtol / size, least), 0.01))
+        step, info = _step(method, near, residual / size, m, min(max(rtol / size, least), 0.01))
         better = x + size * step
         residual, former = b - a @ better, size
         if not (size := float(np.linalg.norm(residual))) < former:
@@ -80,18 +104,23 @@ def _refined(method: Method, a: Any, b: np.ndarray, m: Any, rtol: float) -> tupl
     return x, size
 
 
-def _for_derivative(method: Method, a: Any, b: np.ndarray, m: Any) -> np.ndarray:
+def _for_derivative(method: Method, operator: Operator, b: np.ndarray, m: Any) -> np.ndarray:
     """Solve with a right-hand side that the user never saw, so trust nothing but the residual."""
     largest, eps = np.max(np.abs(b), initial=0), float(np.finfo(b.dtype).eps)
     if not 0 < largest < np.inf:
         return np.full_like(b, 0 if largest == 0 else np.nan)
     scale = largest * np.linalg.norm(b / largest)
     rtol = max(min(method.options.get("rtol") or eps**0.65, 1e-3), 4 * eps)
-    is_suited = method.name not in _FOR_HERMITIAN or method.may_fail or is_hermitian(a)
-    attempts = [method if is_suited else Method("bicgstab", {}), Method("gcrotmk", {"maxiter": 200})]
-    for attempt in attempts[: 1 if method.may_fail else 2]:
+    a = operator.on_host()
+    attempts = [(method, a), (Method("gcrotmk", {"maxiter": 200}), a)]
+    if method.name in _FOR_HERMITIAN and not method.may_fail:
+        if not is_hermitian(a):  # as when rows are set for a boundary condition
+            attempts[0] = Method("bicgstab", {}), a
+        elif operator.form.is_transposed and b.dtype.kind == "f":
+            attempts[0] = method, operator.transposed().on_host()
+    for attempt, near in attempts[: 1 if method.may_fail else 2]:
         with np.errstate(all="ignore"):
-            x, size = _refined(attempt, a, (b / scale).astype(b.dtype), m, rtol)
+            x, size = _refined(attempt, near, a, (b / scale).astype(b.dtype), m, rtol)
         if size <= 10 * rtol or size <= min(1e3 * eps * _norm(a) * np.linalg.norm(x), eps**0.32):  # as rounding allows
             return scale * x
     if method.may_fail:
@@ -116,12 +145,12 @@ class _Solve(Implicit):
 
     @override
     def find(self, *values: Any) -> Sequence[Any]:
-        of_a, of_m, (b, *guess) = split(values, [self.a, self.m])
+        (a, m), (b, *guess) = operators_of([self.a, self.m], values), split(values, [self.a, self.m])[-1]
         if not (self.is_users or b.any()):
             return [np.zeros_like(b)]
-        a, m = self.a.on_host(of_a), self.m and self.m.on_host(of_m)
         if not self.is_users:
-            return [_for_derivative(self.method, a, b, m)]
+            return [_for_derivative(self.method, a, b, m and m.on_host())]
+        a, m = a.on_host(), m and m.on_host()
         x, info = self.method.run(a, np.array(b), m, **({"x0": guess[0]} if guess else {}))
         if info or not np.isfinite(x).all():
             raise ConvergenceError(
@@ -177,6 +206,19 @@ def _shifted(products: Sequence[Product], extras: Sequence[Array], x: Array) -> 
     return products[0](x) - extras[0] * x
 
 
+def _check_callback(original: Any, callback: Any) -> None:
+    """A staged solve calls back when it runs, which is after the function around it has been traced."""
+    if callback is None or staging_scope.get() is None:
+        return
+    if classify_args(reachable_tracers([callback])) == TRACED:
+        raise refuse(original, "a callback that uses traced values", "Leave it out under jit, and inside a scan")
+    if not any(observer.is_outer(getattr(callback, "__self__", callback)) for observer in observers.get()):
+        warn(
+            f"{original.__name__} calls its callback only when the compiled code runs, so the rest of the function "
+            "does not see what the callback changes. Define it outside the function, or leave it out"
+        )
+
+
 _NAMES = ("bicg", "bicgstab", "cg", "cgs", "gcrotmk", "gmres", "lgmres", "minres", "qmr", "tfqmr")
 
 
@@ -187,6 +229,9 @@ def _iterative(original: Any, options: Options) -> tuple[Array, int]:
     for option in ("CU", "outer_v"):
         if options.get(option) is not None:
             raise refuse(original, option, "Leave it out")
+    if depends_on_tracers([options.get("M1"), options.get("M2")]):
+        raise refuse(original, "an M1 or M2 that depends on traced values", "Use bicg or gmres, with M")
+    _check_callback(original, options["callback"])
     a = as_operator(matrix, dtype, name, is_hermitian=name in _FOR_HERMITIAN)
     m = None if preconditioner is None else as_operator(preconditioner, dtype, name, is_hermitian=True)
     n = a.form.shape[0]

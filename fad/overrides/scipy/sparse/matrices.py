@@ -89,6 +89,7 @@ class Sparse:
         return getattr(storage.numbers, name)
 
     @override
+    @switches_for_caller()
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _INDEX_ARRAYS:
             self.storage.check_writable()
@@ -100,12 +101,15 @@ class Sparse:
         else:
             object.__setattr__(self, name, value)
 
+    @switches_for_caller()
     def __iter__(self) -> Iterator[Any]:
         return iter(self.keys()) if self.format == "dok" else (self[i] for i in range(self.shape[0]))  # type: ignore[index]
 
+    @switches_for_caller()
     def __len__(self) -> int:
         return self.nnz if self.format == "dok" else len(self.storage.numbers)
 
+    @switches_for_caller()
     def __bool__(self) -> bool:
         return bool(self.storage.numbers) and bool(self.nnz)
 

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 
 from fad.array.adapters import ADAPTERS, Adapter
 from fad.array.operands import check_cast, converted, unsupported
 from fad.capture.analysis.observer import ReadObserver
-from fad.capture.runtime.libraries import by_override, library_call
-from fad.capture.runtime.placeholders import promote_if_unaliased
 from fad.capture.runtime.reporting import REPORTS
-from fad.core.errors import is_fads
-from fad.core.overrides import implements, intercepts
+from fad.core.overrides import implements
+from fad.core.sites import switches_for_caller
 from fad.overrides.scipy.arguments import by_name
 from fad.overrides.scipy.signatures import implements_by_name
 from fad.overrides.scipy.sparse import arithmetic, indexing
@@ -28,7 +25,6 @@ from fad.overrides.scipy.sparse.arithmetic import mapped
 from fad.overrides.scipy.sparse.matrices import (
     CLASSES,
     FORMATS,
-    TRACED_CLASSES,
     AnySparse,
     Sparse,
     as_sparse,
@@ -177,11 +173,18 @@ for _name, _member in {
     "get": indexing.get,
     "items": indexing.items,
     "values": indexing.values,
-    "__contains__": lambda self, key: key in self.keys(),
+    "pop": indexing.pop,
+    "setdefault": indexing.setdefault,
+    "__delitem__": indexing.delitem,
+    "__reversed__": switches_for_caller()(lambda self: reversed(list(self))),
+    "__round__": lambda self, ndigits=0: mapped(self, lambda x: np.round(x, ndigits)),
+    **dict.fromkeys(("__or__", "__ror__", "__ior__"), lambda self, other: NotImplemented),  # not those of a dict
+    "__contains__": indexing.contains,
     "__copy__": lambda self: Sparse(storage_of(self).rearranged(lambda numbers: type(numbers)(numbers), is_pure=True)),
     "__deepcopy__": lambda self, memo: _copy(self),
 }.items():
     setattr(Sparse, _name, _member)
+implements(scipy.sparse.dok_array.setdefault, aliases=True)(indexing.setdefault)
 
 
 def _apply_ufunc(ufunc: np.ufunc, args: Sequence[Any]) -> Any:
@@ -206,7 +209,12 @@ def _apply_function(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     raise unsupported(f"np.{f.__name__} of a sparse matrix", "Use its operators and methods, or .toarray()")
 
 
-ADAPTERS[Sparse] = Adapter(lambda values, like: values, _apply_ufunc, _apply_function, getattr)
+@switches_for_caller()
+def _attribute(a: Sparse, name: str) -> Any:
+    return scipy_class(a) if name == "__class__" else getattr(a, name)
+
+
+ADAPTERS[Sparse] = Adapter(lambda values, like: values, _apply_ufunc, _apply_function, _attribute)
 
 
 def _reads_one_element(observer: ReadObserver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -218,23 +226,3 @@ def _reads_one_element(observer: ReadObserver, args: tuple[Any, ...], kwargs: di
 for _kind in CLASSES:
     if _kind.__name__.startswith(LISTED):
         REPORTS[_kind.__getitem__] = REPORTS[_kind.__setitem__] = _reads_one_element
-
-
-def _with_writable_data(original: Callable[..., Any]) -> Callable[..., Any]:
-    """A method that copies a matrix. If its caller uses `.data`, the copy's is a placeholder array."""
-    call = library_call(original, by_override)
-
-    def method(self: AnySparse, *args: Any, **kwargs: Any) -> Any:
-        result, frame = call(self, *args, **kwargs), sys._getframe(1)
-        while is_fads(frame) and frame.f_back is not None:
-            frame = frame.f_back
-        is_new = result is not self and type(result) not in TRACED_CLASSES and result.format not in LISTED
-        if is_new and "data" in frame.f_code.co_names:
-            result.data = promote_if_unaliased(vars(result), "data")
-        return result
-
-    return functools.update_wrapper(method, original)
-
-
-for _original in {getattr(kind, name) for kind in CLASSES for name in ("copy", "tocoo", "tocsc", "tocsr")}:
-    intercepts(_original)(_with_writable_data(_original))

@@ -20,9 +20,11 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from typing_extensions import override
 
 from fad.array.operands import converted, operand, unsupported
+from fad.backends import compile_program, usable_backend
 from fad.capture.analysis.reachability import reachable_tracers
 from fad.capture.runtime.callees import entered, resolve
 from fad.capture.runtime.placeholders import TRACED, classify_args
+from fad.capture.runtime.reporting import escaping
 from fad.core.arrays import Array
 from fad.core.errors import MutationError
 from fad.core.ir import Program, Type
@@ -42,6 +44,8 @@ from fad.transforms.custom.rules import Pullback
 
 Product = Callable[[Array], Array]
 
+_LARGE = 50_000  # the length of vector from which one solve repays the time that LLVM takes over a matvec
+
 
 class Form:
     """How an operator follows from `count` arrays. It can be pickled, and is never changed."""
@@ -51,6 +55,8 @@ class Form:
     count: int
     is_stored = False
     """Whether SciPy gets a matrix, which it can factorise."""
+    is_transposed = False
+    """Whether it is the transpose of a form whose products are quicker."""
 
     def times(self, arrays: Sequence[Array], x: Array) -> Array:
         """The product with a vector. Either may be traced."""
@@ -127,14 +133,19 @@ class _Dense(Form):
         return np.array(arrays[0].T if self.is_transposed else arrays[0])
 
 
+@functools.lru_cache(maxsize=4)
+def _native(program: Program) -> Callable[..., list[Array]]:
+    return compile_program(program, usable_backend())
+
+
 class _Recorded(Form):
     """The program of a `matvec`, which takes the traced values that it closes over, and then the vector."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, transposed: Form | None = None) -> None:
         self.program, self.count = program, len(program.inputs) - 1
         (rows,), self.dtype = program.output_types[0]
         self.shape = rows, program.input_types[-1].shape[0]
-        self._transposed: Form | None = None
+        self._transposed, self.is_transposed = transposed, transposed is not None
 
     @override
     def times(self, arrays: Sequence[Array], x: Array) -> Array:
@@ -145,14 +156,16 @@ class _Recorded(Form):
         *types, vector = self.program.input_types
 
         def pulled(*args: Array) -> Any:
-            return vjp_program(self.program, [*args[:-1], zeros(vector)], (*[False] * self.count, True), args[-1:])[-1:]
+            point = zeros(vector) + 1  # any would do, but a matvec may take a short cut at 0
+            return vjp_program(self.program, [*args[:-1], point], (*[False] * self.count, True), args[-1:])[-1:]
 
-        self._transposed = self._transposed or _Recorded(program_of(pulled, [*types, *self.program.output_types]))
+        if self._transposed is None:
+            self._transposed = _Recorded(program_of(pulled, [*types, *self.program.output_types]), self)
         return self._transposed
 
     @override
     def product(self, arrays: Sequence[np.ndarray]) -> Product:
-        run = compiled(self.program)
+        run = _native(self.program) if max(self.shape) >= _LARGE else compiled(self.program)
         return lambda x: run(*arrays, x)[0]
 
 
@@ -287,6 +300,10 @@ class Operator(NamedTuple):
     def __call__(self, x: Array) -> Array:
         return self.form.times(self.arrays, x)
 
+    def on_host(self) -> Any:
+        """The matrix or `LinearOperator` for SciPy. The arrays must be plain."""
+        return self.form.on_host(self.arrays)  # type: ignore[arg-type]
+
     def transposed(self) -> Operator:
         return Operator(self.form.transposed(), self.arrays)
 
@@ -356,7 +373,7 @@ def as_operator(a: Any, dtype: np.dtype[Any], name: str, *, is_hermitian: bool =
     except Exception:  # compiled code may refuse a tracer in any way, and a real error recurs on plain arrays
         if depends_on_tracers([a]):
             raise
-        return Operator(_Opaque(aslinearoperator(a), dtype, is_hermitian), [])
+        return Operator(_Opaque(aslinearoperator(escaping(a)), dtype, is_hermitian), [])
     return Operator(_Recorded(program), list(captured))
 
 

@@ -169,7 +169,7 @@ class _Eigsh(_Pairs):
     @override
     def find(self, *values: Any) -> Sequence[Any]:
         sigma, *start = split(values, self.forms)[-1]
-        a, m, m_inverse, inverse = (x and x.form.on_host(x.arrays) for x in operators_of(self.forms, values))
+        a, m, m_inverse, inverse = (x and x.on_host() for x in operators_of(self.forms, values))
         if not all(is_hermitian(x) for x in (a, m) if x is not None):
             raise UnsupportedError(
                 "eigsh is given a matrix that is not symmetric, so its result has no derivative. For a boundary "

@@ -13,6 +13,7 @@ from typing_extensions import override
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, inexact, operand, promoted_arrays, unsupported
+from fad.capture.runtime.callees import resolve
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.primitive import Flags, Params, Primitive
@@ -21,7 +22,7 @@ from fad.overrides.scipy.signatures import implements_by_name
 from fad.overrides.scipy.solver_calls import settled
 from fad.overrides.scipy.sparse.constructors import as_sparse_matrix
 from fad.overrides.scipy.sparse.dense import as_plain_array
-from fad.overrides.scipy.sparse.matrices import AnySparse, Operand, is_sparse, storage_of
+from fad.overrides.scipy.sparse.matrices import AnySparse, Operand, is_sparse, scipy_class, storage_of
 from fad.overrides.scipy.sparse.products import SciPySparse, columns_of, traced_product
 from fad.primitives.checks import check_that
 from fad.primitives.linalg.stacks import total
@@ -183,11 +184,14 @@ class Factorisation:
 
 
 @implements(scipy.sparse.linalg.spsolve)
-def spsolve(A: Operand, b: Operand, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
-    if is_sparse(b) and b.shape[1:] not in ((), (1,)):
-        raise unsupported("a sparse matrix of right-hand sides", "Use .toarray()")
+def spsolve(A: Operand, b: Operand, permc_spec: str | None = None, use_umfpack: bool = True) -> Operand:
     x = Factorisation(as_sparse_matrix(A)).solve(b.toarray() if is_sparse(b) else b)
-    return reshaped(x, x.shape[:1]) if x.shape[1:] == (1,) else x
+    if x.shape[1:] == (1,):
+        return reshaped(x, x.shape[:1])
+    if not is_sparse(b) or x.ndim == 1:
+        return x
+    is_compressed = is_sparse(A) and A.format in ("csc", "csr")  # SciPy converts any other
+    return resolve(scipy_class(A) if is_compressed else scipy.sparse.csc_array)(x)
 
 
 @implements(scipy.sparse.linalg.spsolve_triangular)
