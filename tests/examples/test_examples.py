@@ -7,7 +7,7 @@ from PIL import Image
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
-from examples import bigram, convnet, curve_fit, gaussian_process, inverse_heat, spirals
+from examples import bigram, convnet, curve_fit, gaussian_process, inverse_heat, spirals, topology
 
 
 @pytest.fixture
@@ -53,3 +53,11 @@ def test_bigram_reaches_the_loss_of_counting(picture):
 def test_inverse_heat_recovers_the_conductivity(picture):
     found, truth = inverse_heat.main(picture, cells=18, steps=200)
     np.testing.assert_allclose(found, truth, rtol=0.1)
+
+
+def test_topology_stiffens_a_cantilever(picture):
+    bending, shear = 4 * (40 / 8) ** 3, 1.2 * 2.6 * 40 / 8  # Timoshenko's formula for a solid beam
+    np.testing.assert_allclose(topology.compliance(np.ones((40, 8))), bending + shear, rtol=0.02)
+    design, history = topology.main(picture, (30, 16), steps=25)
+    np.testing.assert_allclose(topology.density(design).mean(), topology.FRACTION, rtol=1e-3)
+    assert history[-1] < history[0] / 3
