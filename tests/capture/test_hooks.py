@@ -303,7 +303,7 @@ def test_a_closure_made_under_a_transform_is_ordinary_afterwards():
 @pytest.mark.parametrize(
     "f, name",
     [
-        (lambda x: scipy.special.ellipj(x, 0.5)[0], "ellipj"),
+        (lambda x: scipy.special.pbdv(0.5, x)[0], "pbdv"),
         (lambda x: scipy.interpolate.BPoly([[x], [1]], [0, 1])(0.5), "scipy.interpolate.*__call__"),
         (lambda x: scipy.interpolate.BPoly([[0], [1]], [0, 1])(x), "scipy.interpolate.*__call__"),
         (lambda x: scipy.interpolate.krogh_interpolate([0, 1], [0, 1], x), "scipy.interpolate.krogh_interpolate"),
