@@ -238,6 +238,14 @@ def test_any_generator_may_be_passed_even_one_that_is_also_closed_over():
         assert found == f(*pick())
 
 
+def test_a_generator_that_is_used_for_more_than_draws():
+    first, second = new(1), new(2)
+    rates = {first: 3.0, second: 4.0}
+    for f in (lambda rng: 1.0 * rng.bit_generator.seed_seq.entropy, lambda rng: rates[rng]):
+        jitted = fad.jit(f, backend="numpy")
+        assert [jitted(first), jitted(second)] == [f(first), f(second)]
+
+
 def test_an_attribute_that_is_given_another_generator():
     class Dropout:
         def __call__(self, x):

@@ -104,7 +104,7 @@ class DependencyGuard(ReadObserver):
         self._namespaces: set[int] = set()  # the ids of objects' own dicts
         self._subject = ""
         self._names: dict[int, str] = {}
-        self.generators: set[Any] = set()  # the bit generators behind the outer generators
+        self.generators: set[Any] = set()  # the bit generators for which no other can stand in
         self._values: dict[str, Any] = {"roots": (roots := list(roots))}  # a static argument may be keyed by its id
         self._snapshots = Snapshots(shared=True)
         self.arrays: list[Any] = []  # the outer arrays and tracers that were read
@@ -144,6 +144,18 @@ class DependencyGuard(ReadObserver):
             if kind in CONTAINERS
             else f"`{owner or (holder if issubclass(kind, type) else kind).__name__}.{key}`"
         )
+
+    @override
+    def attribute(self, x: Any, name: str) -> None:
+        if issubclass(type(x), np.random.BitGenerator):  # such as its `seed_seq`
+            self.generators.add(x)
+        super().attribute(x, name)
+
+    @override
+    def compare(self, x: Any) -> None:
+        if engine_of(x) is not None:
+            self.generators.add(bits_of(x))
+        super().compare(x)
 
     @override
     def variables(self, f: FunctionType, with_cells: bool) -> list[Any]:
