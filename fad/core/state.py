@@ -116,9 +116,11 @@ class TracedScope(Scope):
 
     def __init__(self, trace: Trace) -> None:
         self.trace, self.parent, self.outer_members = trace, current_scope(), member_scope.get()
+        self._is_speculative = getattr(trace, "is_speculative", False)
         self.own: set[Cell] = set()
         self._made: set[Cell] = set()
         self.states: dict[Cell, State] = {}
+        self.lost: set[Cell] = set()  # those that were made in an inner scope, and whose values ended with it
         self._untouched: dict[Cell, np.ndarray] = {}  # what each of those cells really holds, which must not change
         self._reset: dict[Cell, np.ndarray] = {}  # what each cell from outside held before the function reset it
 
@@ -142,11 +144,13 @@ class TracedScope(Scope):
         self._made.add(cell)
 
     def is_plain(self, cell: Cell) -> bool:
-        """Whether the cell itself holds its value here."""
-        return cell in self.own and cell not in self.states
+        """Whether the cell itself holds its value here. It cannot where part of a trace may be undone."""
+        return cell in self.own and cell not in self.states and not self._is_speculative
 
     def reset(self, cell: Cell) -> None:
         """The function is about to set the cell itself. That is undone when the trace ends, and stored in its place."""
+        if self._is_speculative:
+            raise UnsupportedError("seeding a generator again cannot be undone, so it cannot be staged")
         self._check_untouched([cell] if self.states.pop(cell, None) else [])
         if cell not in self._made:
             self._reset.setdefault(cell, cell.peek())
@@ -163,6 +167,8 @@ class TracedScope(Scope):
         return {cell: self.read(cell).value for cell in [*kept, *self._reset]}
 
     def close(self) -> None:
+        if isinstance(self.parent, TracedScope):
+            self.parent.lost.update(self.lost, self._made & self.states.keys())
         for cell, before in self._reset.items():
             cell.set(before)
 

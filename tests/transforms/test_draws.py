@@ -264,6 +264,16 @@ def test_a_generator_may_be_returned():
         assert jitted(rng)[1] is rng
 
 
+def test_a_generator_does_not_outlive_the_loop_that_made_it():
+    def f(x):
+        made = []
+        fad.fori_loop(0, 2, lambda i, x: made.append(new(i)) or x + made[-1].random(), x)
+        return made[-1].random()
+
+    with pytest.raises(fad.errors.UnsupportedError, match="its state ended there"):
+        fad.jit(f)(1.0)
+
+
 def test_a_deep_copy_repeats_the_draws(run):
     def f(rng):
         rng.random()

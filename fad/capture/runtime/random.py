@@ -180,7 +180,13 @@ def is_traced_generator(generator: Any) -> bool:
     traced = [scope for scope in scopes if isinstance(scope, TracedScope)]
     if not traced or engine_of(generator) is None:
         return False
-    _find_maker(stream := Stream(generator), traced)
+    stream = Stream(generator)
+    if any(stream in scope.lost for scope in traced):
+        raise UnsupportedError(
+            "this generator was made inside a loop, a branch, a checkpoint or vmap, and its state ended there. Make it "
+            "outside, and let the inner function close over it"
+        )
+    _find_maker(stream, traced)
     if traced[0].is_plain(stream):
         return False
     for watcher in _watchers():
