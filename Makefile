@@ -14,6 +14,7 @@ test: $(VENV)/extra-test
 # The tests that depend on the interpreter: its bytecode, syntax, reference counts, scalars and threads.
 test-interpreter: $(VENV)/extra-test
 	$(BIN)/python -m pytest -q -n auto tests/array tests/capture tests/core tests/process tests/transforms/jit \
+		tests/transforms/regions \
 		$(wildcard tests/transforms/test_generated_python.py) tests/test_releases.py $(ARGS)
 
 test-quick: $(VENV)/extra-test

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any, SupportsIndex
 
@@ -70,7 +71,24 @@ def operand(x: ArrayLike) -> Array:
     if any(part.shape != parts[0].shape for part in parts):
         raise ValueError("setting an array element with a sequence. The requested array has an inhomogeneous shape")
     dtype = np.result_type(*{part.dtype for part in parts})
-    return concatenate(*[reshaped(converted(part, dtype), (1, *part.shape)) for part in parts], axis=0)
+    return concatenate(*[converted(block, dtype) for block in _blocks(parts)], axis=0)
+
+
+def _blocks(parts: Sequence[Any]) -> Iterator[Array]:
+    """The parts, each with a new first axis. Consecutive rows of one array, from `rows_of`, make one block."""
+
+    def run_of(numbered: tuple[int, Any]) -> Any:
+        k, x = numbered
+        view = x._view if type(x) is Tracer else None
+        return None if view is None or view.row is None else (id(view._parent), view.row - k)
+
+    for run, group in itertools.groupby(enumerate(parts), run_of):
+        members = [x for _, x in group]
+        if run is None:
+            yield from [reshaped(x, (1, *x.shape)) for x in members]
+        else:
+            first = members[0]._view
+            yield first._parent[first.row : first.row + len(members)]
 
 
 def weak_type(x: Any) -> type | None:

@@ -17,7 +17,7 @@ from typing_extensions import override
 from fad.array.layout import UNKNOWN, Strides, reshaped_strides, strides_of
 from fad.array.operands import operand
 from fad.core.arrays import Array, ArrayLike
-from fad.core.context import no_outer_writes_scope, staging_scope
+from fad.core.context import control_session, no_outer_writes_scope, staging_scope
 from fad.core.errors import MutationError
 from fad.core.ownership import owns_its_memory
 from fad.core.primitive import Params
@@ -45,6 +45,8 @@ class View:
     """How a view derives from its parent. `read(parent)` gives the view's value; `write(parent, new)` stores one."""
 
     was_indexed = False
+    row: int | None = None
+    """Set if the view is one of `rows_of` its parent."""
 
     def __init__(self, parent: Any, read: Read, write: Store | None = None, strides: StridesRule | None = None) -> None:
         self.read, self._write, self._strides = read, write, strides
@@ -75,6 +77,8 @@ class View:
             tracer._owner = root._owner
             tracer._become(new)
             self.seen = root._version
+            if (session := control_session.get()) is not None:
+                session.refreshing(self)
 
     def write(self, new: Array) -> None:
         assert self._write is not None
@@ -236,7 +240,9 @@ def outer_write(transform: str) -> MutationError:
 
 def check_writable(root: Any) -> None:
     """Raise `MutationError` if a write to this storage could not be given NumPy's semantics."""
-    scope = no_outer_writes_scope.get()
+    scope: Any = no_outer_writes_scope.get()
+    while scope is not None and scope.is_speculative:  # it follows such writes
+        scope = scope.outer_scope
     if scope is not None and not scope.ended and root._born < scope.serial:
         raise outer_write(scope.name)
     if root._may_alias and any(ref() is not None and ref() is not root for ref in root._may_alias):
@@ -244,6 +250,8 @@ def check_writable(root: Any) -> None:
             "this array was reshaped when its memory order was not known, so NumPy might or might not share this write "
             "between it and the reshaped one. Call .copy() before reshaping"
         )
+    if (session := control_session.get()) is not None:
+        session.writing(root)
 
 
 def assign(target: Any, new: Array) -> None:

@@ -2,11 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from fad.core.tracing import Trace
+    from fad.core.tracing import Trace, Tracer
+
+
+class ControlSession(Protocol):
+    """Stages Python's loops and branches; see `fad.transforms.regions`. It is told of what it may have to undo."""
+
+    def writing(self, root: Tracer) -> None:
+        """The storage `root` is about to be written to."""
+
+    def exporting(self, root: Tracer) -> None:
+        """A library is about to get the memory of the placeholder `root`."""
+
+    def refreshing(self, view: Any) -> None:
+        """A view has read its value again."""
+
+    def formatting(self) -> None:
+        """A traced number that has no value is turned into text."""
+
+    def entering(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """What a transform calls in place of the user's hooked function."""
+
+
+control_session: ContextVar[ControlSession | None] = ContextVar("control_session", default=None)
+"""Set while a function is traced with its loops staged."""
 
 current_trace: ContextVar[Trace | None] = ContextVar("current_trace", default=None)
 """The innermost trace whose function is running."""

@@ -227,6 +227,10 @@ class GuardFailed(FadError):
         )
 
 
+class Rerun(Exception):
+    """A program has taken a path on which its function raises an error. The function is then run as plain Python."""
+
+
 class FadWarning(UserWarning):
     """fad did less than was asked, such as running a function uncompiled, or did something slightly different."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fad.core.arrays import Array, ArrayLike
+from fad.core.errors import Rerun
 from fad.core.ir import Type
 from fad.core.nans import has_nan
 from fad.core.overrides import load_overrides
@@ -24,7 +25,7 @@ Flags = tuple[bool, ...]
 PRIMITIVES: dict[str, Primitive] = {}
 """Every primitive by its name, which is how a pickle refers to it."""
 
-FAILURES = (np.linalg.LinAlgError, IndexError, FloatingPointError, OverflowError, ZeroDivisionError)
+FAILURES = (np.linalg.LinAlgError, IndexError, FloatingPointError, OverflowError, ZeroDivisionError, Rerun)
 """The errors that a primitive raises depending on its operands' values. User code may rely on catching them."""
 
 

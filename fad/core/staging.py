@@ -56,6 +56,7 @@ class StagingTrace(Trace):
         self._snapshots = Snapshots(shared=True)
         self._numbers: dict[bytes, Literal] = {}
         self._captured: dict[tuple[int, int, int], tuple[Var, Tracer]] = {}
+        self._outer_tracers: dict[Var, Tracer] = {}
         self._examples: dict[Var, Array] = {}  # the values that are known, or have been computed for a guard
         self._varying: set[Var] = set()  # those of them that depend on an input
         self._producers: dict[Var, int] = {}
@@ -104,7 +105,7 @@ class StagingTrace(Trace):
         key = capture_key(x)
         if key not in self._captured:
             var, kept = self._captured[key] = Var(type_of(x)), snapshot(x)
-            self._examples[var] = kept
+            self._examples[var] = self._outer_tracers[var] = kept
         return self._captured[key][0]
 
     def finish(self, results: Sequence[Array]) -> tuple[Program, list[Tracer]]:
@@ -152,11 +153,33 @@ class StagingTrace(Trace):
         finally:
             staging_scope.reset(token)
 
-    def _compute(self, target: Var) -> bool:
-        """Compute the example value of `target` by running the equations it depends on; False if an input has none."""
+    def size(self) -> int:
+        """The number of equations so far."""
+        return len(self._equations)
+
+    def producer(self, var: Var) -> Equation | None:
+        """The equation that assigns `var`; `None` for an input."""
+        self._index()
+        return self._equations[self._producers[var]] if var in self._producers else None
+
+    def captured_as(self, var: Var) -> Tracer | None:
+        """The outer tracer for which `var` stands, if any."""
+        return self._outer_tracers.get(var)
+
+    def has_example(self, var: Var) -> bool:
+        return var in self._examples
+
+    def is_guarded(self, var: Var) -> bool:
+        return var in self._guarded
+
+    def _index(self) -> None:
         for number in range(self._indexed, len(self._equations)):
             self._producers.update(dict.fromkeys(self._equations[number].outputs, number))
         self._indexed = len(self._equations)
+
+    def _compute(self, target: Var) -> bool:
+        """Compute the example value of `target` by running the equations it depends on; False if an input has none."""
+        self._index()
         needed: set[int] = set()
         pending = [target]
         while pending:

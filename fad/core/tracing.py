@@ -121,6 +121,8 @@ class Trace:
 
     carries_values = False
     """Whether a tracer's `_inner` is its actual value, as under `grad`. If so, it stays usable after the trace ends."""
+    is_speculative = False
+    """Whether it may run its statement again. It then answers for outer values too, when Python branches on them."""
     follows_constants = False
     """Whether it should see the operations on its tracers even if their tag is `None`."""
 
@@ -158,6 +160,17 @@ class Trace:
         self.escape = self.escape or error
         return error
 
+    def escaped(self) -> BaseException:
+        """The error for using one of its tracers after it has ended."""
+        return EscapeError(
+            f"a value that was traced by {self.name} is used after {self.name} has returned. "
+            "Return it from the function instead of storing it outside"
+        )
+
+    def enclosing(self) -> Trace | None:
+        """The trace that was running when this one, which is running, began."""
+        return self._running.old_value if isinstance(self._running.old_value, Trace) else None
+
     def __enter__(self) -> Self:
         load_overrides()
         self._running = current_trace.set(self)
@@ -179,6 +192,18 @@ class Trace:
 CONSTANT = Trace("constant")
 """Owns the tracers that hold a plain value, but into which a traced value may be written later."""
 CONSTANT.serial, CONSTANT.ended, CONSTANT.carries_values = 0, True, True
+
+
+def now() -> int:
+    """The `_born` of a tracer that is made now."""
+    return _latest
+
+
+def tick() -> int:
+    """A serial that is later than the `_born` of every tracer so far."""
+    global _latest
+    serial = _latest = next(_serials)
+    return serial
 
 
 def bind(primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
@@ -221,10 +246,7 @@ def strip_ended(x: Array) -> Array:
         if not x._owner.ended:
             break
         if not x._owner.carries_values and x._tag is not None:
-            raise EscapeError(
-                f"a value that was traced by {x._owner.name} is used after {x._owner.name} has returned. "
-                "Return it from the function instead of storing it outside"
-            )
+            raise x._owner.escaped()
         x = x._inner
     return x
 
@@ -257,7 +279,11 @@ def as_tracer(x: Array, trace: Trace = CONSTANT) -> Tracer:
 def concrete(x: Array) -> Any:
     """The NumPy value of `x`. Under `jit` this records a guard, so call it on booleans and integers only."""
     x = strip_constant(x)
-    return x._owner.concrete(x) if type(x) is Tracer else x
+    if type(x) is not Tracer:
+        return x
+    if (scope := staging_scope.get()) is not None and scope.is_speculative and scope.serial > x._owner.serial:
+        x = scope.lift(x)
+    return x._owner.concrete(x)
 
 
 def example(x: Array) -> Any:

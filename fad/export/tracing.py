@@ -12,7 +12,7 @@ from fad.core import nans
 from fad.core.errors import ArgumentError, BackendError
 from fad.core.signature import Skeleton
 from fad.process.locks import first_use
-from fad.transforms.jit import make_program
+from fad.transforms.jit.wrapper import program_of
 
 if TYPE_CHECKING:
     import onnx
@@ -43,7 +43,7 @@ def to_onnx(f: Callable[..., Any], *args: Any) -> onnx.ModelProto:
     if not callable(f):
         raise ArgumentError(f"to_onnx needs a function and then its arguments, but got {type(f).__name__} first")
     with nans.with_lines():
-        program = make_program(f)(*args)
+        program = program_of(f, args, {}, explores=True)
     signature = program.signature
     assert signature is not None
     if signature.captured:

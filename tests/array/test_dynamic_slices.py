@@ -81,7 +81,7 @@ def test_a_slice_that_numpy_would_cut_short_raises(loop, shift):
 
 def test_a_slice_that_grows_raises():
     with pytest.raises(NoValueError, match=r"np\.arange"):
-        LOOPS["fori_loop"](lambda i: X[i : 2 * i].sum())
+        LOOPS["fori_loop"](lambda i: np.median(X[i : 2 * i]))
     with pytest.raises(IndexError, match="keep its length"):
         LOOPS["vmap"](lambda i: X[i : 2 * i + 1].sum())
 

@@ -364,8 +364,7 @@ def test_min_and_max_keep_the_type_of_the_number_that_wins(f):
 def test_max_needs_no_guard_unless_its_type_matters():
     f = lambda t: max(0, t) * isinstance(max(0, t), int | float)
     assert "guard" not in str(fad.make_program(f)(0.5))
-    with pytest.raises(fad.errors.NoValueError):
-        fad.vmap(lambda t: isinstance(max(0, t), int))(np.array([-1.0, 1.0]))
+    assert fad.vmap(lambda t: isinstance(max(0, t), int))(np.array([-1.0, 1.0])).tolist() == [True, False]
 
 
 def test_outer_promotes_a_python_scalar_as_the_installed_numpy_does():

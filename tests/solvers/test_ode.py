@@ -120,8 +120,9 @@ def test_bad_arguments():
             t -= 1
         return t
 
+    assert odeint(wrapped, 1.0, [0, 2.5])[-1] == pytest.approx(2.125, rel=1e-5)
     with pytest.raises(NoValueError, match="while_loop"):
-        odeint(wrapped, 1.0, [0, 1])
+        odeint(lambda y, t: np.sum(np.ones(int(t))), 1.0, [0, 1])
 
 
 def test_a_jump_in_the_state_is_refused(run):

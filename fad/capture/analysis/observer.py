@@ -80,6 +80,9 @@ class ReadObserver(Reachability):
             if name in names and (module := globals_of(f).get(name, MISSING)) is not MISSING:
                 self.attribute(module, attribute) if type(module) is ModuleType else self.escape(module)
 
+    def created(self, x: Any) -> None:
+        """`x` has just been made. That reads nothing, but staging needs to know."""
+
     def evaluate(self, code: CodeType, globals_: dict[str, Any], locals_: Any) -> None:
         """`code` is about to be run by `eval` or `exec`."""
         reads = reads_of(code)

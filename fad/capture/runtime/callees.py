@@ -199,6 +199,8 @@ def _instantiating(cls: Any) -> Any:
             kwargs = {name: promote_if_unaliased(kwargs, name) for name in kwargs}
         new = object.__new__(cls) if cls.__new__ is object.__new__ else resolve(cls.__new__)(cls, *args, **kwargs)
         kind: Any = type(new)
+        for observer in observers.get() if cls.__new__ is object.__new__ else ():
+            observer.created(new)
         if cls in kind.__mro__ and kind.__init__ is not object.__init__:
             resolve(kind.__init__)(new, *args, **kwargs)
         return new

@@ -14,7 +14,7 @@ import numpy as np
 from fad.array.operands import unsupported
 from fad.array.shared_memory import is_placeholder
 from fad.capture.analysis.observer import observers
-from fad.core.errors import warn
+from fad.core.errors import is_fads, warn
 from fad.core.ownership import same_bits
 from fad.core.tracing import WEAK, Tracer, known_value
 
@@ -51,13 +51,19 @@ def _may_stand_for(x: Any, array: Any) -> bool:
     return any(observer.is_outer(array) for observer in observers.get()) if value is None else same_bits(value, array)
 
 
+def _is_in_scipy() -> bool:
+    frame: Any = sys._getframe(1)
+    while is_fads(frame):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith("scipy.")
+
+
 def identical(a: Any, b: Any) -> bool:
     """The hook on `a is b`."""
     if a is b or (type(a) is not Tracer and type(b) is not Tracer):
         return a is b
     # SciPy tests identity only to spare work, as `csd` does when it is given one signal twice.
-    is_scipys = str(sys._getframe(1).f_globals.get("__name__")).startswith("scipy.")
-    if not is_scipys and (_may_stand_for(a, b) or _may_stand_for(b, a)):
+    if (_may_stand_for(a, b) or _may_stand_for(b, a)) and not _is_in_scipy():
         warn(
             "`is` compares a traced array with a plain one, which gives False even if the caller passed that very "
             "array. Pass a flag that says so, or compare with np.array_equal"

@@ -106,7 +106,7 @@ def _orders(observer: ReadObserver, args: tuple[Any, ...], kwargs: dict[str, Any
 
 def _prints(observer: ReadObserver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """What is printed has no effect on the result, unless the file is one that the function can read back."""
-    observer.escape(kwargs.get("file"))
+    observer.escape([print, kwargs.get("file")])
 
 
 def _evaluating(original: Any) -> Callable[..., Any]:
@@ -128,7 +128,7 @@ _READ_NOTHING = (
     *(super, locals, globals, id, callable, type, isinstance, issubclass, object, slice),
     *(getattr, hasattr, setattr, vars),  # these report for themselves
     *(functools.partial, functools.wraps, property, classmethod, staticmethod, SimpleNamespace),
-    *(object.__init__, object.__new__, object.__setattr__, sys._getframe, warnings.warn),
+    *(object.__init__, object.__new__, object.__setattr__, sys._getframe),
 )
 _OPEN_THEIR_ARGUMENTS = (
     *(len, bool, iter, next, list, tuple, collections.deque, enumerate, zip, reversed, map, filter, sum),
@@ -142,6 +142,7 @@ REPORTS: dict[Any, Report | None] = {
     **dict.fromkeys([sorted, min, max], _orders),
     dict: functools.partial(_opens, depth=2),
     print: _prints,
+    warnings.warn: lambda observer, *_: observer.escape(warnings.warn),
 }
 """The library functions that are known to read less than all of their arguments. `None` means nothing at all."""
 

@@ -17,15 +17,19 @@ from typing import Any, NamedTuple
 
 from fad.capture.origins import INSTALLED, USER, origin_of_namespace
 from fad.capture.source.code_objects import nested_codes
+from fad.capture.source.control import ControlRewriter
+from fad.capture.source.effects import EffectRewriter
 from fad.capture.source.rewriting import HOOKS, Rewriter, written_attributes
 from fad.capture.source.scalars import ScalarRewriter
 from fad.capture.source.sourceless import Namespace, with_callees_named
+from fad.core.context import control_session
 from fad.process.locks import first_use
 
 _FLAGS = __future__.annotations.compiler_flag
 
 # By id, since code objects compare by value, which is slow and ignores the file. An entry goes when its code does.
 _hooked: dict[int, tuple[CodeType | None, bool]] = {}
+_staging: dict[int, tuple[CodeType | None, bool]] = {}
 _originals: dict[int, CodeType] = {}
 _module_attributes: dict[int, set[tuple[str, str]]] = {}
 _statements: dict[int, ast.stmt] = {}
@@ -39,12 +43,19 @@ class _Source(NamedTuple):
 
 
 _hooks: Any = None
+_staging_hooks: Any = None
 
 
 def set_hooks(module: Any) -> None:
     """Set the module of hooks. It imports this one to hook the functions that it meets, so it cannot be imported."""
     global _hooks
     _hooks = module
+
+
+def set_staging_hooks(module: Any) -> None:
+    """Set the module of hooks for the *staging* version of a function, whose loops and branches are rewritten too."""
+    global _staging_hooks
+    _staging_hooks = module
 
 
 def _remember(table: dict[int, Any], code: CodeType, value: Any) -> None:
@@ -72,20 +83,20 @@ def _parse(text: str) -> _Source:
     return _Source(statements, imported, modules, written_attributes(module))
 
 
-def _filled_in(code: CodeType) -> CodeType:
+def _filled_in(code: CodeType, hooks: Any) -> CodeType:
     """`code` with each `HOOKS` constant replaced by the module of hooks."""
 
     def filled(constant: Any) -> Any:
         if isinstance(constant, CodeType):
-            return _filled_in(constant)
-        return _hooks if type(constant) is str and constant == HOOKS else constant
+            return _filled_in(constant, hooks)
+        return hooks if type(constant) is str and constant == HOOKS else constant
 
     return code.replace(co_consts=tuple(map(filled, code.co_consts)))
 
 
 @functools.lru_cache(maxsize=256)
 def _versions(
-    text: str, number: int, filename: str, flags: int, whole: bool, asserts: bool
+    text: str, number: int, filename: str, flags: int, whole: bool, asserts: bool, stages: bool
 ) -> dict[CodeType, CodeType]:
     """Maps the code of each function in the top-level statement `number` of `text` to its hooked version."""
     source = _parse(text)
@@ -96,15 +107,25 @@ def _versions(
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     plain = compile(unit, filename, "exec", flags, dont_inherit=True)
     rewriter = Rewriter(unit, source.modules, source.written)
-    unit = ast.fix_missing_locations(ScalarRewriter().visit(rewriter.visit(unit)))
-    hooked = _filled_in(compile(unit, filename, "exec", flags, dont_inherit=True))
-    pairs = list(zip(nested_codes(plain), nested_codes(hooked), strict=True))
+    unit = ScalarRewriter().visit(rewriter.visit(unit))
+    if stages:
+        unit = ControlRewriter().visit(EffectRewriter().visit(unit))
+    compiled = compile(ast.fix_missing_locations(unit), filename, "exec", flags, dont_inherit=True)
+    hooked = _filled_in(compiled, _staging_hooks if stages else _hooks)
+    pairs = list(zip(_definitions(plain), _definitions(hooked), strict=True))
     if any(_identity(old) != _identity(new) for old, new in pairs[1:]):
         return {}
     for old, new in pairs:
         _remember(_originals, new, old)
         _remember(_module_attributes, new, rewriter.module_attributes)
+        _remember(_staging if stages else _hooked, new, (None, False))
     return dict(pairs)
+
+
+def _definitions(code: CodeType) -> list[CodeType]:
+    """`code` and the user's functions and classes in it: not comprehensions, nor the lambdas that the rewrite adds."""
+    parts = [x for x in nested_codes(code) if not x.co_name.endswith(("comp>", "genexpr>"))]
+    return [x for x in parts if not (x.co_argcount and x.co_varnames[0].startswith("."))]
 
 
 def _identity(code: CodeType) -> tuple[Any, ...]:
@@ -115,14 +136,15 @@ def first_line(node: ast.stmt | ast.Lambda) -> int:
     return min([part.lineno for part in [node, *getattr(node, "decorator_list", [])]])
 
 
-def _recompiled(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
+def _recompiled(code: CodeType, namespace: dict[str, Any], stages: bool) -> CodeType | None:
     asserts = "@pytest_ar" in namespace
     for text in _texts(code.co_filename, namespace):
         try:
             for number, statement in enumerate(_parse(text).statements):
                 if first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
                     for whole in (True, False):  # IPython compiles each statement of a cell on its own
-                        found = _versions(text, number, code.co_filename, code.co_flags & _FLAGS, whole, asserts)
+                        flags = code.co_flags & _FLAGS
+                        found = _versions(text, number, code.co_filename, flags, whole, asserts, stages)
                         if code in found:
                             _remember(_statements, code, statement)
                             return found[code]
@@ -131,13 +153,14 @@ def _recompiled(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
     return None
 
 
-def _hooked_code(code: CodeType, namespace: dict[str, Any]) -> tuple[CodeType | None, bool]:
+def _hooked_code(code: CodeType, namespace: dict[str, Any], stages: bool) -> tuple[CodeType | None, bool]:
     """The code to run in place of `code`, if any, and whether it lacks a source and so needs a `Namespace`."""
-    if id(code) in _originals:
+    is_hooked = id(code) in _originals
+    if is_hooked and not (stages and has_all_hooks(code)):
         return None, False
     with first_use, warnings.catch_warnings():  # locked, since the warning filters belong to the whole process
         warnings.simplefilter("ignore")  # the user has seen the compiler's warnings once
-        if (hooked := _recompiled(code, namespace)) is not None:
+        if (hooked := _recompiled(original_code(code), namespace, stages)) is not None or is_hooked:
             return hooked, False
     if (renamed := with_callees_named(code)) is not None:
         for old, new in zip(nested_codes(code), nested_codes(renamed), strict=True):
@@ -147,9 +170,11 @@ def _hooked_code(code: CodeType, namespace: dict[str, Any]) -> tuple[CodeType | 
 
 def with_hooks(f: FunctionType) -> FunctionType:
     """The hooked version of `f`, or the `sourceless` fallback. `f` itself if it is already hooked, or cannot be."""
-    if id(f.__code__) not in _hooked:
-        _remember(_hooked, f.__code__, _hooked_code(f.__code__, f.__globals__))
-    code, lacks_source = _hooked[id(f.__code__)]
+    stages = control_session.get() is not None
+    known = _staging if stages else _hooked
+    if id(f.__code__) not in known:
+        _remember(known, f.__code__, _hooked_code(f.__code__, f.__globals__, stages))
+    code, lacks_source = known[id(f.__code__)]
     if code is None or (lacks_source and type(f.__globals__) is not dict):
         return f
     namespace = Namespace(f.__globals__, _hooks.resolve) if lacks_source else f.__globals__

@@ -9,7 +9,7 @@ from typing import Any, Self
 from typing_extensions import override
 
 from fad.core.arrays import Array
-from fad.core.context import no_outer_writes_scope
+from fad.core.context import no_outer_writes_scope, staging_scope
 from fad.core.primitive import FAILURES, Flags, Params, Primitive
 from fad.core.staging import no_single_value
 from fad.core.tracing import Trace, Tracer, bind, concrete, example, strip_ended
@@ -24,6 +24,9 @@ class BatchTrace(Trace):
         """Writes to arrays made outside the trace are errors, which is unnecessary if only derivatives are batched."""
         super().__init__(name)
         self.size, self._forbids_outer_writes = size, forbids_outer_writes
+        self._is_in_body = no_outer_writes_scope.get() is not None
+        self.divergence: Array | None = None
+        """The batch of a value that Python needed, and that differs between the members."""
 
     def wrap(self, value: Any) -> Tracer:
         """A tracer for one member of a batch, which has the batch axis first unless it is marked `Unmapped`."""
@@ -68,8 +71,12 @@ class BatchTrace(Trace):
     def concrete(self, tracer: Tracer) -> Any:
         """The value that all members share, as they do for a check of the arguments. Under `jit` that is guarded."""
         batch = tracer._inner
-        if self.size and not self.ended and concrete((batch == batch[0]).all()):
-            return concrete(batch[0])
+        if self.size and not self.ended and (staging_scope.get() is None or not self._is_in_body):
+            self.divergence = batch
+            alike: Any = (batch == batch[0]).all()
+            if example(alike) and concrete(alike):
+                self.divergence = None
+                return concrete(batch[0])
         raise self.refuse(no_single_value(f"under {self.name}"))
 
     @override

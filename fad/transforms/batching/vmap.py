@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,9 +17,9 @@ from fad.capture.runtime.random import NoUntracedDraws
 from fad.core import tree
 from fad.core.arrays import Array, ArrayLike
 from fad.core.context import staging_scope
-from fad.core.errors import ArgumentError, MutationError
-from fad.core.primitive import Flags
-from fad.core.tracing import Tracer, strip_ended
+from fad.core.errors import ArgumentError, MutationError, NoValueError, UnsupportedError
+from fad.core.primitive import FAILURES, Flags
+from fad.core.tracing import Tracer, concrete, strip_ended
 from fad.core.values import as_result, as_value, is_array_like, is_number
 from fad.primitives.movement import moved, with_batch_axis
 from fad.transforms.arguments import private_value, standing_for, warn_of_labels
@@ -27,6 +28,7 @@ from fad.transforms.batching.trace import BatchTrace
 from fad.transforms.control.scan import plain_scan
 from fad.transforms.copies import Containers, Copies, container_error, name_of, wants_writes
 from fad.transforms.overlap import is_array
+from fad.transforms.regions import Obstacle, explored, with_reason
 from fad.transforms.wrapping import P, result_of
 
 _FOR_POSITIONAL = "change in_axes to None to share it, or pass an array in place of a list"
@@ -105,21 +107,43 @@ class _Call:
         return ("args" if path.startswith("[0]") else "kwargs") + path[3:]
 
     def _run(self, f: Callable[..., Any], parts: dict[int, Array], size: int) -> _Chunk:
-        with BatchTrace(size) as trace, MemberScope(trace), NoUntracedDraws([f, self.leaves], "vmap"):
+        """Run `f` on some members. If they branch differently, stage its branches; failing that, split them up."""
+        try:
+            return self._traced(f, parts, trace := BatchTrace(size))
+        except NoValueError as error:
+            refusal = error
+        has_fallback = staging_scope.get() is None
+        try:
+            return self._traced(f, parts, BatchTrace(size), functools.partial(explored, has_fallback=has_fallback))
+        except (Obstacle, UnsupportedError, *FAILURES) as obstacle:
+            if trace.divergence is None:
+                raise with_reason(refusal, obstacle) from None
+        values = np.reshape(concrete(trace.divergence), (size, -1))
+        labels = np.unique(values, axis=0, return_inverse=True)[1].ravel()
+        groups = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+        if len(groups) == 1:
+            raise refusal
+        chunks = [self._run(f, {i: x[group] for i, x in parts.items()}, len(group)) for group in groups]
+        return _reassembled(chunks, np.argsort(np.concatenate(groups)))
+
+    def _traced(
+        self, f: Callable[..., Any], parts: dict[int, Array], trace: BatchTrace, run: Any = operator.call
+    ) -> _Chunk:
+        with trace, MemberScope(trace), NoUntracedDraws([f, self.leaves], "vmap"):
             leaves = [
                 self._member(i, trace, parts[i]) if i in parts else _shared(x, trace) for i, x in enumerate(self.leaves)
             ]
             args, kwargs = tree.assemble(self.structure, iter(leaves))
             containers = Containers((args, kwargs)) if self._targets is not None else None
             with Copies(f, "vmap", [*self.leaves], [*leaves], functools.partial(name_of, f, self._arguments)) as copies:
-                out, structure = tree.flatten(hooked(f)(*args, **kwargs))
+                out, structure = tree.flatten(run(lambda: hooked(f)(*args, **kwargs)))
                 out = list(map(scalar_result, out))
             if containers and (changed := containers.changed()):
                 raise container_error(f, self._arguments, changed[-1])
             self._written.update(copies.written)
             out += [leaves[i] for i in self._targets or ()]
             return _Chunk(
-                size, *trace.split([strip_ended(as_value(x)) if holds_tracer(x) else x for x in out]), structure
+                trace.size, *trace.split([strip_ended(as_value(x)) if holds_tracer(x) else x for x in out]), structure
             )
 
     def _member(self, i: int, trace: BatchTrace, part: Array) -> Tracer:
@@ -168,6 +192,21 @@ class _Call:
                 raise MutationError(f"in_place=True cannot write to {self._name(i)}. Pass a writable ndarray")
         for k, i in written:
             self.leaves[i][...] = _joined(chunks, k, self._axes[i])
+
+
+def _reassembled(chunks: list[_Chunk], order: np.ndarray) -> _Chunk:
+    """The results of the groups into which a batch was split, as those of the batch."""
+    first, values = chunks[0], []
+    for i, x in enumerate(first.values):
+        found = [chunk.values[i] if chunk.structure == first.structure else None for chunk in chunks]
+        if not all(map(is_number, found)) and all(y is x or (type(y) is str and y == x) for y in found):
+            values.append(x)
+            continue
+        parts = [with_batch_axis(as_value(y), c.size, c.mapped[i]) for y, c in zip(found, chunks) if is_number(y)]
+        if len(parts) < len(chunks) or len({part.shape[1:] for part in parts}) > 1:
+            raise NoValueError("under vmap, the members of the batch give results of different shapes. Pad them")
+        values.append(np.concatenate(parts)[order])
+    return _Chunk(len(order), values, tuple(map(is_number, values)), first.structure)
 
 
 def _joined(chunks: list[_Chunk], i: int, axis: int | None) -> Any:

@@ -12,7 +12,7 @@ from fad.capture import hooked
 from fad.core import tree
 from fad.core.arrays import Array, ArrayLike
 from fad.core.context import debugging_nans, no_outer_writes_scope
-from fad.core.errors import ArgumentError
+from fad.core.errors import ArgumentError, NoValueError
 from fad.core.ir import Equation, Program, Type, Var, all_equations, type_of
 from fad.core.primitive import Primitive
 from fad.core.signature import Skeleton, split_numbers
@@ -23,6 +23,7 @@ from fad.core.values import as_result, as_value, kind_of
 from fad.primitives.control import ControlParams
 from fad.primitives.writes import Write
 from fad.transforms.arguments import private_value, warn_of_labels
+from fad.transforms.regions import Obstacle, explored, with_reason
 
 FEW_STEPS = 32
 """Up to this many iterations, interpreting a loop costs less than compiling it, even if each one copies its arrays."""
@@ -78,13 +79,28 @@ def record_body(
 
     With `examples`, `f` may branch on the arguments' values. Without, only their types are read, and a `Type` will do.
     """
+    try:
+        return _recorded(lambda args: hooked(f)(*args), arguments, name, examples, flatten)
+    except NoValueError as error:
+        if examples:
+            raise
+        refusal = error
+    try:  # Python has branched on the arguments
+        return _recorded(lambda args: explored(lambda: hooked(f)(*args)), arguments, name, examples, flatten)
+    except Obstacle as obstacle:
+        raise with_reason(refusal, obstacle) from None
+
+
+def _recorded(
+    call: Callable[[Any], Any], arguments: Operands, name: str, examples: bool, flatten: Callable[[Any], Any]
+) -> Body:
     with StatefulTrace(name, has_examples=examples) as trace:
         inputs = [trace.new_input(type_of(x), x if examples else None) for x in arguments.values]
         for tracer, kind in zip(inputs, arguments.kinds, strict=True):
             tracer._kind = kind
         token = no_outer_writes_scope.set(trace)
         try:
-            out, result = flatten(hooked(f)(*arguments.skeleton.filled(inputs)))
+            out, result = flatten(call(arguments.skeleton.filled(inputs)))
         finally:
             no_outer_writes_scope.reset(token)
         return Body(*trace.finish([as_value(x) for x in out]), [kind_of(x) for x in out], result)

@@ -7,6 +7,7 @@ import reprlib
 import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,6 +86,7 @@ class Record:
     started: float = field(default_factory=time.perf_counter)
     tracing: float | None = None  # seconds; `None` if the trace failed
     compiling: float | None = None  # `None` if the program was only interpreted
+    has_staged: bool = False  # whether any of Python's loops or branches was
 
     def lap(self) -> float:
         before, self.started = self.started, time.perf_counter()
@@ -151,8 +153,12 @@ class History:
 def _other_path(new: Record, others: Iterable[Record]) -> Cause:
     """The line at which the new path leaves the last of the earlier ones."""
     forks = [
-        next((i for i, (a, b) in enumerate(zip(old.notes.guards, new.notes.guards)) if a != b), -1) for old in others
+        next(
+            ((i, a[0]) for i, (a, b) in enumerate(zip_longest(old.notes.guards, new.notes.guards)) if a and a != b),
+            None,
+        )
+        for old in others
     ]
-    if (position := max(forks, default=-1)) < 0:
+    if (fork := max(filter(None, forks), key=lambda fork: fork[0], default=None)) is None:
         return Cause("the function took another path, or got another generator")
-    return Cause("Python needed a value that has changed", f"at {new.notes.guards[position][0].describe()}")
+    return Cause("Python needed a value that has changed", f"at {fork[1].describe()}")

@@ -40,6 +40,7 @@ from fad.transforms.jit.history import History, Record
 from fad.transforms.jit.keys import Static, aliasing, describe, is_passed_generator, key_of_static, static_parameters
 from fad.transforms.jit.state import Cells, DrawnElsewhere, attempt, counting_callbacks
 from fad.transforms.jit.writes import WritePolicy, Writes, WriteSearch
+from fad.transforms.regions import staged
 from fad.transforms.special_points.compiled import compile_watched, without_inspections
 from fad.transforms.wrapping import P, R, result_of
 
@@ -85,6 +86,15 @@ def _trace(
     return TracedProgram(program.inputs, program.equations, program.outputs, signature)
 
 
+def program_of(
+    f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, explores: bool = False
+) -> TracedProgram:
+    """The program of `f` as the user should see it. If it `explores`, a branch is staged where it can be."""
+    program, _ = staged(lambda: _trace(f, args, kwargs, "make_program"), explores=explores)
+    program.check()
+    return TracedProgram(program.inputs, without_inspections(program.equations), program.outputs, program.signature)
+
+
 def make_program(f: Callable[P, Any]) -> Callable[P, TracedProgram]:
     """A function that traces `f` on its arguments and returns the `Program`, which prints, runs and pickles.
 
@@ -101,9 +111,7 @@ def make_program(f: Callable[P, Any]) -> Callable[P, TracedProgram]:
 
     @result_of(make_program, f, compiles=False)
     def traced(*args: Any, **kwargs: Any) -> TracedProgram:
-        program = _trace(f, args, kwargs, "make_program")
-        program.check()
-        return TracedProgram(program.inputs, without_inspections(program.equations), program.outputs, program.signature)
+        return program_of(f, args, kwargs)
 
     return traced
 
@@ -154,6 +162,7 @@ class Jitted(Writer):
         self._static_numbers, self._static_names = static_parameters(f, static_argnums, static_argnames)
         self._unusual = bool(self._static_numbers or self._static_names or self._in_place)  # one test on the fast path
         self._variants: dict[Any, tuple[_Variant, ...]] = {}
+        self._refusals: dict[Any, str] = {}  # for some keys, why loops are to be unrolled
         self._transformed: dict[Any, Jitted] = {}
         self._warned = False
         self._history, self._seeds = History(f), SeedPolicy()
@@ -261,23 +270,24 @@ class Jitted(Writer):
                 self._warned = True
                 warn(
                     f"{getattr(self, '__name__', 'a function')} has taken more than {_MAX_VARIANTS} different paths "
-                    "under jit, so new ones run uncompiled. Use np.where, fad.cond or fad.while_loop to compile them"
+                    "under jit, so new ones run uncompiled. fad.debug.explain says why its branches are not staged"
                 )
             return self._uncompiled(*given)
         record = self._history.begin(given, key, changed, is_branch=bool(others))
         with counting_callbacks():
             try:
-                program, variant = self._new_variant(args, kwargs, given, values, record)
+                program, variant = self._new_variant(args, kwargs, given, values, record, key, bool(others))
                 return self._run_new(program, variant, given, key, values, others)
-            except (
-                GuardFailed,
-                DrawnElsewhere,
-            ):  # native code rounded differently, and a comparison came out the other way
-                pass
+            except (GuardFailed, DrawnElsewhere):  # native code may round differently, and so take another branch
+                has_failed = False
             except FAILURES as error:
                 if isinstance(error, FadError):
                     raise
-            return self._uncompiled(*given)
+                has_failed = record.has_staged
+            result = self._uncompiled(*given)
+        if has_failed:  # as when an int outgrows int64, or a slice is cut short by the end of its array
+            self._refusals[key], self._variants[key] = "its compiled code failed where plain Python does not", others
+        return result
 
     def _traced(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], given: Any
@@ -301,12 +311,25 @@ class Jitted(Writer):
             seed_policy.reset(token)
 
     def _new_variant(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], given: Any, values: list[Any], record: Record
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        given: Any,
+        values: list[Any],
+        record: Record,
+        key: Any,
+        explores: bool,
     ) -> tuple[TracedProgram, _Variant | Writes | None]:
-        """Trace and compile. If the program is only to be interpreted, gives its writes in place of a variant."""
+        """Trace and compile. If the program is only to be interpreted, gives its writes in place of a variant.
+
+        It `explores` once a guard has failed: branches are staged too, so that the new variant serves for all of them.
+        """
         token, is_traced = current_notes.set(record.notes), False
         try:
-            program, dependencies, search = self._traced(args, kwargs, given)
+            trace = functools.partial(self._traced, args, kwargs, given)
+            (program, dependencies, search), record.has_staged = staged(
+                trace, explores=explores, is_compiled=True, refusal=self._refusals.get(key)
+            )
             is_current, signature = dependencies.check(), program.signature
             assert signature is not None
             record.tracing = record.lap()

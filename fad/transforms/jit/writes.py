@@ -179,14 +179,17 @@ class Writes(NamedTuple):
                 raise overlap_error(self.f, "jit", *names)
         if self.changed:
             _refuse_shared_containers(self.f, arguments, self.changed)
-        for i in self.targets:
-            if not inputs[i].flags.writeable:
+        finals = dict(zip(self.targets, results[len(results) - len(self.targets) :], strict=True))
+        for i, final in finals.items():  # the write may be on a staged branch that was not taken
+            if not inputs[i].flags.writeable and not same_bits(np.asarray(inputs[i]), np.asarray(final)):
                 raise MutationError(
                     f"{function_name(self.f)} writes to its argument {self._name(arguments, i)}, which is read-only. "
                     "Pass a .copy()"
                 )
-        for i in reversed(self.targets):
-            inputs[i][...] = results.pop()
+        for i, final in finals.items():
+            results.pop()
+            if inputs[i].flags.writeable:
+                inputs[i][...] = final
         for position, i in self.returned:
             results[position] = inputs[i]
         return results

@@ -49,7 +49,9 @@ def _near(a: Array, b: ArrayLike, is_strict: bool) -> ArrayLike:
     tolerance = abs(math.remainder(bound, 1)) if math.isfinite(bound) else 0
     if 0 < tolerance <= TINY:  # as in `angle < 1e-9` or `cosine > 1 - 1e-9`
         return np.abs(a - b if abs(bound) > TINY else a) <= 3 * tolerance
-    return a == b if is_few or not bound else np.False_
+    if is_few:  # a bisection ends this near, though seldom on the point
+        return np.abs(a - b) <= _VERY_NEAR
+    return np.False_ if bound else a == b
 
 
 def is_close(primitive: Primitive, args: Sequence[Array], params: Params, *, is_strict: bool = False) -> ArrayLike:

@@ -30,6 +30,13 @@ from fad.transforms.special_points.neighbourhood import has_long_loops
 from fad.transforms.special_points.schedule import Schedule
 
 _COUNT = np.float32  # which every back end can sum
+_NONE = _COUNT(0), _COUNT(0)
+"""Counts come in pairs. The second is of the sites inside `while` loops, where a test of convergence is close a
+different number of times in each call. So it says only whether any is."""
+
+
+def _sum(a: Any, b: Any) -> tuple[Any, ...]:
+    return tuple([x if y is _NONE[1] else x + y for x, y in zip(a, b, strict=True)])
 
 
 def _holds(equation: Equation, wanted: Callable[[Equation], bool]) -> bool:
@@ -96,14 +103,14 @@ def _weight(site: Any) -> Any:
 
 def _counting(program: Program, args: Sequence[Array], is_counted: Callable[[Equation], bool]) -> tuple[Any, Any]:
     """A program's results, and how many elements of its sites are close."""
-    values, count = dict(zip(program.inputs, args, strict=True)), _COUNT(0)
+    values, count = dict(zip(program.inputs, args, strict=True)), _NONE
     for equation in program.equations:
         operands = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
-        more = None
+        more: Any = None
         if is_counted(equation):
             close = is_close(equation.primitive, operands, equation.params, is_strict=True)
             if type(close) is Tracer or close.any():
-                more = np.sum(np.where(close, _weight(equation.origin), _COUNT(0)))
+                more = np.sum(np.where(close, _weight(equation.origin), _COUNT(0))), _NONE[1]
         inner = (
             not is_counted(equation)
             and _holds(equation, is_counted)
@@ -114,7 +121,7 @@ def _counting(program: Program, args: Sequence[Array], is_counted: Callable[[Equ
             values.update(zip(equation.outputs, results, strict=True))
         else:
             run_equation(equation, values)
-        count = count if more is None else count + more
+        count = count if more is None else _sum(count, more)
     return [values[a] if isinstance(a, Var) else a.value for a in program.outputs], count
 
 
@@ -127,19 +134,23 @@ def _counting_within(equation: Equation, args: list[Array], is_counted: Callable
 
             def step(carry: Any, x: Any) -> Any:
                 out, more = run(scan.body, consts + carry[0] + x)
-                return (out[: len(init)], carry[1] + more), out[len(init) :]
+                return (out[: len(init)], _sum(carry[1], more)), out[len(init) :]
 
-            (final, count), ys = scan_like(step, (init, _COUNT(0)), xs, scan, args)
+            (final, count), ys = scan_like(step, (init, _NONE), xs, scan, args)
             return final + ys, count
         case WhileParams() as loop:
             consts, init = loop.split(args)
 
             def advance(carry: Any) -> Any:
                 out, more = run(loop.body, consts + carry[0])
-                return out, carry[1] + more + run(loop.test, consts + carry[0])[1]
+                return out, carry[1] + sum(_sum(more, run(loop.test, consts + carry[0])[1]))
 
-            start = init, run(loop.test, consts + init)[1]
-            return plain_while(lambda carry: evaluate(loop.test, consts + carry[0])[0], advance, start)
+            def goes_on(carry: Any) -> Any:
+                return evaluate(loop.test, consts + carry[0])[0]
+
+            first = run(loop.test, consts + init)[1]
+            final, later = plain_while(goes_on, advance, (init, _COUNT(0)), limit=loop.limit)
+            return final, _sum(first, (_NONE[1], later))
         case CondParams((if_false, if_true)):
             return cond(args[0], functools.partial(run, if_true), functools.partial(run, if_false), args[1:])
     return run(equation.params["inline"], args) if equation.primitive.name == "checkpoint" else None
@@ -160,7 +171,7 @@ def compile_watched(program: Program, backend: str, examples: Sequence[Any]) -> 
 
     def counting(*args: Array) -> list[Array]:
         results, count = _counting(plain, args, is_counted)
-        return [*results, count]
+        return [*results, count[0] + np.minimum(count[1], _COUNT(0.3))]
 
     def look(args: Sequence[Any]) -> None:
         with np.errstate(all="ignore"), state.replay():

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,7 +23,12 @@ _STEPS = {2: 3e-2, 4: 3e-3}  # relative to an argument, by the bytes of its prec
 _STEP = 1e-4
 _GOLDEN = (5**0.5 - 1) / 2
 _TYPICAL_ITERATIONS = 50
-_MOST_INTERPRETED = 20_000
+_MOST_INTERPRETED = 2000
+_MOST_FOR_BLAME = 1_000_000  # equations, to find the line of a fault that is certain
+
+T = TypeVar("T")
+
+_kept: weakref.WeakKeyDictionary[Program, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +79,10 @@ def has_long_loops(program: Program) -> bool:
     return _work(program) > _MOST_INTERPRETED + 10 * len(program.equations)
 
 
+def is_worth_interpreting(program: Program) -> bool:
+    return _work(program) <= _MOST_FOR_BLAME + 10 * len(program.equations)
+
+
 def runner(program: Program) -> Callable[..., list[Any]]:
     """A function that runs the program: interpreted, unless compiling it takes less time."""
     if has_long_loops(program):
@@ -103,6 +113,13 @@ class Neighbourhood:
         self.replay, self.args = replay, list(args)
         self.n_constants = len(args) - len(replay.supports)
         self._directions: dict[int, list[Array]] = {}
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, which depends on the replay's program alone, and so serves for its later inspections too."""
+        found = _kept.setdefault(self.replay.program, {})
+        if key not in found:
+            found[key] = make()
+        return found[key]
 
     def count_close(self) -> int:
         """How many of the sites' elements are close at the point. It is 1 if finding out would take long."""

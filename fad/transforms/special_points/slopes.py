@@ -7,7 +7,7 @@ differences. A true kink or jump is left to the stated conventions, and a short 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from fad.transforms.special_points.neighbourhood import (
     Neighbourhood,
     Visit,
     has_long_loops,
+    is_worth_interpreting,
     needed_for,
     runner,
     sites_of,
@@ -99,11 +100,26 @@ def _states_derivatives(equation: Equation) -> bool:
     return equation.primitive.name == "stop_gradient" or "rule" in equation.params
 
 
+def _derivative(near: Neighbourhood, program: Program, order: int) -> tuple[Program, Callable[..., list[Any]]]:
+    """That derivative of the results and their terms along a direction, and a function that runs it."""
+
+    def make() -> tuple[Program, Callable[..., list[Any]]]:
+        if order:
+            new = _along(_derivative(near, program, order - 1)[0], near.n_constants, len(near.replay.supports))
+        else:
+            unused = [Var(v.type) for v in program.inputs[near.n_constants :]]  # the direction
+            new = Program([*program.inputs, *unused], program.equations, [*program.outputs, *_terms(program)])
+        return new, runner(new)
+
+    return near.kept(order, make)
+
+
 class _Test:
     """Compares one derivative of a program with the differences of the one before."""
 
-    def __init__(self, near: Neighbourhood, lower: Program, upper: Program, may_be_staircase: bool) -> None:
-        self._near, self._lower, self._upper = near, runner(lower), runner(upper)
+    def __init__(self, near: Neighbourhood, program: Program, order: int, may_be_staircase: bool) -> None:
+        (lower, self._lower), (_, self._upper) = (_derivative(near, program, k) for k in (order - 1, order))
+        self._near = near
         self._may_be_staircase = may_be_staircase
         self._eps = _flat([np.full(t.size, np.finfo(t.dtype).eps) for t in lower.output_types])
 
@@ -141,29 +157,30 @@ class _Test:
 
 
 def wrong_slopes(near: Neighbourhood) -> list[Finding]:
-    whole, order, n = near.replay.program, near.replay.order, len(near.replay.supports)
+    whole, order = near.replay.program, near.replay.order
     program = needed_for(whole, whole.outputs[len(near.replay.expected) :])
     has_solver = any(e.primitive.name == "solver" for e in all_equations(program))  # whose sites may be hidden
     sites = sites_of(whole if has_solver else program, order)
     if not sites:
         return []
-    is_two_sided = True
-    if not has_solver and not has_long_loops(program):  # it is interpreted, so the sites that switch can be seen
-        run = functools.partial(visits_of, runner(program))
-        here = run(near.args)[1]
-        up, down = (_switched(here, run(near.point(0, steps))[1], order) for steps in (1, -1))
-        first = up | down
-        # A site that switches on both sides is the likeliest cause, and then the earliest.
-        sites = sorted(first, key=lambda site: (not (site in up and site in down), first[site]))
-        is_two_sided = bool(up and down)
+    found = _first_wrong(near, program, sites, is_two_sided=True) if has_solver or has_long_loops(program) else None
+    if has_solver or found == [] or not is_worth_interpreting(program):
+        return found or []
+    run = functools.partial(visits_of, lambda *args: evaluate(program, args))  # so the sites that switch can be seen
+    here = run(near.args)[1]
+    up, down = (_switched(here, run(near.point(0, steps))[1], order) for steps in (1, -1))
+    first = up | down
+    # A site that switches on both sides is the likeliest cause, and then the earliest.
+    sites = sorted(first, key=lambda site: (not (site in up and site in down), first[site]))
+    return _first_wrong(near, program, sites, is_two_sided=bool(up and down))
+
+
+def _first_wrong(near: Neighbourhood, program: Program, sites: list[Site], *, is_two_sided: bool) -> list[Finding]:
+    """The lowest order of derivative that is wrong, if any, with the first of the `sites` that can be the cause."""
     may_be_staircase = is_two_sided and not any(map(_states_derivatives, all_equations(program)))
     n_results = sum(t.size for t in program.output_types)
-    unused = [Var(v.type) for v in program.inputs[near.n_constants :]]  # the direction
-    lower = Program([*program.inputs, *unused], program.equations, [*program.outputs, *_terms(program)])
-    for k in range(1, min(order, _HIGHEST_ORDER) + 1 if sites else 0):
-        upper = _along(lower, near.n_constants, n)
+    for k in range(1, min(near.replay.order, _HIGHEST_ORDER) + 1):
         suspects = [site for site in sites if site.order <= k]
-        if suspects and _Test(near, lower, upper, may_be_staircase and k == 1).fails(n_results):
+        if suspects and _Test(near, program, k, may_be_staircase and k == 1).fails(n_results):
             return [(_FIRST_ORDER if k == 1 else _HIGHER_ORDER, suspects[0].location)]
-        lower = upper
     return []

@@ -51,7 +51,8 @@ class _Paths:
             if type(e.origin) is Site and e.origin.order == 1 and e.primitive.name not in KINKS | {"copysign"}
         ]
         atoms = [*self.program.outputs, *(atom for e in self.sites for atom in (*e.inputs, *e.outputs))]
-        self._atoms, self._run = atoms, runner(Program(whole.inputs, self.program.equations, atoms))
+        self._atoms = atoms
+        self._run = near.kept("paths", lambda: runner(Program(whole.inputs, self.program.equations, atoms)))
         self._values: dict[tuple[int, float], dict[Atom, Any]] = {}
         self.here = self.at(0, 0)
 

@@ -64,7 +64,7 @@ def test_writing_to_an_outer_array_is_refused():
         (lambda: fad.vmap(np.sin, None)(A), ArgumentError, "nothing to map"),
         (lambda: fad.vmap(np.sin, 0, None)(A), ArgumentError, "out_axes"),
         (lambda: fad.vmap(np.sin, chunk_size=0), ArgumentError, "chunk_size"),
-        (lambda: fad.vmap(lambda x: x if x[0] > 0 else -x)(A), NoValueError, "np.where or fad.cond"),
+        (lambda: fad.vmap(lambda x: x if x[0] > 0 else x[1:])(A), NoValueError, "different shapes"),
     ],
 )
 def test_errors(call, error, message):

@@ -75,7 +75,7 @@ def write_outside(x):
         (lambda: fad.scan(lambda c, x: (c, x), 0.0), ArgumentError, "length"),
         (lambda: fad.scan(lambda c, x: ({"h": c["h"][1:]}, x), {"h": X}, X), ArgumentError, r"carry\['h'\].*f64\[2\]"),
         (lambda: fad.scan(lambda c, x: ([c], x), 0.0, X), ArgumentError, "structure"),
-        (lambda: fad.scan(lambda c, x: (c if x > 0 else x, x), 0.0, X), NoValueError, "fad.cond"),
+        (lambda: fad.scan(lambda c, x: (c, x if x > 0 else None), 0.0, X), NoValueError, "fad.cond"),
         (lambda: fad.cond(X > 0, np.sin, np.cos, X), ArgumentError, "one boolean"),
         (lambda: fad.cond(True, np.sin, np.sum, X), ArgumentError, r"f64\[3\] if true and f64\[\] if false"),
         (lambda: fad.while_loop(lambda c: c > 0, np.sin, X), ArgumentError, "one boolean"),

@@ -31,7 +31,7 @@ def test_one_trace_for_each_type_and_branch(traces):
 
 @pytest.mark.uncompiled
 def test_too_many_branches_warn_once_and_stay_right(traces):
-    f = fad.jit(lambda x, n: sum(x for _ in range(n)))
+    f = fad.jit(lambda x, n: np.sum(np.full(n, x)))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert [f(2.0, n) for n in range(1, 13)] == list(range(2, 26, 2))

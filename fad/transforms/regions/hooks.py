@@ -1,0 +1,110 @@
+"""The hooks of the staging version of hooked code: those of `fad.capture.runtime.hooks`, and more."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fad.capture.runtime import hooks
+from fad.capture.source.rewriting import BINARY
+from fad.capture.source.sourceless import Attributes
+from fad.core.tracing import ARRAY, Tracer
+from fad.transforms.regions import calls, comprehensions, sequences, subscripts
+from fad.transforms.regions.blocks import Block, Frame, Names
+from fad.transforms.regions.effects import has_fields, is_library_object
+from fad.transforms.regions.loops import Facts, For, While, site_of_caller
+from fad.transforms.regions.obstacles import Obstacle
+from fad.transforms.regions.ragged import Ragged
+from fad.transforms.regions.session import current_session, speculating
+
+globals().update({name: hook for name, hook in vars(hooks).items() if not name.startswith("_") and name != "hooks"})
+
+resolve, frame, function = calls.resolve, Frame, Block
+getitem, target, updating = subscripts.getitem, subscripts.target, subscripts.updating
+fresh, each, collect, total = comprehensions.fresh, comprehensions.each, comprehensions.collect, comprehensions.total
+
+_ONCE = (contextlib.nullcontext(),)
+
+
+def branch(frame: Frame, names: Names, live: Names) -> Iterable[Any]:
+    session = current_session()
+    if session is None or not (session.runs or session.is_exploring):
+        return _ONCE
+    block = Block(frame, names, live)
+    return (block for _ in block)
+
+
+def for_loop(items: Any, depth: int, frame: Frame, facts: tuple[Any, ...]) -> For:
+    return For(items, depth, frame, Facts(*facts), site_of_caller())
+
+
+def while_loop(frame: Frame, facts: tuple[Any, ...]) -> While:
+    return While(frame, Facts(*facts), site_of_caller())
+
+
+def resolve_lazily(f: Any) -> Callable[..., Any]:
+    """`resolve` for a call in the header of a `for`."""
+    return functools.partial(sequences.lazily, current_session(), f, resolve(f))
+
+
+def changing(x: Any) -> Any:
+    """The hook on `x` in `x.name = value`."""
+    if (session := speculating()) is not None:
+        if has_fields(x):
+            session.changing(x)
+        elif not session.tolerates() and not session.is_fresh(x):
+            raise Obstacle(f"it sets an attribute of {'an array' if isinstance(x, np.ndarray) else type(x).__name__}")
+    return x
+
+
+def deleting() -> None:
+    if (session := speculating()) is not None and not session.tolerates():
+        raise Obstacle("it deletes an item or an attribute")
+
+
+def _to_update(x: Any) -> Any:
+    """Check the left operand of an operator such as `+=`."""
+    if (session := speculating()) is not None and not session.tolerates():
+        if type(x) is np.ndarray:
+            session.watch(x)
+        elif type(x) not in (Tracer, Ragged) and is_library_object(x):
+            raise Obstacle(f"it updates a {type(x).__name__} in place")
+    return x
+
+
+def updating_attribute(x: Any, is_count: bool) -> Any:
+    proxy = hooks.updating_attribute(x, is_count)
+    return proxy if speculating() is None else Attributes(proxy, lambda x, name: _to_update(getattr(x, name)))
+
+
+def identical(a: Any, b: Any) -> Any:
+    session = current_session()
+    if session is not None and a is not b and isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        may_be = [x for x in (a, b) if type(x) is Tracer and x._kind is ARRAY and x._view is None]
+        if (session.loops and may_be) or any(map(session.aliases.is_involved, may_be)):
+            raise Obstacle("it asks whether two arrays are the same one")
+    return hooks.identical(a, b)
+
+
+def _in_place(operation: Callable[[Any, Any], Any], *, appends: bool) -> Callable[[Any, Any], Any]:
+    def update(a: Any, b: Any) -> Any:
+        session = speculating() if appends and type(a) is list and type(b) in (list, tuple) else None
+        if session is not None and calls.append(session, a, hooks.opening(b)):
+            return a
+        return operation(_to_update(a), b)
+
+    return update
+
+
+def _of_lists(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: fresh(operation(a, b)) if type(a) is list else operation(a, b)
+
+
+for _name in BINARY.values():
+    globals()[f"i{_name}"] = _in_place(vars(hooks)[f"i{_name}"], appends=_name == "add")
+for _name in ("add", "mul"):
+    globals()[_name] = _of_lists(vars(hooks)[_name])
