@@ -157,11 +157,18 @@ def modular_power(*args: Any) -> Any:
     return pow(*[python_value(x) if is_integral(x) else x for x in args])
 
 
-def _with_modulus(power: Method) -> Method:
+# NumPy's `**` takes these by other ufuncs. With `power`, the root of a negative number would have a tiny real part.
+_COMPLEX_POWERS: dict[tuple[type, float], np.ufunc] = {(float, 0.5): np.sqrt, (int, -1): np.reciprocal}
+
+
+def _as_pow(power: Method) -> Method:
     def method(self: Tracer, other: Any, modulus: Any = None) -> Any:
-        if modulus is None:
-            return power(self, other)
-        return modular_power(self, other, modulus) if is_integral(self) else NotImplemented
+        if modulus is not None:
+            return modular_power(self, other, modulus) if is_integral(self) else NotImplemented
+        ufunc = _COMPLEX_POWERS.get((type(other), other)) if type(other) in (int, float) else None
+        if ufunc and self._kind is ARRAY and self.dtype.kind == "c":
+            return apply_ufunc(ufunc, (self,))
+        return power(self, other)
 
     return method
 
@@ -176,4 +183,5 @@ def operator_methods() -> dict[str, Method]:
         methods[f"__{name}__"], methods[mirror] = _binary(name, ufunc, mirror), _binary(name, ufunc, "")
         if ufunc.nout == 1:
             methods[f"__i{name}__"] = _in_place(methods[f"__{name}__"], ufunc, mirror)
-    return methods | {"__pow__": _with_modulus(methods["__pow__"])}
+    power = _as_pow(methods["__pow__"])
+    return methods | {"__pow__": power, "__ipow__": _in_place(power, np.power, "__rpow__")}

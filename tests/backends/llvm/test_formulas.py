@@ -76,3 +76,9 @@ def test_complex_functions_that_follow_numpys_formula(name):
 def test_rounding_to_decimals_is_numpys(decimals, dtype):
     x = np.append(np.arange(-300, 300) * 0.5 * 10.0**-decimals, EDGES).astype(dtype)
     np.testing.assert_array_equal(natively(lambda x: np.round(x, decimals), x), np.round(x, decimals), strict=True)
+
+
+def test_a_complex_array_to_the_power_of_a_half_is_its_square_root():
+    z = np.array([-4, complex(-9, -0.0), 2j, complex(1, np.inf)])
+    np.testing.assert_array_equal(natively(lambda z: z**0.5, z), [2j, -3j, 1 + 1j, complex(np.inf, np.inf)])
+    np.testing.assert_array_equal(natively(lambda z: z**-1, z), [-0.25, -1 / 9, -0.5j, 0])
