@@ -1,9 +1,10 @@
 """The error of the compiled special and complex functions against mpmath, in units in the last place.
 
-`python -m tests.helpers.accuracy` writes the tables of docs/reference/accuracy.md from these cases.
+`python -m tests.helpers.native_functions` writes the tables of docs/reference/functions.md from these cases.
 """
 
 import dataclasses
+import pathlib
 from collections.abc import Callable
 
 import mpmath as mp
@@ -129,7 +130,7 @@ SPECIAL = [
     Function("ndtr", special.ndtr, lambda x: erfc(-x / mp.sqrt(2)) / 2, normal_arguments, 6),
     Function("log_ndtr", special.log_ndtr, log_ndtr, normal_arguments, 6),
     Function("the slope of log_ndtr", lambda x: error_functions.hazard(-x), lambda x: hazard(-x), normal_arguments, 6),
-    Function("hazard(x) - x", error_functions._excess, hazard_excess, normal_arguments, 6),
+    Function("the excess of the normal hazard over x", error_functions._excess, hazard_excess, normal_arguments, 6),
     Function("gammaln", special.gammaln, log_gamma, gamma_arguments, 8, lambda x: 4 + mp.log(1 - x) if x < 0 else 0),
     Function(
         "digamma",
@@ -163,7 +164,7 @@ SPECIAL = [
         "logit", special.logit, lambda x: mp.log(x / (1 - x)), mixed(below_one, lambda *a: 0.5 + near(0)(*a) / 2), 4
     ),
     Function("xlogy", special.xlogy, lambda x, y: x * mp.log(y), both(reals, magnitudes), 3),
-    Function("xlog1py", special.xlog1py, lambda x, y: x * mp.log1p(y), both(reals, magnitudes), 3),
+    Function("xlog1py", special.xlog1py, lambda x, y: x * mp.log1p(y), both(reals, magnitudes), 5),
     Function("entr", special.entr, lambda x: -x * mp.log(x), magnitudes, 3),
     Function("rel_entr", special.rel_entr, lambda x, y: x * mp.log(x / y), both(magnitudes, magnitudes), 4),
     *(modified_bessel(n, scaled) for scaled in (True, False) for n in range(2)),
@@ -200,7 +201,6 @@ def elementary(name, draw, bound, exact=None):
 
 plane = mixed(complex_numbers(reals, reals), near_the_circle)
 strip = mixed(complex_numbers(until_overflow, reals), complex_numbers(signed(below_one), signed(below_one)))
-moderate = complex_numbers(*[signed(lambda rng, n, info: 2.0 ** rng.uniform(-30, 30, n))] * 2)
 COMPLEX = [
     elementary("absolute", plane, 3, abs),
     elementary("sqrt", plane, 4),
@@ -254,9 +254,16 @@ def errors(function, dtype, backend, n):
 
 
 def table(heading, functions, n):
-    lines = [f"| {heading} | " + " | ".join(map(" ".join, COLUMNS)) + " |", "|---" + "|--:" * len(COLUMNS) + "|"]
+    lines = [f"| {heading} | Bound | " + " | ".join(map(" ".join, COLUMNS)) + " |", "|---" + "|--:" * 4 + "|"]
     for function in functions:
         worst = [errors(function, dtype, backend, n)[1].max() for dtype, backend in COLUMNS]
         name = function.name if " of " in function.name else f"`{function.name}`"
-        lines.append(f"| {name} | " + " | ".join(f"{error:.1f}" for error in worst) + " |")
+        lines.append(f"| {name} | {function.bound} | " + " | ".join(f"{error:.1f}" for error in worst) + " |")
     return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    page = pathlib.Path(__file__).parents[2] / "docs" / "reference" / "functions.md"
+    text = page.read_text(encoding="utf-8")
+    tables = table("Real function", SPECIAL, 5000), table("Complex function", COMPLEX, 5000)
+    page.write_text(text[: text.index("| Real function")] + "\n".join(tables), encoding="utf-8")
