@@ -76,7 +76,10 @@ class _Explicit:
 class DormandPrince(Stepper):
     error_order = 5
     remedy = 'If the equation is stiff, pass method="stiff"'
-    few_inputs = 64  # a batch of explicit steps costs little more than one
+
+    @override
+    def few_inputs(self, unknowns: int) -> int:
+        return 64  # a batch of explicit steps costs little more than one
 
     @override
     def scheme(self, field: Program, consts: Sequence[Array], f: Field) -> Scheme:

@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from fad.core.arrays import Array
 from fad.core.ir import Program, Type
 from fad.core.primitive import Flags
+from fad.core.tracing import Tracer
 from fad.primitives.elementwise import as_dtype, chain
 from fad.solvers.discontinuities import needs_watching, refuse_moving_jumps, watchful_tolerance
 from fad.solvers.recording import NUMBER
 from fad.solvers.solving import at, or_zeros, program_of, pulled_by_columns, rescaled, solved
 from fad.solvers.transposition import pulled
+from fad.transforms.batching.trace import BatchTrace
 from fad.transforms.batching.vmap import vmap
 from fad.transforms.control.rules import jvp_program
 from fad.transforms.custom.rules import Pullback
@@ -29,8 +31,10 @@ class Method:
     """A way to integrate a program `field(*consts, y, t)`. The operands `args` are `(*consts, y0, times)`."""
 
     name: str
-    few_inputs: ClassVar[int]
-    """Up to this many, reverse mode solves for a batch of forward sensitivities in place of the adjoint."""
+
+    def few_inputs(self, unknowns: int) -> int:
+        """Up to this many, reverse mode solves for a batch of forward sensitivities in place of the adjoint."""
+        raise NotImplementedError
 
     def solve(self, field: Program, *args: Array) -> list[Array]:
         """The state at each time, and then any statistics."""
@@ -76,6 +80,14 @@ def with_tangents(
     return program_of(joint, [*operands, NUMBER]), [*operands, times]
 
 
+def _adjoints(g: Array, args: Sequence[Array]) -> int:
+    """How many cotangents of one solution `g` stands for, as it does for the rows of a Jacobian."""
+    if type(g) is not Tracer or not isinstance(batch := g._owner, BatchTrace):
+        return 1
+    mapped = batch.split([g, *args])[1]
+    return batch.size if mapped[0] and True not in mapped[1:] else 1
+
+
 class Flow:
     """The derivative rule of an initial value problem."""
 
@@ -116,7 +128,8 @@ class Flow:
         self, args: Sequence[Array], out: Sequence[Array], g: Array, needs_grad: Flags
     ) -> list[Array | None]:
         """The cotangents of `(*consts, y0)`."""
-        if sum(x.size for x in select(needs_grad, args[:-1])) <= self.method.few_inputs:
+        inputs = sum(x.size for x in select(needs_grad, args[:-1]))
+        if inputs <= max(self.method.few_inputs(g.shape[1]), _adjoints(g, args) // 3):  # a column costs about 3 rows
             return self.by_columns(args, needs_grad, g)
         needs_grad = (*needs_grad, False)
         return pulled(self, self.method.adjoint(self.field, needs_grad), args, out, g, needs_grad)[:-1]

@@ -159,7 +159,10 @@ class Radau(Stepper):
 
     error_order = 4
     remedy = "The solution may chatter across a jump of the function"
-    few_inputs = 3
+
+    @override
+    def few_inputs(self, unknowns: int) -> int:
+        return 2
 
     @property
     def leeway(self) -> float:

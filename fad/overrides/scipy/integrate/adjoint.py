@@ -32,7 +32,7 @@ from fad.solvers.stepping import Stepper
 from fad.transforms.masks import select
 
 _LOOSEST = 1e-5  # the relative tolerance. Compiled steps are cheap, so a looser one would save little
-_SMALL = 32  # unknowns, up to which an implicit step costs little more than an explicit one
+SMALL = 32  # unknowns, up to which an implicit step costs little more than an explicit one
 
 
 class Settings(NamedTuple):
@@ -84,7 +84,7 @@ class Backward:
         args, (solution, *statistics, g) = operands[: len(self.needs_grad)], operands[len(self.needs_grad) :]
         (rtol, atol, max_step, stiff, jacobians), count = self.settings, len(g)
         if stiff is None:
-            stiff = solution.shape[1] <= _SMALL or bool(np.any(statistics[jacobians]))
+            stiff = solution.shape[1] <= SMALL or bool(np.any(statistics[jacobians]))
         factor = min(_LOOSEST / max(np.max(rtol), _LOOSEST), 1)
         tolerances = np.maximum(np.multiply(rtol, factor), 100 * np.finfo(float).eps), np.multiply(atol, factor)
         method = (Radau if stiff else DormandPrince)(*tolerances, self.flow.__name__, max_step)

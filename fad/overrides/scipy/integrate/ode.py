@@ -18,12 +18,13 @@ from fad.array.indexing import taken
 from fad.array.operands import converted, operand
 from fad.capture import hooked
 from fad.core.arrays import Array, ArrayLike
+from fad.core.context import staging_scope
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type, type_of
 from fad.core.primitive import Flags
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import doubles, real_doubles
-from fad.overrides.scipy.integrate.adjoint import Backward, Settings
+from fad.overrides.scipy.integrate.adjoint import SMALL, Backward, Settings
 from fad.overrides.scipy.integrate.events import Outline, record_events
 from fad.overrides.scipy.solver_calls import (
     COUNT,
@@ -62,12 +63,16 @@ class _SciPyMethod(Method):
     `exact_jacobian` says that the user passed a Jacobian. That may close over tracers, so fad's own is used instead.
     """
 
-    few_inputs = 3
     copies = 1
     """The length of the state with its tangents, as a multiple of the user's."""
 
     def __init__(self, name: str, options: Options, exact_jacobian: bool) -> None:
         self.name, self.options, self.exact_jacobian = name, options, exact_jacobian
+
+    @override
+    def few_inputs(self, unknowns: int) -> int:
+        # The adjoint has to be compiled, which outside jit takes longer than a few solves of a small equation.
+        return 3 if staging_scope.get() is None and unknowns <= SMALL else 1
 
     def statistics(self, n_times: int) -> dict[str, Type]:
         raise NotImplementedError
