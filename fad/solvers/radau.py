@@ -18,9 +18,10 @@ from fad.core.arrays import Array, ArrayLike
 from fad.core.ir import Program, Type, type_of
 from fad.primitives.elementwise import as_dtype
 from fad.primitives.rules import zeros
+from fad.solvers.implicit import Jacobian
 from fad.solvers.recording import NUMBER
-from fad.solvers.shifted_systems import ShiftedSystems, shifted_systems
-from fad.solvers.solving import largest, program_of, pulled_back
+from fad.solvers.shifted_systems import ShiftedSystems, as_pairs, from_pairs, shifted_systems
+from fad.solvers.solving import at, largest, program_of, pulled_back
 from fad.solvers.stepping import Field, Scheme, Stepper, Trial
 from fad.transforms.batching.vmap import vmap
 from fad.transforms.control.cond import cond
@@ -44,9 +45,10 @@ def _real_eigenvectors() -> tuple[float, complex, np.ndarray]:
 _REAL_SHIFT, _COMPLEX_SHIFT, _BASIS = _real_eigenvectors()
 _TO_BASIS = np.linalg.inv(_BASIS)
 
-_MOST_ITERATIONS, _MOST_IN_ADJOINT = 10, 60
+_MOST_ITERATIONS, _MOST_IN_ADJOINT = 10, 30
 _SLOW = 5  # iterations, after which a factorisation that was kept from an earlier step is renewed
 _NEWTON_ERROR = 0.01  # as a fraction of the tolerance
+_STUCK = 0.1  # the relative change of a residual, below which an iteration is getting nowhere
 
 
 def _mixed(weights: Array, rows: Array) -> Array:
@@ -93,24 +95,31 @@ class _Collocation:
     def trial(self, y: Array, memory: Sequence[Array], cache: Any, t: Array, h: Array) -> Trial:
         (matrices, length), method, real = self._matrices(cache, y, t, h), self.method, np.finfo(y.dtype).dtype
         step, times = as_dtype(h, real), t + h * _NODES
+        rounding = 10 * float(np.finfo(real).eps)
         # Below this multiple of the tolerance, a correction may be rounding error.
-        noise = max(1e-3 * _NEWTON_ERROR, 10 * float(np.finfo(real).eps) / max(np.min(method.rtol), 1e-300))
+        noise = max(1e-3 * _NEWTON_ERROR, rounding / max(np.min(method.rtol), 1e-300))
+
+        def residual_at(z: Array) -> Array:
+            return step * vmap(self.f)(y + z, times) - _mixed(_SLOPES, z)
 
         def iteration(state: Any) -> Any:
-            z, last, count, _, _ = state
-            residual = step * vmap(self.f)(y + z, times) - _mixed(_SLOPES, z)
-            change = _mixed(_BASIS, self.systems.solve(matrices, _mixed(_TO_BASIS, residual), transposed=False))
+            z, last, count, _, _, before = state
+            change = _mixed(_BASIS, self.systems.solve(matrices, _mixed(_TO_BASIS, before), transposed=False))
             z = z + change
-            size = method.error_ratio(y, y + z[2], np.max(np.abs(change), 0))
+            size, residual = method.error_ratio(y, y + z[2], np.max(np.abs(change), 0)), residual_at(z)
             # What remains of a geometric series. The first correction of a tangent lags behind, so the second may grow.
             done = (size <= min(noise, 1)) | ((count > 0) & (size * size < _NEWTON_ERROR * (last - size)))
-            return z, size, count + 1, done, np.isfinite(size) & ((size < last) | (count < 2))
+            # Where the equation has stopped being stiff, the corrections are tiny but leave the residual as it was.
+            matters = (np.abs(residual) > method.tolerance(np.abs(y + z))) & (np.abs(change) > rounding * np.abs(y + z))
+            done &= ~np.any(matters & (np.abs(residual - before) < _STUCK * np.abs(residual)))
+            return z, size, count + 1, done, np.isfinite(size) & ((size < last) | (count < 2)), residual
 
         def goes_on(state: Any) -> Array:
             return ~state[3] & state[4] & (state[2] < _MOST_ITERATIONS)
 
-        start = self._guess(memory[0], memory[1], h), np.float64(0), np.int64(0), np.False_, np.True_
-        z, _, count, converged, _ = plain_while(goes_on, iteration, start)
+        z = self._guess(memory[0], memory[1], h)
+        start = z, np.float64(0), np.int64(0), np.False_, np.True_, residual_at(z)
+        z, _, count, converged, *_ = plain_while(goes_on, iteration, start)
         # The cubic's slope at the start, less the true one, estimates the error. The solve damps its stiff components.
         defect = step * self.f(y, t) - _mixed(_TO_COEFFICIENTS[:1], z)
         error = self.systems.solve(matrices, defect, transposed=False)[0]
@@ -146,9 +155,25 @@ class _Collocation:
 
         start = zeros(type_of(stages)), np.float64(0), np.int64(0), np.False_
         u, _, count, done = plain_while(lambda s: ~s[3] & (s[2] < _MOST_IN_ADJOINT), iteration, start)
+        # One Jacobian may not serve all the stages, as across a kink. Unlike a cond, a loop is skipped under vmap too.
+        u = plain_while(lambda s: ~s[1], lambda _: (self._exact(stages, times, step, source), np.True_), (u, done))[0]
         totals = pulled_back(slopes, args, step * u, totals, to_next=False)
         g = _mixed(_SLOPES.sum(1)[None], u)[0]
-        return g, totals, self._kept(matrices, length, count <= 2 * _SLOW), done
+        return g, totals, self._kept(matrices, length, count <= 2 * _SLOW), done | np.all(np.isfinite(u))
+
+    def _exact(self, stages: Array, times: Array, h: Array, source: Array) -> Array:
+        """The cotangents of the stage equations, from a system with each stage's own Jacobian."""
+        slopes, is_complex = _at_stages(self.systems.field), stages.dtype.kind == "c"
+        if is_complex:
+            stages, source = as_pairs(stages), as_pairs(np.conj(source))
+
+        def equations(*args: Array) -> list[Array]:
+            *consts, times, h, z = args
+            return [(_mixed(_SLOPES, z.reshape(3, -1)) - h * at(slopes, *consts, z.reshape(3, -1), times)).ravel()]
+
+        point = [*self.consts, times, h, stages.ravel()]
+        u = Jacobian(program_of(equations, point)).inverse(point).transposed_times(source.ravel()).reshape(3, -1)
+        return np.conj(from_pairs(u)) if is_complex else u
 
 
 @dataclasses.dataclass(frozen=True)

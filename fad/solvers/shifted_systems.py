@@ -23,7 +23,8 @@ from fad.solvers.bands import solve_band
 from fad.solvers.host import Latest
 from fad.solvers.solving import at, has_scipy, jacobian_of, program_of
 
-_SMALL = 32  # real unknowns
+_TINY, _SMALL = 12, 32  # real unknowns, up to which a system is inverted at every step, and whatever its pattern
+_MOST_INVERTED = 100  # real unknowns of a system that is not a narrow band
 _NATIVE_WIDTH = 5  # the half-width of the widest band that is solved without the host
 
 
@@ -44,9 +45,6 @@ def _finite(x: Array) -> Array:
 class ShiftedSystems:
     """The systems for a `field(*consts, y, t)`. A complex state counts as two real ones, as `J` may not be complex."""
 
-    is_costly = False
-    """Whether a factorisation costs so much more than a solve that it should serve for several steps."""
-
     def __init__(self, field: Program, real: float, complex_: complex) -> None:
         *consts, self.state, time = field.input_types
         if self.state.dtype.kind == "c":
@@ -55,6 +53,8 @@ class ShiftedSystems:
                 lambda *a: [as_pairs(at(given, *a[:-2], from_pairs(a[-2]), a[-1]))], [*consts, pairs, time]
             )
         self.field, self.shifts, self.n = field, (real, complex_), field.output_types[0].size
+        self.is_costly = self.n > _TINY
+        """Whether a factorisation costs so much more than a solve that it should serve for several steps."""
 
     def prepared(self, consts: Sequence[Array], y: Array, t: Array, h: Array) -> Any:
         """The arrays that `solve` needs. The constants and `y` may be followed by those of tangents."""
@@ -74,7 +74,7 @@ class ShiftedSystems:
 
     def empty(self) -> Any:
         """A placeholder for the result of `prepared`, if the systems are costly."""
-        raise NotImplementedError
+        return tuple(zeros(Type((n, n), self.field.output_types[0].dtype)) for n in (self.n, 2 * self.n))
 
     def _prepared(self, args: Sequence[Array], h: Array) -> Any:
         scaled = h * _finite(jacobian_of(self.field, args, len(args) - 2))
@@ -159,7 +159,7 @@ class _Sparse(ShiftedSystems):
         sparsity = Sparsity(self.field, -2)
         layout = Layout(sparsity.pattern({})[0])
         self._entries, self._factors = sparsity.entries(layout.pattern), _Factors(layout, self.shifts)
-        self.is_costly = not layout.is_banded
+        self.is_costly = layout.width > _NATIVE_WIDTH
 
     def empty(self) -> Any:
         return zeros(self._entries.output_types[0])
@@ -172,6 +172,8 @@ class _Sparse(ShiftedSystems):
 
 
 def shifted_systems(field: Program, real: float, complex_: complex) -> ShiftedSystems:
-    state = field.output_types[0]
-    is_small = state.size * (1 + (state.dtype.kind == "c")) <= _SMALL
-    return (ShiftedSystems if is_small or not has_scipy() else _Sparse)(field, real, complex_)
+    inverted = ShiftedSystems(field, real, complex_)
+    if inverted.n <= _SMALL or not has_scipy():
+        return inverted
+    factorised = _Sparse(field, real, complex_)
+    return inverted if factorised.is_costly and inverted.n <= _MOST_INVERTED else factorised
