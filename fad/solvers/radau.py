@@ -20,7 +20,7 @@ from fad.primitives.elementwise import as_dtype
 from fad.primitives.rules import zeros
 from fad.solvers.implicit import Jacobian
 from fad.solvers.recording import NUMBER
-from fad.solvers.shifted_systems import ShiftedSystems, as_pairs, from_pairs, shifted_systems
+from fad.solvers.shifted_systems import ShiftedSystems, as_pairs, from_pairs, in_real_pairs, shifted_systems
 from fad.solvers.solving import at, largest, program_of, pulled_back
 from fad.solvers.stepping import Field, Scheme, Stepper, Trial
 from fad.transforms.batching.vmap import vmap
@@ -163,7 +163,7 @@ class _Collocation:
 
     def _exact(self, stages: Array, times: Array, h: Array, source: Array) -> Array:
         """The cotangents of the stage equations, from a system with each stage's own Jacobian."""
-        slopes, is_complex = _at_stages(self.systems.field), stages.dtype.kind == "c"
+        slopes, is_complex = _at_stages(in_real_pairs(self.field)), stages.dtype.kind == "c"
         if is_complex:
             stages, source = as_pairs(stages), as_pairs(np.conj(source))
 

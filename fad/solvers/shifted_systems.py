@@ -37,6 +37,15 @@ def from_pairs(x: Array) -> Array:
     return x[..., ::2] + 1j * x[..., 1::2]
 
 
+def in_real_pairs(field: Program) -> Program:
+    """A field with its state in pairs, if that is complex."""
+    *consts, state, time = field.input_types
+    if state.dtype.kind != "c":
+        return field
+    pairs = Type((2 * state.size,), np.finfo(state.dtype).dtype)
+    return program_of(lambda *a: [as_pairs(at(field, *a[:-2], from_pairs(a[-2]), a[-1]))], [*consts, pairs, time])
+
+
 def _finite(x: Array) -> Array:
     """The matrices only speed an iteration up, so an infinite slope, as of `sqrt` at 0, may count as 0."""
     return np.where(np.isfinite(x), x, 0)
@@ -46,12 +55,7 @@ class ShiftedSystems:
     """The systems for a `field(*consts, y, t)`. A complex state counts as two real ones, as `J` may not be complex."""
 
     def __init__(self, field: Program, real: float, complex_: complex) -> None:
-        *consts, self.state, time = field.input_types
-        if self.state.dtype.kind == "c":
-            pairs, given = Type((2 * self.state.size,), np.finfo(self.state.dtype).dtype), field
-            field = program_of(
-                lambda *a: [as_pairs(at(given, *a[:-2], from_pairs(a[-2]), a[-1]))], [*consts, pairs, time]
-            )
+        self.state, field = field.input_types[-2], in_real_pairs(field)
         self.field, self.shifts, self.n = field, (real, complex_), field.output_types[0].size
         self.is_costly = self.n > _TINY
         """Whether a factorisation costs so much more than a solve that it should serve for several steps."""
