@@ -62,7 +62,7 @@ def _mean_and_worst(ratios):
 def _group_rows(table, groups):
     rows = [["fad.jit over jax.jit", "Workloads", "A call", "Worst", "First call", "Worst"]]
     steady, first = (speedups(table, "fad.jit", "jax.jit", figure) for figure in ("steady", "first"))
-    for name, group in groups.items():
+    for name, group in {**groups, "all": list(steady)}.items():
         if ran := [w for w in group if w in steady]:
             cells = [cell for ratios in (steady, first) for cell in _mean_and_worst({w: ratios[w] for w in ran})]
             rows.append([name, str(len(ran)), *cells])

@@ -25,7 +25,7 @@ def test_speedups_cover_the_workloads_that_both_ran():
 def test_each_group_has_its_mean_and_its_worst():
     times = {"fad.jit": {"a": 1.0, "b": 1.0, "c": 1.0}, "jax.jit": {"a": 8.0, "b": 0.5, "c": 3.0}}
     table = {name: {w: {"steady": t, "first": 1.0} for w, t in own.items()} for name, own in times.items()}
-    assert report._group_rows(table, {"one": "ab", "none": "d"})[1:] == [
+    assert report._group_rows(table, {"one": "ab", "none": "d"})[1:-1] == [
         ["one", "2", "2.00x", "0.50x (b)", "1.00x", "1.00x (a)"]
     ]
 
