@@ -35,7 +35,7 @@ ALLOWED_FAILURES = 1
 
 
 @pytest.fixture(scope="module")
-def client():
+def cluster_client():
     """It is not Dask's default client, so every test checks that `sum_over` uses the one that it is given."""
     import cloudpickle
 
@@ -51,6 +51,13 @@ def client():
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def client(cluster_client):
+    """A worker that the last test killed may still be restarting. With none at all, a sum would wait for ever."""
+    cluster_client.wait_for_workers(2, timeout=120)
+    return cluster_client
 
 
 @pytest.mark.parametrize(
