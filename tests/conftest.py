@@ -21,6 +21,12 @@ def run(request):
     return lambda f, **options: fad.jit(f, backend=request.param, **options)
 
 
+@pytest.fixture
+def unrolled(monkeypatch):
+    """Python's loops are traced an iteration at a time, as they are wherever they cannot be staged."""
+    monkeypatch.setattr("fad.transforms.jit.wrapper.staged", lambda trace, **options: (trace(), False))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _ctrl_c_raises():
     """A process that was started in the background inherits an ignored SIGINT, which would leave loops endless."""

@@ -18,7 +18,7 @@ def test_labels_are_escaped():
     assert r"<a \"b\" \\ &amp;>" in program.to_dot()
 
 
-def test_long_programs_are_abridged():
+def test_long_programs_are_abridged(unrolled):
     def chain(x):
         for _ in range(500):
             x = np.sin(x)

@@ -9,6 +9,8 @@ from fad.backends.passes.rolling import roll_up
 from fad.core.errors import GuardFailed
 from tests.helpers.handwritten import interpret, names
 
+pytestmark = pytest.mark.usefixtures("unrolled")
+
 ROWS = 70
 
 
