@@ -59,7 +59,8 @@ def _entry(name: str, thing: Any) -> Iterator[str]:
         raise LookupError(f"{name} is public, so it needs a docstring")
     bare = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values() if p.name != "self"]
     text = re.sub(r"^>>> .*(\n.+)*", r"```python\n\g<0>\n```", docstring, flags=re.MULTILINE)
-    yield f"### `{name}`\n\n```python\n{name.rpartition('.')[2]}{inspect.Signature(bare)}\n```\n\n{text}"
+    signature = str(inspect.Signature(bare)).replace("'", '"')  # as Ruff, which formats the page's code too, has it
+    yield f"### `{name}`\n\n```python\n{name.rpartition('.')[2]}{signature}\n```\n\n{text}"
     for method, function in vars(thing).items() if inspect.isclass(thing) else ():
         if not method.startswith("_"):
             yield from _entry(f"{name}.{method}", function)

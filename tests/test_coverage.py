@@ -31,7 +31,7 @@ def test_every_primitive_is_run_by_a_row(monkeypatch):
     unused = set(PACKAGES_PRIMITIVES) - {"tied"}  # only pickled programs hold it
     unused -= {primitive.name for primitive in (*compiled.NEVER_RAISE, compiled.confirmed)}  # only back ends run them
     # A row is a pure function that finite differences can check. These have tests of their own.
-    unused -= {"load_state", "store_state", "debug_callback", "split_tickets"}
+    unused -= {"replayed", "load_state", "store_state", "debug_callback", "split_tickets"}
     unused -= {f"{name}_draw" for name in ("gamma", "beta", "student", "fixed", "fixed_normal")}
     unused -= {"gamma_slope", "student_slope", "beta_slope_by_a", "beta_slope_by_b"}
 

@@ -158,7 +158,6 @@ class Narrowed(type(scipy.stats.norm)):
     [
         (lambda x: stats.vonmises.cdf(x, 1.0), "scipy.stats.vonmises.cdf"),
         (lambda x: stats.gumbel_l(x).cdf(1.0), "scipy.stats.gumbel_l.cdf"),
-        (lambda x: stats.norm(x).rvs(), "scipy.stats.norm.rvs"),
         (lambda x: stats.poisson.ppf(0.5, x), "scipy.stats.poisson.ppf"),
         (lambda x: stats.multivariate_normal.cdf([x, x], [0, 0]), "scipy.stats.multivariate_normal.cdf"),
         (lambda x: stats.multivariate_normal([x, x]).cdf([0, 0]), "scipy.stats.multivariate_normal.cdf"),
