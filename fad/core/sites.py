@@ -63,7 +63,7 @@ _PASSING_ON = tuple(
     os.path.join(_FAD, *path.split("/"))
     for path in (
         *("array/", "capture/", "core/primitive.py", "core/tracing.py", "overrides/stdlib/"),
-        *("primitives/elementwise.py", "transforms/batching/"),
+        *("primitives/elementwise.py", "transforms/batching/", "transforms/regions/"),
     )
 )
 _orders: dict[int, int] = {}  # by the `id` of a function's code

@@ -186,7 +186,9 @@ class _Join:
         self._paths = paths = [path for path in paths if path.error is None]
         self._stale = {key: place for path in paths for key, place in path.stale().items()}
         changed = {key: place for path in paths for key, (place, _) in path.changes.items() if key not in self._stale}
-        self._places = list(changed.values())
+        self._places = [
+            place for place in changed.values() if place.whole() is place or place.whole().key not in changed
+        ]
         for path in paths:
             path.photograph(trace, self._places, is_live, path.serial)
         self._templates = [self._template(k, place) for k, place in enumerate(self._places)]

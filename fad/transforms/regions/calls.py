@@ -16,6 +16,7 @@ from fad.array.integers import weak_int
 from fad.array.operands import converted, operand
 from fad.array.rows import is_row
 from fad.capture.runtime import hooks
+from fad.core.sites import no_sites
 from fad.core.tracing import as_tracer
 from fad.core.values import MAX_INT, MIN_INT, is_number
 from fad.primitives.checks import check_that
@@ -36,8 +37,11 @@ def _to_int(rounding: Callable[[Any], Any]) -> Special:
         if more or not session.is_dynamic(x) or x.shape or x.dtype.kind not in "bif":
             return NotImplemented
         if x.dtype.kind == "f":
-            check_that(np.abs(x) < 2.0**62, "cannot convert a NaN, an infinity or a huge float to int", OverflowError)
-            x = rounding(x)
+            with no_sites():
+                check_that(
+                    np.abs(x) < 2.0**62, "cannot convert a NaN, an infinity or a huge float to int", OverflowError
+                )
+            x = x if rounding is np.trunc else rounding(x)
         whole = converted(x, np.int64)
         return weak_int(whole, extremes(whole) or (MIN_INT, MAX_INT))
 

@@ -122,6 +122,8 @@ class RegionTrace(StatefulTrace):
         if not self.session.runs:
             self.session.forget_objects()
         super().__exit__(kind, error, traceback)
+        if isinstance(error, Exception):  # nothing has been changed, so plain Python can still decide
+            raise Obstacle.of(error) from error
 
 
 class Run:

@@ -14,6 +14,11 @@ pytestmark = pytest.mark.usefixtures("unrolled")
 ROWS = 70
 
 
+@pytest.fixture(autouse=True)
+def _nothing_is_staged(monkeypatch):
+    monkeypatch.setattr("fad.transforms.regions.session.Session.can_stage", lambda self: False)
+
+
 @pytest.fixture
 def short_loops_too(monkeypatch):
     monkeypatch.setattr("fad.backends.passes.rolling.repeats._MIN_EQUATIONS", 8)
