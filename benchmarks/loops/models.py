@@ -1,5 +1,7 @@
 """Models made of Python's own loops and branches. `make(k, rng)` gives a function and a point; `k` scales the loops."""
 
+import itertools
+
 import numpy as np
 
 
@@ -127,7 +129,7 @@ def binned_means(k, rng):
 
     def profile(data):
         radius, value = data
-        means = [value[(low <= radius) & (radius < high)].mean() for low, high in zip(edges, edges[1:])]
+        means = [value[(low <= radius) & (radius < high)].mean() for low, high in itertools.pairwise(edges)]
         return np.var(np.array(means))
 
     return profile, rng.random((2, 20_000))

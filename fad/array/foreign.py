@@ -58,7 +58,7 @@ def set_source_runner(run_source: Callable[[FunctionType], Callable[..., Any]]) 
 
 @functools.lru_cache(maxsize=1024)
 def _has_own_meaning(kind: type) -> bool:
-    if is_subclass(kind):
+    if is_subclass(kind) or hasattr(kind, "_is_ragged"):
         return True
     if issubclass(kind, np.ndarray | np.generic | type) or is_overridden_type(kind):
         return False

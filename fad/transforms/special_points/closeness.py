@@ -33,7 +33,7 @@ def _is_number(x: Array) -> bool:
     return type(x) is not Tracer and not x.shape
 
 
-def _near(a: Array, b: ArrayLike, is_strict: bool) -> ArrayLike:
+def _near(a: Array, b: ArrayLike, is_strict: bool, repeats: int = 1) -> ArrayLike:
     """Whether the operands of an inequality are nearly equal."""
     if _is_number(a) and not _is_number(b):
         a, b = b, a
@@ -43,27 +43,31 @@ def _near(a: Array, b: ArrayLike, is_strict: bool) -> ArrayLike:
             return np.abs(a - b) < _NEAR * (1 + np.abs(b))
         size = abs(float(b))
         return np.abs(a) <= (3 * size or _NEAR) if size <= TINY else np.abs(a - b) < _NEAR * (1 + size)
+    gap = _VERY_NEAR * min(_FEW / (max(a.size, b.size, 1) * repeats), 1)  # so that chance meets it seldom in all
     if not _is_number(b):
-        return np.abs(a - b) <= (_VERY_NEAR if is_few else _VERY_NEAR / _FEW)
+        return np.abs(a - b) <= gap
     bound = float(b)
     tolerance = abs(math.remainder(bound, 1)) if math.isfinite(bound) else 0
     if 0 < tolerance <= TINY:  # as in `angle < 1e-9` or `cosine > 1 - 1e-9`
         return np.abs(a - b if abs(bound) > TINY else a) <= 3 * tolerance
     if is_few:  # a bisection ends this near, though seldom on the point
-        return np.abs(a - b) <= _VERY_NEAR
+        return np.abs(a - b) <= gap
     return np.False_ if bound else a == b
 
 
-def is_close(primitive: Primitive, args: Sequence[Array], params: Params, *, is_strict: bool = False) -> ArrayLike:
+def is_close(
+    primitive: Primitive, args: Sequence[Array], params: Params, *, is_strict: bool = False, repeats: int = 1
+) -> ArrayLike:
     """For each element, whether a tiny change of the operands may switch its side.
 
-    A strict test looks only for ties and tolerances. It is cheaper, and is seldom met by chance.
+    A strict test looks only for ties and tolerances. It is cheaper, and is seldom met by chance, even if
+    a loop `repeats` it.
     """
     name, x = primitive.name, args[0]
     if name in _EXACT or (name in COMPARISONS and x.dtype.kind == "c"):
         return x == args[1]
     if name in COMPARISONS:
-        return _near(x, args[1], is_strict)
+        return _near(x, args[1], is_strict, repeats)
     if name in ROUNDINGS or (name == "cast" and params["dtype"].kind != "b"):
         digits: Any = args[1] if name == "round_decimal" and _is_number(args[1]) else params.get("decimals", 0)
         return np.abs(x) >= (0 if digits >= 5 else FINE * 10.0 ** min(-int(digits), 30))
@@ -74,7 +78,7 @@ def is_close(primitive: Primitive, args: Sequence[Array], params: Params, *, is_
         return x == args[1]
     if name in KINKS or name in ("cast", "copysign") or x.dtype.kind == "c":
         return margin(primitive, args) == 0
-    return _near(x, x.dtype.type(0), is_strict)
+    return _near(x, x.dtype.type(0), is_strict, repeats)
 
 
 _quietly_close = np.errstate(all="ignore")(is_close)

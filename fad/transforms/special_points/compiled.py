@@ -101,20 +101,22 @@ def _weight(site: Any) -> Any:
     return _COUNT(1 + site.location.line % 61 / 64)
 
 
-def _counting(program: Program, args: Sequence[Array], is_counted: Callable[[Equation], bool]) -> tuple[Any, Any]:
+def _counting(
+    program: Program, args: Sequence[Array], is_counted: Callable[[Equation], bool], repeats: int = 1
+) -> tuple[Any, Any]:
     """A program's results, and how many elements of its sites are close."""
     values, count = dict(zip(program.inputs, args, strict=True)), _NONE
     for equation in program.equations:
         operands = [values[a] if isinstance(a, Var) else a.value for a in equation.inputs]
         more: Any = None
         if is_counted(equation):
-            close = is_close(equation.primitive, operands, equation.params, is_strict=True)
+            close = is_close(equation.primitive, operands, equation.params, is_strict=True, repeats=repeats)
             if type(close) is Tracer or close.any():
                 more = np.sum(np.where(close, _weight(equation.origin), _COUNT(0))), _NONE[1]
         inner = (
             not is_counted(equation)
             and _holds(equation, is_counted)
-            and _counting_within(equation, operands, is_counted)
+            and _counting_within(equation, operands, is_counted, repeats)
         )
         if inner:
             results, more = inner
@@ -125,9 +127,13 @@ def _counting(program: Program, args: Sequence[Array], is_counted: Callable[[Equ
     return [values[a] if isinstance(a, Var) else a.value for a in program.outputs], count
 
 
-def _counting_within(equation: Equation, args: list[Array], is_counted: Callable[[Equation], bool]) -> Any:
+def _counting_within(
+    equation: Equation, args: list[Array], is_counted: Callable[[Equation], bool], repeats: int
+) -> Any:
     """`_counting` for a loop, a branch or a checkpoint. It gives `None` for a function with a rule of its own."""
-    run = functools.partial(_counting, is_counted=is_counted)
+    run = functools.partial(
+        _counting, is_counted=is_counted, repeats=repeats * max(equation.params.get("length", 1), 1)
+    )
     match control_params(equation):
         case ScanParams() as scan:
             consts, init, xs = scan.split(args)

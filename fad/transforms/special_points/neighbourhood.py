@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +25,7 @@ _STEP = 1e-4
 _GOLDEN = (5**0.5 - 1) / 2
 _TYPICAL_ITERATIONS = 50
 _MOST_INTERPRETED = 2000
+_MOST_VISITS = 400
 _MOST_FOR_BLAME = 1_000_000  # equations, to find the line of a fault that is certain
 
 T = TypeVar("T")
@@ -83,13 +85,29 @@ def is_worth_interpreting(program: Program) -> bool:
     return _work(program) <= _MOST_FOR_BLAME + 10 * len(program.equations)
 
 
-def runner(program: Program) -> Callable[..., list[Any]]:
-    """A function that runs the program: interpreted, unless compiling it takes less time."""
-    if has_long_loops(program):
-        from fad.backends import compile_program, usable_backend
+class _TooLong(Exception):
+    pass
 
-        return compile_program(program, usable_backend())
-    return lambda *args: evaluate(program, args)
+
+def _runs_long(program: Program, args: Sequence[Array]) -> bool:
+    """Whether the program's `while` loops turn out to be long at this point."""
+    if not any(type(control_params(e)) is WhileParams for e in all_equations(program)):
+        return False
+    visits, most = itertools.count(), _MOST_VISITS + len(program.equations)
+
+    def observe(*_: Any) -> None:
+        if next(visits) > most:
+            raise _TooLong
+
+    token = site_observer.set(observe)
+    try:
+        with np.errstate(all="ignore"):
+            evaluate(program, args)
+    except _TooLong:
+        return True
+    finally:
+        site_observer.reset(token)
+    return False
 
 
 def visits_of(run: Callable[..., list[Any]], args: Sequence[Array]) -> tuple[list[Any], list[Visit]]:
@@ -121,12 +139,25 @@ class Neighbourhood:
             found[key] = make()
         return found[key]
 
+    def is_long(self) -> bool:
+        """Whether compiling the replay takes less time than interpreting it."""
+        program = self.replay.program
+        return self.kept("is long", lambda: has_long_loops(program) or _runs_long(program, self.args))
+
+    def runner(self, program: Program) -> Callable[..., list[Any]]:
+        """A function that runs a part of the replay, or a derivative of one."""
+        if self.is_long():
+            from fad.backends import compile_program, usable_backend
+
+            return compile_program(program, usable_backend())
+        return lambda *args: evaluate(program, args)
+
     def count_close(self) -> int:
         """How many of the sites' elements are close at the point. It is 1 if finding out would take long."""
-        if has_long_loops(self.replay.program):
+        if self.is_long():
             return 1
         with np.errstate(all="ignore"):
-            visits = visits_of(runner(self.replay.program), self.args)[1]
+            visits = visits_of(self.runner(self.replay.program), self.args)[1]
         return sum(
             count_close(primitive, args, params) or count_zeros(primitive, args[0])
             for site, primitive, args, params in visits

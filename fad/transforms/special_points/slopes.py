@@ -24,10 +24,8 @@ from fad.transforms.special_points.closeness import is_close, margin
 from fad.transforms.special_points.neighbourhood import (
     Neighbourhood,
     Visit,
-    has_long_loops,
     is_worth_interpreting,
     needed_for,
-    runner,
     sites_of,
     visits_of,
 )
@@ -109,7 +107,7 @@ def _derivative(near: Neighbourhood, program: Program, order: int) -> tuple[Prog
         else:
             unused = [Var(v.type) for v in program.inputs[near.n_constants :]]  # the direction
             new = Program([*program.inputs, *unused], program.equations, [*program.outputs, *_terms(program)])
-        return new, runner(new)
+        return new, near.runner(new)
 
     return near.kept(order, make)
 
@@ -163,7 +161,7 @@ def wrong_slopes(near: Neighbourhood) -> list[Finding]:
     sites = sites_of(whole if has_solver else program, order)
     if not sites:
         return []
-    found = _first_wrong(near, program, sites, is_two_sided=True) if has_solver or has_long_loops(program) else None
+    found = _first_wrong(near, program, sites, is_two_sided=True) if has_solver or near.is_long() else None
     if has_solver or found == [] or not is_worth_interpreting(program):
         return found or []
     run = functools.partial(visits_of, lambda *args: evaluate(program, args))  # so the sites that switch can be seen

@@ -19,7 +19,7 @@ from fad.core.ir import Atom, Equation, Literal, Program, Var
 from fad.core.sites import COMPARISONS, KINKS, Site
 from fad.transforms.autodiff.forward import push_forward
 from fad.transforms.special_points.closeness import margin
-from fad.transforms.special_points.neighbourhood import N_DIRECTIONS, Neighbourhood, needed_for, runner
+from fad.transforms.special_points.neighbourhood import N_DIRECTIONS, Neighbourhood, needed_for
 from fad.transforms.special_points.schedule import Finding
 
 _THIN = (
@@ -52,7 +52,7 @@ class _Paths:
         ]
         atoms = [*self.program.outputs, *(atom for e in self.sites for atom in (*e.inputs, *e.outputs))]
         self._atoms = atoms
-        self._run = near.kept("paths", lambda: runner(Program(whole.inputs, self.program.equations, atoms)))
+        self._run = near.kept("paths", lambda: near.runner(Program(whole.inputs, self.program.equations, atoms)))
         self._values: dict[tuple[int, float], dict[Atom, Any]] = {}
         self.here = self.at(0, 0)
 
