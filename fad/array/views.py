@@ -22,6 +22,7 @@ from fad.core.errors import MutationError
 from fad.core.ownership import owns_its_memory
 from fad.core.primitive import Params
 from fad.core.tracing import ARRAY, Tracer, as_tracer, bind, snapshot
+from fad.primitives.checks import check_that
 from fad.primitives.gather import gather, index_shape, scatter
 from fad.primitives.movement import Shape, permuted, reshaped
 from fad.primitives.windows import Window, as_slice, set_slice, slice_, window_shape
@@ -276,9 +277,22 @@ def _window_indices(window: Window) -> list[Any]:
     return [next(arrays) if isinstance(e, range) else np.int64(e) for e in window]
 
 
+def _is_in_a_body() -> bool:
+    """Whether a loop or a branch is being recorded. There, one element of a view must not cost a pass over it all."""
+    scope = no_outer_writes_scope.get()
+    return scope is not None and scope is staging_scope.get()
+
+
+def _wrapped(index: Any, axis: int, n: int) -> Any:
+    check_that((index >= -n) & (index < n), f"an index is out of bounds for axis {axis} with size {n}", IndexError)
+    return np.where(index < 0, index + n, index)[()]
+
+
 def _points(x: Any, indices: Sequence[Array], axes: Shape) -> list[Any] | None:
     """An index array per axis for a gather from a view, if the indices are few, plain and in range; else `None`."""
     rest = {axis: n for axis, n in enumerate(x.shape) if axis not in axes}
+    if not rest and not index_shape(indices) and type(x._view) in (WindowView, TransposeView) and _is_in_a_body():
+        return [_wrapped(index, axis, x.shape[axis]) for axis, index in sorted(zip(axes, indices), key=lambda p: p[0])]
     if not is_small_part(index_shape(indices) + tuple(rest.values()), x.shape):
         return None
     points = dict(zip(rest, _window_indices(tuple(map(range, rest.values()))), strict=True))
@@ -316,7 +330,12 @@ def _may_be_read_once(view: Any) -> bool:
 
 def read_at(x: Any, indices: Sequence[Array], axes: Shape) -> Array:
     """`gather`, which reads a few elements of a large view straight from its storage."""
-    if type(x) is Tracer and x._view and _may_be_read_once(x._view) and (points := _points(x, indices, axes)):
+    if (
+        type(x) is Tracer
+        and x._view
+        and (_is_in_a_body() or _may_be_read_once(x._view))
+        and (points := _points(x, indices, axes))
+    ):
         return _read_points(x, points)
     return gather(x, *indices, axes=axes)
 

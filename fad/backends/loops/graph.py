@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fad.backends.constants import interned
-from fad.backends.loops.affine import Index, Point, Shape, contiguous, flatten, identity, substitute, terms_of
+from fad.backends.loops.affine import Index, Point, Shape, contiguous, counter, flatten, identity, substitute, terms_of
 from fad.backends.loops.bounds import UNBOUNDED, Bounds, Interval
 from fad.backends.loops.nodes import (
     BOOL,
@@ -76,7 +76,7 @@ class Graph:
         if not value.size:
             return self.zeros(value.shape, value.dtype)
         data = interned(np.require(compact(value), requirements=["C", "A"]), value)
-        if data.size == 1:
+        if data.size == 1 or not data.reshape(-1).view(np.uint8).any():
             return self.constant(data.flat[0], value.shape)
         return self.broadcast(self.source(Buffer(data.size, data.dtype, data), data.shape), value.shape)
 
@@ -232,6 +232,11 @@ class Graph:
         if least >= 0 and most < n:
             return index
         zero, size = self.zeros((), INT), self.constant(np.int64(n))
+        if least >= 0 and (run := _run_of(index)) and (last := int(self.bounds.of(run[2])[1])) < n:
+            start, _, steps = run  # only the start needs a check, and the index stays a run
+            end = self.map("add", start, self.constant(np.int64(last)))
+            self.check(self.map("less", end, size, dtype=BOOL), partial(_out_of_bounds, axis, n), end)
+            return self.map("add", self.map("clamp", start, self.constant(np.int64(n - 1 - last))), steps)
         if -n <= least and most < n:
             return self.map("where", self.map("less", index, zero, dtype=BOOL), self.map("add", index, size), index)
         if (index, n) not in self._in_range:
@@ -250,14 +255,16 @@ class Graph:
         leading = np.broadcast_shapes(*(index.shape for index in indices))
         counters = iter(identity(leading + others)[len(leading) :])
         strides = {} if isinstance(offset, int) else dict(offset.terms)
-        position, *terms = [
-            self.map("multiply", index, self.constant(np.int64(strides.get(axis, 0))))
-            for axis, index in zip(axes, indices)
-        ]
+        fixed = substitute(offset, [0 if axis in axes else next(counters) for axis in range(len(shape))])
+        scaled = []
+        for axis, index in zip(axes, indices):
+            if (run := _run_of(index)) and index.shape == leading:  # a dynamic slice, which needs no gather
+                index, fixed = run[0], run[1] * strides.get(axis, 0) + fixed
+            scaled.append(self.map("multiply", index, self.constant(np.int64(strides.get(axis, 0)))))
+        position, *terms = scaled
         for term in terms:
             position = self.map("add", position, term)
-        fixed = substitute(offset, [0 if axis in axes else next(counters) for axis in range(len(shape))])
-        return fixed, self.reshape(position, leading + (1,) * len(others))
+        return fixed, self.reshape(position, leading + (1,) * len(others)) if position.shape else position
 
     def gather(self, x: Node, axes: Sequence[int], indices: Sequence[Node], shape: Shape) -> Node:
         if not x.size or 0 in shape:
@@ -275,6 +282,17 @@ class Graph:
 def _is_window(x: Node) -> bool:
     """Whether `x` only rearranges an array that can still be read."""
     return isinstance(x, View | Read) and len(x.operands) == 1 and not x.operands[0].updated
+
+
+def _run_of(index: Node) -> tuple[Node, Index, Node] | None:
+    """The parts of a scalar plus constants that rise evenly from 0: the scalar, and the rest as an index and a node."""
+    if not isinstance(index, Map) or index.name != "add" or len(index.shape) != 1:
+        return None
+    start, steps = sorted(index.operands, key=lambda x: len(x.shape))
+    data = steps.buffer.data if isinstance(steps, Source) and not start.shape else None
+    if data is None or data.size < 2 or data[1] <= 0 or not np.array_equal(data, data[1] * np.arange(data.size)):
+        return None
+    return start, counter(0) * int(data[1]), steps
 
 
 def _out_of_bounds(axis: int, n: int, index: int) -> Exception:

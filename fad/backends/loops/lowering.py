@@ -301,12 +301,21 @@ class Block(Graph):
     def _scan(self, operands: list[Node], params: ScanParams) -> list[Node]:
         """A loop that carries its own counter, gathers a row of each input and scatters one of each output."""
         body, length, reverse, n_consts, n_carry, counted = params
+        saved: Sequence[Any] = body.outputs[n_carry:]
 
         def step(block: Block, carry: list[Node], fixed: list[Node]) -> list[Node]:
             row, state, stacks = carry[1], carry[2 : 2 + n_carry], carry[2 + n_carry :]
             rows = [block.gather(x, [0], [row], x.shape[1:]) for x in fixed[n_consts:-1]]
-            results = block.run(body, fixed[:n_consts] + state + rows)
-            stacks = [block.scatter(ys, y, [0], [row], None) for ys, y in zip(stacks, results[n_carry:])]
+            given = dict(zip(body.inputs, inputs := fixed[:n_consts] + state + rows))
+            # An input is saved before the body runs, so that the body may still overwrite it.
+            stacks = [
+                block.scatter(ys, given[y], [0], [row], None) if y in given else ys for ys, y in zip(stacks, saved)
+            ]
+            results = block.run(body, inputs)
+            stacks = [
+                ys if y in given else block.scatter(ys, x, [0], [row], None)
+                for ys, y, x in zip(stacks, saved, results[n_carry:])
+            ]
             following = block.map("add", row, block.constant(np.int64(-1 if reverse else 1)))
             return [block.map("not_equal", row, fixed[-1], dtype=BOOL), following, *results[:n_carry], *stacks]
 

@@ -16,11 +16,12 @@ from fad.core.errors import ArgumentError, NoValueError
 from fad.core.ir import Equation, Program, Type, Var, all_equations, type_of
 from fad.core.primitive import Primitive
 from fad.core.signature import Skeleton, split_numbers
+from fad.core.sites import Site
 from fad.core.staging import capture_key
 from fad.core.stateful import StatefulTrace
 from fad.core.tracing import WEAK, Kind, Tracer
 from fad.core.values import as_result, as_value, kind_of
-from fad.primitives.control import ControlParams
+from fad.primitives.control import ControlParams, control_params
 from fad.primitives.writes import Write
 from fad.transforms.arguments import private_value, warn_of_labels
 from fad.transforms.regions import Obstacle, explored, with_reason
@@ -141,6 +142,21 @@ def gains_from_compiling(body: Program) -> bool:
     return not debugging_nans.get() and any(
         isinstance(e.primitive, Write) and e.outputs[0].type.size >= _LARGE_ARRAY for e in all_equations(body)
     )
+
+
+def without_sites(program: Program) -> Program:
+    """A body that reverse mode runs again. Its special points were looked for the first time."""
+
+    def stripped(equation: Equation) -> Equation:
+        if (control := control_params(equation)) is not None:
+            programs = list(map(without_sites, control.programs))
+            params = control.with_programs(programs, len(equation.inputs[control.consts]))
+            return equation._replace(params=params._asdict())
+        return equation._replace(origin=None) if type(equation.origin) is Site else equation
+
+    if debugging_nans.get() or not any(type(e.origin) is Site for e in all_equations(program)):
+        return program
+    return Program(program.inputs, list(map(stripped, program.equations)), program.outputs)
 
 
 def sharing_captured(*parts: Body) -> tuple[list[Tracer], list[Program]]:

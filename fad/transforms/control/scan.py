@@ -16,7 +16,7 @@ from fad.core.tracing import ARRAY, SCALAR
 from fad.core.values import as_result, is_array_like, is_inexact
 from fad.primitives.control import ScanParams, scan_p
 from fad.transforms.arguments import private_value
-from fad.transforms.control.bodies import Operands
+from fad.transforms.control.bodies import Operands, without_sites
 from fad.transforms.control.carry import SCAN, LoopKind, forbid_random_draws, record_loop, with_slices
 
 
@@ -62,10 +62,11 @@ def plain_scan(
     reverse: bool = False,
     loop: LoopKind = SCAN,
     count: Any = None,
+    is_replay: bool = False,
 ) -> Any:
     """`scan` for fad's own rules. It skips the search for random generators, which would walk all their programs.
 
-    With a `count`, an int64, only that many leading rows are run.
+    With a `count`, an int64, only that many leading rows are run. If it `is_replay`, its sites have been run before.
     """
     scanned = Operands.of(xs, copy=False)  # residuals are large, and no rule writes to them
     length = _length(scanned, length)
@@ -73,7 +74,14 @@ def plain_scan(
     kinds = [ARRAY if t.shape else SCALAR for t in slices]
     body, carry = record_loop(f, Operands.of(init), lambda c: with_slices(c, scanned, slices, kinds), loop, emits=True)
     n = len(carry.values)
-    params = ScanParams(body.program, length, bool(reverse), len(body.captured), n, count is not None)
+    params = ScanParams(
+        without_sites(body.program) if is_replay else body.program,
+        length,
+        bool(reverse),
+        len(body.captured),
+        n,
+        count is not None,
+    )
     out = scan_p.apply([*body.captured, *carry.values, *scanned.values, *([] if count is None else [count])], params)
     # No trace has seen a plain floating array, so it needs no copy.
     ys = [y if type(y) is np.ndarray and is_inexact(y) else as_result(y) for y in out[n:]]
@@ -85,4 +93,6 @@ def scan_like(
 ) -> Any:
     """A scan over the same rows as the one with these `params` and operands, in the opposite order if `backwards`."""
     reverse = params.reverse != backwards
-    return plain_scan(step, init, xs, length=params.length, reverse=reverse, count=params.count_in(args))
+    return plain_scan(
+        step, init, xs, length=params.length, reverse=reverse, count=params.count_in(args), is_replay=backwards
+    )

@@ -113,7 +113,7 @@ class _WhileRules:
         totals: Sequence[Array | None],
     ) -> Sequence[Array | None]:
         consts, init = params.split(args)
-        loop = ScanParams(params.body, 1, False, len(consts), len(init))
+        loop = ScanParams(bodies.without_sites(params.body), 1, False, len(consts), len(init))
         if type(known := strip_constant(steps)) is not Tracer:  # outside `jit` the forward pass has found the length
             return _pull_scan(loop._replace(length=known.item()), args, needs_grad, g, totals)
         size = _chunk_size(loop)

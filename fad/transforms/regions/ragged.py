@@ -20,7 +20,7 @@ from fad.array.operators import ARITHMETIC, COMPARISON_OPERATORS
 from fad.core.tracing import Tracer, as_tracer
 from fad.primitives.checks import check_that
 from fad.transforms.regions.obstacles import Obstacle
-from fad.transforms.regions.ranges import are_same
+from fad.transforms.regions.ranges import are_same, extremes
 
 _ZERO = np.int64(0)
 
@@ -40,6 +40,11 @@ class Extent(NamedTuple):
         if self.start is _ZERO:
             return positions < self.length
         return (positions >= self.start) & (positions < self.start + self.length)
+
+
+def window(start: Any, length: int, size: int) -> Any:
+    """`length` positions from `start`, moved if need be to lie within `size`, so that a compiler needs no check."""
+    return np.minimum(np.maximum(start, 0), size - length) + np.arange(length)
 
 
 def refuse(what: str) -> NoReturn:
@@ -125,7 +130,12 @@ def _moved_to(data: Any, axis: int, own: Extent | None, target: Extent) -> Any:
         check_that(sizes[0] == sizes[1], "two slices or selections whose lengths vary do not match", IndexError)
     if own.size == target.size and are_same(own.start, target.start):
         return data
-    return taken(data, np.clip(np.arange(target.size) + (own.start - target.start), 0, own.size - 1), axis)
+    shift = own.start - target.start
+    least, most = extremes(shift) or (-target.size, own.size)
+    before, after = max(-least, 0), max(most + target.size - own.size, 0)
+    padding = [np.zeros((*data.shape[:axis], n, *data.shape[axis + 1 :]), data.dtype) for n in (before, after)]
+    padded = np.concatenate([padding[0], data, padding[1]], axis) if before or after else data
+    return taken(padded, window(shift + before, target.size, padded.shape[axis]), axis)
 
 
 def aligned(args: Sequence[Any], *, keeps_first: bool = False) -> tuple[list[Any], list[Extent | None]]:

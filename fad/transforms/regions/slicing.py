@@ -15,7 +15,7 @@ from fad.array.views import view
 from fad.core.context import debugging_nans
 from fad.core.tracing import CONSTANT, Tracer, strip_constant
 from fad.primitives.checks import check_that
-from fad.transforms.regions.ragged import Extent, Ragged, ragged_or_plain, refuse
+from fad.transforms.regions.ragged import Extent, Ragged, ragged_or_plain, refuse, window
 from fad.transforms.regions.ranges import are_same, differ_by_a_constant, extremes
 from fad.transforms.regions.session import Session
 
@@ -93,13 +93,13 @@ def _sliced(data: Any, axis: int, extent: Extent | None, entry: slice) -> tuple[
     if not most or not size:
         return data[(*before, slice(0))], None
     if least == most:
-        return _window(data, axis, start + np.arange(most)), None
+        return _window(data, axis, window(start, most, size)), None
     if type(start) is not Tracer:
         return data[(*before, slice(start, start + most))], Extent(min(most, size - int(start)), length)
     if 2 * most > size:
         return data, Extent(size, length, start)
     origin = np.minimum(start, size - most)
-    return _window(data, axis, origin + np.arange(most)), Extent(most, length, start - origin)
+    return _window(data, axis, window(origin, most, size)), Extent(most, length, start - origin)
 
 
 def _masked(data: Tracer, axis: int, extents: list[Extent | None], mask: Any) -> tuple[Any, Extent]:
@@ -172,7 +172,8 @@ def _with_fixed_entries(
             kept.append(None)
         else:
             key.append(entry if own[0] is None else _element(own[0], entry))
-    return data[tuple(key)], [*kept, *rest], later
+    is_whole = len(key) <= data.ndim and all(type(entry) is slice and entry == slice(None) for entry in key)
+    return data if is_whole else data[tuple(key)], [*kept, *rest], later
 
 
 def store(session: Session, x: Any, key: Any, value: Any) -> None:

@@ -85,6 +85,16 @@ def a_view_from_outside_sees_the_writes(x):
 
 
 @staged
+def elements_of_views(x):
+    grid = np.outer(DATA, x)
+    column, flipped = grid[1:, 2], grid.T
+    for i in range(N - 1):
+        column[i] += np.sin(column[i - 1] + flipped[0, i])
+        flipped[1, -i] *= column[i]
+    return np.sum(grid**2)
+
+
+@staged
 def lists_and_dicts(x):
     history, totals = [x[0]], {"even": 0.0, "odd": 0.0}
     for i, rate in enumerate(RATES):
