@@ -54,9 +54,11 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    """The tests and examples of the GPU need an adapter, and those of export a runtime."""
+    """The tests and examples of the GPU need an adapter, and some others a package that the newest Python may lack."""
     if "export" in (item.path.stem, item.path.parent.name):
         pytest.importorskip("onnxruntime")
+    if item.path.name == "packages.md":
+        pytest.importorskip("numba")
     if item.path.name == "gpu.md" or item.path.parent.name == "wgpu":
         try:
             the_device()

@@ -18,7 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks.packages import cases, checks
+from benchmarks.packages import cases, checks, cost
 
 for _batch in pkgutil.iter_modules(cases.__path__, f"{cases.__name__}."):
     importlib.import_module(_batch.name)
@@ -28,7 +28,7 @@ def run_case(name, modes):
     _, _, f, x = cases.CASES[name]
     with warnings.catch_warnings(action="ignore"):
         if not modes:
-            return checks.cost_with_no_tracer(f, x)
+            return cost.seconds(f, x)
         reference = checks.Reference(f, x)
     return [checks.outcome(mode, reference) for mode in modes]
 
@@ -44,13 +44,14 @@ def results(names, modes):
 
 
 def report_cost(names):
-    ratios = []
-    for name, (plain, hooked) in results(names, []):
-        print(f"{name:32}{1e6 * plain:9.0f} µs {1e6 * hooked:9.0f} µs {hooked / plain:6.1f}x", flush=True)
-        ratios.append((plain, hooked / plain))
-    for label, least in {"all cases": 0, "cases of a millisecond or more": 1e-3}.items():
-        if chosen := [ratio for plain, ratio in ratios if plain >= least]:
-            print(f"{len(chosen)} {label}: median {np.median(chosen):.1f}x, worst {max(chosen):.1f}x")
+    def show(name, plain, traced):
+        print(f"{name:32}{1e3 * plain:9.3f} ms {1e3 * traced:9.3f} ms {traced / plain:6.1f}x", flush=True)
+        return traced / plain, traced - plain
+
+    ratios, extras = zip(*[show(name, *times) for name, times in results(names, [])])
+    print(f"median of {len(names)} cases: {np.median(ratios):.1f}x, or {1e3 * np.median(extras):.2f} ms more")
+    for name, f in cost.LONG.items():
+        show(name, *cost.seconds(f, None))
 
 
 def report_outcomes(names, modes):

@@ -1,7 +1,5 @@
 """Compares each transform of a function with the plain function and its central differences."""
 
-import functools
-import time
 import warnings
 
 import numpy as np
@@ -22,7 +20,7 @@ class Reference:
         self.gradients = [self._gradient(p) for p in (x, self.other)]
         self.size = abs(self.values[0]) + np.abs(self.gradients[0]).max()
         # Two rounds of Richardson extrapolation, since a logarithm of a spectrum, say, bends sharply.
-        fine, middle, coarse = (self._curvature(h) for h in (1e-4, 2e-4, 4e-4))
+        fine, middle, coarse = (self._curvature(h) for h in (5e-5, 1e-4, 2e-4))
         self.curvature = (64 * fine - 20 * middle + coarse) / 45
 
     def _gradient(self, p, h=2e-6):
@@ -78,25 +76,3 @@ def outcome(mode, reference):
     if any(issubclass(warning.category, FadWarning) for warning in caught):
         return "noisy" if is_right else "warned"
     return "ok" if is_right else "WRONG"
-
-
-def _seconds(call):
-    times = []
-    for _ in range(5):
-        start = time.process_time()
-        call()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
-def cost_with_no_tracer(f, x):
-    """The seconds of `f` at a constant point: plain, and as a part of a function under `grad`."""
-
-    def scaled(part, t):
-        part(x)
-        return t
-
-    def under_grad(part):
-        return _seconds(functools.partial(fad.grad(functools.partial(scaled, part)), 1.0))
-
-    return _seconds(lambda: f(x)), under_grad(f) - under_grad(len)

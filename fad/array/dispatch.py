@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fad.array.conversions import plain_array
 from fad.array.foreign import FAMILIAR, foreign_among, foreign_function, foreign_ufunc
@@ -168,7 +167,7 @@ def _with_keywords(
     args: Sequence[Any],
     out: Sequence[Any] | None = None,
     where: ArrayLike = True,
-    dtype: DTypeLike | None = None,
+    dtype: Any = None,
     casting: str = "same_kind",
     order: str = "K",
     subok: bool = True,

@@ -20,7 +20,8 @@ PLAIN, PLACEHOLDERS, TRACED = range(3)
 """What objects hold: no tracers, only tracers that hold plain values, or at least one traced value."""
 
 _LEAVES = frozenset({bool, int, float, complex, str, bytes, type(None), CodeType, FrameType, *np.sctypeDict.values()})
-_MOST_OBJECTS = 5000
+_SIZED = frozenset({list, tuple, dict, set, frozenset})
+_MOST_OBJECTS = 20_000
 
 
 def is_live(x: Any) -> bool:
@@ -43,10 +44,11 @@ class Search:
         self.found = PLAIN
         self.definitions: list[Any] = []
         self.seen: dict[int, Any] = {}
+        self.count = 0  # of the objects and items that it has met
 
     def through(self, values: Iterable[Any], most: int = _MOST_OBJECTS) -> bool:
-        """Search `values` and what they hold. Returns False if it gave up, having seen `most` objects in all."""
-        seen = self.seen
+        """Search `values` and what they hold. Returns False if it left some out, so as to meet about `most` in all."""
+        seen, is_complete = self.seen, True
         while values:
             holders, parts = [], []
             for x in values:
@@ -60,10 +62,13 @@ class Search:
                     if x.dtype.kind == "O":
                         seen[id(x)] = x
                         parts += x.ravel().tolist()
-                elif len(seen) >= most:
+                elif self.count >= most:
                     return False
+                elif kind in _SIZED and len(x) > most:
+                    is_complete = False
                 else:
                     seen[id(x)] = x
+                    self.count += 1 + (len(x) if kind in _SIZED else 3)
                     if kind is FunctionType:
                         self.definitions.append(x)
                         parts += (*(x.__closure__ or ()), x.__defaults__, x.__kwdefaults__, vars(x) or None)
@@ -74,7 +79,7 @@ class Search:
                     elif not issubclass(kind, Trace | Program):
                         holders.append(x)
             values = parts + gc.get_referents(*holders)
-        return True
+        return is_complete
 
 
 def held_by(x: Any) -> int:

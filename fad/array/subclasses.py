@@ -104,21 +104,25 @@ def new_instance(cls: type, data: Array, template: Any) -> Any:
     return new
 
 
-def _slots(cls: type) -> list[Any]:
-    return [slot for base in cls.__mro__ for slot in vars(base).values() if type(slot) is MemberDescriptorType]
+def _is_slot(member: Any) -> bool:
+    return type(member) is MemberDescriptorType and "__slots__" in vars(member.__objclass__)
+
+
+def slots_of(cls: type) -> list[Any]:
+    return [slot for base in cls.__mro__ for slot in vars(base).values() if _is_slot(slot)]
 
 
 def with_data(x: Any, data: Any) -> Any:
     """An instance with the class and attributes of `x`, and these numbers, which may be traced or plain."""
     cls, attributes = class_of(x), dict(attributes_of(x))
-    for slot in _slots(cls) if type(x) is not SubclassTracer else ():
+    for slot in slots_of(cls) if type(x) is not SubclassTracer else ():
         if hasattr(x, slot.__name__):
             attributes[slot] = slot.__get__(x)
     if type(data) is Tracer:
         attributes_of(traced := SubclassTracer(cls, data)).update(attributes)
         return traced
     real: Any = np.ndarray.view(data, cls)
-    for slot in attributes.keys() & _slots(cls):
+    for slot in attributes.keys() & slots_of(cls):
         slot.__set__(real, attributes.pop(slot))
     attributes_of(real).clear()
     attributes_of(real).update(attributes)

@@ -24,6 +24,7 @@ MODULES = {
     **{name: name for name in ("bottleneck", "numba", "numexpr", "pandas")},
     "scipy": "scipy.borrowing",
     **{f"scipy.{name}": f"scipy.{name}" for name in _SCIPY.split()},
+    "scipy.optimize.elementwise": "scipy.optimize.elementwise",
     "scipy.sparse.csgraph": "scipy.sparse.csgraph",
 }
 """For a library's module, the module or package here that overrides its functions.

@@ -22,7 +22,7 @@ from fad.array.operands import converted, operand, unsupported
 from fad.array.trials import plain_copy
 from fad.capture.runtime import reporting
 from fad.capture.runtime.callees import CALLABLE_TYPES, entered, hooked_callee, resolve
-from fad.capture.runtime.libraries import Route, directly, library_call
+from fad.capture.runtime.libraries import DTYPES, Route, directly, library_call
 from fad.capture.runtime.placeholders import promoting
 from fad.capture.source.recompiling import has_all_hooks
 from fad.core import tree
@@ -190,3 +190,4 @@ def _callee(f: Any) -> Callable[..., Any]:
 
 
 FALLBACKS["numba"] = _callee
+DTYPES.extend([numba.types.Number, numba.types.Boolean])

@@ -38,10 +38,13 @@ shop = as_installed(
             table[i] = function(point)
         return table
 
-    SETTINGS = {}
+    SETTINGS, TABLE = {}, [0.5 * i for i in range(5000)]
+
+    def _gain():
+        return np.array([TABLE[2], SETTINGS["gain"]]).prod()
 
     def configured():
-        return np.array([SETTINGS["gain"], 1.0]).prod()
+        return TABLE[2] * _gain()
 
     class Number:
         def __get__(self, instance, kind=None):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import sparse, spatial
+from scipy.optimize import elementwise
 
 import fad
 from fad.errors import ArgumentError, FadWarning, UnsupportedError
@@ -19,7 +20,16 @@ def labelled(x):
     return xr.DataArray(x, coords={"lat": [0, 30, 60]}), xr.DataArray([3.1, np.nan, 1.2], coords={"lat": [60, 30, 0]})
 
 
+def written(a, data):
+    new = data.fillna(0.0) * 2
+    new.loc[30] = a[0] ** 2
+    new += a.sel(lat=new.lat)
+    return (new**2).sum()
+
+
 XARRAY = {
+    "writes": written,
+    "a vectorised function": lambda a, data: (a * data).sortby("lat").interpolate_na("lat").prod(),
     "alignment and NaN": lambda a, data: ((a - data) ** 2).mean(),
     "broadcasting": lambda a, data: (np.sin(a) * a.rename(lat="lon")).sum("lat").sel(lon=30).item(),
     "weights": lambda a, data: float((a**2).weighted(np.cos(np.deg2rad(a.lat))).mean()),
@@ -57,6 +67,7 @@ def test_numba():
     def fill(x, out):
         for i in numba.prange(len(x)):
             out[i] = np.sin(x[i]) if x[i] > 0.5 else x[i] ** 2
+        out += np.ones(3, numba.float64)
 
     @numba.vectorize
     def softer(a, b):
@@ -112,6 +123,19 @@ def test_indices_are_found_again_on_each_compiled_call(name):
     compiled = fad.jit(fad.grad(f), backend="numpy")
     for points in (POINTS, POINTS[::-1].copy(), POINTS**2):
         np.testing.assert_allclose(compiled(points), fad.grad(f)(points), atol=1e-12)
+
+
+def test_scipys_elementwise_solvers():
+    def f(x):
+        root = elementwise.find_root(lambda t, a, b: t**3 + b * t - a, (0.0, 3.0), args=(x[1:], x[0]))
+        least = elementwise.find_minimum(lambda t, a, b: np.cosh(t - a) + b * t, (-4.0, 0.0, 4.0), args=x[1:])
+        return root.x.prod() + least.f_x
+
+    check_gradient(f, X)
+    least = lambda b: elementwise.find_minimum(lambda t, b: np.exp(t) - b * t, (-4.0, 0.0, 4.0), args=(b,)).x
+    assert fad.grad(fad.grad(least))(2.0) == pytest.approx(-1 / 4, rel=1e-6)  # it is log(b)
+    with pytest.raises(fad.errors.FadError):  # the rule cannot cover a closure
+        fad.grad(lambda a: elementwise.find_root(lambda t, b: t - a * b, (0.0, 9.0), args=(a,)).x)(2.0)
 
 
 def test_a_compiled_routine_that_returns_floats_is_refused():

@@ -8,7 +8,6 @@ from __future__ import annotations
 import dis
 import functools
 import sys
-from collections.abc import Iterable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,7 +16,7 @@ from fad.capture.analysis.outer_state import globals_of
 from fad.capture.origins import INSTALLED, USER, origin_of_class, origin_of_namespace
 from fad.capture.source.code_objects import nested_codes
 
-_MOST_SHARED_OBJECTS = 500
+_MOST_SHARED_OBJECTS = 800
 """How many objects are searched in globals and classes, nearest first. Those lead to all of a package."""
 
 _BACKWARD_JUMPS = frozenset(code for name, code in dis.opmap.items() if "BACKWARD" in name and "INTERRUPT" not in name)
@@ -52,15 +51,17 @@ def _shared_with(definition: Any) -> list[Any]:
     return [*type.__getattribute__(definition, "__dict__").values(), *definition.__bases__]
 
 
-def reached_by(f: Any, arguments: Iterable[Any]) -> int:
-    """Whether a call of `f` reaches no tracer, only placeholders, or anything `TRACED`. Too much to search is that."""
-    search = Search()
-    if not search.through([*arguments, f]):
-        return TRACED
-    most = len(search.seen) + _MOST_SHARED_OBJECTS
-    if origin_of_namespace({"__name__": getattr(f, "__module__", None)}) is INSTALLED:  # for imports inside functions
-        search.through([sys.modules.get(f.__module__.partition(".")[0])], most)
+@functools.lru_cache(maxsize=4096)
+def _imports(code: CodeType) -> bool:
+    return any(dis.opmap["IMPORT_NAME"] in part.co_code[::2] for part in nested_codes(code))
+
+
+def through_globals(search: Search, f: Any) -> None:
+    """Go on with the search for a call of `f`, in the nearest globals of the functions and classes that it met."""
+    most = search.count + _MOST_SHARED_OBJECTS
+    if type(f) is FunctionType and _imports(f.__code__):
+        search.through([sys.modules.get(str(f.__module__).partition(".")[0])], most)
     for definition in search.definitions:  # the search adds to them
-        if search.found == TRACED or not search.through(_shared_with(definition), most):
+        if search.found == TRACED or search.count >= most:
             break
-    return search.found
+        search.through(_shared_with(definition), most)

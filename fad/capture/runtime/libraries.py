@@ -45,6 +45,9 @@ _WRONG_TYPE = re.compile(r"Tracer|No matching signature|can't unbox|incompatible
 Route = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """`route(f, args, kwargs)` calls `f`, or its override, on traced arguments."""
 
+DTYPES: list[type] = []
+"""The classes of objects that a compiler takes for dtypes, such as `numba.float64`, and NumPy does not."""
+
 _by_indices: Route = lambda f, args, kwargs: NotImplemented
 
 
@@ -63,8 +66,10 @@ def library_call(f: Any, route: Route, *, views: bool = False, allocates: bool =
             try:
                 return as_placeholder(f(*args, **kwargs)) if allocates else f(*args, **kwargs)
             except TypeError as error:
-                _explain(error, f, (args, kwargs))
-                raise
+                if not any(isinstance(x, (*DTYPES,)) for x in (*args, *kwargs.values())):
+                    _explain(error, f, (args, kwargs))
+                    raise
+            return call(*map(_as_dtype, args), **{name: _as_dtype(x) for name, x in kwargs.items()})
         if found == PLACEHOLDERS:
             result, is_view = _on_memory(f, args, kwargs)
             if not (views and is_view):
@@ -73,6 +78,10 @@ def library_call(f: Any, route: Route, *, views: bool = False, allocates: bool =
         return route(f, args, kwargs)
 
     return call
+
+
+def _as_dtype(x: Any) -> Any:
+    return np.dtype(x.name) if isinstance(x, (*DTYPES,)) else x  # type: ignore[attr-defined]
 
 
 def set_index_route(route: Route) -> None:

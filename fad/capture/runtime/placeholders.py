@@ -18,9 +18,11 @@ import numpy as np
 from fad.array.creation import writable
 from fad.array.holders import PLACEHOLDERS, PLAIN, TRACED
 from fad.array.shared_memory import is_placeholder, memory_of
-from fad.array.subclasses import is_subclass, may_wrap_tracers, with_data, wrapped_by
+from fad.array.subclasses import attributes_of, is_subclass, may_wrap_tracers, slots_of, with_data, wrapped_by
 from fad.array.views import check_writable, root_of
-from fad.capture.origins import USER, origin_of_class
+from fad.capture.analysis.bytecode import MISSING
+from fad.capture.analysis.outer_state import in_slot
+from fad.capture.origins import INSTALLED, USER, origin_of_class
 from fad.core.arrays import Array, ArrayLike
 from fad.core.ownership import is_sole_holder, may_be_unaliased
 from fad.core.tracing import ARRAY, CONSTANT, WEAK, Tracer, strip_constant
@@ -101,7 +103,11 @@ def promote_if_unaliased(box: Any, key: Any = 0) -> Any:
     borrow references. So the array is copied and let go, and the copy is used only if the array is then freed.
     """
     if type(box[key]) is not np.ndarray:
-        return _promote_instance(box, key) if issubclass(type(box[key]), np.ndarray) else box[key]
+        if issubclass(type(box[key]), np.ndarray):
+            return _promote_instance(box, key)
+        if type(box[key]) not in _FLAT and may_wrap_tracers(type(box[key])) and may_be_unaliased(box, key):
+            _promote_contents(box[key])
+        return box[key]
     if not may_be_unaliased(box, key) or id(box[key]) in _found_aliased:
         return box[key]
     x, box[key] = box[key], None
@@ -118,6 +124,28 @@ def promote_if_unaliased(box: Any, key: Any = 0) -> Any:
     if x.size > 4096:  # a helper that is called in a loop must not copy it each time
         _found_aliased[id(x)] = x
     return x
+
+
+def _promote_contents(x: Any, depth: int = 2) -> None:
+    """Promote the floats inside another library's new array, which may be two objects deep, as xarray's are."""
+    if is_subclass(type(x)) or origin_of_class(type(x)) not in (USER, INSTALLED):
+        return
+    for name in attributes_of(x):
+        _promote_part(attributes_of(x), name, depth)
+    for slot in slots_of(type(x)):
+        if (box := [in_slot(x, slot)])[0] is not MISSING and type(box[0]) not in _SCALARS:
+            slot.__delete__(x)
+            try:
+                _promote_part(box, 0, depth)
+            finally:
+                slot.__set__(x, box[0])
+
+
+def _promote_part(box: Any, key: Any, depth: int) -> None:
+    if type(box[key]) is np.ndarray and box[key].dtype.kind in "fc":
+        box[key] = promote_if_unaliased(box, key)
+    elif depth > 1 and may_wrap_tracers(type(box[key])) and may_be_unaliased(box, key):
+        _promote_contents(box[key], depth - 1)
 
 
 def _promote_instance(box: Any, key: Any) -> Any:
@@ -142,11 +170,15 @@ def _promote_instance(box: Any, key: Any) -> Any:
     return x
 
 
-def deep_copy(x: Any, memo: Any = None) -> Any:
-    """`copy.deepcopy`, with placeholders for the arrays that the copy holds in lists, dicts and the user's objects."""
+def deep_copy(x: Any, memo: Any, read_memo: Callable[[dict[int, Any]], None]) -> Any:
+    """`copy.deepcopy`, with placeholders for the arrays that the copy holds in lists, dicts and the user's objects.
+
+    `read_memo` is shown the memo. It must not keep it: an array that the memo refers to cannot be promoted.
+    """
     memo = {} if memo is None else memo
     result = [copy.deepcopy(x, memo)]
     fresh, pending = {id(part) for part in memo.values()}, [result]
+    read_memo(memo)
     del memo
     while pending:
         holder: Any = pending.pop()

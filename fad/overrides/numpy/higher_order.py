@@ -12,7 +12,7 @@ from fad.array.dispatch import call_override
 from fad.array.operands import holds_tracer, operand, unsupported
 from fad.array.shared_memory import is_placeholder
 from fad.capture.analysis.reachability import reachable_tracers
-from fad.capture.runtime.callees import resolve
+from fad.capture.runtime.callees import entered, resolve
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import intercepts
 from fad.core.tracing import Tracer
@@ -38,8 +38,10 @@ def _piecewise(*args: Any, **kwargs: Any) -> Array:
 def _vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     if not reachable_tracers([self.pyfunc, args, kwargs]):
         return self(*args, **kwargs)
+    if self.signature and not self.excluded and not kwargs:  # NumPy's own loop is in Python
+        return entered(type(self)._vectorize_call_with_signature)(self, self.pyfunc, args)  # type: ignore[attr-defined]
     if self.signature or self.excluded:
-        raise unsupported("np.vectorize with signature= or excluded=", "Use fad.vmap")
+        raise unsupported("np.vectorize with excluded=, or with signature= and keywords", "Use fad.vmap")
     arrays, f = np.broadcast_arrays(*map(operand, (*args, *kwargs.values()))), resolve(self.pyfunc)
     rows = [[x[position].item() for x in arrays] for position in np.ndindex(arrays[0].shape)]
     results = [f(*row[: len(args)], **dict(zip(kwargs, row[len(args) :]))) for row in rows]

@@ -96,6 +96,7 @@ class Tape(DerivativeTrace):
         values: list[Any]
         inputs: Any
         kept: list[Any]
+        constant: list[Any]
         multiple = primitive.multiple
         if len(args) == 1 and type(x := args[0]) is Tracer and x._owner is self and (var := x._tag) is not None:
             needs_grad, read, reads_out = _residuals(primitive, 1)

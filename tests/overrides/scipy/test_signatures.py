@@ -19,7 +19,8 @@ REVIEWED = {
 }
 # These overrides refuse every traced call, or hand all the arguments to SciPy's own code.
 TAKE_ANYTHING = {
-    f"fad.overrides.scipy.{name}" for name in ("unsupported", "borrowing", "spatial.structures", "sparse.operators")
+    f"fad.overrides.scipy.{name}"
+    for name in ("unsupported", "borrowing", "spatial.structures", "sparse.operators", "optimize.elementwise")
 }
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 

@@ -127,11 +127,13 @@ def _seed_sequence(entropy: Any = None, **options: Any) -> Any:
 
 @intercepts(copy.deepcopy)
 def _deep_copy(x: Any, memo: Any = None) -> Any:
+    return deep_copy(x, memo, _carry_states)
+
+
+def _carry_states(memo: dict[int, Any]) -> None:
     """The copy of a generator whose state is traced starts from that state."""
-    memo = {} if memo is None else memo
-    result, scope = deep_copy(x, memo), current_scope()
-    if not isinstance(scope, TracedScope):
-        return result
+    if not isinstance(scope := current_scope(), TracedScope):
+        return
     originals = [part for part in memo.get(id(memo), ()) if engine_of(part) is not None]
     for original in sorted(originals, key=is_legacy, reverse=True):
         if (stream := Stream(memo[id(original)])) not in scope.own:
@@ -140,7 +142,6 @@ def _deep_copy(x: Any, memo: Any = None) -> Any:
             if is_traced_state:
                 scope.write(stream, (given := scope.read(Stream(original))).value)
                 scope.states[stream] = given
-    return result
 
 
 def _on_plain_state(method: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
