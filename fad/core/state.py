@@ -94,6 +94,8 @@ def replay() -> Iterator[None]:
 class Scope:
     """Where the values of cells are kept while a function is traced. This base class keeps none."""
 
+    stores_own = False
+
     def read(self, cell: Cell) -> State:
         return State(*bind(load, [], {"cell": cell}))
 
@@ -111,11 +113,13 @@ class TracedScope(Scope):
     """The scope of one trace, whose function stands for many runs.
 
     A cell that the function has made or reset is its `own`, and is not shared with the scope around it. Until its value
-    is read here, that is simply what the cell holds, and plain code may go on using it.
+    is read here, that is simply what the cell holds, and plain code may go on using it. Such a cell may outlive the
+    function. So a scope that `stores_own` passes its last value on, unless a scope further out could not take it.
     """
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, *, stores_own: bool) -> None:
         self.trace, self.parent, self.outer_members = trace, current_scope(), member_scope.get()
+        self.stores_own = stores_own and all(scope.stores_own for scope in enclosing_scopes())
         self._is_speculative = getattr(trace, "is_speculative", False)
         self.own: set[Cell] = set()
         self._made: set[Cell] = set()
@@ -160,15 +164,17 @@ class TracedScope(Scope):
         if not all(np.array_equal(cell.peek(), self._untouched[cell]) for cell in cells):
             raise untraced_draw(self.trace.name)
 
-    def final_values(self, *, with_own: bool = False) -> dict[Cell, Array]:
-        """What the scope around this one must store. Cells that the function made are left out, unless `with_own`."""
+    def final_values(self) -> dict[Cell, Array]:
+        """What the scope around this one must store."""
         self._check_untouched(self.states)
-        kept = [cell for cell in self.states if with_own or cell not in self.own]
+        kept = [cell for cell in self.states if cell not in self.own or (self.stores_own and cell in self._made)]
         return {cell: self.read(cell).value for cell in [*kept, *self._reset]}
 
     def close(self) -> None:
         if isinstance(self.parent, TracedScope):
-            self.parent.lost.update(self.lost, self._made & self.states.keys())
+            self.parent.lost.update(self.lost)
+            for cell in self._made & self.states.keys():
+                (self.parent.made if self.stores_own else self.parent.lost.add)(cell)
         for cell, before in self._reset.items():
             cell.set(before)
 

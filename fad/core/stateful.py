@@ -33,8 +33,8 @@ class StatefulTrace(StagingTrace):
     def __init__(self, name: str, *, has_examples: bool, stores_own: bool = False) -> None:
         """If it `has_examples`, the function may branch on what it draws, as it may on its inputs."""
         super().__init__(name)
-        self.scope = _StagedScope(self)
-        self._has_examples, self._stores_own, self._notes = has_examples, stores_own, current_notes.get()
+        self.scope = _StagedScope(self, stores_own=stores_own)
+        self._has_examples, self._notes = has_examples, current_notes.get()
         self._loads: list[Equation] = []  # kept apart, since in a loop they have no single value to compute
 
     def loaded(self, cell: Cell) -> State:
@@ -71,7 +71,7 @@ class StatefulTrace(StagingTrace):
 
     @override
     def finish(self, results: Sequence[Array]) -> tuple[Program, list[Tracer]]:
-        for cell, value in self.scope.final_values(with_own=self._stores_own).items():
+        for cell, value in self.scope.final_values().items():
             self._equations.append(Equation(store, (self._atom(value),), (), {"cell": cell}))
         self._equations[:0] = self._loads
         return super().finish(results)

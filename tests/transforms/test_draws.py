@@ -264,14 +264,35 @@ def test_a_generator_may_be_returned():
         assert jitted(rng)[1] is rng
 
 
-def test_a_generator_does_not_outlive_the_loop_that_made_it():
+MAKERS = {
+    "loop": lambda g, x: fad.fori_loop(0, 3, lambda i, y: g(i, x), x),
+    "while": lambda g, x: fad.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, g(c[0], x)), (0, x))[1],
+    "cond": lambda g, x: fad.cond(x > 0, lambda: g(2, x), lambda: x),
+    "checkpoint": lambda g, x: fad.checkpoint(g)(2, x),
+    "nested": lambda g, x: fad.checkpoint(lambda x: fad.scan(lambda y, i: (g(i, x), y), x, np.arange(3))[0])(x),
+    "vmap": lambda g, x: fad.vmap(lambda i: g(i, x))(np.arange(3))[-1],
+}
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, fad.grad, lambda f: fad.jit(fad.grad(f), backend="numpy")])
+@pytest.mark.parametrize("maker", MAKERS)
+def test_a_generator_outlives_the_function_that_made_it(maker, transform):
+    def f(x, around):
+        made = []
+        return around(lambda seed, x: made.append(new(seed)) or made[-1].gamma(x), x) * made[-1].random()
+
+    expected = transform(lambda x: f(x, lambda g, x: g(2, x)))(1.5)
+    np.testing.assert_allclose(transform(lambda x: f(x, MAKERS[maker]))(1.5), expected, rtol=1e-12)
+
+
+def test_a_generator_does_not_outlive_its_loop_in_a_recorded_program():
     def f(x):
         made = []
         fad.fori_loop(0, 2, lambda i, x: made.append(new(i)) or x + made[-1].random(), x)
         return made[-1].random()
 
     with pytest.raises(fad.errors.UnsupportedError, match="its state ended there"):
-        fad.jit(f)(1.0)
+        fad.make_program(f)(1.0)
 
 
 def test_a_deep_copy_repeats_the_draws(run):

@@ -129,7 +129,7 @@ class _Call:
     def _traced(
         self, f: Callable[..., Any], parts: dict[int, Array], trace: BatchTrace, run: Any = operator.call
     ) -> _Chunk:
-        with trace, MemberScope(trace), NoUntracedDraws([f, self.leaves], "vmap"):
+        with trace, MemberScope(trace, stores_own=True), NoUntracedDraws([f, self.leaves], "vmap"):
             leaves = [
                 self._member(i, trace, parts[i]) if i in parts else _shared(x, trace) for i, x in enumerate(self.leaves)
             ]

@@ -74,28 +74,37 @@ def record_body(
     name: str,
     *,
     examples: bool = False,
+    stores_own: bool = True,
     flatten: Callable[[Any], tuple[Sequence[ArrayLike], Skeleton]] = split_numbers,
 ) -> Body:
     """Record `f`, applied to a tuple of arguments, as a program. It may not write to arrays made outside it.
 
     With `examples`, `f` may branch on the arguments' values. Without, only their types are read, and a `Type` will do.
+    With `stores_own`, the program stores the last state of each generator that `f` makes.
     """
     try:
-        return _recorded(lambda args: hooked(f)(*args), arguments, name, examples, flatten)
+        return _recorded(lambda args: hooked(f)(*args), arguments, name, examples, stores_own, flatten)
     except NoValueError as error:
         if examples:
             raise
         refusal = error
     try:  # Python has branched on the arguments
-        return _recorded(lambda args: explored(lambda: hooked(f)(*args)), arguments, name, examples, flatten)
+        return _recorded(
+            lambda args: explored(lambda: hooked(f)(*args)), arguments, name, examples, stores_own, flatten
+        )
     except Obstacle as obstacle:
         raise with_reason(refusal, obstacle) from None
 
 
 def _recorded(
-    call: Callable[[Any], Any], arguments: Operands, name: str, examples: bool, flatten: Callable[[Any], Any]
+    call: Callable[[Any], Any],
+    arguments: Operands,
+    name: str,
+    examples: bool,
+    stores_own: bool,
+    flatten: Callable[[Any], Any],
 ) -> Body:
-    with StatefulTrace(name, has_examples=examples) as trace:
+    with StatefulTrace(name, has_examples=examples, stores_own=stores_own) as trace:
         inputs = [trace.new_input(type_of(x), x if examples else None) for x in arguments.values]
         for tracer, kind in zip(inputs, arguments.kinds, strict=True):
             tracer._kind = kind

@@ -104,7 +104,7 @@ def record_or_call_back(f: Callable[..., Any], arguments: Operands, name: str) -
     """The program of `f`, or if it cannot be traced, one that calls it on plain arrays."""
     try:
         with no_sites():
-            return record_body(f, arguments, name, examples=True)
+            return record_body(f, arguments, name, examples=True, stores_own=False)
     except Exception:  # a foreign routine may refuse a tracer in any way; a real error recurs on plain arrays
         routine = _Routine(f, arguments, name)
     out, skeleton = routine([_example(x) for x in arguments.values])
