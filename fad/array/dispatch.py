@@ -174,7 +174,7 @@ def _with_keywords(
     **others: Any,
 ) -> Any:
     if isinstance(dtype, type) and issubclass(dtype, np.dtype):  # a class of dtypes, as `np.linspace` passes
-        dtype = dtype.type
+        dtype = dtype.type  # type: ignore[assignment]  # the stubs have it as a property of instances only
     if ufunc.signature is not None and others and others.keys() <= {"axes", "axis", "keepdims"}:
         results = along_core_axes(ufunc, args, dtype, casting, **others)
     elif others:

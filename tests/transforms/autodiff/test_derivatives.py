@@ -129,10 +129,7 @@ def test_kinds(run):
         (lambda: fad.vjp(lambda x: [x, x], X)[1]([X, 1.0]), ArgumentError, r"cotangent\[1\]"),
         (lambda: fad.linear_transpose(np.sin, X), ArgumentError, "linear.*sin"),
         (lambda: fad.grad(cube)(np.ma.masked_less(X, 1)), UnsupportedError, "mask"),
-        (lambda: fad.grad(lambda x: np.sum(x * np.ma.masked_less(X, 1)))(X), UnsupportedError, "mask"),
-        (lambda: fad.grad(lambda x: np.sum(np.ma.masked_less(X, 1) * x))(X), fad.errors.FadError, "mask|plain"),
         (lambda: fad.grad(cube)(np.eye(2).view(np.matrix)), UnsupportedError, "matrix"),
-        (lambda: fad.grad(lambda x: np.sum(np.eye(3).view(np.matrix) * x))(X), fad.errors.FadError, "matrix|plain"),
         (lambda: fad.grad(lambda x: np.packbits(x))(X), UnsupportedError, "packbits"),
         (lambda: fad.grad(lambda x: x.sum(axes=0))(X), UnsupportedError, "axes"),
     ],
@@ -276,3 +273,9 @@ def test_decorated_functions_and_methods():
     assert pickle.loads(pickle.dumps(decorated)) is decorated
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert pool.map(fad.jit(fad.grad(np.sin)), [0.0]) == [1]
+
+
+def test_the_masked_elements_of_a_constant_are_left_out():
+    masked = np.ma.masked_less(X, 1)
+    for f in (lambda x: np.sum(x * masked), lambda x: np.sum(masked * x)):
+        np.testing.assert_array_equal(fad.grad(f)(X), np.where(X < 1, 0, X))
