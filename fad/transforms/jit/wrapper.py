@@ -146,6 +146,8 @@ def _rebuilder(signature: Signature) -> Callable[[list[Any]], Any]:
 class Jitted(Writer):
     """A function that is traced and compiled once for each set of argument types and branches taken."""
 
+    _joins_branches = True
+
     def __init__(
         self,
         f: Callable[..., Any],
@@ -276,7 +278,8 @@ class Jitted(Writer):
         record = self._history.begin(given, key, changed, is_branch=bool(others))
         with counting_callbacks():
             try:
-                program, variant = self._new_variant(args, kwargs, given, values, record, key, bool(others))
+                explores = self._joins_branches and bool(others)
+                program, variant = self._new_variant(args, kwargs, given, values, record, key, explores)
                 return self._run_new(program, variant, given, key, values, others)
             except (GuardFailed, DrawnElsewhere):  # native code may round differently, and so take another branch
                 has_failed = False

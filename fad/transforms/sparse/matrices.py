@@ -19,7 +19,7 @@ from fad.transforms.autodiff.forward import ForwardTrace
 from fad.transforms.autodiff.jacobians import Argnums
 from fad.transforms.autodiff.reverse import Recording, grad
 from fad.transforms.autodiff.tape import Tape
-from fad.transforms.jit.wrapper import jit, make_program
+from fad.transforms.jit.wrapper import Jitted, make_program
 from fad.transforms.masks import instantiate_all_zeros
 from fad.transforms.special_points.watch import Watch
 from fad.transforms.wrapping import P, result_of
@@ -77,12 +77,21 @@ def _has_custom_rule(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
     return any(e.primitive.name == "custom" for e in all_equations(make_program(f)(*args, **kwargs)))
 
 
+class _ForEachPath(Jitted):
+    """Compiles each path through the branches apart. Staged together, they would share the union of their patterns."""
+
+    _joins_branches = False
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        super().__init__(f, (), (), None)
+
+
 def _sparse(f: Callable[..., Any], argnums: Argnums, transform: Callable[..., Any]) -> Any:
     name = transform.__name__
     sparse, chosen = _require_scipy(name), Chosen(argnums)
     differentiated = grad(f, argnums) if transform is sparse_hessian else f
 
-    @jit
+    @_ForEachPath
     @result_of(transform, f, compiles=False, argnums=argnums)
     def parts(*args: Any, **kwargs: Any) -> Any:
         linear, transposed = _linearized(differentiated, chosen, (args, kwargs), name)
