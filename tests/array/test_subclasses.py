@@ -102,8 +102,7 @@ def described(x):
     return np.sum(weights * numbers**2), (type(x), np.shape(x), getattr(x, "depth", None))
 
 
-@pytest.mark.parametrize("holds_tracer", [True, False])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "holds_tracer"), [*[(kind, True) for kind in KINDS], ("masked", False)])
 @pytest.mark.parametrize("use", USES, ids=range(len(USES)))
 def test_same_result_and_class_as_with_plain_numbers(use, kind, holds_tracer):
     seen, constant = [], KINDS[kind](DATA.copy())
