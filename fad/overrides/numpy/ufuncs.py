@@ -46,6 +46,10 @@ def conjugate(x: Array) -> Array:
 def sign(x: Array) -> Array:
     if x.dtype.kind != "c":
         return arithmetic.sign(x)
+    fixed = primitives.stop_gradient(x)
+    real, imaginary = (np.where(np.isinf(part), np.copysign(1, part), 0) for part in (np.real(fixed), np.imag(fixed)))
+    is_on_axis = np.isinf(np.real(fixed)) != np.isinf(np.imag(fixed))  # one infinite part alone gives the direction
+    x = np.where(is_on_axis, real + 1j * imaginary, x)
     return x / np.where(x == 0, np.inf, np.abs(x))
 
 

@@ -187,9 +187,16 @@ def eigh_jvp(a: Array, da: Array, out: Sequence[Array], uplo: str | None) -> lis
 
 
 # The operand must be Hermitian in full; `uplo` only decides the phases. For a real one, `None` allows any signs.
+def _eigh(a: np.ndarray, uplo: str | None) -> list[np.ndarray]:
+    w, v = np.linalg.eigh(a, uplo or "L")
+    if uplo is None and not np.isfinite(w).all():
+        np.linalg.eigvalsh(a)  # whose routine raises for more of the matrices that are not finite
+    return [w, v]
+
+
 eigh = stacked(
     "eigh",
-    lambda a, uplo: list(np.linalg.eigh(a, uplo or "L")),
+    _eigh,
     lambda a, uplo: [Type(a.shape[:-1], real_dtype(a)), a],
     eigh_jvp,
     multiple=True,

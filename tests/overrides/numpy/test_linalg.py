@@ -362,3 +362,25 @@ def test_failures_are_linalg_errors(f):
     for run in (lambda a: fad.vjp(f, a), fad.jit(f)):
         with pytest.raises(la.LinAlgError):
             run(np.ones((2, 2)))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_signs_and_norms_of_infinite_complex_numbers(dtype):
+    parts = [np.inf, -np.inf, np.nan, 2, 0]
+    z = np.array([complex(a, b) for a in parts for b in parts], dtype)
+    for f in (np.sign, lambda z: la.norm(z[:, None], axis=1)):
+        for found in (fad.jit(f)(z), fad.vjp(f, z)[0]):
+            assert found.dtype == f(z).dtype
+            assert_allclose(found, f(z), rtol=1e-6)
+
+
+def test_eigvalsh_fails_where_numpys_does():
+    a = np.diag([np.inf] * 3) + 0.1
+    try:
+        expected = la.eigvalsh(a)
+    except la.LinAlgError:
+        with pytest.raises(la.LinAlgError):
+            fad.jit(la.eigvalsh)(a)
+    else:  # LAPACKs differ
+        assert_allclose(fad.jit(la.eigvalsh)(a), expected)

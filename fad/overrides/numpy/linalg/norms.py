@@ -30,6 +30,13 @@ def _sum_of_squares(x: Array, axes: Shape) -> Array:
     return sum_(squared_modulus(x), axes=axes) if axes else squared_modulus(x)
 
 
+def _scaled_squares(x: Array, factor: Array) -> Array:
+    """`abs(factor * x) ** 2`. The parts are scaled apart, since a complex product makes NaN of an infinity."""
+    if x.dtype.kind == "c":
+        return _scaled_squares(np.real(x), factor) + _scaled_squares(np.imag(x), factor)
+    return squared_modulus(x * factor)
+
+
 def _is_exactly(p: ArrayLike, order: int) -> bool:
     """Whether `p` is the constant `order`. A special case for a traced `p` would drop its derivative."""
     return type(strip_constant(p)) is not Tracer and p == order
@@ -62,7 +69,8 @@ def _root_in_range(total: Array, x: Array, axes: Shape) -> Array:
     for small, large, eighths in ((low, high, 3), (limits.tiny, limits.max, 5)):
         up = np.ldexp(limits.dtype.type(1), limits.maxexp * eighths // 8)
         factor = where(total < small, up, where(total > large, 1 / up, factor))
-    return root_of_sum(_sum_of_squares(x * reshaped(factor, kept_shape(x.shape, axes)), axes), 2) / factor
+    squares = _scaled_squares(x, reshaped(factor, kept_shape(x.shape, axes)))
+    return root_of_sum(sum_(squares, axes=axes) if axes else squares, 2) / factor
 
 
 @switches_for_caller(order=2)
