@@ -132,3 +132,21 @@ def test_failures(f, error, message):
 
 def test_with_nothing_traced_the_call_is_scipys():
     assert fad.grad(lambda a: a * minimize(np.sum, START, constraints=disc(2.0)).njev)(1.0) > 1
+
+
+@pytest.mark.parametrize("n", [3, 400])
+def test_a_saddle_gives_a_warning_unless_a_limit_blocks_the_way_down(n):
+    weights, start = np.linspace(1, 5, n - 1), np.zeros(n)
+
+    def slope(method="L-BFGS-B", **options):
+        def f(a):
+            cost = lambda x: (x[0] ** 2 - 1) ** 2 + weights @ (x[1:] - a) ** 2
+            return minimize(cost, start, method=method, jac=fad.grad(cost), **options).x[1]
+
+        return fad.grad(f)(0.5)
+
+    first, last = (LinearConstraint(sparse.eye_array(1, n, k=k, format="csr"), 0, 0) for k in (0, n - 1))
+    for options in ({}, {"method": "trust-constr", "constraints": last}):
+        with pytest.warns(SpecialPointWarning, match="saddle"):
+            slope(**options)
+    assert_allclose([slope(bounds=[(0, 0)] + [(None, None)] * (n - 1)), slope("trust-constr", constraints=first)], 1)

@@ -8,14 +8,14 @@ is `value = limit`. With a side of 0, it is `force = 0`. The equations take `(*c
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 import scipy.optimize
 from scipy import sparse
-from scipy.sparse.linalg import lsmr
+from scipy.sparse.linalg import lsmr, splu
 from typing_extensions import override
 
 from fad.core.arrays import Array
@@ -34,6 +34,7 @@ NEAR = 0.05
 
 _REACHES = (1e-12, 1e-9, 1e-6, 1e-4, 1e-3, 1e-2, NEAR)  # the distances within which limits are guessed to be active
 _REVISIONS, _NEWTON_STEPS = 50, 30
+_LANCZOS_STEPS = 40  # in the search for negative curvature, if the Hessian is large
 _MOST_PRUNED = 2000  # unknowns, up to which redundant limits are sorted out, which takes a dense matrix
 
 
@@ -194,9 +195,56 @@ class ActiveSet:
                 noise = np.fmax(noise, np.abs(margins(self._clipped(z + sign * (moved - z))) - exact))
         return exact, noise
 
+    def is_saddle(self, z: np.ndarray, side: np.ndarray) -> bool:
+        """Whether the Lagrangian curves downwards in a direction that keeps the active limits.
+
+        A large Hessian is looked at in a Krylov space only, which can miss a slight curvature but never invents one.
+        """
+        n, (free,) = self.n, np.nonzero(side[: self.n] == 0)
+        normals = sparse.csr_array((0, len(free)))
+        if self.conditions.normals is not None:
+            normals = self.conditions.normals.explicit([*self.consts, z[:n]])[side[n:] != 0][:, free]
+        if (dimensions := len(free) - normals.shape[0]) <= 0:
+            return False
+        jacobian, point = self.conditions.jacobian.host, [*self.consts, side, self.low, self.high, z]
+        if jacobian.is_small:
+            hessian = jacobian.dense(point)[np.ix_(free, free)]
+            units = np.where(hessian.diagonal() == 0, 1, np.abs(hessian.diagonal())) ** -0.5
+            basis = np.diag(units)
+            if normals.shape[0]:
+                basis = basis @ np.linalg.qr((normals @ basis).T, "complete")[0][:, normals.shape[0] :]
+            reduced = basis.T @ hessian @ basis
+        else:
+            product = jacobian.product(point)
+            steps = min(dimensions, _LANCZOS_STEPS)
+            reduced = _projected(lambda v: product(np.bincount(free, v, len(z)), False)[free], normals, steps)
+        if not reduced.size or not np.isfinite(reduced).all():
+            return False
+        curvatures = np.linalg.eigvalsh(reduced)
+        return bool(curvatures[0] < -1e-8 * largest(curvatures))
+
+
+def _projected(product: Callable[[np.ndarray], np.ndarray], normals: sparse.csr_array, steps: int) -> np.ndarray:
+    """A symmetric operator in an orthonormal basis of one of its Krylov spaces, within the null space of `normals`."""
+    try:
+        solve = splu(sparse.csc_array(normals @ normals.T)).solve if normals.shape[0] else np.asarray
+    except RuntimeError:  # the normals are dependent, which the derivative itself reports
+        return np.zeros((0, 0))
+    basis, images = np.zeros((2, steps, normals.shape[1]))
+    v = np.random.default_rng(0).normal(size=normals.shape[1])
+    for k in range(steps):
+        size = np.linalg.norm(v)
+        for _ in range(2):  # the second pass removes what rounding left in the first
+            v = v - normals.T @ solve(normals @ v) - basis[:k].T @ (basis[:k] @ v)
+        if not np.linalg.norm(v) > 1e-8 * size:
+            return basis[:k] @ images[:k].T
+        basis[k] = v / np.linalg.norm(v)
+        v = images[k] = product(basis[k])
+    return basis @ images.T
+
 
 class Minimum(SmoothMinimum):
-    """The rule of a minimum that has been found. Its derivative warns if the active set is degenerate."""
+    """The rule of a minimum that has been found. Its derivative warns of a degenerate active set and of a saddle."""
 
     _if_singular = "Remove any redundant constraints, and make sure that the minimum is isolated"
 
@@ -215,12 +263,19 @@ class Minimum(SmoothMinimum):
     @np.errstate(all="ignore")
     def _warn(self, *point: Any) -> list[bool]:
         *consts, side, low, high, z = point
-        margins, noise = ActiveSet(self.conditions, consts, low, high).margins(z, side)
+        active = ActiveSet(self.conditions, consts, low, high)
+        margins, noise = active.margins(z, side)
         if np.any(margins <= noise):
             warn_special_point(
                 f"the active set of {self.__name__} is degenerate: a bound or a constraint is met exactly, but is "
                 "redundant or holds nothing back. The derivative may be right in some directions only. Remove that "
                 "limit, or move away from this point",
+                self.location,
+            )
+        elif active.is_saddle(z, side):
+            warn_special_point(
+                f"{self.__name__} stopped on a saddle or a maximum. The derivative is that of this stationary point, "
+                "but after a small change the search may end at a minimum far away. Start from another point",
                 self.location,
             )
         return [True]
