@@ -22,6 +22,7 @@ from fad.core.errors import ConvergenceError, current_location
 from fad.core.ir import Program, Type, Var, type_of
 from fad.core.values import as_result
 from fad.overrides.scipy.arguments import real_doubles
+from fad.overrides.scipy.iterates import calling_back
 from fad.overrides.scipy.optimize.constraints import Constraints, record_constraints, with_exact_derivatives
 from fad.overrides.scipy.optimize.kkt import NEAR, ActiveSet, Conditions, Minimum
 from fad.overrides.scipy.solver_calls import (
@@ -194,7 +195,8 @@ def _minimized(
         )
         consts, limits = [*consts, *more], [np.concatenate(pair) for pair in zip(limits, others, strict=True)]
     descent = _Descent(name, cost, cost, with_exact_derivatives(original, options), constraints)
-    x, report = descent.minimum(consts, start, *limits)
+    with calling_back(original, descent.options, [*consts, start, *limits]):
+        x, report = descent.minimum(consts, start, *limits)
     fun, gradient = (as_result(at(program, *consts, x)) for program in (cost, descent.gradient))
     # trust-constr has the gradient under another name, and with constraints keeps `jac` for their Jacobians.
     names = ["jac"] * ("v" not in report) + ["grad"] * (str(options["method"]).lower() == "trust-constr")
@@ -231,7 +233,8 @@ def _fitted(
     residuals, consts = record(lambda x: _vector(f(x), "the residuals"), [type_of(start)], name, roots)
     cost = program_of(lambda *a: [unit / 2 * np.sum(loss(at(residuals, *a) ** 2 / unit))], residuals.input_types)
     descent = _Descent(name, residuals, cost, options)
-    x, report = descent.minimum(consts, start, *limits)
+    with calling_back(original, descent.options, [*consts, start, *limits]):
+        x, report = descent.minimum(consts, start, *limits)
     fun, value, gradient = (at(program, *consts, x) for program in (residuals, cost, descent.gradient))
     arrays = {"x": x, "cost": value, "fun": fun, "grad": gradient}
     report |= {key: as_result(array) for key, array in arrays.items()}

@@ -15,6 +15,7 @@ from fad.core.arrays import Array
 from fad.core.errors import ConvergenceError
 from fad.core.ir import Program, Type
 from fad.core.values import as_result
+from fad.overrides.scipy.iterates import calling_back
 from fad.overrides.scipy.optimize.continuity import ContinuousRoot
 from fad.overrides.scipy.solver_calls import (
     CONVERGED,
@@ -144,7 +145,8 @@ def _find(
     search = _Search(name, residual, list(guesses), settled(original, options))
     operands = [*consts, *[converted(x, NUMBER.dtype) for x in guesses.values()]]
     solve = program_of(Host(search, [vector, COUNT, COUNT], name).bind, operands)
-    x, iterations, calls = ContinuousRoot(residual, solve, name, search.jacobian)(operands)
+    with calling_back(original, search.options, operands):
+        x, iterations, calls = ContinuousRoot(residual, solve, name, search.jacobian)(operands)
     return as_result(x.reshape(shape)), lambda: as_result(at(residual, *consts, x)), iterations, calls
 
 

@@ -10,15 +10,12 @@ import scipy.sparse.linalg
 from typing_extensions import override
 
 from fad.array.operands import converted, holds_tracer
-from fad.capture.analysis.observer import observers
-from fad.capture.analysis.reachability import reachable_tracers
-from fad.capture.runtime.placeholders import TRACED, classify_args
 from fad.core.arrays import Array
-from fad.core.context import staging_scope
-from fad.core.errors import ConvergenceError, warn
+from fad.core.errors import ConvergenceError
 from fad.core.ir import Type
 from fad.core.primitive import Flags
 from fad.core.values import as_result
+from fad.overrides.scipy.iterates import calling_back
 from fad.overrides.scipy.solver_calls import Options, refuse, settled
 from fad.overrides.scipy.sparse.dense import as_plain_array
 from fad.overrides.scipy.sparse.entries import frozen
@@ -206,19 +203,6 @@ def _shifted(products: Sequence[Product], extras: Sequence[Array], x: Array) -> 
     return products[0](x) - extras[0] * x
 
 
-def _check_callback(original: Any, callback: Any) -> None:
-    """A staged solve calls back when it runs, which is after the function around it has been traced."""
-    if callback is None or staging_scope.get() is None:
-        return
-    if classify_args(reachable_tracers([callback])) == TRACED:
-        raise refuse(original, "a callback that uses traced values", "Leave it out under jit, and inside a scan")
-    if not any(observer.is_outer(getattr(callback, "__self__", callback)) for observer in observers.get()):
-        warn(
-            f"{original.__name__} calls its callback only when the compiled code runs, so the rest of the function "
-            "does not see what the callback changes. Define it outside the function, or leave it out"
-        )
-
-
 _NAMES = ("bicg", "bicgstab", "cg", "cgs", "gcrotmk", "gmres", "lgmres", "minres", "qmr", "tfqmr")
 
 
@@ -231,7 +215,6 @@ def _iterative(original: Any, options: Options) -> tuple[Array, int]:
             raise refuse(original, option, "Leave it out")
     if depends_on_tracers([options.get("M1"), options.get("M2")]):
         raise refuse(original, "an M1 or M2 that depends on traced values", "Use bicg or gmres, with M")
-    _check_callback(original, options["callback"])
     a = as_operator(matrix, dtype, name, is_hermitian=name in _FOR_HERMITIAN)
     m = None if preconditioner is None else as_operator(preconditioner, dtype, name, is_hermitian=True)
     n = a.form.shape[0]
@@ -242,4 +225,5 @@ def _iterative(original: Any, options: Options) -> tuple[Array, int]:
     guess = [] if x0 is None or isinstance(x0, str) else [as_vector(x0, n, dtype, "x0")]
     method = Method(name, settled(original, options | ({"x0": x0} if isinstance(x0, str) else {})))
     operands = [*a.arrays, *constants(m.arrays if m else []), as_vector(b, n, dtype, "b"), *constants(guess)]
-    return as_result(_Solve(a.form, m and m.form, method, is_users=True)(operands)[0]), 0
+    with calling_back(original, method.options, operands):
+        return as_result(_Solve(a.form, m and m.form, method, is_users=True)(operands)[0]), 0
