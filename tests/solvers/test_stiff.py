@@ -135,3 +135,20 @@ def test_failures():
         fad.jit(lambda y0: stiff(lambda y, t: y * y, y0))(2.0)
     with pytest.raises(UnsupportedError, match="jumps"):
         fad.jit(fad.grad(lambda y0: stiff(lambda y, t: 1.0 + (y > 1), y0)[-1].sum()))(np.linspace(0.1, 0.4, 4))
+
+
+def test_tangents_are_accurate_after_a_spike():
+    def f(p, rtol=1e-4):
+        field = lambda y, t: [y[1], 100 * (1 - y[0] ** 2) * y[1] - p * y[0]]
+        return integrate.odeint(field, [2.0, 0.0], [0, 150.0], rtol=rtol, atol=rtol / 100, mxstep=10**5)[-1, 0]
+
+    assert_allclose(fad.grad(f)(1.0), (f(1 + 1e-4, 1e-11) - f(1 - 1e-4, 1e-11)) / 2e-4, rtol=2e-3)
+
+
+@pytest.mark.parametrize(("times", "options"), [([0, 3.7, 10], {"tcrit": [3.7, 10]}), ([0, 10], {"hmax": 0.01})])
+def test_the_adjoint_finds_a_pulse_that_only_a_sensitivity_has(times, options):
+    def f(p):
+        field = lambda y, t: np.sum(p) * np.exp(-(((t - 3.7) / 0.01) ** 2)) - y / 10
+        return integrate.odeint(field, [1.0], times, mxstep=10**4, **options)[-1, 0]
+
+    assert_allclose(fad.grad(f)(np.zeros(5)), np.sqrt(np.pi) * 0.01 * np.exp(-0.63), rtol=1e-4)

@@ -40,10 +40,13 @@ from fad.solvers.host_jacobian import HostJacobian
 from fad.solvers.ode import checked_times
 from fad.solvers.ode_sensitivity import Flow, Method
 from fad.solvers.recording import NUMBER, record
+from fad.solvers.solving import largest
 from fad.solvers.states import as_vector
 
 _BANDS = (("ml", "mu"), ("lband", "uband"))  # the options that say how far the Jacobian reaches from its diagonal
 _STEPS_FOR_TANGENTS = 100_000
+_SPIKE = 30  # how far the tangents may rise above both the solution and their own reported values
+_TIGHTEST = 1e-12
 _LSODA_TOLERANCE = 1.49012e-8
 _IS_STIFF = {"RK23": False, "RK45": False, "DOP853": False, "Radau": True, "BDF": True}
 _INTEGRATED = "Integration successful."
@@ -105,6 +108,27 @@ class _SciPyMethod(Method):
         f, jacobian = self.functions(field, consts)
         if not np.isfinite(f(y0, times[0])).all():
             raise self.failure("the slope is not finite at the start")
+        if self.copies == 1:
+            return self._solution(f, jacobian, y0, times)
+        # In a fast transition, as of a relaxation oscillator, the tangents spike. An error that is small beside the
+        # spike remains when it has passed, so the tolerances must be divided by its height.
+        peaks, n, (rtol, atol, *_) = np.abs(y0), len(y0) // self.copies, self.settings()
+
+        def watched(y: np.ndarray, t: float) -> Any:
+            np.fmax(peaks, np.abs(y), out=peaks)
+            return f(y, t)
+
+        found = self._solution(watched, jacobian, y0, times)
+        size, peak = max(largest(peaks[:n]), largest(found[0])), largest(peaks)
+        if not peak > _SPIKE * size > 0 or np.max(rtol) <= _TIGHTEST:
+            return found
+        factor = max(size / peak, _TIGHTEST / np.max(rtol))
+        tighter = {"rtol": np.multiply(rtol, factor), "atol": np.multiply(atol, factor)}
+        return self._with(options=self.options | tighter)._solution(f, jacobian, y0, times)
+
+    def _solution(
+        self, f: Callable[..., Any], jacobian: Callable[..., Any] | None, y0: np.ndarray, times: np.ndarray
+    ) -> list[Any]:
         if self._is_banded and self.copies > 1:
             # With each unknown beside its tangents, the Jacobian is still a band.
             order = np.arange(len(y0)).reshape(self.copies, -1).T.ravel()
