@@ -295,6 +295,13 @@ def test_a_generator_does_not_outlive_its_loop_in_a_recorded_program():
         fad.make_program(f)(1.0)
 
 
+@pytest.mark.parametrize("method", ["normal", "uniform", "gamma", "lognormal"])
+def test_a_draw_that_fails_takes_no_numbers(method):
+    with pytest.raises(ValueError, match="< 0"):
+        fad.grad(lambda x, rng: getattr(rng, method)(1.0, x))(-1.0, rng := new(0))
+    assert same_state(rng, new(0))
+
+
 def test_a_deep_copy_repeats_the_draws(run):
     def f(rng):
         rng.random()

@@ -81,19 +81,21 @@ def drawn(generator: Any, name: str, shape: Shape, dtype: Any = np.float64, /, *
     return x
 
 
-def _scaled(x: Array, scale: Array, name: str = "scale") -> Array:
+def _times(scale: Array, name: str = "scale") -> Callable[[Array], Array]:
+    """Multiplication by a scale. That is checked at once, since NumPy draws nothing if it is negative."""
     check_that(~(scale < 0), f"{name} < 0")
-    return x if not is_traced(scale) and np.all(scale == 1) else scale * x
+    return lambda x: x if not is_traced(scale) and np.all(scale == 1) else scale * x
 
 
 def _shifted(standard: str) -> Callable[..., Array]:
-    return lambda g, shape, loc, scale: loc + _scaled(drawn(g, standard, shape), scale)
+    return lambda g, shape, loc, scale: loc + _times(scale)(drawn(g, standard, shape))
 
 
 def _uniform(generator: Any, shape: Shape, low: Array, high: Array) -> Array:
     check_that(np.isfinite(span := high - low), "high - low range exceeds valid bounds", OverflowError)
-    unit = drawn(generator, "random", shape)
-    return low + (span * unit if is_legacy(generator) else _scaled(unit, span, "high - low"))
+    if is_legacy(generator):
+        return low + span * drawn(generator, "random", shape)
+    return low + _times(span, "high - low")(drawn(generator, "random", shape))
 
 
 def _chisquare(generator: Any, shape: Shape, df: Array) -> Array:
@@ -104,19 +106,19 @@ def _chisquare(generator: Any, shape: Shape, df: Array) -> Array:
 def _lognormal(generator: Any, shape: Shape, mean: Array, sigma: Array) -> Array:
     if not is_traced(mean, sigma):  # NumPy's own exponential gives the very same bits
         return drawn(generator, "lognormal", shape, mean=mean, sigma=sigma)
-    return np.exp(mean + _scaled(drawn(generator, "standard_normal", shape), sigma, "sigma"))
+    return np.exp(mean + _times(sigma, "sigma")(drawn(generator, "standard_normal", shape)))
 
 
 def _gamma(generator: Any, size: Shape, /, shape: Array, scale: Array) -> Array:
-    return _scaled(drawn(generator, "standard_gamma", size, shape=shape), scale)
+    return _times(scale)(drawn(generator, "standard_gamma", size, shape=shape))
 
 
 _FORMULAS: dict[str, Callable[..., Array]] = {
     "normal": _shifted("standard_normal"),
     **{name: _shifted(name) for name in ("laplace", "logistic", "gumbel")},
     "uniform": _uniform,
-    "exponential": lambda g, shape, scale: _scaled(drawn(g, "standard_exponential", shape), scale),
-    "rayleigh": lambda g, shape, scale: _scaled(drawn(g, "rayleigh", shape), scale),
+    "exponential": lambda g, shape, scale: _times(scale)(drawn(g, "standard_exponential", shape)),
+    "rayleigh": lambda g, shape, scale: _times(scale)(drawn(g, "rayleigh", shape)),
     "lognormal": _lognormal,
     "gamma": _gamma,
     "chisquare": _chisquare,
