@@ -187,7 +187,7 @@ def eigh_jvp(a: Array, da: Array, out: Sequence[Array], uplo: str | None) -> lis
 
 
 # The operand must be Hermitian in full; `uplo` only decides the phases. For a real one, `None` allows any signs.
-def _eigh(a: np.ndarray, uplo: str | None) -> list[np.ndarray]:
+def _eigh(a: np.ndarray, uplo: Any) -> list[np.ndarray]:
     w, v = np.linalg.eigh(a, uplo or "L")
     if uplo is None and not np.isfinite(w).all():
         np.linalg.eigvalsh(a)  # whose routine raises for more of the matrices that are not finite

@@ -174,3 +174,10 @@ def test_a_minimum_on_a_kink_of_any_size_is_refused(name, size):
 
 def test_a_minimum_beside_a_kink_is_not():
     assert fad.grad(ON_A_KINK["that is fixed"])(1e-5, 1e-8) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("high", [0.69, 0.3])
+def test_bounds_that_the_method_ignores_hold_nothing(high):
+    f = lambda a: optimize.minimize(bowl, [0.0, 0.0], (a,), "BFGS", bounds=[(None, high), (None, None)]).x[0]
+    with pytest.warns(RuntimeWarning, match="cannot handle bounds"):
+        assert_allclose(fad.grad(f)(2.0), 0.5)

@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 from scipy.sparse import linalg as sla
 
 import fad
-from fad.errors import ConvergenceError, FadWarning, MutationError, UnsupportedError
+from fad.errors import ConvergenceError, FadWarning, MutationError, SpecialPointWarning, UnsupportedError
 
 N = 6
 X, DIRECTION = np.linspace(1.1, 2.3, N), np.cos(np.arange(N))
@@ -305,6 +305,19 @@ def test_jit_follows_what_an_outer_operator_reads(f, read):
     for _ in range(2):
         assert_allclose(compiled(X), f(operator, X))
         matrix.data *= 2
+
+
+def test_the_constant_in_the_solution_of_a_singular_laplacian_has_no_derivative():
+    def f(x, ground=0):
+        a = DIFFERENCE.T @ sparse.diags_array(x * np.append(ground, np.ones(N - 1))) @ DIFFERENCE
+        return sla.cg(a, LOAD - LOAD.mean(), M=sparse.diags_array(1 / a.diagonal()), rtol=1e-12)[0] @ LOAD
+
+    for run in (lambda f: f, lambda f: fad.jit(f, backend="numpy")):
+        with pytest.warns(SpecialPointWarning, match="up to a constant"):
+            run(lambda x: fad.jvp(f, (x,), (DIRECTION,)))(X)
+    with pytest.raises(ConvergenceError, match="singular"):
+        fad.grad(f)(X)
+    assert_allclose(fad.jvp(lambda x: f(x, 1), (X,), (DIRECTION,))[1], fad.grad(f)(X, 1) @ DIRECTION)
 
 
 def test_a_callback_under_jit():

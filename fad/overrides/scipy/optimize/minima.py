@@ -56,6 +56,7 @@ from fad.solvers.states import as_vector
 from fad.transforms.control.rules import vjp_program
 
 _DENSE_HESSIANS = ("dogleg", "trust-exact")
+_UNBOUNDED = ("bfgs", "cg", "newton-cg", "trust-krylov", "trust-ncg", *_DENSE_HESSIANS)
 _MOST_DENSE_FIT = 1000  # unknowns, beyond which a sparse Jacobian is passed as one, so that the fit iterates with it
 
 # For a squared residual z: the loss, and half of its second derivative with respect to the residual.
@@ -207,7 +208,10 @@ def _minimized(
 def _minimize(original: Callable[..., Any], f: Callable[..., Any], options: Options) -> OptimizeResult:
     args, start, is_pair = extra_arguments(options), _vector(options.pop("x0"), "x0"), options["jac"] is True
     cost = (lambda x: hooked(f)(x, *args)[0]) if is_pair else (lambda x: hooked(f)(x, *args))
-    return _minimized(original, cost, [f, args], options, start, _limits(options, len(start), in_pairs=True))
+    limits = _limits(options, len(start), in_pairs=True)
+    if str(options["method"]).lower() in _UNBOUNDED:  # SciPy warns of any bounds, and ignores them
+        limits = [np.full(len(start), -np.inf), np.full(len(start), np.inf)]
+    return _minimized(original, cost, [f, args], options, start, limits)
 
 
 @implements_solver(scipy.optimize.minimize_scalar)

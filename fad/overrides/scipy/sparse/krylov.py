@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from fad.array.operands import converted, holds_tracer
 from fad.core.arrays import Array
-from fad.core.errors import ConvergenceError
+from fad.core.errors import ConvergenceError, current_location, warn_special_point
 from fad.core.ir import Type
 from fad.core.primitive import Flags
 from fad.core.values import as_result
@@ -33,7 +33,9 @@ from fad.overrides.scipy.sparse.operators import (
     probe,
     split,
 )
+from fad.primitives.checks import check
 from fad.primitives.linalg.stacks import total
+from fad.solvers.host import FLAG, Host
 from fad.solvers.solving import constants
 from fad.transforms.autodiff.tape import Tape, pull_back
 from fad.transforms.custom.rules import Pullback
@@ -138,7 +140,7 @@ class _Solve(Implicit):
 
     def __init__(self, a: Form, m: Form | None, method: Method, *, is_users: bool) -> None:
         self.a, self.m, self.method, self.is_users, self.__name__ = a, m, method, is_users, method.name
-        self.results = [Type(a.shape[:1], a.dtype)]
+        self.results, self.location = [Type(a.shape[:1], a.dtype)], current_location()
 
     @override
     def find(self, *values: Any) -> Sequence[Any]:
@@ -161,9 +163,27 @@ class _Solve(Implicit):
         a, m = operators_of([self.a, self.m], args)
         return a, m, self.method.for_derivatives(self.a.shape[0]) if self.is_users else self.method
 
+    def _warn_if_floating(self, *arrays: Any) -> list[bool]:
+        """A Laplacian with no fixed value is singular, and a preconditioner or a first guess picks among its solutions.
+
+        Reverse mode needs no such test: its system has no solution if the result depends on that choice.
+        """
+        a, n = operators_of([self.a], arrays)[0].on_host(), self.a.shape[0]
+        if np.linalg.norm(a @ np.ones(n, a.dtype)) <= 10 * np.finfo(a.dtype).eps * _norm(a) * n**0.5:
+            warn_special_point(
+                f"the matrix of {self.__name__} is singular: its solution is fixed only up to a constant, which M or "
+                "x0 decides. In forward mode the tangent of that constant is arbitrary. Fix one unknown",
+                self.location,
+            )
+        return [True]
+
     @override
     def tangents(self, args: Sequence[Array], out: Sequence[Array], given: Tangents, wanted: Flags) -> Tangents:
-        (a, m, method), (da, _, (db, *_)) = self._parts(args), split(given, [self.a, self.m])
+        (a, m, method), (da, _, (db, *guess)) = self._parts(args), split(given, [self.a, self.m])
+        if self.is_users and (m or guess):
+            # The check, which cannot fail, keeps the call in a compiled program.
+            warning = Host(self._warn_if_floating, [FLAG], self.__name__)
+            check(*warning.bind(*constants(a.arrays)), error=ConvergenceError, message="")
         right = total(db, change(a, da, -out[0]))
         return [None if right is None else solve(a, right, m, method)]
 
