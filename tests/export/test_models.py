@@ -161,8 +161,8 @@ def with_guard(x):
 
 
 def with_eigenvalues(x):
-    _unused = np.linalg.eigvalsh(np.diag(2 * x[:2]))
-    return np.linalg.eigvalsh(np.diag(x))
+    _unused = np.linalg.eigvalsh(np.diag(np.resize(2 * x, 5)))
+    return np.linalg.eigvalsh(np.diag(np.resize(x, 6)))
 
 
 @fad.custom_vjp
@@ -181,7 +181,7 @@ def with_callback(x):
     ("f", "message"),
     [
         (with_guard, r"(?s)a guard.*np.where.*return y\[y > 0\]"),
-        (with_eigenvalues, r"(?s)eigh\(f64\[3,3\]\).*return np.linalg.eigvalsh"),
+        (with_eigenvalues, r"(?s)eigh\(f64\[6,6\]\).*return np.linalg.eigvalsh"),
         (fad.grad(lambda x: np.sum(np.i0(x))), r"(?s)i0\(f64\[3\]\).*np.i0\(x\).*in the derivative of i0"),
         (lambda x: x + np.random.normal(size=3), r"(?s)a random draw.*x \+ np.random.normal"),
         (lambda x: (fad.debug.print("{}", x), x)[1], r"(?s)a print.*fad.debug.print"),
