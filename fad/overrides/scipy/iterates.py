@@ -20,9 +20,10 @@ from fad.capture.analysis.reachability import reachable_tracers
 from fad.capture.runtime.placeholders import TRACED, classify_args
 from fad.core.arrays import Array
 from fad.core.context import staging_scope
-from fad.core.errors import UnsupportedError, warn
+from fad.core.errors import EscapeError, UnsupportedError, warn
 from fad.core.primitive import Flags
 from fad.core.state import member_scope
+from fad.core.tracing import Trace, Tracer
 from fad.core.values import as_result
 from fad.overrides.scipy.solver_calls import Options, refuse
 from fad.solvers.solving import solved
@@ -53,12 +54,17 @@ class _Unknown:
         return self(args), pullback
 
 
+def _traces(x: Any) -> list[Trace]:
+    return [x._owner, *_traces(x._inner)] if type(x) is Tracer else []
+
+
 class _Relay:
     """Calls the user's callback with traced iterates, until it is closed. It has that callback's signature."""
 
     def __init__(self, callback: Callable[..., Any], zero: Array) -> None:
         self.__wrapped__, self._zero = callback, zero
         self._latest: tuple[Any, Any] = None, None
+        self._needs_plain = self._is_closed = False
 
     def _traced(self, x: Any) -> Any:
         if isinstance(x, dict):  # a report
@@ -74,12 +80,24 @@ class _Relay:
         return traced
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self._latest:  # fad itself is repeating the solve
+        if self._is_closed:  # fad itself is repeating the solve
             return None
-        return hooked(self.__wrapped__)(*map(self._traced, args), **self._traced(kwargs))
+        if not self._needs_plain:
+            before = [(trace, trace.escape) for trace in _traces(self._zero)]
+            try:
+                return hooked(self.__wrapped__)(*map(self._traced, args), **self._traced(kwargs))
+            except EscapeError:
+                for trace, escape in before:  # any value but an iterate escapes again in the second call
+                    trace.escape = escape
+                self._needs_plain = True
+                warn(
+                    "the solver's callback needs plain arrays, so its interrupted call starts again, and the iterates "
+                    "count as constants. Apply fad.stop_gradient to them in the callback if that is what you mean"
+                )
+        return hooked(self.__wrapped__)(*args, **kwargs)
 
     def close(self) -> None:
-        vars(self).update(_latest=(), _zero=None)
+        vars(self).update(_is_closed=True, _latest=(None, None), _zero=None)
 
 
 def _check_deferred(original: Callable[..., Any], callback: Any) -> None:

@@ -55,6 +55,19 @@ def test_an_iterate_is_not_taken_for_a_constant(solve):
     assert_allclose(fad.grad(f)(P, fad.stop_gradient), np.linalg.inv(A)[0], atol=1e-8)
 
 
+def test_a_callback_may_write_to_a_plain_array():
+    log = np.zeros(3)
+
+    def see(x):
+        log[:] = x
+
+    with pytest.warns(FadWarning, match="count as constants"):
+        assert_allclose(fad.grad(lambda p: SOLVERS["minimize"](p, see)[0])(P), np.linalg.inv(A)[0], atol=1e-8)
+    assert_allclose(log, np.linalg.solve(A, P), atol=1e-4)
+    with pytest.warns(FadWarning, match="count as constants"), pytest.raises(fad.errors.EscapeError):
+        fad.grad(lambda p: SOLVERS["minimize"](p, lambda x: see(p))[0])(P)
+
+
 def counting(p, solve=SOLVERS["cg"]):
     kept = []
     return solve(p, kept.append)[0] * len(kept)
