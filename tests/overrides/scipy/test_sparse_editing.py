@@ -341,3 +341,19 @@ def test_a_write_that_a_transpose_would_miss_is_refused():
 def test_errors(f, error):
     with pytest.raises(error):
         fad.vjp(lambda x: f(matrix(x)), X)
+
+
+def test_a_pattern_may_change_between_calls_and_within_a_loop_of_pythons():
+    def total(x):
+        return np.sum(sparse.find(sparse.diags_array(x))[2] ** 2)
+
+    def looped(x):
+        result = 0.0
+        for i in range(40):
+            result = result + total(x * (np.arange(3) != i))
+        return result
+
+    for f in (total, looped):
+        compiled = fad.jit(f, backend="numpy")
+        for x in np.array([[1.0, 2, 3], [0, 2, 3], [1, 0, 0], [3, 2, 1]]):
+            assert_allclose(compiled(x), f(x))

@@ -48,6 +48,8 @@ def numbers_at(numbers: SciPySparse, rows: np.ndarray, columns: np.ndarray) -> n
 def decided(mask: Array) -> np.ndarray:
     """The value of a mask that decides a pattern. A batch or a loop must have the same one throughout."""
     mask, scope = strip_constant(mask), no_outer_writes_scope.get()
+    while scope is not None and scope.is_speculative:  # Python's own loop or branch can run unstaged
+        scope = scope.outer_scope
     if type(mask) is not Tracer or scope is None or mask._owner.serial < scope.serial:
         return np.asarray(concrete(mask))
     expected = np.ones(mask.shape, bool) if (known := example(mask)) is None else np.array(known)
