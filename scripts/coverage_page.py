@@ -24,8 +24,8 @@ INTRODUCTION = """\
 
 What a traced array can be passed to. Everything listed works in forward and reverse mode, at any order, and under
 `vmap` and `jit`. Integer and boolean results are traced and have no derivative. A result whose shape depends on values
-(`nonzero`, `unique`, a mask) is guarded under `jit` and refused under `vmap`. A keyword that cannot be honoured raises
-`UnsupportedError`.
+(`nonzero`, `unique`, a mask) is [padded or guarded](../guide/control-flow.md) under `jit`, and may split the batch of
+`vmap`. A keyword that cannot be honoured raises `UnsupportedError`.
 
 `python -m scripts.coverage_page` writes this page from the code.
 """
