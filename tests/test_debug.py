@@ -137,6 +137,17 @@ def test_print(run, capsys):
     assert capsys.readouterr().out == "0: [0. 0.]\n1: [1. 1.]\n"
 
 
+def test_an_f_string_warns_only_where_it_has_no_value(capsys):
+    def f(x):
+        fad.debug.print(f"x = {x:.1f}")
+        return x
+
+    fad.grad(f)(2.0)
+    assert capsys.readouterr().out == "x = 2.0\n"
+    with pytest.warns(fad.errors.FadWarning, match="f-string"):
+        fad.jit(f)(2.0)
+
+
 @pytest.mark.parametrize(
     "call", [lambda: fad.debug.print(X), lambda: fad.debug.callback(X), lambda: fad.debug.explain(len)]
 )
@@ -205,7 +216,7 @@ def test_explain_names_causes_and_lines():
         f'test_debug.py:{line + 1} `note("a remark")`: a remark',
         f"Python needed a value that has changed at {__file__}, line {line + 2}: if x[0] > 0:",
         f"test_debug.py:{line + 3} `x = fad.fori_loop",
-        "runs in Python, on each iteration of a loop",
+        "runs in Python, inside a loop",
         "the type of `x` changed from f64[3] to f32[3]",
         "`scale` changed",
         "jacfwd(f): 1 trace",

@@ -214,9 +214,9 @@ class StagingTrace(Trace):
 def no_single_value(where: str) -> NoValueError:
     """The error for Python needing a concrete value where there is none. `where` is, say, "inside scan"."""
     return NoValueError(
-        f"Python needs the value of a traced array (for an `if`, a `while`, a size or a mask), but {where} it has "
-        "no single value. Choose with np.where or fad.cond, loop with fad.while_loop, and index with an array of "
-        "fixed length, as in np.take(x, i + np.arange(2))"
+        "Python needs the value of a traced array (for a size, a key, or a branch that cannot be staged), but "
+        f"{where} it has no single value. Index an array with a fixed length, as in np.take(x, i + np.arange(2)); "
+        "choose with np.where or fad.cond; or loop with fad.while_loop"
     )
 
 

@@ -23,8 +23,9 @@ from fad.primitives.control import control_params
 _ROUNDS = 4  # simplifying a decomposition may bring in other primitives, which are decomposed in their turn
 
 _REASONS = {
-    "guard": "a guard: Python branched on a traced value here, or took a size from one, and a model would hold "
-    "only the path of these arguments. Use np.where, fad.cond or fad.while_loop, or close over a value that is fixed",
+    "guard": "a guard: a size or a key depends on a traced value here, or a branch on one cannot be staged, so a "
+    "model would hold only the path of these arguments. Take side effects such as print out of the branch, use "
+    "np.where, or close over a value that is fixed",
     "callback": "a callback, since a model cannot call Python. Write the routine in NumPy, or run it outside the model",
     "debug_callback": "a print or callback of fad.debug, since a model cannot call Python. Leave it out",
     "draw": "a random draw, since a model has none of NumPy's generators. Draw outside, and pass the numbers in",

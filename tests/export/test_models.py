@@ -100,6 +100,18 @@ def test_only_the_branch_that_is_taken_runs():
     assert [run(X, i)[0] for i in (2, 7)] == [2.0, 1.5]
 
 
+def test_pythons_own_branches_and_loops_hold_every_path():
+    def f(x):
+        if x < 0:
+            return x * x
+        while x > 1:
+            x = x / 2
+        return x
+
+    run = exported(fad.value_and_grad(f), 0.5)
+    assert [tuple(run(x)) for x in (0.5, -3.0, 6.0)] == [(0.5, 1), (9, -6), (0.75, 0.125)]
+
+
 def checked(label):
     return fad.nn.cross_entropy(X[None], np.reshape(label, 1))
 

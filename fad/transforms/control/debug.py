@@ -8,7 +8,8 @@ from typing import Any
 
 from fad.capture.analysis.observer import observers
 from fad.core.arrays import Array
-from fad.core.errors import ArgumentError
+from fad.core.errors import ArgumentError, warn
+from fad.core.numerals import TYPE_ONLY
 from fad.primitives.callbacks import call_back
 from fad.transforms.control.bodies import Operands, check_callable
 from fad.transforms.control.callback import rebuilt
@@ -65,4 +66,9 @@ def print(format: str, /, *args: Any, **kwargs: Any) -> None:
     """
     if not isinstance(format, str):
         raise ArgumentError('debug.print takes a format and then its values, as in fad.debug.print("x = {}", x)')
+    if TYPE_ONLY.search(format):
+        warn(
+            "this text was made while tracing, as an f-string is, so it shows a type in place of a value. Pass a "
+            'format and then its values, as in fad.debug.print("x = {:.3f}", x)'
+        )
     callback(_print_formatted, format, *args, **kwargs)

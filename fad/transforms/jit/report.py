@@ -46,7 +46,7 @@ def _findings(notes: Notes) -> Iterator[str]:
         yield "compiled to " + ", ".join(_count(n, kind) for kind, n in notes.steps.items())
     for (name, lines), in_loop in notes.host_calls.items():
         place = " or ".join(map(_line, lines[:3])) or "a derivative, or a step that the compiler added"
-        yield f"{place}: {name} runs in Python" + ", on each iteration of a loop" * in_loop
+        yield f"{place}: {name} runs in Python" + ", inside a loop" * in_loop
 
 
 def _trace(record: Record, shown: set[tuple[str, ...]]) -> Iterator[str]:
