@@ -136,7 +136,6 @@ def test_unknowns_of_very_different_sizes():
         (lambda a: optimize.minimize(lambda x: (x.sum() - a) ** 2, [0, 0]), ConvergenceError, "isolated"),
         (lambda a: optimize.minimize(lambda x: 1e-9 * bowl(x, a), [0, 0]), ConvergenceError, "tolerances"),
         (lambda a: optimize.minimize(bowl, [0, 0], a, options={"maxiter": 1}), ConvergenceError, "iterations"),
-        (lambda a: optimize.minimize(bowl, [0, 0], a, "BFGS", bounds=[(-1, 0)] * 2), ConvergenceError, "not near"),
         (lambda a: optimize.least_squares(misfit, [0, 0], args=[a], loss=abs), UnsupportedError, "loss"),
         (lambda a: optimize.curve_fit(decay, T, a * Y, nan_policy="omit"), UnsupportedError, "nan_policy"),
         (lambda a: optimize.curve_fit(decay, T, a * Y * np.nan), ValueError, "NaN"),
@@ -181,3 +180,12 @@ def test_bounds_that_the_method_ignores_hold_nothing(high):
     f = lambda a: optimize.minimize(bowl, [0.0, 0.0], (a,), "BFGS", bounds=[(None, high), (None, None)]).x[0]
     with pytest.warns(RuntimeWarning, match="cannot handle bounds"):
         assert_allclose(fad.grad(f)(2.0), 0.5)
+
+
+@pytest.mark.filterwarnings("ignore:Method BFGS cannot handle")
+def test_bounds_that_the_method_ignores_are_ignored():
+    f = lambda a: optimize.minimize(bowl, [0, 0], a, "BFGS", bounds=[(-1, 0)] * 2, tol=1e-7).x
+    value, slope = fad.jvp(f, (2.0,), (1.0,))
+    assert value.max() > 0
+    np.testing.assert_allclose(value, f(2.0), atol=1e-5)
+    np.testing.assert_allclose(slope, (f(2.01) - f(1.99)) / 0.02, atol=1e-3)
