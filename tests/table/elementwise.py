@@ -12,7 +12,9 @@ GAPS = np.array([0, np.nan, np.inf, -np.inf], np.float32)
 def clip_with_keywords(x, high):
     into = x * high
     np.clip(x, -0.5, high, out=into, where=MASK)
-    return into, np.clip(x, None, high, dtype=float), np.ones(4, x.dtype).clip(x, high)
+    floor = x * high
+    np.clip(floor, 0.1, None, out=floor)
+    return into, floor, np.clip(x, None, high, dtype=float), np.ones(4, x.dtype).clip(x, high)
 
 
 def nan_to_num(x, fill):

@@ -136,5 +136,7 @@ def clip(
         if type(result) is Tracer and len(result.shape) > 1:
             inherit_order(result, (a, low, high), elementwise=True)
         return result
+    if high is None and low is not None:  # `a` can stand for a missing lower bound, but as an upper one it would win
+        high = _clipped(a, low, None)
     bounds = [a if bound is None else bound if weak_type(bound) else operand(bound) for bound in (low, high)]
     return _CLIP(a, *bounds, out=out, **options)
