@@ -204,11 +204,12 @@ def is_element(x: Tracer, key: Any) -> bool:
 
 def store(x: Tracer, key: Any, value: ArrayLike) -> None:
     """`x[key] = value` for a tracer, done by NumPy if it is a placeholder and nothing traced is involved."""
-    if type(value) in _SCALARS and is_element(x, key) and not x._read_only and is_sole_holder(x, "_inner"):
-        check_writable(x)
-        x._inner[key] = value
-        x._version += 1
-        return
+    if type(value) in _SCALARS and is_element(x, key) and not x._read_only:
+        check_writable(x)  # first, since a speculative run then keeps the old value
+        if is_sole_holder(x, "_inner"):
+            x._inner[key] = value
+            x._version += 1
+            return
     found = classify_args((key, value))
     if found != TRACED and is_placeholder(x):
         check_writable(root_of(x))

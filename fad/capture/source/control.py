@@ -22,7 +22,9 @@ _LOOPS = (ast.For, ast.While)
 _JUMPS = (ast.Break, ast.Continue, ast.Return)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 _INSPECTING = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
-_SEQUENCES = frozenset({"range", "enumerate", "zip", "reversed", "product", "ndindex", "pairwise"})
+_SEQUENCES = frozenset(
+    {"range", "enumerate", "zip", "reversed", "product", "ndindex", "pairwise", "count", "tqdm", "trange"}
+)
 _MOST_BLOCKS = 18  # the compiler allows 20 inside each other
 _DEEPEST_BRANCH = 3  # a branch inside this many others is merged together with the one around it
 

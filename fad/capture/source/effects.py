@@ -1,21 +1,24 @@
 """The rewrite that reports what staging must know, and no other hook sees: new containers, stores and deletions.
 
-It also turns list comprehensions and sums of generators into loops that can be staged.
+It also turns list comprehensions, and generators that are consumed at once, into loops that can be staged.
 """
 
 from __future__ import annotations
 
 import ast
+import copy
 from typing import Any
 
 from typing_extensions import override
 
 from fad.capture.source.control import loop_source
 from fad.capture.source.generated import expression, hook_called, statements
-from fad.capture.source.liveness import callee_name, closures, own_nodes
+from fad.capture.source.liveness import CONSUMERS, callee_name, closures, own_nodes
 
 _OF_THE_FRAME = frozenset({"super", "locals", "vars", "dir", "eval", "exec", "__class__"})
-_EACH = "hooks.each(items, depth, lambda _item: [body for target in (_item,)])"
+_EACH = "hooks.each(_emit, items, depth, lambda _item: [body for target in (_item,)])"
+_OF_GENERATOR = "hooks.of_generator(function, elements) if hooks.consumes(same) else otherwise"
+_REDUCING = CONSUMERS | {"mean", "array"}
 
 
 def _can_be_outlined(node: ast.ListComp | ast.GeneratorExp) -> bool:
@@ -28,13 +31,26 @@ def _can_be_outlined(node: ast.ListComp | ast.GeneratorExp) -> bool:
     return not closures(node)
 
 
+def _reduced(call: ast.Call) -> ast.ListComp | ast.GeneratorExp | None:
+    """The only argument of a call such as `sum(...)`, if it is a comprehension that can be outlined."""
+    if callee_name(call) not in _REDUCING or len(call.args) != 1 or call.keywords:
+        return None
+    terms = call.args[0]
+    return terms if isinstance(terms, ast.ListComp | ast.GeneratorExp) and _can_be_outlined(terms) else None
+
+
+def _is_dotted_name(node: ast.expr) -> bool:
+    """Whether it is `name` or `module.name`, which can be evaluated twice."""
+    return isinstance(node.value if isinstance(node, ast.Attribute) else node, ast.Name)
+
+
 def _outlined(node: ast.ListComp | ast.GeneratorExp) -> ast.expr:
     """A function that passes each element to its argument."""
     body = expression("_emit(element)", node.elt, element=node.elt)
     for part in reversed(node.generators):
         items, depth = loop_source(part)
         body = expression(_EACH, node, items=items, depth=depth, body=body, target=part.target)
-        body.args[2].body.generators[0].ifs = part.ifs
+        body.args[3].body.generators[0].ifs = part.ifs
     return expression("lambda _emit: body", node, body=body)
 
 
@@ -73,11 +89,17 @@ class EffectRewriter(ast.NodeTransformer):
         if hook_called(node) == "promote_if_unaliased" and isinstance(node.args[0], ast.List):
             self.generic_visit(node.args[0])  # the box must not be kept
             return node
-        is_sum = self._in_function and callee_name(node) == "sum" and len(node.args) == 1 and not node.keywords
-        if not is_sum or not isinstance(terms := node.args[0], ast.GeneratorExp) or not _can_be_outlined(terms):
+        if not self._in_function or (terms := _reduced(node)) is None:
             return self.generic_visit(node)
-        function, elements = self.visit(node.func.args[0]), _outlined(self.generic_visit(terms))  # type: ignore[attr-defined, arg-type]
-        return expression("hooks.total(function, elements)", node, function=function, elements=elements)
+        function = node.func.args[0]  # type: ignore[attr-defined]
+        if isinstance(terms, ast.ListComp):
+            parts = {"function": self.visit(function), "elements": _outlined(self.generic_visit(terms))}
+            return expression("hooks.of_list(function, elements)", node, **parts)
+        if not _is_dotted_name(function):
+            return self.generic_visit(node)
+        otherwise, same = self.generic_visit(copy.deepcopy(node)), copy.deepcopy(function)
+        elements = _outlined(self.generic_visit(terms))
+        return expression(_OF_GENERATOR, node, function=function, elements=elements, same=same, otherwise=otherwise)
 
     @override
     def visit_Attribute(self, node: ast.Attribute) -> Any:

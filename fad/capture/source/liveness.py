@@ -6,12 +6,15 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from fad.capture.source.generated import hook_called
+
 Names = frozenset[str]
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 SCOPES = (*FUNCTIONS, ast.ClassDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_CONSUMERS = frozenset({"sum", "min", "max", "any", "all", "list", "tuple", "sorted"})
+CONSUMERS = frozenset({"sum", "min", "max", "any", "all", "list", "tuple", "sorted", "prod", "fsum"})
+_OUTLINED = ("collect", "of_list", "of_generator")  # the hooks that take a comprehension as a function
 
 
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -75,10 +78,13 @@ def callee_name(call: ast.Call) -> str | None:
 def closures(node: ast.AST) -> list[ast.AST]:
     """The functions, classes and generators that are made below `node`, and may run at any later time."""
     nodes = list(own_nodes(node))
-    consumed = {
-        x for call in nodes if isinstance(call, ast.Call) and callee_name(call) in _CONSUMERS for x in call.args
-    }
-    return [x for x in nodes if isinstance(x, SCOPES) or (isinstance(x, ast.GeneratorExp) and x not in consumed)]
+    arguments = [
+        x for call in nodes if isinstance(call, ast.Call) and callee_name(call) in CONSUMERS for x in call.args
+    ]
+    run_at_once = {x.args[0] if hook_called(x) == "fresh" else x for x in arguments}  # type: ignore[attr-defined]
+    run_at_once = {x for x in run_at_once if isinstance(x, ast.GeneratorExp)}
+    run_at_once |= {x for call in nodes if hook_called(call) in _OUTLINED for x in call.args[-1:]}  # type: ignore[attr-defined]
+    return [x for x in nodes if isinstance(x, (*SCOPES, ast.GeneratorExp)) and x not in run_at_once]
 
 
 class _Context(NamedTuple):

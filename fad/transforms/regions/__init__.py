@@ -8,7 +8,9 @@ needs, and with every change undone afterwards. The parts, in the order to read 
 - `paths`: runs a statement once for each path through its branches. `merging` joins the paths with `cond`.
 - `images`: the values that the paths leave, as one structure of arrays. `aliases` keeps the arrays' identity.
 - `blocks`, `loops`, `carry`: what rewritten code calls for a branch or a loop, and how a loop finds its carry.
-- `sequences`, `lists`, `ragged`, `ranges`: what a traced counter can iterate over, index and slice.
+- `sequences`, `lists`, `ranges`: what a traced counter can iterate over and index.
+- `ragged`, `slicing`, `ragged_functions`: arrays whose length is traced, such as `x[:i]`.
+- `calls`, `subscripts`, `comprehensions`: the hooks that bring in those arrays and lists.
 - `hooks`: the hooks of the rewritten code. The rewrite is in `fad.capture.source.control`.
 """
 

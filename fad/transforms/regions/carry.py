@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fad.array.integers import weak_int
+from fad.array.views import root_of
 from fad.core.ir import Program, Var
 from fad.core.tracing import ARRAY, Tracer, tick
 from fad.core.values import MAX_INT
@@ -24,10 +25,17 @@ from fad.transforms.regions.session import Session
 
 _MOST_ATTEMPTS = 10
 _FIRST_FEW = 100
+_FEWEST_STEPS, _MOST_STEPS, _MOST_BYTES = 256, 1 << 16, 1 << 25  # for a `while` that appends to lists
 
 
 class Needless(Obstacle):
     """The loop is better off unrolled: it is short, or computes nothing traced."""
+
+
+class Overflow(Obstacle):
+    """A loop that has been applied needs more room for a list. Only a new trace can undo it."""
+
+    loop = None
 
 
 class Trips(NamedTuple):
@@ -46,14 +54,21 @@ class _Attempt(NamedTuple):
     templates: list[Template]
     identities: Identities
     appends: Counts
+    opened: list[list[Any]]
+    """For each place, the mutable containers that it held before the loop, if the loop replaces them."""
 
 
-def _is_int(image: Image | None) -> bool:
-    return image is not None and image.form is not None and image.form.type.dtype.kind in "biu"
+def _changes_type(start: Image | None, ends: Sequence[Image]) -> bool:
+    """Whether the first iteration has a number of another dtype than the floats that all the later ones have."""
+    if start is None or start.form is None or not ends:
+        return False
+    forms, dtype = [x.form for x in ends], start.form.type.dtype
+    return all(x and x.type.dtype.kind in "fc" and x.type.dtype != dtype and not x.may_be_int for x in forms)
 
 
-def _are_floats(images: Sequence[Image]) -> bool:
-    return bool(images) and all(x.form and x.form.type.dtype.kind in "fc" and not x.form.may_be_int for x in images)
+def _varies(buffer: Buffer, appends: Counts) -> bool:
+    least, most = appends.get(id(buffer.items), (0, 0))
+    return least != most
 
 
 class Carry:
@@ -166,7 +181,14 @@ class Carry:
         body = Program([*body.inputs[: len(captured)], *carry, counter._tag], body.equations, body.outputs)
         go = self._go(places, templates)
         program = LoopProgram(body, captured, [slot.value(0) for slot in firsts], go)
-        return _Attempt(program, places, templates, identities, appended(paths))
+        opened = [first.opened + last.opened for first, last in zip(given, templates, strict=True)]
+        changed = {place.whole().key for place in self._found.values()} | self._lists.keys()
+        if any(id(x) in changed for containers in opened for x in containers):
+            raise Mismatch("it both replaces and changes a container")
+        changed |= self._stale.keys()
+        if any(id(root_of(x) if type(x) is Tracer else x) in changed for x in self._loop.read_ahead()):
+            raise Obstacle("it changes a sequence whose items `product` or `pairwise` has already taken")
+        return _Attempt(program, places, templates, identities, appended(paths), opened)
 
     def _discover(self, paths: Sequence[Path], places: list[Place]) -> bool:
         """Note the places that the paths change. Gives whether any is new."""
@@ -191,9 +213,8 @@ class Carry:
     def _widened(self, place: Place, start: Image | None, ends: list[Image | None], *, has_sample: bool) -> Template:
         if has_sample:
             self._samples.setdefault(place.key, []).extend(filter(None, ends))
-        if self.trips.least and self._loop.can_peel() and _is_int(start) and _are_floats(list(filter(None, ends))):
-            # Python's first iteration has an int where the others have a float. It is run by itself, to keep that.
-            raise Mismatch(f"{place.name} changes its type")
+        if self.trips.least and self._loop.can_peel() and _changes_type(start, list(filter(None, ends))):
+            raise Mismatch(f"{place.name} changes its type")  # so the first iteration is run by itself
         is_read = isinstance(start, Image) and not start.is_fixed
         return Template(self.session, [start, *ends], place.name, None if is_read else 0)
 
@@ -236,21 +257,35 @@ class Carry:
                 raise Needless("it is short")
         is_exact = program.go is None and type(count) is not Tracer
         least = count if is_exact else least
-        if attempt.appends and bound is None:
-            raise Obstacle("it appends to a list, and nothing bounds its number of iterations")
+        if is_capped := bool(attempt.appends) and bound is None:
+            count = bound = self._cap(attempt)
         appends = {key: (low * least, high * (bound or 0)) for key, (low, high) in attempt.appends.items()}
-        if not appends.keys().isdisjoint(map(id, self._loop.lists())):
+        if not appends.keys().isdisjoint(map(id, self._loop.sources())):
             raise Obstacle("it appends to the list that it iterates over")
         if short := [x for x in self._buffers if x.room < appends.get(id(x.items), (0, 0))[1]]:
             self._lists |= {id(x.items): (*self._lists[id(x.items)][:2], appends[id(x.items)][1]) for x in short}
             return False
-        if self.session.runs and any(low != high for key, (low, high) in appends.items() if key in self._lists):
+        if self.session.runs and any(_varies(x, appends) and not self._pads(x, appends) for x in self._buffers):
             raise Obstacle("the length of a list varies")
         results = program.apply(count, bound)
+        if is_capped and results[program.go]:  # type: ignore[index]
+            raise Overflow(f"it appends to a list in more than {bound} iterations")
         finals = [slot.after(0) if least else slot for _, slot in slots]
         values = [slot.standing_for(known.get(k, x)) for k, (slot, x) in enumerate(zip(finals, results, strict=True))]
         self._set(attempt, values, appends, Trips(count if is_exact else None, least, bound))
         return True
+
+    def _cap(self, attempt: _Attempt) -> int:
+        """A bound for a `while` that appends to lists, since they need room. A guard sees that it ends within that."""
+        size = sum(attempt.appends.get(id(x.items), (0, 0))[1] * x.item_bytes for x in self._buffers)
+        cap = min(_MOST_STEPS, _MOST_BYTES // max(size, 1))
+        if self.session.runs or self.trips.count is not None or not self.session.is_compiled or cap < _FEWEST_STEPS:
+            raise Obstacle("it appends to a list, and nothing bounds its number of iterations")
+        return cap
+
+    def _pads(self, buffer: Buffer, appends: Counts) -> bool:
+        """Whether a list is left as a padded array."""
+        return buffer.items is self._loop.may_pad and _varies(buffer, appends) and buffer.can_pad()
 
     def _is_wanted(self, place: Place) -> bool:
         is_own = any(place is own for own in self._own)
@@ -263,8 +298,12 @@ class Carry:
         supply = iter(values[n_values:])
         for place, template in zip(attempt.places[n:], attempt.templates[n:], strict=True):
             place.set(template.filled(supply))
-        rows = []
+        rows, filled = [], [x for x in self._buffers if not self._pads(x, appends)]
         for buffer in self._buffers:
+            if buffer not in filled:
+                self._loop.padded = buffer.padded()
+                del appends[id(buffer.items)]
+                continue
             low, high = appends.pop(id(buffer.items), (0, 0))
             rows.append(buffer.rows(len(buffer.items) + low if low == high else int(buffer.length.get())))
         # Nothing below can fail.
@@ -278,10 +317,13 @@ class Carry:
             values[k] = array
         attempt.identities.record(values, trips.least)
         assign(session, attempt.places[:n], attempt.templates[:n], values)
+        for place, template, before in zip(attempt.places, attempt.templates, attempt.opened, strict=True):
+            if before and not trips.least and self._is_wanted(place):
+                session.keep([*before, *template.containers_in(place.get())])
         for place in self._own:
             if isinstance(place, Variable) and not self._loop.leaves(place):
                 session.set(place, Template(session, [None], place.name).filled(supply))
-        for buffer, new in zip(self._buffers, rows, strict=True):
+        for buffer, new in zip(filled, rows, strict=True):
             buffer.finish(new)
         if session.runs:
             session.runs[-1].count(appends)

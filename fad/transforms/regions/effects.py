@@ -47,6 +47,7 @@ _OF_STATE = frozenset({"seed", "spawn", "get_state", "set_state"})
 _ARRAY_EFFECTS = frozenset({"setflags", "resize", "tofile", "dump"})
 _OPENING = ("__bool__", "__len__", "__iter__", "__getitem__", "__next__")
 _COMPARING = ("__eq__", "__lt__", "__le__", "__gt__", "__ge__", "__hash__", "__index__")
+_ARRAYS = (np.ndarray, np.generic, np.ufunc, Tracer)
 _DEEPEST = 6
 
 
@@ -66,7 +67,7 @@ def _is_pure(f: Any) -> bool:
 
 def is_library_object(x: Any) -> bool:
     """Whether `x` belongs to NumPy, SciPy or fad, such as a sparse matrix. Its state cannot be journaled."""
-    return origin_of_class(type(x)) in (NUMERIC, FAD) and not isinstance(x, np.ndarray | np.generic | np.ufunc)
+    return origin_of_class(type(x)) in (NUMERIC, FAD) and not issubclass(type(x), _ARRAYS)
 
 
 def has_fields(x: Any) -> bool:
@@ -80,8 +81,10 @@ def has_fields(x: Any) -> bool:
 
 
 def is_draw(f: Any) -> bool:
-    """Whether `f` is a method of a NumPy generator whose draws are traced."""
-    if not isinstance(f, MethodType | BuiltinFunctionType) or engine_of(f.__self__) is None:
+    """Whether `f` is a method of a NumPy generator, or the `rvs` of a SciPy distribution, whose draws are traced."""
+    if not isinstance(f, MethodType | BuiltinFunctionType):
+        return False
+    if engine_of(f.__self__) is None and not (getattr(f, "__name__", "") == "rvs" and is_library_object(f.__self__)):
         return False
     return (
         f.__name__ not in _OF_STATE

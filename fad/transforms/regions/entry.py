@@ -40,7 +40,7 @@ def _within(session: _Session) -> Iterator[None]:
         yield
         if session.obstacle is not None:
             raise session.obstacle
-        session.aliases.check()
+        session.check()
     finally:
         control_session.reset(token)
 

@@ -25,7 +25,8 @@ globals().update({name: hook for name, hook in vars(hooks).items() if not name.s
 
 resolve, frame, function = calls.resolve, Frame, Block
 getitem, target, updating = subscripts.getitem, subscripts.target, subscripts.updating
-fresh, each, collect, total = comprehensions.fresh, comprehensions.each, comprehensions.collect, comprehensions.total
+fresh, each, collect = comprehensions.fresh, comprehensions.each, comprehensions.collect
+consumes, of_generator, of_list = comprehensions.consumes, comprehensions.of_generator, comprehensions.of_list
 
 _ONCE = (contextlib.nullcontext(),)
 

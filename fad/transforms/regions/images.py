@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fad.array.checked import bounds_of
+from fad.array.checked import bounds_of, require_within
 from fad.array.layout import UNKNOWN, layout_of
 from fad.array.operands import converted
 from fad.core.arrays import Array
@@ -142,6 +142,29 @@ def _common_form(forms: set[Form]) -> Form | None:
     return Form(Type((), dtype), SCALAR if strong else WEAK, may_be_int=may_be_int)
 
 
+def _acts_alike(image: Image, dtype: np.dtype[Any]) -> bool:
+    """Whether a scalar may be held in the wider `dtype`, and still give Python's results."""
+    assert image.form is not None
+    own, is_constant = image.form.type.dtype, type(image.number) is not Tracer
+    if own.kind == dtype.kind or dtype.kind not in "fc":
+        return True
+    if dtype.kind == "c":  # a real number has other roots and logarithms; 0 and 1 start sums and products
+        return is_constant and image.number in (0, 1)
+    if own.kind == "b":  # NumPy adds booleans by `or`
+        return image.form.kind is WEAK
+    return not is_constant or abs(int(image.number)) <= _exact_ints(dtype)
+
+
+def _exact_ints(dtype: np.dtype[Any]) -> int:
+    """The float `dtype` holds every integer up to this."""
+    return int(2 ** (np.finfo(dtype).nmant + 1))
+
+
+def _form_of(images: Sequence[Image]) -> Form | None:
+    form = _common_form({image.form for image in images if image.form})
+    return form if form and all(_acts_alike(image, form.type.dtype) for image in images) else None
+
+
 def _uncertain_type() -> bool:
     raise Obstacle("it asks for the type of a number that is an int on one path and a float on another")
 
@@ -154,7 +177,13 @@ class Slot(NamedTuple):
 
     def value(self, case: int) -> Array:
         image = self.images[case]
-        return zeros(self.form.type) if image is None else converted(image.number, self.form.type.dtype)
+        if image is None:
+            return zeros(self.form.type)
+        number, dtype = image.number, self.form.type.dtype
+        if type(number) is Tracer and number.dtype == np.int64 and dtype == np.float64:
+            limit = _exact_ints(dtype)
+            require_within(number, -limit, limit, "an int is too large to share a variable with a float")
+        return converted(number, dtype)
 
     def bounds(self) -> tuple[int, int]:
         ends = [bounds_of(x.number if type(x.number) is Tracer else int(x.number)) for x in self.images if x]
@@ -187,18 +216,21 @@ class Template:
         """The case `initial` is a loop's value before it starts. A container there is taken apart if the others are."""
         self._session, self.slot, self.parts = session, None, None
         self.slots: list[Slot] = []
+        self.opened: list[Any] = []
+        """The mutable containers from before a loop that it takes apart, and so replaces with copies."""
         given = [image for image in images if image is not None]
         self.is_empty, self._value = not given, given[0].value if given else UNBOUND
         if all(image.is_fixed and _same(image.value, self._value) for image in given):
             return
         if all(image.form is not None for image in given):
-            if (form := _common_form({image.form for image in given})) is not None:  # type: ignore[misc]
+            if (form := _form_of(given)) is not None:
                 self.slot = Slot(form, images)
                 self.slots.append(self.slot)
                 return
         elif initial is not None and (first := images[initial]) is not None and first.parts is None:
             images = list(images)
-            images[initial] = Camera(session, np.inf).image(first.value, opens=True)
+            images[initial] = (camera := Camera(session, np.inf)).image(first.value, opens=True)
+            self.opened = camera.containers
             given = [image for image in images if image is not None]
         model = given[0]
         for image in given:
@@ -211,6 +243,7 @@ class Template:
             for key in model.parts or ()
         }
         self.slots = [slot for part in self.parts.values() for slot in part.slots]
+        self.opened += [x for part in self.parts.values() for x in part.opened]
 
     def signature(self) -> Any:
         """Equal for two templates of the same structure, if one has the other's images among its own."""
@@ -232,3 +265,11 @@ class Template:
             set_fields(new := (kind() if kind.__module__ == "types" else object.__new__(kind)), parts)
         self._session.created(new)
         return new
+
+    def containers_in(self, value: Any) -> list[Any]:
+        """The mutable containers that `filled` has made for `value`."""
+        if self.parts is None:
+            return []
+        fields = fields_of(value)
+        inner = [x for key, part in self.parts.items() for x in part.containers_in(fields[key])]
+        return inner if _is_immutable(value) else [value, *inner]

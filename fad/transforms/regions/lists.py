@@ -29,6 +29,7 @@ from fad.primitives.rules import zeros
 from fad.transforms.regions.images import Camera, Image, Template
 from fad.transforms.regions.obstacles import Mismatch, Obstacle
 from fad.transforms.regions.places import Contents, Item, Place, Storage
+from fad.transforms.regions.ragged import Extent, Ragged
 from fad.transforms.regions.runs import RegionTrace
 from fad.transforms.regions.session import Session
 from fad.transforms.regions.slicing import as_int64
@@ -66,6 +67,8 @@ def _columns(session: Session, items: Sequence[Any], samples: list[Image]) -> tu
     are_numbers = kinds <= {float, np.float64, Tracer} or all(map(is_number, items))
     shown = items[:1] if len(kinds) == 1 and kinds <= PYTHON_SCALARS else items
     shown = list({_form_key(x): x for x in shown}.values()) if are_numbers else items
+    if int in kinds and len(kinds) > 1 and are_numbers:  # a float may not hold it
+        shown = [*shown, max([x for x in items if type(x) is int], key=abs)]
     images = [_varying(Camera(session, np.inf).image(x)) for x in shown] + samples
     try:
         template = Template(session, images, "an item of a list")
@@ -141,6 +144,7 @@ class Buffer:
             self._arrays.append(as_tracer(whole))
         for slot, array in zip(self._template.slots, self._arrays, strict=True):
             array._layout = slot.form.layout and UNKNOWN
+        self.item_bytes = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in columns)
         self._state = {"length": len(items)}
         session.created(self._state)
         self.length = Item(Contents(self._state, session.born(self._state)), "length")
@@ -201,6 +205,15 @@ class Buffer:
         if self._template.slot is not None:
             return columns[0]
         return [self._template.filled(iter([x[k] for x in columns])) for k in range(length - start)]
+
+    def can_pad(self) -> bool:
+        return self._template.slot is not None and self._template.slot.form.kind is not ARRAY
+
+    def padded(self) -> tuple[Ragged, bool]:
+        """All the items as one array, and whether they are Python's numbers."""
+        self._is_read = True
+        (array,), (slot,) = self._arrays, self._template.slots
+        return Ragged(array, [Extent(array.size, as_int64(self.length.get()))]), slot.form.kind is WEAK
 
     def finish(self, rows: list[Any]) -> None:
         session = self._session

@@ -21,6 +21,7 @@ from fad.transforms.regions.carry import Carry, Needless, Trips
 from fad.transforms.regions.obstacles import Mismatch, Obstacle
 from fad.transforms.regions.paths import Steps
 from fad.transforms.regions.places import Outcome, Place, Variable
+from fad.transforms.regions.ragged import Ragged
 from fad.transforms.regions.ranges import extremes
 from fad.transforms.regions.sequences import Indexed, indexed, iterator
 from fad.transforms.regions.session import Session, current_session
@@ -60,6 +61,10 @@ class Loop(Block):
         self.go: Any = True
         self._done = self._attempts = 0
         self._obstacle: Obstacle | None = None
+        self.may_pad: list[Any] | None = None
+        """A list that need not be filled if its length varies. It is then left in `padded`."""
+        self.padded: tuple[Ragged, bool] | None = None
+        """The items of that list, and whether they are Python's numbers."""
 
     def leave(self) -> None:
         self.exit = BREAK
@@ -94,7 +99,12 @@ class Loop(Block):
     def can_peel(self) -> bool:
         return self.frame is not None and self._attempts <= _MOST_PEELED
 
-    def lists(self) -> Sequence[Any]:
+    def sources(self) -> Sequence[Any]:
+        """The lists and arrays that it iterates over."""
+        return ()
+
+    def read_ahead(self) -> Sequence[Any]:
+        """Those of the `sources` whose items Python reads before their iteration."""
         return ()
 
     def _trips(self, session: Session, cost: int) -> Trips | None:
@@ -211,8 +221,12 @@ class For(Loop):
         return self._item
 
     @override
-    def lists(self) -> Sequence[Any]:
-        return self._sequence.lists if self._sequence else ()
+    def sources(self) -> Sequence[Any]:
+        return self._sequence.sources if self._sequence else ()
+
+    @override
+    def read_ahead(self) -> Sequence[Any]:
+        return self._sequence.read_ahead if self._sequence else ()
 
     @override
     def __iter__(self) -> Iterator[None]:
@@ -234,7 +248,8 @@ class For(Loop):
         assert self._sequence is not None
         if self._done > 1 and not self._attempts:
             return None
-        length = self._sequence.length()
+        if (length := self._sequence.length()) is None:
+            return Trips(None, 1, None) if self._facts.has_exit else None
         if type(length) is Tracer:
             least, most = extremes(length) or bounds_of(length)
             count = length - self._done if self._done else length
@@ -310,7 +325,7 @@ class While(Loop):
 
     @override
     def _must_be_staged(self, session: Session, trips: Trips) -> bool:
-        return bool(session.runs) and session.variation.of(self.go) is Level.UNKNOWN
+        return bool(session.runs) and (session.is_dynamic(self.go) or session.variation.of(self.go) is Level.DATA)
 
     @override
     def _has_next(self) -> bool:

@@ -11,7 +11,7 @@ from fad.core.ir import Atom
 from fad.transforms.regions.images import Camera, Image, Slot
 from fad.transforms.regions.obstacles import Mismatch, Obstacle
 from fad.transforms.regions.places import Place, Storage
-from fad.transforms.regions.runs import Counts, RegionTrace, Run
+from fad.transforms.regions.runs import MOST_PATHS, Counts, RegionTrace, Run
 from fad.transforms.regions.session import Session
 
 T = TypeVar("T")
@@ -19,7 +19,6 @@ T = TypeVar("T")
 Steps = Generator[None, None, T]
 """A function that has the user's statement run, in its own frame, each time that it yields."""
 
-_MOST_PATHS = 65  # of one statement
 _MOST_RERUNS = 4000  # of all the statements inside one
 _OF_PLAIN_CODE = (IndexError, KeyError, UnboundLocalError, ZeroDivisionError)
 
@@ -108,7 +107,7 @@ def explore(
         taken = [fork.answer for fork in run.forks]
         pending += [(*taken[:n], False) for n in range(len(answers), len(taken))]
         session.reruns += bool(pending)
-        if len(paths) + len(pending) > _MOST_PATHS or session.reruns > _MOST_RERUNS:
+        if len(paths) + len(pending) > MOST_PATHS or session.reruns > _MOST_RERUNS:
             raise Obstacle("it has too many paths")
     if all(path.error is not None for path in paths):
         raise Mismatch(f"it raises {type(paths[0].error).__name__}")

@@ -27,6 +27,7 @@ from fad.transforms.regions.places import Place
 from fad.transforms.regions.session import Session
 from fad.transforms.regions.variation import Level
 
+MOST_PATHS = 65  # of one statement
 _DEEPEST = 10
 _SPECTRAL = ("eigh", "svd", "eig")
 _FEW_DECOMPOSITIONS = 100
@@ -157,7 +158,8 @@ class Run:
         assert self.trace is not None
         if sum(bool(run.forks) for run in self.session.runs) > _DEEPEST:
             raise Obstacle("its branches lie too deep inside each other, as in a recursion")
-        n = len(self.forks)
+        if (n := len(self.forks)) == MOST_PATHS:  # as in a `while`, which would be told to go on for ever
+            raise Obstacle("it has too many paths")
         answer = self._answers[n] if n < len(self._answers) else True
         self.forks.append(Fork(self.trace.size() - self._start, condition, answer))
         return answer

@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +27,13 @@ class Indexed(NamedTuple):
     """A lazy iterable. `plain` makes the one that Python would have, which needs the values of traced lengths."""
 
     length: Callable[[], Any]
+    """Gives `None` if it is endless."""
     at: Callable[[Any], Any]
     plain: Callable[[], Iterable[Any]]
-    lists: Sequence[Any] = ()
+    sources: Sequence[Any] = ()
+    """The lists and arrays that hold the items."""
+    read_ahead: Sequence[Any] = ()
+    """Those of them whose items Python reads before they are due, so that a later write goes unseen."""
 
 
 def _counting(start: Any, step: int, stop: Any = None) -> Callable[[Any], Any]:
@@ -61,7 +66,9 @@ def indexed(session: Session, x: Any) -> Indexed | None:
     )
     if not (kind in (list, tuple) or (is_array and x.ndim)):
         return None
-    return Indexed(lambda: length_of(session, x), functools.partial(getitem, x), lambda: x, [x] * (kind is list))
+    return Indexed(
+        lambda: length_of(session, x), functools.partial(getitem, x), lambda: x, [x.padded if kind is Ragged else x]
+    )
 
 
 def _range(session: Session, *args: Any) -> Any:
@@ -124,37 +131,55 @@ def plain(x: Any) -> Any:
     return x.plain() if type(x) is Indexed else x
 
 
+def _behind_progress_bar(session: Session, f: Any, args: tuple[Any, ...]) -> Indexed | None:
+    """What a call of `tqdm` iterates over. A staged loop is traced in no time, so it has no progress to show."""
+    if not isinstance(f, type | FunctionType) or f.__module__.partition(".")[0] != "tqdm" or session.runs:
+        return None
+    return indexed(session, range(*args) if f.__name__ == "trange" else args[0])
+
+
 def lazily(session: Session | None, f: Any, callee: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """A call in the header of a `for`: an `Indexed` if it can be one, and otherwise what `callee` returns."""
 
     def call() -> Any:
         return callee(*map(plain, args), **options)
 
-    if session is None or not session.can_stage() or not args:
+    if session is None or not session.can_stage():
         return call()
+    if f is itertools.count and not options and len(args) <= 2 and all(type(x) is int and abs(x) < 2**20 for x in args):
+        start, step = (*args, 1)[:2] if args else (0, 1)
+        return Indexed(lambda: None, lambda k: k * step + start, call)
+    if not args:
+        return call()
+    if (shown := _behind_progress_bar(session, f, args)) is not None:
+        return shown._replace(plain=call)
     if f is range:
         return (not options and _range(session, *args)) or call()
     if f is np.ndindex and all(type(n) is int and n >= 0 for n in (args[0] if type(args[0]) is tuple else args)):
         shape = args[0] if type(args[0]) is tuple else args
         return lazily(session, itertools.product, itertools.product, *map(range, shape))
     n = 1 if f is enumerate else len(args)
-    parts = [indexed(session, x) for x in args[:n]] if any(f is known for known in _COMBINING) else [None]
-    if None in parts or options.keys() - ({"start"} if f is enumerate else {"strict"} if f is zip else set()):
+    parts: list[Any] = [indexed(session, x) for x in args[:n]] if any(f is known for known in _COMBINING) else [None]
+    if not all(part and part.length() is not None for part in parts) or options.keys() - (
+        {"start"} if f is enumerate else {"strict"} if f is zip else set()
+    ):
         return call()
-    lists = [x for part in parts for x in part.lists]  # type: ignore[union-attr]
-    lengths = [part.length() for part in parts]  # type: ignore[union-attr]
+    sources = [x for part in parts for x in part.sources]
+    is_early = f in (itertools.product, itertools.pairwise)
+    read_ahead = sources if is_early else [x for part in parts for x in part.read_ahead]
+    lengths = [part.length() for part in parts]
     is_uneven = options.get("strict") and (Tracer in map(type, lengths) or len(set(lengths)) > 1)
-    if is_uneven or (f is itertools.product and lists):  # `product` copies its arguments
+    if is_uneven or any(id(x) in session.buffers for x in read_ahead):
         return call()
     start = {"start": options["start"]} if "start" in options else {}
     length, at = _COMBINING[f](session, *parts, *args[n:], **start)
-    return Indexed(length, at, call, lists)
+    return Indexed(length, at, call, sources, read_ahead)
 
 
 def iterator(session: Session | None, items: Any, depth: int) -> Iterator[Any]:
     """The items one by one. If their number is traced, each step branches on it."""
     if session is not None and session.runs and (sequence := indexed(session, items)) is not None:
-        length, at, _, lists = sequence
-        if type(length()) is Tracer or any(id(x) in session.buffers for x in lists):
+        length, at, _, sources, read_ahead = sequence
+        if not read_ahead and (type(length()) is Tracer or any(id(x) in session.buffers for x in sources)):
             return map(at, itertools.takewhile(lambda k: k < length(), itertools.count()))
     return iter(hooks.iterable(plain(items), depth))

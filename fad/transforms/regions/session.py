@@ -20,6 +20,8 @@ from fad.transforms.regions.variation import Level, Variation
 if TYPE_CHECKING:
     from fad.transforms.regions.runs import Run
 
+_TWINS = "a container is changed that a loop may or may not have replaced"
+
 
 class Session:
     """A `ControlSession`. While one is set, functions are hooked in their staging version."""
@@ -43,6 +45,7 @@ class Session:
         self.loops: list[Any] = []  # the carries of the loops that are being staged, outermost first
         self.buffers: dict[int, Any] = {}  # by id, the lists that those loops change
         self.sealed: dict[int, Any] = {}  # by id, the containers of which such a list holds a copy
+        self._twins: dict[int, tuple[Contents, Any]] = {}  # by id, the containers given to `keep`, with their contents
         self.drawing: set[int] = set()  # the ids of the generator and the method of a traced draw that is running
         self.failures: dict[Any, tuple[int, Any]] = {}  # for each loop, how often it could not be staged, and why
         self.reruns = 0
@@ -84,7 +87,20 @@ class Session:
         """A container or an object is about to be changed."""
         if id(holder) in self.sealed:
             raise Obstacle(f"it changes a {type(holder).__name__} that it has put in a list")
+        if id(holder) in self._twins:
+            raise Obstacle(_TWINS)
         self.save(Contents(holder, self.born(holder)))
+
+    def keep(self, containers: list[Any]) -> None:
+        """Forbid changes to containers that may be the same one, as after a loop that may not have run."""
+        for place in [Contents(holder, 0) for holder in containers]:
+            self._twins[place.key] = place, place.get()
+
+    def check(self) -> None:
+        """At the end of the trace, look for the changes that no hook sees outside a run."""
+        self.aliases.check()
+        if any(place.changes(before) for place, before in self._twins.values()):
+            raise Obstacle(_TWINS)
 
     def watch(self, x: np.ndarray) -> None:
         """A plain array goes where it may be written to. That cannot be staged, so it is undone and refused."""

@@ -13,11 +13,15 @@ from fad.array.indexing import setitem, taken
 from fad.array.operands import converted
 from fad.array.views import view
 from fad.core.context import debugging_nans
-from fad.core.tracing import CONSTANT, Tracer, strip_constant
+from fad.core.tracing import CONSTANT, Tracer, as_tracer, strip_constant
 from fad.primitives.checks import check_that
-from fad.transforms.regions.ragged import Extent, Ragged, ragged_or_plain, refuse, window
+from fad.transforms.regions.ragged import Extent, Ragged, aligned, ragged_or_plain, refuse, window
 from fad.transforms.regions.ranges import are_same, differ_by_a_constant, extremes
 from fad.transforms.regions.session import Session
+
+
+def is_index(key: Any) -> bool:
+    return type(key) is int or (type(key) in (Tracer, np.int64) and not key.shape and key.dtype.kind in "iu")
 
 
 def _is_mask(entry: Any) -> bool:
@@ -119,11 +123,26 @@ def _masked(data: Tracer, axis: int, extents: list[Extent | None], mask: Any) ->
 
 
 def _element(extent: Extent, index: Any) -> Any:
-    if extent.mask is not None:
-        refuse("an index")
     index = as_int64(index)
     check_that((index >= -extent.length) & (index < extent.length), "an index is out of a slice's bounds", IndexError)
-    return extent.start + np.where(index < 0, index + extent.length, index)[()]
+    index = np.where(index < 0, index + extent.length, index)[()]
+    return extent.start + index if extent.mask is None else np.argmax(np.cumsum(extent.mask) > index)
+
+
+def is_index_array(x: Any, key: Any) -> bool:
+    """Whether `key` is integers of a traced number, for the first axis of an array of fixed shape."""
+    return type(key) is Ragged and key.dtype.kind in "iu" and type(x) is not Ragged and bool(x.shape and x.shape[0])
+
+
+def _scatter(x: Any, key: Ragged, value: Any) -> None:
+    """`x[key] = value` for an index array. The padding is written to a spare row."""
+    n = x.shape[0]
+    check_that(np.all((key >= -n) & (key < n)), "an index is out of bounds", IndexError)
+    target = Ragged(np.zeros((*key.padded.shape, *x.shape[1:]), x.dtype), [*key.extents, *[None] * (x.ndim - 1)])
+    (_, new), _ = aligned([target, value], keeps_first=True)
+    longer = as_tracer(np.concatenate([x, np.zeros((1, *x.shape[1:]), x.dtype)]))
+    longer[(key.astype(np.int64) % n).filled(n, range(key.ndim))] = new
+    x[...] = longer[:n]
 
 
 def subscript(session: Session, x: Any, key: Any, *, to_write: bool = False) -> Any:
@@ -133,9 +152,9 @@ def subscript(session: Session, x: Any, key: Any, *, to_write: bool = False) -> 
     if type(x) is np.ndarray:
         x = CONSTANT.lift(x)
         x._read_only = True
-    data, extents = (x.data, list(x.extents)) if type(x) is Ragged else (x, list[Extent | None]([None] * x.ndim))
+    data, extents = (x.padded, list(x.extents)) if type(x) is Ragged else (x, list[Extent | None]([None] * x.ndim))
     entries = list(key) if type(key) is tuple else [key]
-    if type(key) is Ragged and key.dtype.kind in "iu" and not to_write and not any(extents) and data.shape[0]:
+    if is_index_array(x, key) and not to_write:
         return Ragged(taken(data, key.filled(0, range(key.ndim)), 0), [*key.extents, *extents[1:]])
     used = sum(entry.ndim if _is_mask(entry) else entry is not None and entry is not Ellipsis for entry in entries)
     for number in [k for k, entry in enumerate(entries) if entry is Ellipsis][:1]:
@@ -176,10 +195,22 @@ def _with_fixed_entries(
     return data if is_whole else data[tuple(key)], [*kept, *rest], later
 
 
+def _element_key(x: Ragged, key: Any) -> tuple[Any, ...] | None:
+    """For the key of one element of `x`, that of its data."""
+    entries = key if type(key) is tuple else (key,)
+    if len(entries) != x.ndim or not all(map(is_index, entries)):
+        return None
+    return tuple([k if extent is None else _element(extent, k) for extent, k in zip(x.extents, entries, strict=True)])
+
+
 def store(session: Session, x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     if type(x) is Tracer and _is_mask(key) and type(key) is Tracer and type(value) is not Ragged and not np.ndim(value):
         x[key] = value
+    elif type(x) is Tracer and is_index_array(x, key):
+        _scatter(x, key, value)
+    elif type(x) is Ragged and type(value) is not Ragged and (positions := _element_key(x, key)) is not None:
+        x.padded[positions] = value
     elif type(part := subscript(session, x, key, to_write=True)) is Ragged:
         part.assign(value)
     elif isinstance(part, np.ndarray) and type(value) is not Ragged:

@@ -20,10 +20,6 @@ from fad.transforms.regions.session import Session, speculating
 _ARRAYS = (Tracer, np.ndarray, Ragged)
 
 
-def _is_index(key: Any) -> bool:
-    return type(key) is int or (type(key) in (Tracer, np.int64) and not key.shape and key.dtype.kind in "iu")
-
-
 def _is_ragged(session: Session, x: Any, key: Any) -> bool:
     if type(x) not in _ARRAYS or (type(x) is Tracer and x._kind is not ARRAY) or x.dtype.kind not in "biufc":
         return False
@@ -46,7 +42,7 @@ def getitem(x: Any, key: Any) -> Any:
         return hooks.getitem(x, key)
     if _is_ragged(session, x, key):
         return slicing.subscript(session, x, key)
-    if type(x) in (list, tuple) and _is_index(key):
+    if type(x) in (list, tuple) and slicing.is_index(key):
         if id(x) in session.buffers:
             return session.buffers[id(x)].get(key)
         if session.is_dynamic(key):
@@ -62,7 +58,7 @@ def _setitem(session: Session, x: Any, key: Any, value: Any) -> None:
         slicing.store(session, x, key, value)
     elif type(value) is Ragged and type(x) in _ARRAYS:
         refuse("an assignment to an array of fixed length")
-    elif type(x) is list and _is_index(key) and (id(x) in session.buffers or session.is_dynamic(key)):
+    elif type(x) is list and slicing.is_index(key) and (id(x) in session.buffers or session.is_dynamic(key)):
         if (buffer := buffer_for(session, x, value, appends=False)) is None:
             raise Obstacle("it stores into a new list at an index that varies")
         buffer.set(key, value)
@@ -91,7 +87,7 @@ def target(x: Any) -> Any:
 def updating(x: Any, key: Any, operation: Callable[[Any, Any], Any], is_count: bool) -> Callable[[Any], Any]:
     if (session := speculating()) is None or (type(x) is dict and is_count):
         return hooks.updating(x, key, operation, is_count)
-    if _is_ragged(session, x, key):
+    if _is_ragged(session, x, key) and not slicing.is_index_array(x, key):
         part = slicing.subscript(session, x, key, to_write=True)
         if type(part) is Ragged or isinstance(part, np.ndarray):
             return lambda value: operation(part, value)
