@@ -49,3 +49,11 @@ debugging_nans: ContextVar[bool] = ContextVar("debugging_nans", default=False)
 
 recording_lines: ContextVar[bool] = ContextVar("recording_lines", default=False)
 """Whether each recorded equation gets the user's line as its `origin`. It slows tracing; `debug_nans` turns it on."""
+
+
+def explicit_body() -> Trace | None:
+    """`no_outer_writes_scope`, past any of Python's own loops and branches, which need not be staged."""
+    scope: Any = no_outer_writes_scope.get()
+    while scope is not None and scope.is_speculative:
+        scope = scope.outer_scope
+    return scope

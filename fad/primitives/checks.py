@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fad.core.arrays import Array, ArrayLike
-from fad.core.context import no_outer_writes_scope
+from fad.core.context import explicit_body, no_outer_writes_scope
 from fad.core.primitive import Primitive
 from fad.core.tracing import Tracer, strip_constant
 from fad.primitives.elementwise import batch_broadcasting
@@ -46,3 +46,11 @@ def can_branch_on(x: ArrayLike) -> bool:
     It may not be able to under `vmap` or in a control-flow body, where `x` stands for many values.
     """
     return type(strip_constant(x)) is not Tracer or no_outer_writes_scope.get() is None
+
+
+def can_decide_type(x: ArrayLike) -> bool:
+    """`can_branch_on`, for a value that decides a result's dtype or shape, which must be NumPy's wherever it can be.
+
+    So it is also true in a staged loop or branch of Python's, which runs unstaged if the types on its paths differ.
+    """
+    return type(strip_constant(x)) is not Tracer or explicit_body() is None

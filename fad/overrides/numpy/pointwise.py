@@ -15,7 +15,7 @@ from fad.core.sites import switches_for_caller
 from fad.core.tracing import ARRAY, WEAK, Tracer
 from fad.core.values import as_result, kind_of
 from fad.primitives import arithmetic, nth_derivatives
-from fad.primitives.checks import can_branch_on
+from fad.primitives.checks import can_decide_type
 
 
 @implements(np.sinc)
@@ -89,7 +89,7 @@ def real_if_close(a: ArrayLike, tol: float = 100) -> Array:
 def _continued(x: ArrayLike, is_outside: Callable[[Array], ArrayLike]) -> Array:
     """`x`, made complex if any element is outside a function's real domain, or if Python cannot branch on that."""
     x = operand(x)
-    if x.dtype.kind == "c" or (can_branch_on(outside := np.any(is_outside(x))) and not outside):
+    if x.dtype.kind == "c" or (can_decide_type(outside := np.any(is_outside(x))) and not outside):
         return x
     return converted(x, np.complex64 if x.dtype.char in "fbBhH" else np.complex128)
 

@@ -17,7 +17,7 @@ from fad.core.overrides import implements
 from fad.core.tracing import Tracer, strip_constant
 from fad.overrides.numpy.cumulative import running
 from fad.overrides.numpy.joining import concatenate
-from fad.primitives.checks import can_branch_on, check_that
+from fad.primitives.checks import can_decide_type, check_that
 from fad.primitives.cumulative import padded
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.movement import broadcast_to, flattened
@@ -163,7 +163,7 @@ def poly(seq_of_zeros: ArrayLike) -> ArrayLike:
         return p
     zeros = np.linalg.eigvals(stop_gradient(given)) if given.ndim == 2 else flattened(given)
     paired = np.all(np.sort(zeros) == np.sort(np.conjugate(zeros)))
-    return p.real if can_branch_on(paired) and paired else p
+    return p.real if can_decide_type(paired) and paired else p
 
 
 @implements(np.roots)
@@ -171,7 +171,7 @@ def roots(p: ArrayLike) -> Array:
     """Under `vmap` and inside `scan` the degree cannot depend on the values, so the first coefficient must not be 0."""
     p = inexact(_coefficients(p))
     used, start, stop = p != 0, 0, len(p)
-    if not can_branch_on(used):
+    if not can_decide_type(used):
         check_that(used[:1], "under vmap and in control flow, np.roots needs a first coefficient that is not 0")
     elif np.any(used):
         start, stop = int(np.argmax(used)), len(p) - int(np.argmax(used[::-1]))
@@ -183,7 +183,7 @@ def roots(p: ArrayLike) -> Array:
         companion = concatenate([-fixed[None, 1:] / fixed[0], np.eye(degree - 1, degree, dtype=p.dtype)])
         found = np.linalg.eigvals(companion)
         # From NumPy 2.5 on eigenvalues are always complex, but roots are still real when they can be.
-        if found.dtype != p.dtype and can_branch_on(real := np.all(found.imag == 0)) and real:
+        if found.dtype != p.dtype and can_decide_type(real := np.all(found.imag == 0)) and real:
             found = found.real
     return roots_of(*promoted_arrays(p, concatenate([found, np.zeros(len(p) - stop, found.dtype)])))
 

@@ -10,7 +10,7 @@ from fad.array.operands import unsupported
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.numpy.linalg.systems import matrices, square_matrices
-from fad.primitives.checks import can_branch_on
+from fad.primitives.checks import can_decide_type
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.linalg import completions, factorisations, solves, spectra, stacks
 from fad.primitives.linalg.resolvent import resolution
@@ -84,7 +84,7 @@ def _is_real(a: Array, w: Array) -> bool:
     if a.dtype.kind == "c" or not _REAL_SPECTRA_ARE_REAL:
         return False
     real = np.all(np.imag(w) == 0)
-    return can_branch_on(real) and bool(real)
+    return can_decide_type(real) and bool(real)
 
 
 @implements(np.linalg.eigvals)

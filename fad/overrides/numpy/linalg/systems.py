@@ -14,7 +14,7 @@ from fad.array.squares import squared_modulus
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.overrides.numpy.pointwise import python_scalar
-from fad.primitives.checks import can_branch_on
+from fad.primitives.checks import can_decide_type
 from fad.primitives.elementwise import broadcast_shapes, stop_gradient
 from fad.primitives.linalg import determinants, solves, spectra, stacks
 from fad.primitives.linalg.factorisations import pseudo_inverse
@@ -146,7 +146,7 @@ def least_squares(a: Array, b: Array, rtol: ArrayLike) -> tuple[Array, Array, Ar
         )
     inverse, rank, s = truncated_inverse(a, rtol)
     x, full = inverse @ b, rank == a.shape[1]
-    if a.shape[0] <= a.shape[1] or (can_branch_on(full) and not full):
+    if a.shape[0] <= a.shape[1] or (can_decide_type(full) and not full):
         return x, np.zeros(0, s.dtype), rank, s
     return x, np.sum(squared_modulus(b - a @ x), 0), rank, s
 

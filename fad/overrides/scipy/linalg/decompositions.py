@@ -15,7 +15,7 @@ from fad.core.arrays import Array, ArrayLike
 from fad.core.errors import UnsupportedError
 from fad.overrides.numpy.linalg.systems import matrices
 from fad.overrides.scipy.linalg.common import broadcast_stacks, checked, each_matrix, implements_lapack, square
-from fad.primitives.checks import can_branch_on, check_that
+from fad.primitives.checks import can_decide_type, check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.linalg import spectra, ties
 from fad.primitives.linalg.solves import solve
@@ -147,7 +147,7 @@ def eig(
         values, vectors = np.linalg.eig(a)
         if a.dtype.kind != "c" and vectors.dtype.kind == "c":  # NumPy 2.5 never makes them real, but SciPy does
             has_real_spectrum = np.all(values.imag == 0)
-            vectors = vectors.real if can_branch_on(has_real_spectrum) and has_real_spectrum else vectors
+            vectors = vectors.real if can_decide_type(has_real_spectrum) and has_real_spectrum else vectors
         return values.astype(np.result_type(values.dtype, np.complex64)), vectors
     w, v = spectra.determined(*_generalised(a, b, check_finite), orthogonal=False)
     is_real = not (np.iscomplexobj(operand(a)) or np.iscomplexobj(operand(b)))

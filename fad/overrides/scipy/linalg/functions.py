@@ -17,7 +17,7 @@ from fad.core.ir import Type
 from fad.overrides.numpy.linalg.systems import square_matrices
 from fad.overrides.scipy.arguments import doubles
 from fad.overrides.scipy.linalg.common import broadcast_stacks, checked, each_matrix, implements_lapack, square
-from fad.primitives.checks import can_branch_on, check_that
+from fad.primitives.checks import can_decide_type, check_that
 from fad.primitives.elementwise import stop_gradient
 from fad.primitives.linalg.determinants import Gradient
 from fad.primitives.linalg.solves import MatrixEquation
@@ -178,8 +178,8 @@ def sqrtm(A: ArrayLike) -> Array:
     root = _root_values(stop_gradient(a))
     if a.dtype.kind != "c":
         real = ~np.any(np.abs(np.imag(root)) > 0)
-        if not can_branch_on(real):
+        if not can_decide_type(real):
             check_that(real, _NOT_REAL)
-        if not can_branch_on(real) or real:
+        if not can_decide_type(real) or real:
             root = np.real(root)
     return _root(converted(a, root.dtype), root)

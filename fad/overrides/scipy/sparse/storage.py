@@ -15,7 +15,7 @@ import numpy as np
 
 from fad.array.views import as_array, maybe_view, outer_write
 from fad.core.arrays import Array
-from fad.core.context import current_trace, no_outer_writes_scope, staging_scope
+from fad.core.context import current_trace, explicit_body, no_outer_writes_scope, staging_scope
 from fad.core.errors import NoValueError
 from fad.core.sites import switches_for_caller
 from fad.core.tracing import Tracer, as_tracer, concrete, example, strip_constant
@@ -47,9 +47,7 @@ def numbers_at(numbers: SciPySparse, rows: np.ndarray, columns: np.ndarray) -> n
 
 def decided(mask: Array) -> np.ndarray:
     """The value of a mask that decides a pattern. A batch or a loop must have the same one throughout."""
-    mask, scope = strip_constant(mask), no_outer_writes_scope.get()
-    while scope is not None and scope.is_speculative:  # Python's own loop or branch can run unstaged
-        scope = scope.outer_scope
+    mask, scope = strip_constant(mask), explicit_body()
     if type(mask) is not Tracer or scope is None or mask._owner.serial < scope.serial:
         return np.asarray(concrete(mask))
     expected = np.ones(mask.shape, bool) if (known := example(mask)) is None else np.array(known)
