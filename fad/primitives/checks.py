@@ -6,6 +6,7 @@ import numpy as np
 
 from fad.core.arrays import Array, ArrayLike
 from fad.core.context import explicit_body, no_outer_writes_scope
+from fad.core.errors import Rerun
 from fad.core.primitive import Primitive
 from fad.core.tracing import Tracer, strip_constant
 from fad.primitives.elementwise import batch_broadcasting
@@ -38,6 +39,11 @@ def check_that(condition: ArrayLike, message: str, error: type[Exception] = Valu
         check(np.all(condition), error=error, message=message)
     else:
         _check(strip_constant(condition), error=error, message=message)
+
+
+def check_assumption(condition: ArrayLike, message: str) -> None:
+    """`check_that`, for what only staging needs. If the loop or branch is Python's own, it then runs again unstaged."""
+    check_that(condition, message, Rerun if explicit_body() is None else ValueError)
 
 
 def can_branch_on(x: ArrayLike) -> bool:

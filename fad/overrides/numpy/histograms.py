@@ -14,7 +14,7 @@ from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.tracing import concrete
 from fad.overrides.numpy.sorting import searchsorted
-from fad.primitives.checks import can_branch_on, check_that
+from fad.primitives.checks import can_branch_on, check_assumption, check_that
 from fad.primitives.gather import INDEX, scatter_add
 from fad.primitives.movement import broadcast_to, flattened, reshaped
 from fad.primitives.sorting import estimated_bins
@@ -48,7 +48,7 @@ def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int =
     x = converted(x, INDEX)
     check_that(x >= 0, "bincount's first argument must have no negative elements")
     if length and not can_branch_on(x):
-        check_that(x < length, "under vmap and in control flow, bincount needs a minlength above every element")
+        check_assumption(x < length, "under vmap and in control flow, bincount needs a minlength above every element")
     else:
         length = int(concrete(np.max(x, initial=length - 1))) + 1
     return _totals(x, _real_weights(weights), length)

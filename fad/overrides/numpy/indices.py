@@ -18,7 +18,7 @@ from fad.core.ir import Type, type_of
 from fad.core.ownership import same_bits
 from fad.core.tracing import ARRAY, WEAK, Kind, Tracer, example, known_value
 from fad.core.values import is_number
-from fad.primitives.checks import can_branch_on, check_that
+from fad.primitives.checks import can_branch_on, check_assumption
 from fad.primitives.elementwise import stop_gradient
 from fad.transforms.control.callback import callback
 
@@ -95,7 +95,7 @@ def indices_from(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     )
     message = f"the number of indices that {routine.__name__} finds varies, so it cannot run under vmap or scan"
     if not can_branch_on(is_same):
-        check_that(is_same, f"{message}. Use a Python loop", ValueError)
+        check_assumption(is_same, f"{message}. Use a Python loop")
     elif not is_same:  # this records a guard, so that `jit` traces again for a result of another form
         raise UnsupportedError(f"{routine.__name__} gives other results each time. Call it outside the function")
     leaves, structure = tree.flatten(result)

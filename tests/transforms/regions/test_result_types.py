@@ -34,3 +34,16 @@ def test_in_a_loop_and_in_a_branch(step):
         compiled = fad.jit(f, backend="numpy")
         for x in (X, 2 * X):
             assert_allclose(compiled(x), f(x), strict=True)
+
+
+@pytest.mark.uncompiled
+def test_a_bincount_may_outgrow_its_minlength():
+    def f(x):
+        total = 0.0
+        for i in range(24):
+            total = total + np.bincount((x * (2 + i / 100)).astype(int), x, minlength=3)[-1]
+        return total
+
+    compiled = fad.jit(f, backend="numpy")
+    for x in (X / 10, X, X):
+        assert_allclose(compiled(x), f(x))
