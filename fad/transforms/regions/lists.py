@@ -129,6 +129,15 @@ def item_at(session: Session, items: Sequence[Any], index: Any) -> Any:
     return template.filled(iter(values))
 
 
+def _extended(x: Array, spare: Type) -> Array:
+    """`x` with zeros after it. Plain numbers stay plain, so that a loop can append more of them without tracing."""
+    if not x.shape[0] or not spare.shape[0]:
+        return zeros(spare) if spare.shape[0] else x
+    if type(plain := strip_constant(x)) is not Tracer:
+        return np.concatenate([plain, np.zeros(*spare)])
+    return concatenate(x, zeros(spare), axis=0)
+
+
 class Buffer:
     """Stands for the list `items` in a staged loop. The `samples` are like the values that the loop puts in."""
 
@@ -140,8 +149,7 @@ class Buffer:
             spare = Type((room, *x.shape[1:]), x.dtype)
             if spare.size * x.dtype.itemsize > _MOST_BYTES:
                 raise Obstacle("it may append more to a list than there is room for")
-            whole = concatenate(x, zeros(spare), axis=0) if x.shape[0] and room else zeros(spare) if room else x
-            self._arrays.append(as_tracer(whole))
+            self._arrays.append(as_tracer(_extended(x, spare)))
         for slot, array in zip(self._template.slots, self._arrays, strict=True):
             array._layout = slot.form.layout and UNKNOWN
         self.item_bytes = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in columns)

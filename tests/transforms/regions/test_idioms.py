@@ -236,6 +236,19 @@ def test_a_sum_of_python_ints_does_not_wrap_around():
     assert fad.jit(lambda x: sum([int(x > 0) * 2**62 for _ in DATA]) / 2**62)(1.0) == N
 
 
+def test_plain_numbers_in_an_outer_list_stay_plain():
+    steps = [-1]
+
+    def f(x):
+        for i in range(N):
+            steps.append(i)
+            x = np.sin(x)
+        return x
+
+    fad.jit(f, backend="numpy")(0.5)
+    assert steps == list(range(-1, N)) and set(map(type, steps)) == {int}
+
+
 def test_padding_gives_no_warning_uncompiled():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
