@@ -14,6 +14,7 @@ from fad.core import nans
 from fad.core.arrays import Array
 from fad.core.context import staging_scope
 from fad.core.errors import GuardFailed, NoValueError
+from fad.core.examples import Eviction
 from fad.core.interpreter import run_equation
 from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, type_of
 from fad.core.ownership import Snapshots
@@ -59,6 +60,7 @@ class StagingTrace(Trace):
         self._outer_tracers: dict[Var, Tracer] = {}
         self._examples: dict[Var, Array] = {}  # the values that are known, or have been computed for a guard
         self._varying: set[Var] = set()  # those of them that depend on an input
+        self._eviction = Eviction()
         self._producers: dict[Var, int] = {}
         self._indexed = 0
         self._guarded: set[Var] = set()
@@ -191,13 +193,23 @@ class StagingTrace(Trace):
             if (number := self._producers[var]) not in needed:
                 needed.add(number)
                 pending += [a for a in self._equations[number].inputs if isinstance(a, Var)]
+        if needed:
+            self._run([self._equations[number] for number in sorted(needed)])
+        return True
+
+    def _run(self, equations: list[Equation]) -> None:
+        last_reader = {a: equation for equation in equations for a in equation.inputs if isinstance(a, Var)}
+        self._eviction.begin(last_reader, [var for equation in equations for var in equation.outputs])
         with np.errstate(all="ignore"):
-            for number in sorted(needed):
-                equation = self._equations[number]
+            for equation in equations:
                 run_equation(equation, self._examples)
                 if not self._varying.isdisjoint(equation.inputs):
                     self._varying.update(equation.outputs)
-        return True
+                if not equation.has_effect:
+                    self._eviction.allow(equation.outputs)
+                used = [a for a in (*equation.inputs, *equation.outputs) if isinstance(a, Var)]
+                for var in self._eviction.release([a for a in used if last_reader.get(a, equation) is equation]):
+                    del self._examples[var]
 
     @override
     def __enter__(self) -> Self:

@@ -145,6 +145,8 @@ class Loop(Block):
             self._done += 1
             if self.exit != NEXT:
                 return
+            if self._done == _LONG and not self._attempts and self._obstacle is not None and _recorded() > start:
+                self._note_unrolled(current_location())
             if session is not None and not session.has_warned and _recorded() - start > _SLOW:
                 self._warn(session)
 
@@ -201,7 +203,7 @@ class Loop(Block):
             session.has_warned = True
             warn(
                 f"this loop is unrolled, so the first call is slow. It cannot be staged, because {obstacle}\n"
-                "Change that line or move it out of the loop, or write the loop with fad.scan"
+                "Change that line or move it out of the loop. To print, use fad.debug.print"
             )
 
 
@@ -239,7 +241,8 @@ class For(Loop):
     def _is_worth_trying(self, session: Session) -> bool:
         self._sequence = indexed(session, self._items)
         if self._sequence is None:
-            self._obstacle = Obstacle(f"it iterates over a {type(self._items).__name__}, whose items have no index")
+            kind = type(self._items).__name__
+            self._obstacle = Obstacle(f"it iterates over an object of type {kind}, whose items have no index")
             session.obstacle = None
         return super()._is_worth_trying(session) and self._sequence is not None
 

@@ -473,6 +473,17 @@ def test_a_length_from_an_argument_is_traced_twice_at_most():
     assert "2 traces" in fad.debug.explain(compiled)
 
 
+def test_explain_names_a_loop_whose_items_have_no_index():
+    def f(x):
+        for _ in dict.fromkeys(range(N)):
+            x = np.sin(x)
+        return x
+
+    compiled = fad.jit(f)
+    assert_allclose(compiled(0.5), f(0.5))
+    assert "loop unrolled, because it iterates over an object of type dict" in fad.debug.explain(compiled)
+
+
 def test_draws_in_a_staged_loop_are_those_of_plain_code():
     def walk(x, rng):
         for _ in range(N):
