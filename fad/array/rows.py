@@ -12,6 +12,7 @@ from fad.core.arrays import Array
 from fad.core.tracing import Kind, Tracer
 from fad.primitives.movement import Shape
 from fad.primitives.windows import Window
+from fad.process.collector import collector_paused
 
 
 class _Row(View):
@@ -41,10 +42,11 @@ class _Row(View):
 
 def rows_of(array: Tracer, numbers: range, kind: Kind) -> list[Tracer]:
     owner, shape, dtype, rows = array._owner, array.shape[1:], array.dtype, []
-    for number in numbers:
-        row = Tracer(owner, None, None, shape, dtype)
-        row._view, row._kind = _Row(array, number), kind
-        rows.append(row)
+    with collector_paused():
+        for number in numbers:
+            row = Tracer(owner, None, None, shape, dtype)
+            row._view, row._kind = _Row(array, number), kind
+            rows.append(row)
     return rows
 
 

@@ -1,6 +1,6 @@
-"""Pauses Python's cycle collector while a program compiles.
+"""Pauses Python's cycle collector during work that makes very many objects and hardly any garbage cycles.
 
-Compiling a long program makes very many objects and hardly any garbage cycles, so the collector searches in vain.
+Compiling a long program is such work. The collector would search in vain.
 """
 
 from __future__ import annotations

@@ -59,7 +59,7 @@ class Reachability(OuterState):
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self._escaped: set[tuple[int, frozenset[str] | None]] = set()
-        self._flat: dict[int, Any] = {}  # long containers of atoms that the call made, which need no second search
+        self._flat: dict[int, Any] = {}  # long containers of numbers that the call made, which need no second search
         self._library_objects = 0
         self.written: set[int] = set()  # the ids of the outer objects, namespaces and cells that were stored to
         super().__init__(roots)
@@ -107,7 +107,7 @@ class Reachability(OuterState):
         if issubclass(kind, type):
             return self._of_class(x, names), names, origin_of_class(x) is not USER
         if kind in CONTAINERS:
-            parts = self.items(x)
+            parts = [part for part in self.items(x) if type(part) is not Tracer]
             if self.is_foreign(x):  # a package may write to its own tables where no hook sees it
                 self.written.add(id(x))
             if not parts and len(x) > 64 and not self.is_outer(x):
