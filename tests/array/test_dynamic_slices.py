@@ -96,7 +96,7 @@ def test_jit_traces_one_minibatch_for_all_that_fit(backend):
 
     gradient, starts = fad.jit(fad.grad(loss), backend=backend), [*range(0, 43, 4), -6, -4, -45]
     found = [gradient(0.5, data, i) for i in starts]
-    assert len(traced) == 4
+    assert len(traced) == 2  # the second pads, and so serves every start at which the slice is cut short
     np.testing.assert_allclose(found, [fad.grad(loss)(0.5, data, i) for i in starts])
 
 

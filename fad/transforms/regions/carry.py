@@ -82,6 +82,7 @@ class Carry:
         self._stale: dict[Any, Storage] = {}
         self._lists: dict[int, tuple[list[Any], list[Image], int]] = {}  # each with its samples and its room
         self._buffers: list[Buffer] = []
+        self._most_steps = trips.bound
         self.started = tick()
         for place in filter(loop.reads, self._own) if seeds else ():
             image = image_of(Camera(session, self.started), place)
@@ -231,7 +232,8 @@ class Carry:
         """Apply the loop. False if it must be recorded again, with more room for a list."""
         program, (count, least, bound) = attempt.program, self.trips
         slots = [(place, slot) for place, template in zip(attempt.places, attempt.templates) for slot in template.slots]
-        part, kept = program.constant_part()
+        cramped = self._cramped(attempt.appends)
+        part, kept = program.constant_part([k for k, (place, _) in enumerate(slots) if place.key in cramped])
         if (
             type(count) is not Tracer
             and len(part.body.equations) == len(program.body.equations)
@@ -252,7 +254,7 @@ class Carry:
                 computed[1],
                 program._replace(go=None),
             )
-            bound = count
+            bound = self._most_steps = count
             if count < shortest and part.go is not None:
                 raise Needless("it is short")
         is_exact = program.go is None and type(count) is not Tracer
@@ -274,6 +276,17 @@ class Carry:
         values = [slot.standing_for(known.get(k, x)) for k, (slot, x) in enumerate(zip(finals, results, strict=True))]
         self._set(attempt, values, appends, Trips(count if is_exact else None, least, bound))
         return True
+
+    def _cramped(self, appends: Counts) -> set[Any]:
+        """The keys of the arrays of those buffers that may yet turn out to be too short."""
+        steps = self._most_steps
+        return {
+            place.key
+            for buffer in self._buffers
+            if (most := appends.get(id(buffer.items), (0, 0))[1]) and (steps is None or buffer.room < most * steps)
+            for place in buffer.places()
+            if place is not buffer.length
+        }
 
     def _cap(self, attempt: _Attempt) -> int:
         """A bound for a `while` that appends to lists, since they need room. A guard sees that it ends within that."""

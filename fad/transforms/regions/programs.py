@@ -71,11 +71,11 @@ class LoopProgram(NamedTuple):
         params = WhileParams(len(captured) + len(self.consts), Program(inputs, [], inputs[-1:]), body, bound)
         return while_p.apply([*captured, *self.consts, *start], params)[:-1]
 
-    def constant_part(self) -> tuple[LoopProgram, list[int]]:
-        """The loop of those carries that depend on nothing traced, and their positions."""
+    def constant_part(self, without: Sequence[int]) -> tuple[LoopProgram, list[int]]:
+        """The loop of the carries that depend on nothing traced, nor on those at `without`, and their positions."""
         body, n_consts = self.body, len(self.consts)
         carry = body.inputs[n_consts:-1]
-        traced: set[Atom] = {*body.inputs[:n_consts]}
+        traced: set[Atom] = {*body.inputs[:n_consts], *[carry[k] for k in without]}
         traced.update(var for var, x in zip(carry, self.init, strict=True) if type(strip_constant(x)) is Tracer)
         while True:
             equations = []

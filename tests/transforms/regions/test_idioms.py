@@ -241,12 +241,15 @@ def test_plain_numbers_in_an_outer_list_stay_plain():
 
     def f(x):
         for i in range(N):
-            steps.append(i)
+            steps.append(2 * i)
+            steps.append(2 * i + 1)
             x = np.sin(x)
         return x
 
-    fad.jit(f, backend="numpy")(0.5)
-    assert steps == list(range(-1, N)) and set(map(type, steps)) == {int}
+    compiled = fad.jit(f, backend="numpy")
+    compiled(0.5)
+    assert steps == list(range(-1, 2 * N)) and set(map(type, steps)) == {int}
+    assert "loop staged" in fad.debug.explain(compiled)
 
 
 def test_padding_gives_no_warning_uncompiled():
