@@ -267,9 +267,11 @@ class Function:
     # Control flow
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, *, is_rare: bool = False) -> Iterator[None]:
+        """A branch that `is_rare` stays a branch, where LLVM would compute both sides and select."""
         label = f"b{len(self._lines)}"
-        self.do(f"br {condition}, label %{label}.then, label %{label}.end\n{label}.then:")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if is_rare else ""
+        self.do(f"br {condition}, label %{label}.then, label %{label}.end{weights}\n{label}.then:")
         known = self._known.copy()
         yield
         self._known = known

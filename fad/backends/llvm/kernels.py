@@ -17,6 +17,7 @@ from fad.backends.llvm.builder import Function, Value, constant, element_of, i64
 from fad.backends.llvm.signature import CULPRIT, Signature
 from fad.backends.loops.affine import Index, constant_of
 from fad.backends.loops.plan import Buffer, Kernel, Op, While
+from fad.backends.loops.recurrences import Recurrence, recurrences_of
 
 
 def kernel_function() -> Function:
@@ -70,13 +71,15 @@ class StraightEmitter(Emitter):
     def __init__(self, kernel: Kernel, signature: Signature) -> None:
         super().__init__(kernel, signature)
         self._bases: dict[int, Value] = {}
+        self._recurrences: dict[Buffer, Recurrence] = {}
+        self._held: dict[tuple[Buffer, int], Value] = {}  # the elements of their windows that are in registers
 
     def emit(self) -> None:
         self._body(self.kernel.nests[0].body, {})
         self.f.finish(i64(0))
 
     def emit_repeated(self, loop: While, iterations: int) -> None:
-        """Emit `loop` itself around the kernel, which is its whole body, with the tiny carries in registers.
+        """Emit `loop` around the kernel, which is its whole body, with tiny carries and recurrences in registers.
 
         The kernel returns 1 if the loop has not ended after `iterations`, and is then called again.
         """
@@ -85,9 +88,14 @@ class StraightEmitter(Emitter):
         in_registers = set(loop.carried) - {op.buffer for op in accesses if op.position is not None}
         pointers = {(op.buffer, op.offset): (self._pointer(op), stored_as(op.dtype)) for op in accesses}
         cells = {key: f.variable(f.load(*pointers[key])) for key in pointers if key[0] in in_registers}
+        self._recurrences = recurrences_of(body)
+        windows = self._first_windows(body)
         left = f.variable(i64(iterations))
         with f.forever():
+            self._held = {key: self.load(cell, key[0].dtype) for key, cell in windows.items()}
             self._body(body, cells)
+            for (buffer, element), cell in windows.items():
+                f.store(cell, self._held[buffer, element + self._recurrences[buffer].stride])
             f.store(left, f.binary("sub", f.load(left), 1))
             more = self.load(cells[loop.flag, 0], loop.flag.dtype)
             with f.when(f.binary("or", f.binary("xor", more, 1), f.compare("eq", f.load(left), 0))):
@@ -95,6 +103,30 @@ class StraightEmitter(Emitter):
                     f.store(pointers[key][0], f.load(cell, pointers[key][1]))
                 f.leave(f.convert("zext", more, "i64"))
         f.finish(i64(0))
+
+    def _first_windows(self, body: list[Op]) -> dict[tuple[Buffer, int], Value]:
+        """A variable for each element that a recurrence carries, with its value before the first iteration."""
+        f, windows = self.f, {}
+        for buffer, (terms, _, elements, carried) in self._recurrences.items():
+            pointer = self._pointer(body[min(elements)]._replace(offset=0))
+            for load, factor in terms:
+                term = f.binary("mul", f.load(self._pointer(body[load])), factor)
+                pointer = f.at(pointer, term, stored_as(buffer.dtype))
+            for element in carried:
+                first = self.load(f.at(pointer, element, stored_as(buffer.dtype)), buffer.dtype)
+                windows[buffer, element] = f.variable(first)
+        return windows
+
+    def _slide(self, number: int, op: Op, key: tuple[Buffer, int], pointer: Value) -> None:
+        """An access to the window of a recurrence. A write also goes to memory, for the loads that lie outside."""
+        if op.name != "store" and key not in self._held:
+            self._held[key] = self.load(pointer, op.dtype)
+        if op.name == "load":
+            self.values[number] = self._held[key]
+            return
+        x = self.values[op.args[0]]
+        self._held[key] = x if op.name == "store" else self.combine(op.detail, op.dtype, self._held[key], x)
+        self.f.store(pointer, self._held[key])
 
     def _pointer(self, op: Op) -> Value:
         f, (slot, start) = self.f, self.signature.place(op)
@@ -111,7 +143,9 @@ class StraightEmitter(Emitter):
                 pointer = cells.get((op.buffer, op.offset)) or self._pointer(op)
                 if op.position is not None:
                     pointer = f.at(pointer, args[-1], stored_as(op.dtype))
-                if op.name == "load":
+                if (recurrence := self._recurrences.get(op.buffer)) and number in recurrence.elements:
+                    self._slide(number, op, (op.buffer, recurrence.elements[number]), pointer)
+                elif op.name == "load":
                     self.values[number] = self.load(pointer, op.dtype)
                 else:
                     self.write(op, pointer, args[0])

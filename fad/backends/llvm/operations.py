@@ -66,7 +66,18 @@ def _extreme(predicate: str, keeps_nan: bool) -> Rule:
 
 
 def _scale(f: Function, a: Value, b: Value) -> Value:
-    return f.select(f.binary("and", _truth(f, a), _truth(f, b)), f.binary("fmul", a, b), 0)
+    product = f.binary("fmul", a, b)
+
+    def absorbed() -> Value:
+        return f.select(f.binary("and", _truth(f, a), _truth(f, b)), product, 0)
+
+    if a.width:
+        return absorbed()
+    # A recurrence would wait for the comparisons, but not for a branch that is hardly ever taken.
+    result = f.variable(product)
+    with f.when(f.compare("uno", product, product), is_rare=True):
+        f.store(result, absorbed())
+    return f.load(result, a.element)
 
 
 def _float_sign(f: Function, x: Value) -> Value:

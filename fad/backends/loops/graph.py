@@ -295,6 +295,12 @@ def _run_of(index: Node) -> tuple[Node, Index, Node] | None:
     return start, counter(0) * int(data[1]), steps
 
 
+def is_arange(x: Node) -> bool:
+    """Whether `x` is the constant vector 0, 1, 2 and so on, of int64."""
+    data = x.buffer.data if isinstance(x, Source) and x.dtype == INT and len(x.shape) == 1 else None
+    return data is not None and np.array_equal(data.ravel(), np.arange(x.size))
+
+
 def _out_of_bounds(axis: int, n: int, index: int) -> Exception:
     return IndexError(f"index {index} is out of bounds for axis {axis} with size {n}")
 

@@ -13,7 +13,7 @@ from typing_extensions import override
 from fad.backends.loops import compounds
 from fad.backends.loops.affine import Shape, contiguous, factor_of
 from fad.backends.loops.cumulative import cumulative
-from fad.backends.loops.graph import SHORT, Graph
+from fad.backends.loops.graph import SHORT, Graph, is_arange
 from fad.backends.loops.nodes import BOOL, Constant, Map, Node
 from fad.backends.loops.plan import Branch, Buffer, HostCall, Kernel, Step, Strided, While
 from fad.backends.loops.schedule import schedule
@@ -305,7 +305,8 @@ class Block(Graph):
 
         def step(block: Block, carry: list[Node], fixed: list[Node]) -> list[Node]:
             row, state, stacks = carry[1], carry[2 : 2 + n_carry], carry[2 + n_carry :]
-            rows = [block.gather(x, [0], [row], x.shape[1:]) for x in fixed[n_consts:-1]]
+            block.bounds.assume(row, (0, length - 1))
+            rows = [row if is_arange(x) else block.gather(x, [0], [row], x.shape[1:]) for x in fixed[n_consts:-1]]
             given = dict(zip(body.inputs, inputs := fixed[:n_consts] + state + rows))
             # An input is saved before the body runs, so that the body may still overwrite it.
             stacks = [
