@@ -35,6 +35,7 @@ lint: $(VENV)/extra-dev
 
 bench: $(VENV)/extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.loops)
 
 packaging: $(VENV)/extra-dev
 	$(BIN)/python scripts/check_packaging.py

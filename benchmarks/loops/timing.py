@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks.loops import kernels, models
 
 PROGRAMS = {make.__name__: make for make in models.PROGRAMS + kernels.PROGRAMS}
+ROUNDS = 3
 
 
 def seconds(f, x):
@@ -41,6 +42,9 @@ def measure(name, k, in_jax=False):
 
 
 def apart(*args):
-    """`measure` in a new process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *args).result()
+    """Each figure of `measure` at its best over several new processes."""
+    rounds = []
+    for _ in range(ROUNDS):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            rounds.append(pool.submit(measure, *args).result())
+    return np.min(rounds, axis=0)

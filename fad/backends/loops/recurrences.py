@@ -45,17 +45,16 @@ def _affine_forms(body: list[Op]) -> dict[int, Index]:
     for number, op in enumerate(body):
         if op.dtype != INT or not all(arg in forms for arg in op.args):
             continue
-        match op.name, *[forms[arg] for arg in op.args]:
-            case ("load",):
-                forms[number] = counter(number)
-            case ("constant",):
-                forms[number] = int.from_bytes(op.detail, sys.byteorder, signed=True)
-            case "add", a, b:
-                forms[number] = a + b
-            case "subtract", a, b:
-                forms[number] = a + b * -1
-            case ("multiply", a, int(b)) | ("multiply", int(b), a):
-                forms[number] = a * b
+        args = [forms[arg] for arg in op.args]
+        if op.name == "load" and not args:
+            forms[number] = counter(number)
+        elif op.name == "constant":
+            forms[number] = int.from_bytes(op.detail, sys.byteorder, signed=True)
+        elif op.name in ("add", "subtract"):
+            forms[number] = args[0] + args[1] * (1 if op.name == "add" else -1)
+        elif op.name == "multiply" and not (terms_of(args[0]) and terms_of(args[1])):
+            factor, other = sorted(args, key=terms_of)
+            forms[number] = other * constant_of(factor)
     return forms
 
 
