@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Each core runs a worker, so BLAS's own threads would only spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
 
 .PHONY: packaging demo test test-interpreter test-quick generate docs lint bench clean
 
@@ -9,16 +11,15 @@ demo: $(VENV)/extra-demo
 	$(BIN)/python examples/digits.py $(ARGS)
 
 test: $(VENV)/extra-test
-	$(BIN)/python -m pytest -q -n auto $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # The tests that depend on the interpreter: its bytecode, syntax, reference counts, scalars and threads.
 test-interpreter: $(VENV)/extra-test
-	$(BIN)/python -m pytest -q -n auto tests/array tests/capture tests/core tests/process tests/transforms/jit \
-		tests/transforms/regions \
-		$(wildcard tests/transforms/test_generated_python.py) tests/test_releases.py $(ARGS)
+	$(PYTEST) tests/array tests/capture tests/core tests/process tests/transforms/jit \
+		tests/transforms/regions tests/transforms/test_generated_python.py tests/test_releases.py $(ARGS)
 
 test-quick: $(VENV)/extra-test
-	$(BIN)/python -m pytest -q -n auto --sample 10 $(ARGS)
+	$(PYTEST) --sample 10 $(ARGS)
 
 generate: $(VENV)/extra-test
 	$(BIN)/python -m scripts.api_page

@@ -30,5 +30,6 @@ def check(seed, folder):
 
 
 @pytest.mark.parametrize("batch", range(4))
-def test_random_loop_nests(batch, tmp_path):
+def test_random_loop_nests(batch, tmp_path, monkeypatch):
+    monkeypatch.setattr("fad.transforms.regions.paths._MOST_RERUNS", 500)  # a nest that forks for ever gives up sooner
     assert sum(check(seed, tmp_path) for seed in range(8 * batch, 8 * batch + 8)) >= 4
