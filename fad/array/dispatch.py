@@ -12,7 +12,7 @@ import numpy as np
 from fad.array.conversions import plain_array
 from fad.array.foreign import FAMILIAR, foreign_among, foreign_function, foreign_ufunc
 from fad.array.indexing import fitted
-from fad.array.layout import REORDERING, inherit_order, set_order
+from fad.array.layout import ORDERING, REORDERING, inherit_order, set_order
 from fad.array.operands import check_cast, operand, unsupported
 from fad.array.squares import snapshot_with_square
 from fad.array.ufuncs import BASIC, along_core_axes, apply_ufunc, without_promotion
@@ -69,7 +69,7 @@ def unalias(result: Any, original: Any, args: Sequence[Any]) -> Any:
         # np.sum(1.0) is a float64, though np.allclose gives a bool.
         if result._kind is WEAK and result.dtype.kind != "b":
             result._kind = SCALAR
-        elif len(result.shape) > 1:
+        elif len(result.shape) > 1 and not (original in ORDERING and all(getattr(x, "shape", ()) for x in args[:2])):
             inherit_order(result, args, reordered=original in REORDERING)
         return result
     if isinstance(result, list | tuple):

@@ -26,6 +26,8 @@ REORDERING: Final = frozenset(
     | {np.linalg.cross, np.linalg.qr, np.linalg.svd, np.unwrap}
 )
 """The functions that may not give C order even though their arguments have it."""
+ORDERING: Final = frozenset({np.dot, np.inner, np.tensordot})
+"""The functions that give C order whatever their arguments have, unless one of those is a scalar."""
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:

@@ -1,7 +1,7 @@
 """Scalars such as `max(0, t)`, which in Python are an int on some calls and a float on others.
 
 A guard on each would make `jit` compile a variant for every combination. So they are traced as floats, and the guard is
-recorded only if the user's code asks for the type.
+recorded only if the user's code asks for the type, or writes to an array that was made of them.
 """
 
 from __future__ import annotations
@@ -42,6 +42,22 @@ def computed(result: Any, ufunc: np.ufunc, args: Sequence[Any]) -> Any:
             exponent = args[1] if ufunc is np.power else 0
             result._is_int = lambda: all(test and test() for test in tests) and bool(exponent >= 0)
     return result
+
+
+def gathered(array: Any, numbers: Any) -> Any:
+    """Mark a new `array`, whose dtype comes from the nested list `numbers`, if they may all be ints."""
+    if type(array) is not Tracer or array.dtype.kind != "f":
+        return array
+    tests, pending = [], [numbers]
+    while pending:
+        if isinstance(x := pending.pop(), list | tuple):
+            pending += x
+        elif (test := int_test(x)) is None:
+            return array
+        else:
+            tests.append(test)
+    array._holds_ints = lambda: all(test() for test in tests)
+    return array
 
 
 def settled(x: Any) -> Any:

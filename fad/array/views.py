@@ -251,6 +251,11 @@ def check_writable(root: Any) -> None:
             "this array was reshaped when its memory order was not known, so NumPy might or might not share this write "
             "between it and the reshaped one. Call .copy() before reshaping"
         )
+    if root._holds_ints is not None and root._holds_ints():
+        raise MutationError(
+            "this array was made of Python ints, such as the 0 of max(0, t), so NumPy would truncate what is written "
+            "to it. Make it with dtype=float, or write 0.0"
+        )
     if (session := control_session.get()) is not None:
         session.writing(root)
 

@@ -60,7 +60,7 @@ class Tracer(_ArrayInterface):
 
     __slots__ = (
         *("__weakref__", "_born", "_inner", "_kind", "_layout", "_may_alias", "_owner", "_read_only", "_shape"),
-        *("_bounds", "_is_int", "_square", "_tag", "_version", "_view", "dtype"),
+        *("_bounds", "_holds_ints", "_is_int", "_square", "_tag", "_version", "_view", "dtype"),
     )
 
     dtype: np.dtype[Any]
@@ -85,6 +85,8 @@ class Tracer(_ArrayInterface):
     """For a Python int, the least and the greatest value that it may have. It is unset where nothing is known."""
     _is_int: Callable[[], bool]
     """Set on a float scalar that may stand for a Python int; see `fad.array.mixed`."""
+    _holds_ints: Callable[[], bool] | None
+    """The same, for a float array that was made of such scalars."""
     _square: Callable[[], Array] | None
     """For a result of `abs` or `norm`, computes its square without the square root; see `fad.array.squares`."""
 
@@ -98,7 +100,7 @@ class Tracer(_ArrayInterface):
         self.dtype = dtype
         self._kind = ARRAY if shape else SCALAR
         self._born = _latest
-        self._view = self._layout = self._square = None
+        self._view = self._layout = self._square = self._holds_ints = None
         self._version = 0
         self._may_alias = ()
         self._read_only = False

@@ -361,6 +361,27 @@ def test_min_and_max_keep_the_type_of_the_number_that_wins(f):
         assert compiled(*args) == f(*args) and gradient(*args) == fad.grad(f)(*args)
 
 
+@pytest.mark.uncompiled
+@pytest.mark.parametrize(
+    "make", [lambda n: np.full(2, n), lambda n: np.array([[n], [1]]), lambda n: np.asarray([n, -n])]
+)
+@pytest.mark.parametrize("steps", [1, 30])
+def test_a_write_to_an_array_that_would_hold_ints_is_right_or_refused(make, steps):
+    def f(t):
+        total = 0.0
+        for _ in range(steps):
+            array = make(max(0, t))
+            array[:1] = 0.75
+            total = total + array.sum() * t
+        return total
+
+    compiled = fad.jit(f, backend="numpy")
+    assert compiled(1.5) == f(1.5)
+    with pytest.raises(fad.errors.MutationError, match="dtype=float"):
+        compiled(-1.5)
+    assert "guard" not in str(fad.make_program(lambda t: make(max(0, t)))(0.5))
+
+
 def test_max_needs_no_guard_unless_its_type_matters():
     f = lambda t: max(0, t) * isinstance(max(0, t), int | float)
     assert "guard" not in str(fad.make_program(f)(0.5))

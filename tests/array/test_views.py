@@ -110,6 +110,13 @@ def test_results_have_numpys_memory_order_or_an_unknown_one(order):
         fad.make_program(checked)(*[np.array(x, order=order) for x in row.draw(0)])
 
 
+@pytest.mark.parametrize("product", [np.dot, np.inner, lambda a, b: np.tensordot(a, b, 1)])
+def test_a_product_of_transposes_is_in_c_order(product):
+    f = lambda x: product(x.T, x.T).ravel("K") * product(x.T, x.T).flags.c_contiguous
+    x = np.arange(9.0).reshape(3, 3)
+    np.testing.assert_array_equal(fad.vjp(f, x)[0], f(x))
+
+
 def test_setting_the_shape_keeps_older_views_and_other_names():
     def f(x):
         y = 1 * x

@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 
 from fad.array.creation import filled, in_order, new_array, running_trace, writable
 from fad.array.layout import set_order
+from fad.array.mixed import gathered
 from fad.array.operands import (
     as_shape,
     check_device,
@@ -68,7 +69,7 @@ def array(
         plain = np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin, **limit)
         return writable(plain) if copy else plain
     x = operand(object)
-    dtype = x.dtype if dtype is None else numeric_dtype(dtype)
+    is_inferred, dtype = dtype is None, x.dtype if dtype is None else numeric_dtype(dtype)
     if limit:  # an array of numbers is the same with it as without, unless NumPy raises
         np.array(_same_nesting(object), ndmin=ndmin, **limit)
     result: Array | None = None
@@ -78,6 +79,7 @@ def array(
         if copy is not None and not copy:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         result = new_array(converted(x, dtype), x, order)
+        result = gathered(result, object) if is_inferred else result
     return view_as(result, (1,) * (ndmin - result.ndim) + result.shape) if ndmin > result.ndim else result
 
 
@@ -161,7 +163,8 @@ def full(
         if running_trace() is None or kind not in "biufc":
             return np.full(shape, fill_value, dtype, order)
     result = filled(as_shape(shape), fill_value, operand(fill_value).dtype if dtype is None else dtype)
-    return set_order(result, order, result)
+    result = set_order(result, order, result)
+    return gathered(result, fill_value) if dtype is None else result
 
 
 def _constant(original: Callable[..., Any], value: int) -> Callable[..., Array]:

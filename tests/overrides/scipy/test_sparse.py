@@ -159,3 +159,11 @@ def test_factors_inside_a_loop(run):
         return fad.fori_loop(0, 2, lambda _, u: step(u), LOAD)
 
     assert_allclose(run(fad.jacrev(f))(0.7), fad.jacfwd(implicit_steps)(np.array([0.7]))[:, 0])
+
+
+@pytest.mark.parametrize("factors", [lambda x: FACTORS, lambda x: splu(sparse.diags(x, format="csc"))])
+def test_a_solve_by_factors_keeps_the_mask_of_its_right_side(factors, run):
+    f, x = lambda x: factors(x).solve(np.ma.array(x * x, mask=[0, 1, 0, 0])).sum(), np.arange(1.0, 5)
+    value, gradient = run(fad.value_and_grad(f))(x)
+    assert value == pytest.approx(f(x))
+    assert gradient == pytest.approx([(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(4)], abs=1e-7)

@@ -13,11 +13,13 @@ from typing_extensions import override
 
 from fad.array.indexing import taken
 from fad.array.operands import converted, inexact, operand, promoted_arrays, unsupported
+from fad.array.subclasses import is_subclass, new_instance
 from fad.capture.runtime.callees import resolve
 from fad.core.arrays import Array, ArrayLike
 from fad.core.overrides import implements
 from fad.core.primitive import Flags, Params, Primitive
 from fad.core.tracing import Tracer, strip_constant
+from fad.core.values import class_of
 from fad.overrides.scipy.signatures import implements_by_name
 from fad.overrides.scipy.solver_calls import settled
 from fad.overrides.scipy.sparse.constructors import as_sparse_matrix
@@ -159,6 +161,11 @@ def _right_side(b: Operand, shape: tuple[int, ...]) -> Array:
     return b
 
 
+def _like(rhs: ArrayLike, solution: Array) -> Any:
+    """`SuperLU` solves in a copy of `rhs`, so the solution has its class, and with that its mask or units."""
+    return new_instance(class_of(rhs), solution, rhs) if is_subclass(type(rhs)) else solution
+
+
 class Factorisation:
     """Takes the place of a `SuperLU` for a traced matrix, which is factorised when it is first solved with."""
 
@@ -175,7 +182,7 @@ class Factorisation:
             if type(plain := strip_constant(operand(rhs))) is not Tracer and not plain.any():
                 return np.zeros(b.shape, b.dtype)  # as when a `LinearOperator` tries it, to learn its dtype
             return _incomplete_solve(b, entries, *places, settings=self._incomplete, transposed=trans != "N")
-        return _sparse_solve(b, entries, *places[:: 1 if trans == "N" else -1])
+        return _like(rhs, _sparse_solve(b, entries, *places[:: 1 if trans == "N" else -1]))
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in ("L", "U", "perm_c", "perm_r", "nnz"):
@@ -258,4 +265,4 @@ def _solve_by_factors(self: scipy.sparse.linalg.SuperLU, rhs: ArrayLike, trans: 
     b = _right_side(rhs, self.shape)
     dtype = self.solve(np.zeros((len(b), 0), b.dtype), trans).dtype  # SciPy checks the arguments too
     solve = functools.partial(_factored_solve, factors=_Factors(self), transposed=trans != "N")
-    return solve(converted(b, dtype).conj()).conj() if trans == "H" else solve(converted(b, dtype))
+    return _like(rhs, solve(converted(b, dtype).conj()).conj() if trans == "H" else solve(converted(b, dtype)))
