@@ -20,6 +20,7 @@ from fad.capture.source.liveness import SCOPES, Liveness, Names, assigned, calle
 
 _LOOPS = (ast.For, ast.While)
 _JUMPS = (ast.Break, ast.Continue, ast.Return)
+_CHOOSING = (*_LOOPS, ast.If, ast.IfExp, ast.BoolOp, ast.Assert, ast.Match)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 _INSPECTING = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
 _SEQUENCES = frozenset(
@@ -207,13 +208,17 @@ class ControlRewriter(ast.NodeTransformer):
 
     @override
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Any:
-        nonlocals, has_globals = liveness.declared(node, ast.Nonlocal), bool(liveness.declared(node, ast.Global))
-        start, nested = _prologue_length(node.body), [x for x in own_nodes(node) if isinstance(x, SCOPES)]
+        nodes = list(own_nodes(node))
+        nonlocals = frozenset({name for x in nodes if isinstance(x, ast.Nonlocal) for name in x.names})
+        has_globals = any(isinstance(x, ast.Global) for x in nodes)
+        last = node.body[-1]
+        has_paths = any(isinstance(x, _CHOOSING) or (isinstance(x, ast.Return) and x is not last) for x in nodes)
+        start, nested = _prologue_length(node.body), [x for x in nodes if isinstance(x, SCOPES)]
         # The cells that inner functions assign are made known, so that they count as this call's own.
         cells = {name for x in nested for part in ast.walk(x) if isinstance(part, ast.Nonlocal) for name in part.names}
-        cells = (cells & (assigned(node) | liveness.parameters(node))) | nonlocals
+        cells = (cells and cells & (assigned(node) | liveness.parameters(node))) | nonlocals
         has_blocks, place = False, node.body[min(start, len(node.body) - 1)]
-        if isinstance(node, ast.FunctionDef) and node.body[start:] and _is_convertible(node):
+        if isinstance(node, ast.FunctionDef) and has_paths and node.body[start:] and _is_convertible(node):
             function = _Function(node)
             node.body[start:] = function.converted(node.body[start:])
             cells, has_blocks = cells | function.cells, function.has_blocks

@@ -26,15 +26,11 @@ def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             pending += ast.iter_child_nodes(child)
 
 
-def _targets(node: ast.AST) -> set[ast.AST]:
-    """The nodes in the targets of the comprehensions below `node`. Those variables are the comprehension's own."""
-    return {name for part in own_nodes(node) if isinstance(part, ast.comprehension) for name in ast.walk(part.target)}
-
-
 def assigned(node: ast.AST) -> Names:
-    """The variables that are bound or deleted below `node`, in its own scope."""
-    names, private = set(), _targets(node)
-    for part in own_nodes(node):
+    """The variables that are bound or deleted below `node`, in its own scope and not a comprehension's."""
+    names, nodes = set(), list(own_nodes(node))
+    private = {name for part in nodes if isinstance(part, ast.comprehension) for name in ast.walk(part.target)}
+    for part in nodes:
         if isinstance(part, ast.Name):
             if not isinstance(part.ctx, ast.Load) and part not in private:
                 names.add(part.id)
