@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from fad.array.operands import converted
 from fad.array.shared_memory import export_memory, is_placeholder
 from fad.core.arrays import Array
-from fad.core.context import control_session
+from fad.core.context import active_stager
 from fad.core.errors import EscapeError, user_frame
 from fad.core.ir import type_of
 from fad.core.numerals import remember
@@ -126,8 +126,8 @@ def _value_for_text(x: Tracer) -> Any:
     value = known_value(x)
     if value is None and not x.shape and x.dtype.kind in "biu" and not x._owner.ended and can_branch_on(x):
         value = concrete(x)  # the text may be a key or a name, as in `weights[f"layer{i}"]`
-    if value is None and (session := control_session.get()) is not None:
-        session.formatting()
+    if value is None and (stager := active_stager.get()) is not None:
+        stager.formatting()
     return value.item() if value is not None and x._kind is WEAK else value
 
 

@@ -14,7 +14,7 @@ from typing_extensions import override
 from fad.array.layout import laid_out, memory_order, strides_of
 from fad.array.views import View, assign, root_of
 from fad.core.arrays import Array, ArrayLike
-from fad.core.context import control_session
+from fad.core.context import active_stager
 from fad.core.errors import MutationError
 from fad.core.ownership import is_sole_holder
 from fad.core.tracing import ARRAY, CONSTANT, Tracer, strip_constant, strip_ended
@@ -70,8 +70,8 @@ class _SharedMemory(View):
 def memory_of(x: Any) -> np.ndarray:
     """The ndarray under a placeholder, for an immediate read or write. It is copied first if it is shared."""
     root = root_of(x)
-    if (session := control_session.get()) is not None:
-        session.exporting(root)
+    if (stager := active_stager.get()) is not None:
+        stager.exporting(root)
     shared = root._view
     if x is not root:  # drop the view's cached value, so that it does not count as a reference
         x._inner, x._tag, x._view.seen = None, None, -1

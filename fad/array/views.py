@@ -17,7 +17,7 @@ from typing_extensions import override
 from fad.array.layout import UNKNOWN, Strides, reshaped_strides, strides_of
 from fad.array.operands import operand
 from fad.core.arrays import Array, ArrayLike
-from fad.core.context import control_session, no_outer_writes_scope, staging_scope
+from fad.core.context import active_stager, no_outer_writes_scope, staging_scope
 from fad.core.errors import MutationError
 from fad.core.ownership import owns_its_memory
 from fad.core.primitive import Params
@@ -78,8 +78,8 @@ class View:
             tracer._owner = root._owner
             tracer._become(new)
             self.seen = root._version
-            if (session := control_session.get()) is not None:
-                session.refreshing(self)
+            if (stager := active_stager.get()) is not None:
+                stager.refreshing(self)
 
     def write(self, new: Array) -> None:
         assert self._write is not None
@@ -256,8 +256,8 @@ def check_writable(root: Any) -> None:
             "this array was made of Python ints, such as the 0 of max(0, t), so NumPy would truncate what is written "
             "to it. Make it with dtype=float, or write 0.0"
         )
-    if (session := control_session.get()) is not None:
-        session.writing(root)
+    if (stager := active_stager.get()) is not None:
+        stager.writing(root)
 
 
 def assign(target: Any, new: Array) -> None:

@@ -20,7 +20,7 @@ from fad.capture.runtime.callees import entered
 from fad.capture.runtime.placeholders import promoting
 from fad.capture.runtime.subclasses import install_subclass_behaviour
 from fad.capture.source.recompiling import set_hooks
-from fad.core.context import control_session
+from fad.core.context import active_stager
 from fad.core.overrides import load_overrides
 
 set_hooks(hooks)
@@ -39,8 +39,8 @@ def hooked(f: Callable[..., Any]) -> Callable[..., Any]:
     load_overrides()
     is_python = type(f) is FunctionType and origin_of_namespace(f.__globals__) in (USER, INSTALLED)
     callee = entered(f) if is_python else hooks.resolve(f)  # type: ignore[arg-type]
-    if (session := control_session.get()) is not None and not _is_fads(f):
-        callee = session.entering(callee)
+    if (stager := active_stager.get()) is not None and not _is_fads(f):
+        callee = stager.entering(callee)
     if not observers.get():
         return callee
 

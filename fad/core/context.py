@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from fad.core.tracing import Trace, Tracer
 
 
-class ControlSession(Protocol):
+class StagerInterface(Protocol):
     """Stages Python's loops and branches; see `fad.transforms.regions`. It is told of what it may have to undo."""
 
     def writing(self, root: Tracer) -> None:
@@ -29,7 +29,7 @@ class ControlSession(Protocol):
         """What a transform calls in place of the user's hooked function."""
 
 
-control_session: ContextVar[ControlSession | None] = ContextVar("control_session", default=None)
+active_stager: ContextVar[StagerInterface | None] = ContextVar("active_stager", default=None)
 """Set while a function is traced with its loops staged."""
 
 current_trace: ContextVar[Trace | None] = ContextVar("current_trace", default=None)

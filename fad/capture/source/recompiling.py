@@ -22,7 +22,7 @@ from fad.capture.source.effects import EffectRewriter
 from fad.capture.source.rewriting import HOOKS, Rewriter, written_attributes
 from fad.capture.source.scalars import ScalarRewriter
 from fad.capture.source.sourceless import Namespace, with_callees_named
-from fad.core.context import control_session
+from fad.core.context import active_stager
 from fad.process.locks import first_use
 
 _FLAGS = __future__.annotations.compiler_flag
@@ -170,7 +170,7 @@ def _hooked_code(code: CodeType, namespace: dict[str, Any], stages: bool) -> tup
 
 def with_hooks(f: FunctionType) -> FunctionType:
     """The hooked version of `f`, or the `sourceless` fallback. `f` itself if it is already hooked, or cannot be."""
-    stages = control_session.get() is not None
+    stages = active_stager.get() is not None
     known = _staging if stages else _hooked
     if id(f.__code__) not in known:
         _remember(known, f.__code__, _hooked_code(f.__code__, f.__globals__, stages))

@@ -3,7 +3,7 @@
 A *region* is a statement that fad runs *speculatively*: on traced values that stand for any iteration, as often as it
 needs, and with every change undone afterwards. The parts, in the order to read them:
 
-- `session`: the state of one trace, and the `Obstacle` that makes a statement run as plain Python after all.
+- `stager`: the state of one trace, and the `Obstacle` that makes a statement run as plain Python after all.
 - `places`, `runs`: what a run may change, and the journal that undoes it. `effects` refuses any other side effect.
 - `paths`: runs a statement once for each path through its branches. `merging` joins the paths with `cond`.
 - `images`: the values that the paths leave, as one structure of arrays. `aliases` keeps the arrays' identity.

@@ -14,7 +14,7 @@ import numpy as np
 from typing_extensions import override
 
 from fad.array.views import root_of
-from fad.core.context import control_session
+from fad.core.context import active_stager
 from fad.core.ownership import same_bits
 from fad.core.tracing import Trace, Tracer, strip_constant
 from fad.transforms.regions.obstacles import Obstacle
@@ -25,7 +25,7 @@ _AMBIGUOUS = "an array is written to under one name and read under another, whic
 class _Stale(Trace):
     @override
     def escaped(self) -> BaseException:
-        return super().escaped() if control_session.get() is None else Obstacle(_AMBIGUOUS)
+        return super().escaped() if active_stager.get() is None else Obstacle(_AMBIGUOUS)
 
 
 STALE = _Stale("a loop or a branch")

@@ -18,7 +18,7 @@ from fad.transforms.regions.obstacles import Mismatch, Obstacle
 from fad.transforms.regions.paths import Path, Steps, appended, explore
 from fad.transforms.regions.places import Outcome, Place, Storage, Variable
 from fad.transforms.regions.runs import RegionTrace
-from fad.transforms.regions.session import Session, current_session, speculating
+from fad.transforms.regions.stager import Stager, current_stager, speculating
 
 Names = frozenset[str]
 
@@ -31,43 +31,43 @@ class Frame:
 
     def __init__(self, reader: FunctionType, nonlocals: Names, has_globals: bool) -> None:
         self._reader, self._nonlocals, self._has_globals, self._born = reader, nonlocals, has_globals, now()
-        if (session := speculating()) is not None:
+        if (stager := speculating()) is not None:
             for name, cell in self._cells():
                 if name not in nonlocals:
-                    session.created(cell)
-            for place in self.variables(session, nonlocals):
-                session.save(place)
-            self.save_globals(session)
+                    stager.created(cell)
+            for place in self.variables(stager, nonlocals):
+                stager.save(place)
+            self.save_globals(stager)
 
     def _cells(self) -> Iterable[tuple[str, Any]]:
         return zip(self._reader.__code__.co_freevars, self._reader.__closure__ or (), strict=True)
 
-    def variables(self, session: Session, names: Names) -> list[Variable]:
+    def variables(self, stager: Stager, names: Names) -> list[Variable]:
         return [
-            Variable(cell, name, session.born(cell) if name in self._nonlocals else self._born)
+            Variable(cell, name, stager.born(cell) if name in self._nonlocals else self._born)
             for name, cell in self._cells()
             if name in names
         ]
 
-    def save_globals(self, session: Session) -> None:
+    def save_globals(self, stager: Stager) -> None:
         if self._has_globals:
-            session.changing(self._reader.__globals__)
+            stager.changing(self._reader.__globals__)
 
     def shares(self, name: str) -> bool:
         return name in self._nonlocals
 
 
-def assign(session: Session, places: Sequence[Place], templates: Sequence[Template], values: Iterable[Any]) -> None:
+def assign(stager: Stager, places: Sequence[Place], templates: Sequence[Template], values: Iterable[Any]) -> None:
     """Set each place to its template, with the next of `values` in each slot."""
     supply = iter(values)
     for place, template in zip(places, templates, strict=True):
-        session.set(place, template.filled(supply))
+        stager.set(place, template.filled(supply))
 
 
-def make_stale(session: Session, arrays: Iterable[Storage]) -> None:
+def make_stale(stager: Stager, arrays: Iterable[Storage]) -> None:
     for place in arrays:
         if not place.is_stale():
-            session.writing(place.root)
+            stager.writing(place.root)
             place.make_stale()
 
 
@@ -83,10 +83,10 @@ class Block:
         self._takes_errors = False
 
     def __iter__(self) -> Iterator[None]:
-        session = current_session()
-        if session is None or not (session.runs or session.is_exploring) or not session.can_stage():
+        stager = current_stager()
+        if stager is None or not (stager.runs or stager.is_exploring) or not stager.can_stage():
             return iter([None])
-        return self.merged(session, self.trip, may_open=True)
+        return self.merged(stager, self.trip, may_open=True)
 
     def __enter__(self) -> None:
         pass
@@ -105,18 +105,18 @@ class Block:
 
     def trip(self) -> Steps[None]:
         """Have the statement run once."""
-        session = speculating()
-        self._takes_errors, self.exit, self.value = session is not None, NEXT, None
-        if session is not None and self.frame is not None:
-            self.frame.save_globals(session)
+        stager = speculating()
+        self._takes_errors, self.exit, self.value = stager is not None, NEXT, None
+        if stager is not None and self.frame is not None:
+            self.frame.save_globals(stager)
         yield
         if (error := self._error) is not None:
             self._error = None
             raise error
 
-    def own_places(self, session: Session) -> list[Place]:
+    def own_places(self, stager: Stager) -> list[Place]:
         """The places that the statement sets with no hook."""
-        return [Outcome(self, "value"), *(self.frame.variables(session, self.names) if self.frame else ())]
+        return [Outcome(self, "value"), *(self.frame.variables(stager, self.names) if self.frame else ())]
 
     def is_live(self, place: Place) -> bool:
         """Whether one of its own places may be read, given how the statement has ended."""
@@ -128,7 +128,7 @@ class Block:
         keys = {place.key for place in own}
         return lambda place: place.key not in keys or self.is_live(place)
 
-    def merged(self, session: Session, body: Callable[[], Steps[None]], *, may_open: bool) -> Steps[None]:
+    def merged(self, stager: Stager, body: Callable[[], Steps[None]], *, may_open: bool) -> Steps[None]:
         """Run `body`, with its paths joined at its end if they can be. Otherwise the region around it forks.
 
         Where there is no such region, it `may_open` one. If that fails, its branches are guarded.
@@ -136,33 +136,33 @@ class Block:
         trace = current_trace.get()
         try:
             if isinstance(trace, RegionTrace):
-                with _dealt_with(session, Obstacle if session.tolerates() else Mismatch):
+                with _dealt_with(stager, Obstacle if stager.tolerates() else Mismatch):
                     return (yield from self._merged_within(trace, body))
             elif may_open:
-                return (yield from self.merged_apart(session, body))
+                return (yield from self.merged_apart(stager, body))
         except Obstacle as obstacle:
             if isinstance(trace, RegionTrace) or not is_recoverable(obstacle):
                 raise
-            session.obstacle = None
+            stager.obstacle = None
             note(f"branches guarded, because {obstacle.reason}", current_location())
         return (yield from body())
 
     def _merged_within(self, trace: RegionTrace, body: Callable[[], Steps[None]]) -> Steps[None]:
-        own = self.own_places(trace.session)
+        own = self.own_places(trace.stager)
         if (paths := (yield from explore(trace, own, body, may_commit=True))) is not None:
             join = _Join(trace, paths, self.liveness(own))
             join.apply(merge(trace, paths))
 
-    def merged_apart(self, session: Session, body: Callable[[], Steps[None]]) -> Steps[None]:
+    def merged_apart(self, stager: Stager, body: Callable[[], Steps[None]]) -> Steps[None]:
         """Run `body` in a region of its own, whose program is then applied. Raises any obstacle."""
-        own = self.own_places(session)
-        with RegionTrace(session, "a branch") as trace:
+        own = self.own_places(stager)
+        with RegionTrace(stager, "a branch") as trace:
             paths = yield from explore(trace, own, body)
             assert paths is not None
             join = _Join(trace, paths, self.liveness(own))
             program, captured = finished(trace, merge(trace, paths))
         join.apply(evaluate(program, captured))
-        session.has_staged = True
+        stager.has_staged = True
 
 
 def is_recoverable(obstacle: Obstacle) -> bool:
@@ -171,18 +171,18 @@ def is_recoverable(obstacle: Obstacle) -> bool:
 
 
 @contextlib.contextmanager
-def _dealt_with(session: Session, kind: type[Obstacle]) -> Iterator[None]:
+def _dealt_with(stager: Stager, kind: type[Obstacle]) -> Iterator[None]:
     try:
         yield
     except kind:
-        session.obstacle = None
+        stager.obstacle = None
 
 
 class _Join:
     """The state after a statement, from that of its paths."""
 
     def __init__(self, trace: RegionTrace, paths: list[Path], is_live: Callable[[Place], bool]) -> None:
-        self._session = trace.session
+        self._stager = trace.stager
         self._paths = paths = [path for path in paths if path.error is None]
         self._stale = {key: place for path in paths for key, place in path.stale().items()}
         changed = {key: place for path in paths for key, (place, _) in path.changes.items() if key not in self._stale}
@@ -197,30 +197,30 @@ class _Join:
             path.convert(trace, self._slots, case)
 
     def _template(self, k: int, place: Place) -> Template:
-        session = self._session
+        stager = self._stager
         try:
-            return Template(session, [path.images[k] for path in self._paths], place.name)
+            return Template(stager, [path.images[k] for path in self._paths], place.name)
         except Mismatch:
-            if not session.is_tolerant or session.runs or isinstance(place, Variable | Outcome):
+            if not stager.is_tolerant or stager.runs or isinstance(place, Variable | Outcome):
                 raise
-        session.obstacle = None
-        return Template(session, [None], place.name)
+        stager.obstacle = None
+        return Template(stager, [None], place.name)
 
     def apply(self, outputs: Sequence[Any]) -> None:
-        session, slots = self._session, self._slots
+        stager, slots = self._stager, self._slots
         values = [slot.standing_for(x, is_bounded=True) for slot, x in zip(slots, outputs, strict=True)]
         kept = [(p, t) for p, t in zip(self._places, self._templates) if not t.is_empty or _is_private(p)]
-        assign(session, [place for place, _ in kept], [template for _, template in kept], values)
+        assign(stager, [place for place, _ in kept], [template for _, template in kept], values)
         for place in self._stale.values():
-            session.save(place)
+            stager.save(place)
             place.make_stale()
         for slot, x in zip(slots, values, strict=True):
             if slot.form.kind is ARRAY:
-                session.aliases.link(x, [source for image in slot.images if image for source in image.sources])
+                stager.aliases.link(x, [source for image in slot.images if image for source in image.sources])
         for path in self._paths:
-            session.aliases.freeze(path.facts.frozen)
-        if session.runs:
-            session.runs[-1].count(appended(self._paths))
+            stager.aliases.freeze(path.facts.frozen)
+        if stager.runs:
+            stager.runs[-1].count(appended(self._paths))
 
 
 def _is_private(place: Place) -> bool:

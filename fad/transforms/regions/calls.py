@@ -27,17 +27,17 @@ from fad.transforms.regions.lists import buffer_for
 from fad.transforms.regions.ragged import Ragged, call, refuse
 from fad.transforms.regions.ragged_functions import extent_of
 from fad.transforms.regions.ranges import extremes
-from fad.transforms.regions.session import Session, current_session
 from fad.transforms.regions.slicing import as_int64
+from fad.transforms.regions.stager import Stager, current_stager
 from fad.transforms.regions.subscripts import getitem, length_of
 
 Special = Callable[..., Any]
-"""`special(session, *args)` gives the result of a call, or `NotImplemented` to leave it to the usual hook."""
+"""`special(stager, *args)` gives the result of a call, or `NotImplemented` to leave it to the usual hook."""
 
 
 def _to_int(rounding: Callable[[Any], Any]) -> Special:
-    def to_int(session: Session, x: Any, *more: Any) -> Any:
-        if more or not session.is_dynamic(x) or x.shape or x.dtype.kind not in "biuf" or x.dtype == np.uint64:
+    def to_int(stager: Stager, x: Any, *more: Any) -> Any:
+        if more or not stager.is_dynamic(x) or x.shape or x.dtype.kind not in "biuf" or x.dtype == np.uint64:
             return NotImplemented
         if x.dtype.kind == "f":
             with no_sites():
@@ -51,12 +51,12 @@ def _to_int(rounding: Callable[[Any], Any]) -> Special:
     return to_int
 
 
-def _len(session: Session, x: Any) -> Any:
-    return length_of(session, x) if type(x) is Ragged or id(x) in session.buffers else NotImplemented
+def _len(stager: Stager, x: Any) -> Any:
+    return length_of(stager, x) if type(x) is Ragged or id(x) in stager.buffers else NotImplemented
 
 
-def _arange(session: Session, *args: Any) -> Any:
-    if len(args) > 2 or not any(map(session.is_dynamic, args)) or np.result_type(*map(operand, args)) != np.int64:
+def _arange(stager: Stager, *args: Any) -> Any:
+    if len(args) > 2 or not any(map(stager.is_dynamic, args)) or np.result_type(*map(operand, args)) != np.int64:
         return NotImplemented
     start, stop = map(as_int64, (0, *args)[-2:])
     if (extent := extent_of(stop - start)) is None:
@@ -68,9 +68,9 @@ def _arange(session: Session, *args: Any) -> Any:
 def _new_array(f: Callable[..., Any]) -> Special:
     """For `np.zeros` and the like, with a traced length."""
 
-    def special(session: Session, shape: Any, *args: Any, **options: Any) -> Any:
+    def special(stager: Stager, shape: Any, *args: Any, **options: Any) -> Any:
         lengths = list(shape) if type(shape) in (tuple, list) else [shape]
-        extents = {k: extent_of(n) for k, n in enumerate(lengths) if session.is_dynamic(n) and not n.shape}
+        extents = {k: extent_of(n) for k, n in enumerate(lengths) if stager.is_dynamic(n) and not n.shape}
         if not extents or None in extents.values() or (f is np.full and (not args or np.ndim(args[0]))):
             return NotImplemented
         for k, extent in extents.items():
@@ -86,18 +86,18 @@ def _new_array(f: Callable[..., Any]) -> Special:
 def _positions(f: Any) -> Special:
     """For `np.nonzero` and the like, on a traced vector."""
 
-    def special(session: Session, x: Any, *more: Any) -> Any:
-        is_known = not more and session.is_dynamic(x) and x.ndim == 1 and x.dtype.kind == "b"
+    def special(stager: Stager, x: Any, *more: Any) -> Any:
+        is_known = not more and stager.is_dynamic(x) and x.ndim == 1 and x.dtype.kind == "b"
         return call(f, x) if is_known else NotImplemented
 
     return special
 
 
-def _copying(session: Session, x: Any, *more: Any) -> Any:
+def _copying(stager: Stager, x: Any, *more: Any) -> Any:
     return x.copy() if type(x) is Ragged and not more else NotImplemented
 
 
-def _inspecting(session: Session, x: Any, *more: Any) -> Any:
+def _inspecting(stager: Stager, x: Any, *more: Any) -> Any:
     return refuse("a test of type") if type(x) is Ragged else NotImplemented
 
 
@@ -109,10 +109,10 @@ def _block(items: Any) -> Any:
 
 
 def _of_rows(f: Callable[[Any], Any], ndim: int | None = None, *, takes_ragged: bool = False) -> Special:
-    def special(session: Session, items: Any, *more: Any) -> Any:
+    def special(stager: Stager, items: Any, *more: Any) -> Any:
         if type(items) is Ragged and takes_ragged and not more:
             return f(items)
-        block = None if more or not session.has_rows else _block(items)
+        block = None if more or not stager.has_rows else _block(items)
         if block is None or block.ndim < (ndim or 0):
             return NotImplemented
         result = f(hooks.escaping(items) and block)
@@ -189,45 +189,45 @@ def _makes_an_object(f: Any) -> bool:
     )
 
 
-def append(session: Session, items: list[Any], values: Any) -> bool:
+def append(stager: Stager, items: list[Any], values: Any) -> bool:
     """Append each of `values` to the buffer of a list. False if the list is to take them itself."""
-    if not values or (buffer := buffer_for(session, items, values[0], appends=True)) is None:
+    if not values or (buffer := buffer_for(stager, items, values[0], appends=True)) is None:
         return False
     for value in values:
         buffer.append(value)
     return True
 
 
-def _growing(session: Session, method: Any, x: Any, /) -> None:
+def _growing(stager: Stager, method: Any, x: Any, /) -> None:
     values = [x] if method.__name__ == "append" else x if type(x) in (list, tuple) else None
-    if not append(session, method.__self__, hooks.opening(values)):
-        session.changing(method.__self__)
+    if not append(stager, method.__self__, hooks.opening(values)):
+        stager.changing(method.__self__)
         hooks.resolve(method)(x)
 
 
-def _drawing(session: Session, method: Any, callee: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    before, owner = session.drawing, method.__self__
+def _drawing(stager: Stager, method: Any, callee: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    before, owner = stager.drawing, method.__self__
     generator = [x for x in [options.get("random_state")] if engine_of(x) is not None]
-    session.drawing = before | set(map(id, [owner, getattr(type(owner), method.__name__), *generator]))
+    stager.drawing = before | set(map(id, [owner, getattr(type(owner), method.__name__), *generator]))
     try:
         return callee(*args, **options)
     finally:
-        session.drawing = before
+        stager.drawing = before
 
 
 def resolve(f: Any) -> Any:
-    session = current_session()
-    if session is None or not (session.runs or session.has_rows):
+    stager = current_stager()
+    if stager is None or not (stager.runs or stager.has_rows):
         return hooks.resolve(f)
-    if session.runs:
+    if stager.runs:
         if type(f) is BuiltinFunctionType and type(f.__self__) is list and f.__name__ in ("append", "extend"):
-            return functools.partial(_growing, session, f)
+            return functools.partial(_growing, stager, f)
         if is_draw(f):
-            return functools.partial(_drawing, session, f, hooks.resolve(f))
-        check_call(session, f)
-        if session.buffers and takes_padded(f):
-            return functools.partial(_reducing, session, f)
-    return _resolved(session, f)
+            return functools.partial(_drawing, stager, f, hooks.resolve(f))
+        check_call(stager, f)
+        if stager.buffers and takes_padded(f):
+            return functools.partial(_reducing, stager, f)
+    return _resolved(stager, f)
 
 
 def takes_padded(f: Any) -> bool:
@@ -235,31 +235,31 @@ def takes_padded(f: Any) -> bool:
     return any(f is known for known in _OF_PADDED_LISTS)
 
 
-def of_padded(session: Session, f: Any, array: Ragged, is_weak: bool) -> Any:
+def of_padded(stager: Stager, f: Any, array: Ragged, is_weak: bool) -> Any:
     """`f(items)`, from the items as a padded array. If it `is_weak`, they are Python's numbers."""
-    result = _SPECULATIVE[f](session, array) if f in _SPECULATIVE else f(array)
+    result = _SPECULATIVE[f](stager, array) if f in _SPECULATIVE else f(array)
     return _as_python_number(result) if is_weak and f in (sum, min, max) else result
 
 
-def _reducing(session: Session, f: Any, /, *args: Any, **options: Any) -> Any:
-    buffer = session.buffers.get(id(args[0])) if len(args) == 1 and not options else None
+def _reducing(stager: Stager, f: Any, /, *args: Any, **options: Any) -> Any:
+    buffer = stager.buffers.get(id(args[0])) if len(args) == 1 and not options else None
     if buffer is None or not buffer.can_pad():
-        return _resolved(session, f)(*args, **options)
-    return of_padded(session, f, *buffer.padded())
+        return _resolved(stager, f)(*args, **options)
+    return of_padded(stager, f, *buffer.padded())
 
 
-def _resolved(session: Session, f: Any) -> Any:
-    callee, special = hooks.resolve(f), _BY_ID[bool(session.runs)].get(id(f))
+def _resolved(stager: Stager, f: Any) -> Any:
+    callee, special = hooks.resolve(f), _BY_ID[bool(stager.runs)].get(id(f))
 
     def specially(*args: Any, **options: Any) -> Any:
         is_known = special is not None and args and (not options or f in _CREATING)
-        result = special(session, *args, **options) if is_known else NotImplemented  # type: ignore[misc]
+        result = special(stager, *args, **options) if is_known else NotImplemented  # type: ignore[misc]
         return callee(*args, **options) if result is NotImplemented else result
 
     def making(*args: Any, **options: Any) -> Any:
-        session.created(new := callee(*args, **options))
+        stager.created(new := callee(*args, **options))
         return new
 
     if special is not None:
         return specially
-    return making if session.runs and _makes_an_object(f) else callee
+    return making if stager.runs and _makes_an_object(f) else callee

@@ -21,7 +21,7 @@ from fad.transforms.regions.paths import Path, Steps, appended, explore, image_o
 from fad.transforms.regions.places import Contents, Outcome, Place, Storage, Variable
 from fad.transforms.regions.programs import COUNTER, LoopProgram
 from fad.transforms.regions.runs import Counts, RegionTrace, Run
-from fad.transforms.regions.session import Session
+from fad.transforms.regions.stager import Stager
 
 _MOST_ATTEMPTS = 10
 _FIRST_FEW = 100
@@ -74,9 +74,9 @@ def _varies(buffer: Buffer, appends: Counts) -> bool:
 class Carry:
     """The carry of a `Loop`. With `seeds`, the numbers that it assigns are traced from the first run on."""
 
-    def __init__(self, session: Session, loop: Any, trips: Trips, *, seeds: bool) -> None:
-        self.session, self._loop, self.trips = session, loop, trips
-        self._own: list[Place] = loop.own_places(session)
+    def __init__(self, stager: Stager, loop: Any, trips: Trips, *, seeds: bool) -> None:
+        self.stager, self._loop, self.trips = stager, loop, trips
+        self._own: list[Place] = loop.own_places(stager)
         self._found: dict[Any, Place] = {}
         self._samples: dict[Any, list[Image]] = {}
         self._stale: dict[Any, Storage] = {}
@@ -85,14 +85,14 @@ class Carry:
         self._most_steps = trips.bound
         self.started = tick()
         for place in filter(loop.reads, self._own) if seeds else ():
-            image = image_of(Camera(session, self.started), place)
+            image = image_of(Camera(stager, self.started), place)
             if image.form is not None and image.form.kind is not ARRAY:
                 self._samples[place.key] = [dataclasses.replace(image, is_fixed=False)]
 
     def stage(self, iteration: Callable[[Tracer], Steps[None]], shortest: int) -> Steps[None]:
         """Apply the loop, and set its places to its results. If this raises an obstacle, nothing has changed."""
-        session = self.session
-        session.loops.append(self)
+        stager = self.stager
+        stager.loops.append(self)
         try:
             for _ in range(_MOST_ATTEMPTS):
                 try:
@@ -100,53 +100,53 @@ class Carry:
                 except Widen as widen:
                     if widen.loop is not self:
                         raise
-                    session.obstacle, attempt = None, None
+                    stager.obstacle, attempt = None, None
                     _, samples, room = self._lists.get(id(widen.items), (None, [], 0))
                     room = room or widen.room
                     self._lists[id(widen.items)] = widen.items, [*samples, widen.sample], room
                 finally:
                     for key in self._lists:
-                        session.buffers.pop(key, None)
+                        stager.buffers.pop(key, None)
                 if attempt is not None and self._applied(attempt, shortest):
                     return
         finally:
-            session.loops.pop()
+            stager.loops.pop()
         raise Obstacle("what it changes does not settle")
 
     def _initial(self, place: Place, own: set[Any]) -> Image | None:
         is_overwritten = self.trips.least and isinstance(place, Variable)
         if place.key in own and not self._loop.reads(place) and (is_overwritten or not self._loop.leaves(place)):
             return None
-        image = image_of(Camera(self.session, tick()), place)
+        image = image_of(Camera(self.stager, tick()), place)
         image.is_fixed = image.is_fixed and not any(place is buffer.length for buffer in self._buffers)
         return image
 
     def _attempt(self, iteration: Callable[[Tracer], Steps[None]]) -> Steps[_Attempt | None]:
         """Record the body once. `None` means that it must be recorded again, with what has been learnt."""
-        session, trips, own = self.session, self.trips, {place.key for place in self._own}
-        self._buffers = [Buffer(session, self, *wanted) for wanted in self._lists.values()]
-        session.buffers |= {id(buffer.items): buffer for buffer in self._buffers}
+        stager, trips, own = self.stager, self.trips, {place.key for place in self._own}
+        self._buffers = [Buffer(stager, self, *wanted) for wanted in self._lists.values()]
+        stager.buffers |= {id(buffer.items): buffer for buffer in self._buffers}
         self._found = {key: place for key, place in self._found.items() if key not in self._stale}
         private = [place for buffer in self._buffers for place in buffer.places()]
         places = [*self._own, *self._found.values(), *private]
         is_read = [place.key not in own or self._loop.reads(place) for place in places]
         initial = [self._initial(place, own) for place in places]
         given = [
-            Template(session, [first, *self._samples.get(place.key, ())] if read else [None], place.name, 0)
+            Template(stager, [first, *self._samples.get(place.key, ())] if read else [None], place.name, 0)
             for place, first, read in zip(places, initial, is_read, strict=True)
         ]
-        with RegionTrace(session, "a loop") as trace:
+        with RegionTrace(stager, "a loop") as trace:
             self.started = trace.serial
-            with Run(session) as setup:
+            with Run(stager) as setup:
                 for place in self._own:
                     setup.save(place, always=True)
                 counter = weak_int(trace.new_input(COUNTER), (0, (trips.bound or MAX_INT) - 1))
                 trace.counter = counter._tag, trips.count, trips.bound
                 inputs = [[trace.new_input(slot.form.type) for slot in template.slots] for template in given]
                 values = [s.standing_for(x) for t, xs in zip(given, inputs) for s, x in zip(t.slots, xs, strict=True)]
-                assign(session, places, given, values)
-                make_stale(session, self._stale.values())
-                camera = Camera(session, self.started)
+                assign(stager, places, given, values)
+                make_stale(stager, self._stale.values())
+                camera = Camera(stager, self.started)
                 starts = [image_of(camera, p) if read else x for p, read, x in zip(places, is_read, initial)]
                 every = yield from explore(trace, self._own, lambda: iteration(counter))
                 assert every is not None
@@ -154,13 +154,13 @@ class Carry:
                 has_grown = self._discover(paths, places)
                 for path in paths:
                     path.photograph(trace, places, self._loop.liveness(self._own), self.started)
-                    if any(session.born(x) < path.serial for x in path.containers):
+                    if any(stager.born(x) < path.serial for x in path.containers):
                         raise Obstacle("it passes a container from one variable to another")
                 templates = []
                 for k, place in enumerate(places):
                     ends = [path.images[k] for path in paths]
                     templates.append(self._widened(place, starts[k], ends, has_sample=place not in private))
-                    before = Template(session, [starts[k]], place.name).signature()
+                    before = Template(stager, [starts[k]], place.name).signature()
                     has_grown |= is_read[k] and templates[k].signature() != before
                 if has_grown:
                     return None
@@ -169,7 +169,7 @@ class Carry:
                     path.convert(trace, slots, case)
                 body, captured = finished(trace, merge(trace, every))
         firsts = [slot for read, a, b in zip(is_read, given, templates) for slot in (a if read else b).slots]
-        identities = Identities(session, firsts, slots, paths, self.started)
+        identities = Identities(stager, firsts, slots, paths, self.started)
         if new := [root for root in identities.overwritten() if id(root) not in self._stale]:
             self._stale |= {id(root): Storage(root) for root in new}
             return None
@@ -206,7 +206,7 @@ class Carry:
                 self._found[key] = place
         for place in self._found.values():
             if place.key not in known and not isinstance(place, Storage):
-                image = image_of(Camera(self.session, self.started), place)
+                image = image_of(Camera(self.stager, self.started), place)
                 is_number = image.form is not None and image.form.kind is not ARRAY
                 self._samples[place.key] = [dataclasses.replace(image, is_fixed=False)] * is_number
         return before != (len(self._found), len(self._stale))
@@ -217,7 +217,7 @@ class Carry:
         if self.trips.least and self._loop.can_peel() and _changes_type(start, list(filter(None, ends))):
             raise Mismatch(f"{place.name} changes its type")  # so the first iteration is run by itself
         is_read = isinstance(start, Image) and not start.is_fixed
-        return Template(self.session, [start, *ends], place.name, None if is_read else 0)
+        return Template(self.stager, [start, *ends], place.name, None if is_read else 0)
 
     def _go(self, places: Sequence[Place], templates: Sequence[Template]) -> int | None:
         """The position in the carry of the flag that says whether the loop goes on. `None` if it always does."""
@@ -267,7 +267,7 @@ class Carry:
         if short := [x for x in self._buffers if x.room < appends.get(id(x.items), (0, 0))[1]]:
             self._lists |= {id(x.items): (*self._lists[id(x.items)][:2], appends[id(x.items)][1]) for x in short}
             return False
-        if self.session.runs and any(_varies(x, appends) and not self._pads(x, appends) for x in self._buffers):
+        if self.stager.runs and any(_varies(x, appends) and not self._pads(x, appends) for x in self._buffers):
             raise Obstacle("the length of a list varies")
         results = program.apply(count, bound)
         if is_capped and results[program.go]:  # type: ignore[index]
@@ -292,7 +292,7 @@ class Carry:
         """A bound for a `while` that appends to lists, since they need room. A guard sees that it ends within that."""
         size = sum(attempt.appends.get(id(x.items), (0, 0))[1] * x.item_bytes for x in self._buffers)
         cap = min(_MOST_STEPS, _MOST_BYTES // max(size, 1))
-        if self.session.runs or self.trips.count is not None or not self.session.is_compiled or cap < _FEWEST_STEPS:
+        if self.stager.runs or self.trips.count is not None or not self.stager.is_compiled or cap < _FEWEST_STEPS:
             raise Obstacle("it appends to a list, and nothing bounds its number of iterations")
         return cap
 
@@ -305,7 +305,7 @@ class Carry:
         return self._loop.leaves(place) if is_own else not any(place is buffer.length for buffer in self._buffers)
 
     def _set(self, attempt: _Attempt, values: list[Any], appends: Counts, trips: Trips) -> None:
-        session = self.session
+        stager = self.stager
         n = len(attempt.places) - sum(len(buffer.places()) for buffer in self._buffers)
         n_values = sum(len(template.slots) for template in attempt.templates[:n])
         supply = iter(values[n_values:])
@@ -322,22 +322,22 @@ class Carry:
         # Nothing below can fail.
         swapped = attempt.identities.swapped(trips.count)
         make_stale(
-            session, [place for place in self._stale.values() if all(place.root is not x for x in swapped.values())]
+            stager, [place for place in self._stale.values() if all(place.root is not x for x in swapped.values())]
         )
         for k, array in swapped.items():
-            session.writing(array)
+            stager.writing(array)
             Storage(array).set(values[k])
             values[k] = array
         attempt.identities.record(values, trips.least)
-        assign(session, attempt.places[:n], attempt.templates[:n], values)
+        assign(stager, attempt.places[:n], attempt.templates[:n], values)
         for place, template, before in zip(attempt.places, attempt.templates, attempt.opened, strict=True):
             if before and not trips.least and self._is_wanted(place):
-                session.keep([*before, *template.containers_in(place.get())])
+                stager.keep([*before, *template.containers_in(place.get())])
         for place in self._own:
             if isinstance(place, Variable) and not self._loop.leaves(place):
-                session.set(place, Template(session, [None], place.name).filled(supply))
+                stager.set(place, Template(stager, [None], place.name).filled(supply))
         for buffer, new in zip(filled, rows, strict=True):
             buffer.finish(new)
-        if session.runs:
-            session.runs[-1].count(appends)
-        session.has_staged = True
+        if stager.runs:
+            stager.runs[-1].count(appends)
+        stager.has_staged = True

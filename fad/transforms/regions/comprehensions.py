@@ -10,7 +10,7 @@ from fad.capture.runtime import hooks
 from fad.transforms.regions.blocks import BREAK
 from fad.transforms.regions.calls import append, of_padded, resolve, takes_padded
 from fad.transforms.regions.loops import Facts, For
-from fad.transforms.regions.session import speculating
+from fad.transforms.regions.stager import speculating
 
 Elements = Callable[["Consumer"], Any]
 """Calls its argument with each element."""
@@ -21,8 +21,8 @@ _OF_GENERATORS = (sum, math.prod, any, all, min, max, math.fsum, list, tuple, so
 
 def fresh(x: Any) -> Any:
     """The hook on a new container."""
-    if (session := speculating()) is not None:
-        session.created(x)
+    if (stager := speculating()) is not None:
+        stager.created(x)
     return x
 
 
@@ -59,10 +59,10 @@ class _Collector(Consumer):
         self.outermost: For | None = None
 
     def __call__(self, x: Any) -> None:
-        if (session := speculating()) is None:
+        if (stager := speculating()) is None:
             self.found.append(x)
-        elif not append(session, self.found, [x]):
-            session.changing(self.found)
+        elif not append(stager, self.found, [x]):
+            stager.changing(self.found)
             self.found.append(x)
 
     def loop(self, items: Any, depth: int, site: Any) -> For:
@@ -89,8 +89,8 @@ class _Fold(Consumer):
         self._operation, self._state = operation, fresh({"total": start})
 
     def __call__(self, x: Any) -> None:
-        if (session := speculating()) is not None:
-            session.changing(self._state)
+        if (stager := speculating()) is not None:
+            stager.changing(self._state)
         self._state["total"] = self._operation(self._state["total"], x)
 
     def result(self) -> Any:
@@ -126,9 +126,9 @@ def of_list(function: Any, elements: Elements) -> Any:
     """`function([...])`, for a list comprehension."""
     elements(collector := _Collector(may_pad=takes_padded(function) and speculating() is not None))
     assert collector.outermost is not None
-    if (padded := collector.outermost.padded) is None or (session := speculating()) is None:
+    if (padded := collector.outermost.padded) is None or (stager := speculating()) is None:
         return resolve(function)(collector.found)
-    return of_padded(session, function, *padded)
+    return of_padded(stager, function, *padded)
 
 
 def consumes(function: Any) -> bool:

@@ -22,7 +22,7 @@ from fad.core.overrides import find_override
 from fad.core.tracing import Tracer
 from fad.primitives.random.engines import engine_of
 from fad.transforms.regions.obstacles import Obstacle
-from fad.transforms.regions.session import Session
+from fad.transforms.regions.stager import Stager
 
 MUTABLE = frozenset({list, dict, set, collections.deque, collections.defaultdict, collections.OrderedDict})
 _VALUES = (np.generic, np.dtype, np.errstate, BaseException, ModuleType, enum.Enum, np.finfo, np.iinfo)
@@ -92,12 +92,12 @@ def is_draw(f: Any) -> bool:
     )
 
 
-def check_call(session: Session, f: Any) -> None:
+def check_call(stager: Stager, f: Any) -> None:
     """Refuse the calls that the reports below would let through, since their objects may be read."""
-    if session.tolerates():
+    if stager.tolerates():
         return
     if type(f) is functools.partial:
-        check_call(session, f.func)
+        check_call(stager, f.func)
     elif rules := getattr(f, "_rules", None) if origin_of_class(type(f)) is FAD else None:
         if not all(type(rule) is FunctionType and not rule.__closure__ for rule in rules):
             raise Obstacle("it calls a function whose custom rule has a closure, and would run after the statement")
@@ -106,7 +106,7 @@ def check_call(session: Session, f: Any) -> None:
         if isinstance(owner, np.ndarray) and name in _ARRAY_EFFECTS:
             raise Obstacle(f"it calls {name} of an array")
         if type(owner) in MUTABLE:
-            session.changing(owner)
+            stager.changing(owner)
         elif is_library_object(owner) and name not in _READING and not type(owner).__module__.startswith(_STATELESS):
             raise Obstacle(f"it calls {name} of {_describe(owner)}")
 
@@ -114,41 +114,41 @@ def check_call(session: Session, f: Any) -> None:
 class EffectObserver:
     """Takes the reports of a `ReadObserver`. Those that are not here concern only reads."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, stager: Stager) -> None:
+        self._stager = stager
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         return lambda *args, **kwargs: None
 
     def _refuse(self, reason: str) -> None:
-        if not self._session.tolerates():
+        if not self._stager.tolerates():
             raise Obstacle(reason)
 
     def is_outer(self, x: Any) -> bool:
-        return not self._session.is_fresh(x)
+        return not self._stager.is_fresh(x)
 
     def created(self, x: Any) -> None:
-        self._session.created(x)
+        self._stager.created(x)
 
     def _reading(self, x: Any) -> None:
-        if id(x) in self._session.buffers:
+        if id(x) in self._stager.buffers:
             raise Obstacle("it uses the whole of a list that it changes")
 
     def escape(self, x: Any, names: Any = None, depth: int = _DEEPEST) -> None:
         kind = type(x)
-        if kind in INERT or kind is slice or issubclass(kind, _VALUES) or id(x) in self._session.drawing:
+        if kind in INERT or kind is slice or issubclass(kind, _VALUES) or id(x) in self._stager.drawing:
             return
         if kind is np.ndarray and not x.dtype.hasobject:
-            self._session.watch(x)
+            self._stager.watch(x)
         elif depth and (kind in CONTAINERS or (issubclass(kind, tuple) and hasattr(kind, "_fields"))):
             self._reading(x)
             parts = [*x.keys(), *x.values()] if kind in MAPPINGS else x
             for part in () if INERT.issuperset(map(type, parts)) else parts:
                 self.escape(part, None, depth - 1)
             if kind in MUTABLE:
-                self._session.changing(x)
+                self._stager.changing(x)
         elif isinstance(x, Iterator):
-            if not self._session.is_fresh(x):
+            if not self._stager.is_fresh(x):
                 self._refuse("it advances an iterator from outside")
         elif kind.__name__ in ("dict_keys", "dict_values", "dict_items") and depth:
             self.escape(list(x), None, depth - 1)
@@ -176,7 +176,7 @@ class EffectObserver:
             self.escape(x)
 
     def flatten(self, x: Any) -> None:
-        if self._session.buffers and type(x) in CONTAINERS:
+        if self._stager.buffers and type(x) in CONTAINERS:
             self._reading(x)
             for part in x.values() if type(x) in MAPPINGS else x:
                 self.flatten(part)
@@ -184,18 +184,18 @@ class EffectObserver:
     def item(self, container: Any, key: Any) -> None:
         self._reading(container)
         if type(container) is collections.defaultdict:
-            self._session.changing(container)
+            self._stager.changing(container)
 
     def storing(self, container: Any, value: Any) -> None:
         if type(container) is np.ndarray:
-            self._session.watch(container)
+            self._stager.watch(container)
         elif type(container) in MUTABLE or has_fields(container):
             self._reading(container)
-            self._session.changing(container)
+            self._stager.changing(container)
         elif (
             type(container) is not Tracer
             and not hasattr(type(container), "_is_ragged")
-            and not self._session.is_fresh(container)
+            and not self._stager.is_fresh(container)
         ):
             self._refuse(f"it changes {_describe(container)}")
 

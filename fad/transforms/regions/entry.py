@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from fad.core.context import control_session
+from fad.core.context import active_stager
 from fad.core.errors import FadError
 from fad.core.primitive import FAILURES
 from fad.transforms.regions.blocks import Block
 from fad.transforms.regions.obstacles import Obstacle
 from fad.transforms.regions.paths import Steps, is_deliberate
-from fad.transforms.regions.session import Session, current_session
+from fad.transforms.regions.stager import Stager, current_stager
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ def _driven(block: Block, steps: Steps[None] | Iterator[None], call: Callable[[]
     return block.result()
 
 
-class _Session(Session):
+class _Stager(Stager):
     def entering(self, f: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             block = Block(None, frozenset())
@@ -34,15 +34,15 @@ class _Session(Session):
 
 
 @contextlib.contextmanager
-def _within(session: _Session) -> Iterator[None]:
-    token = control_session.set(session)
+def _within(stager: _Stager) -> Iterator[None]:
+    token = active_stager.set(stager)
     try:
         yield
-        if session.obstacle is not None:
-            raise session.obstacle
-        session.check()
+        if stager.obstacle is not None:
+            raise stager.obstacle
+        stager.check()
     finally:
-        control_session.reset(token)
+        active_stager.reset(token)
 
 
 def staged(
@@ -54,23 +54,23 @@ def staged(
     program `is_compiled`, the caller must handle `Rerun`.
     """
     obstacle = None if refusal is None else Obstacle(refusal)
-    if (outer := current_session()) is not None and outer.runs:
+    if (outer := current_stager()) is not None and outer.runs:
         return trace(), False
     for is_exploring in dict.fromkeys([explores, False]) if obstacle is None else ():
-        session = _Session(is_exploring=is_exploring, has_fallback=is_compiled)
-        session.is_compiled = is_compiled
+        stager = _Stager(is_exploring=is_exploring, has_fallback=is_compiled)
+        stager.is_compiled = is_compiled
         try:
-            with _within(session):
-                return trace(), session.has_staged
+            with _within(stager):
+                return trace(), stager.has_staged
         except Obstacle as late:
             obstacle = late
         except Exception as error:
             is_final = not isinstance(error, FadError) and (isinstance(error, FAILURES) or is_deliberate(error))
-            if not session.has_staged or is_final:
+            if not stager.has_staged or is_final:
                 raise
             obstacle = Obstacle.of(error)
     assert obstacle is not None
-    with _within(_Session(is_exploring=False, has_fallback=is_compiled, refusal=obstacle.with_traceback(None))):
+    with _within(_Stager(is_exploring=False, has_fallback=is_compiled, refusal=obstacle.with_traceback(None))):
         return trace(), False
 
 
@@ -80,15 +80,15 @@ def explored(call: Callable[[], T], *, has_fallback: bool = False, is_tolerant: 
     It `has_fallback` if the caller handles `Rerun`. If it `is_tolerant`, the call may have any side effect, and then
     has it once for each path.
     """
-    outer = current_session()
-    session = outer or _Session(is_exploring=True, has_fallback=has_fallback)
-    before = session.is_exploring, session.is_tolerant, session.refusal
-    session.is_exploring, session.refusal = True, None
-    session.is_tolerant |= is_tolerant and not session.runs
+    outer = current_stager()
+    stager = outer or _Stager(is_exploring=True, has_fallback=has_fallback)
+    before = stager.is_exploring, stager.is_tolerant, stager.refusal
+    stager.is_exploring, stager.refusal = True, None
+    stager.is_tolerant |= is_tolerant and not stager.runs
     block = Block(None, frozenset())
     try:
-        with contextlib.nullcontext() if outer else _within(session):  # type: ignore[arg-type]
-            return _driven(block, block.merged_apart(session, block.trip), call)
+        with contextlib.nullcontext() if outer else _within(stager):  # type: ignore[arg-type]
+            return _driven(block, block.merged_apart(stager, block.trip), call)
     finally:
-        session.is_exploring, session.is_tolerant, session.refusal = before
-        session.obstacle = None
+        stager.is_exploring, stager.is_tolerant, stager.refusal = before
+        stager.obstacle = None

@@ -19,7 +19,7 @@ from fad.transforms.regions.effects import has_fields, is_library_object
 from fad.transforms.regions.loops import Facts, For, While, site_of_caller
 from fad.transforms.regions.obstacles import Obstacle
 from fad.transforms.regions.ragged import Ragged
-from fad.transforms.regions.session import current_session, speculating
+from fad.transforms.regions.stager import current_stager, speculating
 
 globals().update({name: hook for name, hook in vars(hooks).items() if not name.startswith("_") and name != "hooks"})
 
@@ -32,8 +32,8 @@ _ONCE = (contextlib.nullcontext(),)
 
 
 def branch(frame: Frame, names: Names, live: Names) -> Iterable[Any]:
-    session = current_session()
-    if session is None or not (session.runs or session.is_exploring):
+    stager = current_stager()
+    if stager is None or not (stager.runs or stager.is_exploring):
         return _ONCE
     block = Block(frame, names, live)
     return (block for _ in block)
@@ -49,29 +49,29 @@ def while_loop(frame: Frame, facts: tuple[Any, ...]) -> While:
 
 def resolve_lazily(f: Any) -> Callable[..., Any]:
     """`resolve` for a call in the header of a `for`."""
-    return functools.partial(sequences.lazily, current_session(), f, resolve(f))
+    return functools.partial(sequences.lazily, current_stager(), f, resolve(f))
 
 
 def changing(x: Any) -> Any:
     """The hook on `x` in `x.name = value`."""
-    if (session := speculating()) is not None:
+    if (stager := speculating()) is not None:
         if has_fields(x):
-            session.changing(x)
-        elif not session.tolerates() and not session.is_fresh(x):
+            stager.changing(x)
+        elif not stager.tolerates() and not stager.is_fresh(x):
             raise Obstacle(f"it sets an attribute of {'an array' if isinstance(x, np.ndarray) else type(x).__name__}")
     return x
 
 
 def deleting() -> None:
-    if (session := speculating()) is not None and not session.tolerates():
+    if (stager := speculating()) is not None and not stager.tolerates():
         raise Obstacle("it deletes an item or an attribute")
 
 
 def _to_update(x: Any) -> Any:
     """Check the left operand of an operator such as `+=`."""
-    if (session := speculating()) is not None and not session.tolerates():
+    if (stager := speculating()) is not None and not stager.tolerates():
         if type(x) is np.ndarray:
-            session.watch(x)
+            stager.watch(x)
         elif type(x) not in (Tracer, Ragged) and is_library_object(x):
             raise Obstacle(f"it updates a {type(x).__name__} in place")
     return x
@@ -83,18 +83,18 @@ def updating_attribute(x: Any, is_count: bool) -> Any:
 
 
 def identical(a: Any, b: Any) -> Any:
-    session = current_session()
-    if session is not None and a is not b and isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+    stager = current_stager()
+    if stager is not None and a is not b and isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         may_be = [x for x in (a, b) if type(x) is Tracer and x._kind is ARRAY and x._view is None]
-        if (session.loops and may_be) or any(map(session.aliases.is_involved, may_be)):
+        if (stager.loops and may_be) or any(map(stager.aliases.is_involved, may_be)):
             raise Obstacle("it asks whether two arrays are the same one")
     return hooks.identical(a, b)
 
 
 def _in_place(operation: Callable[[Any, Any], Any], *, appends: bool) -> Callable[[Any, Any], Any]:
     def update(a: Any, b: Any) -> Any:
-        session = speculating() if appends and type(a) is list and type(b) in (list, tuple) else None
-        if session is not None and calls.append(session, a, hooks.opening(b)):
+        stager = speculating() if appends and type(a) is list and type(b) in (list, tuple) else None
+        if stager is not None and calls.append(stager, a, hooks.opening(b)):
             return a
         return operation(_to_update(a), b)
 

@@ -13,7 +13,7 @@ from fad.core.tracing import ARRAY, Tracer
 from fad.transforms.regions.images import Image, Slot
 from fad.transforms.regions.obstacles import Mismatch, Obstacle
 from fad.transforms.regions.paths import Path
-from fad.transforms.regions.session import Session
+from fad.transforms.regions.stager import Stager
 
 _TWO_NAMES = "an array that it writes to has two names, or is also in a list"
 
@@ -30,9 +30,9 @@ class Identities:
     """
 
     def __init__(
-        self, session: Session, initial: Sequence[Slot], slots: Sequence[Slot], paths: Sequence[Path], started: int
+        self, stager: Stager, initial: Sequence[Slot], slots: Sequence[Slot], paths: Sequence[Path], started: int
     ) -> None:
-        self._session = session
+        self._stager = stager
         arrays = [k for k, slot in enumerate(slots) if slot.form.kind is ARRAY and any(map(_ids, slot.images))]
         self._first = {k: initial[k].images[0] for k in arrays}
         self._ends = {k: slots[k].images[1:] for k in arrays}
@@ -62,7 +62,7 @@ class Identities:
             if any(_ids(a) & _ids(b) for j in arrays if j != k for a, b in zip(self._ends[k], self._ends[j])):
                 raise Obstacle(_TWO_NAMES)
             first = self._first[k]
-            if first is None or session.aliases.is_frozen(first.sources):
+            if first is None or stager.aliases.is_frozen(first.sources):
                 raise Mismatch("it writes to an array that fad did not make")
             if any(_ids(first) & _ids(self._first[j]) for j in arrays if j != k):
                 raise Mismatch(_TWO_NAMES)
@@ -102,7 +102,7 @@ class Identities:
 
     def record(self, values: Sequence[Any], least: int) -> None:
         """Link the results of the loop, which ran at least `least` times, to the arrays that they may be."""
-        aliases, objects = self._session.aliases, dict[int, Any]()
+        aliases, objects = self._stager.aliases, dict[int, Any]()
         held: dict[int, set[Any]] = {}
         for k, first in self._first.items():
             objects |= {id(s): s for s in [*(first.sources if first else ()), *self._outer[k]]}

@@ -23,7 +23,7 @@ from fad.primitives.rules import zeros
 from fad.transforms.regions.effects import has_fields
 from fad.transforms.regions.obstacles import Mismatch, Obstacle
 from fad.transforms.regions.places import UNBOUND, Fields, fields_of, set_fields
-from fad.transforms.regions.session import Session
+from fad.transforms.regions.stager import Stager
 
 _EQUAL_BY_VALUE = (str, bytes, range, int, np.dtype)
 _DEEPEST = 12
@@ -68,8 +68,8 @@ def _can_be_rebuilt(x: Any) -> bool:
 class Camera:
     """Takes the images of one path. What was made at the time `serial` or later is not fixed."""
 
-    def __init__(self, session: Session, serial: float) -> None:
-        self._session, self._serial = session, serial
+    def __init__(self, stager: Stager, serial: float) -> None:
+        self._stager, self._serial = stager, serial
         self.containers: list[Any] = []  # the mutable ones that will be rebuilt
 
     def image(self, x: Any, *, opens: bool = False, depth: int = _DEEPEST) -> Image:
@@ -82,19 +82,19 @@ class Camera:
                 form = form._replace(layout=layout_of(x), is_read_only=x._read_only)
             elif x._kind is WEAK and x.dtype.kind == "i":
                 number._bounds = bounds_of(x)
-            sources = self._session.aliases.sources(x) if x._kind is ARRAY else ()
+            sources = self._stager.aliases.sources(x) if x._kind is ARRAY else ()
             return Image(x, x._born < self._serial, form, number, sources)
         if _is_plain_number(x):
             number, is_array = as_value(x), type(x) is np.ndarray
             form = Form(Type(number.shape, number.dtype), kind_of(x), layout_of(x), is_array and not x.flags.writeable)
             return Image(x, True, form, number, [x] if is_array else ())
-        is_new = self._session.born(x) >= self._serial
+        is_new = self._stager.born(x) >= self._serial
         if not (_is_immutable(x) or ((is_new or opens) and _can_be_rebuilt(x))):
             if is_new or hasattr(type(x), "_is_ragged"):
                 raise Mismatch(f"it makes a {type(x).__name__} that is used after it")
             return Image(x, True)
         if not _is_immutable(x):
-            if id(x) in self._session.sealed or any(x is other for other in self.containers):
+            if id(x) in self._stager.sealed or any(x is other for other in self.containers):
                 raise Mismatch(f"it leaves two names for one new {type(x).__name__}")
             self.containers.append(x)
         if not depth:
@@ -212,9 +212,9 @@ class Slot(NamedTuple):
 class Template:
     """The common structure of the images of one place, one for each case. Raises `Mismatch` if they have none."""
 
-    def __init__(self, session: Session, images: Sequence[Image | None], name: str, initial: int | None = None) -> None:
+    def __init__(self, stager: Stager, images: Sequence[Image | None], name: str, initial: int | None = None) -> None:
         """The case `initial` is a loop's value before it starts. A container there is taken apart if the others are."""
-        self._session, self.slot, self.parts = session, None, None
+        self._stager, self.slot, self.parts = stager, None, None
         self.slots: list[Slot] = []
         self.opened: list[Any] = []
         """The mutable containers from before a loop that it takes apart, and so replaces with copies."""
@@ -229,7 +229,7 @@ class Template:
                 return
         elif initial is not None and (first := images[initial]) is not None and first.parts is None:
             images = list(images)
-            images[initial] = (camera := Camera(session, np.inf)).image(first.value, opens=True)
+            images[initial] = (camera := Camera(stager, np.inf)).image(first.value, opens=True)
             self.opened = camera.containers
             given = [image for image in images if image is not None]
         model = given[0]
@@ -239,7 +239,7 @@ class Template:
                 found = " and ".join(list(dict.fromkeys(map(_describe, given)))[:2])
                 raise Mismatch(f"{name} takes values of different kinds, such as {found}")
         self.parts = {
-            key: Template(session, [x and x.parts[key] for x in images], name, initial)  # type: ignore[index]
+            key: Template(stager, [x and x.parts[key] for x in images], name, initial)  # type: ignore[index]
             for key in model.parts or ()
         }
         self.slots = [slot for part in self.parts.values() for slot in part.slots]
@@ -263,7 +263,7 @@ class Template:
             new = parts if kind is dict else list(parts.values())
         else:
             set_fields(new := (kind() if kind.__module__ == "types" else object.__new__(kind)), parts)
-        self._session.created(new)
+        self._stager.created(new)
         return new
 
     def containers_in(self, value: Any) -> list[Any]:

@@ -31,8 +31,8 @@ from fad.transforms.regions.obstacles import Mismatch, Obstacle
 from fad.transforms.regions.places import Contents, Item, Place, Storage
 from fad.transforms.regions.ragged import Extent, Ragged
 from fad.transforms.regions.runs import RegionTrace
-from fad.transforms.regions.session import Session
 from fad.transforms.regions.slicing import as_int64
+from fad.transforms.regions.stager import Stager
 
 _FEWEST_ARRAYS = 20  # in a list, for a loop over it to be worth the copy that stacks them
 _MOST_BYTES = 1 << 30
@@ -44,7 +44,7 @@ class Widen(Obstacle):
     def __init__(self, loop: Any, items: list[Any], sample: Image, *, appends: bool) -> None:
         super().__init__("it changes a list")
         self.loop, self.items, self.sample = loop, items, sample
-        inner = loop.session.loops[loop.session.loops.index(loop) :]
+        inner = loop.stager.loops[loop.stager.loops.index(loop) :]
         self.room = math.prod([carry.trips.bound or 1 for carry in inner]) * appends
         """A first guess at how many items the loop appends."""
 
@@ -61,7 +61,7 @@ def _form_key(x: Any) -> Any:
     return (x.shape, x.dtype, kind_of(x), hasattr(x, "_is_int")) if type(x) in (Tracer, np.ndarray) else type(x)
 
 
-def _columns(session: Session, items: Sequence[Any], samples: list[Image]) -> tuple[list[Image], Template, list[Array]]:
+def _columns(stager: Stager, items: Sequence[Any], samples: list[Image]) -> tuple[list[Image], Template, list[Array]]:
     """Images that show the forms of the items and samples, their template, and for each slot the items' values."""
     kinds = set(map(type, items))
     are_numbers = kinds <= {float, np.float64, Tracer} or all(map(is_number, items))
@@ -69,9 +69,9 @@ def _columns(session: Session, items: Sequence[Any], samples: list[Image]) -> tu
     shown = list({_form_key(x): x for x in shown}.values()) if are_numbers else items
     if int in kinds and len(kinds) > 1 and are_numbers:  # a float may not hold it
         shown = [*shown, max([x for x in items if type(x) is int], key=abs)]
-    images = [_varying(Camera(session, np.inf).image(x)) for x in shown] + samples
+    images = [_varying(Camera(stager, np.inf).image(x)) for x in shown] + samples
     try:
-        template = Template(session, images, "an item of a list")
+        template = Template(stager, images, "an item of a list")
     except Mismatch as mismatch:
         raise Obstacle(mismatch.reason) from None
     columns = [list(items) if are_numbers else list(map(slot.value, range(len(items)))) for slot in template.slots]
@@ -79,15 +79,15 @@ def _columns(session: Session, items: Sequence[Any], samples: list[Image]) -> tu
     return images, template, [converted(operand(x), e.dtype) if x else e for x, e in zip(columns, empty, strict=True)]
 
 
-def _arrays_in(session: Session, items: Sequence[Any]) -> list[Any]:
+def _arrays_in(stager: Stager, items: Sequence[Any]) -> list[Any]:
     """The storages of the arrays among the items, and in their tuples."""
     found: dict[int, Any] = {}
     for x in items:
         if type(x) in (Tracer, np.ndarray) and kind_of(x) is ARRAY:
-            found |= {id(source): source for source in session.aliases.sources(x)}
+            found |= {id(source): source for source in stager.aliases.sources(x)}
         elif isinstance(x, tuple) or hasattr(x, "__dataclass_fields__"):
             found |= {
-                id(source): source for source in _arrays_in(session, x if isinstance(x, tuple) else vars(x).values())
+                id(source): source for source in _arrays_in(stager, x if isinstance(x, tuple) else vars(x).values())
             }
     return list(found.values())
 
@@ -108,13 +108,13 @@ def _outside_loops(items: Sequence[Any]) -> Iterator[None]:
         staging_scope.reset(token)
 
 
-def item_at(session: Session, items: Sequence[Any], index: Any) -> Any:
+def item_at(stager: Stager, items: Sequence[Any], index: Any) -> Any:
     """`items[index]` for a traced index."""
     if not items:
         raise IndexError("list index out of range")
     hooks.opening(items, 2)
     with _outside_loops(items):
-        _, template, columns = _columns(session, items, [])
+        _, template, columns = _columns(stager, items, [])
     has_arrays = any(slot.form.kind is ARRAY for slot in template.slots)
     if has_arrays and len(items) < _FEWEST_ARRAYS:
         raise Obstacle("it indexes a short list of arrays")
@@ -122,10 +122,10 @@ def item_at(session: Session, items: Sequence[Any], index: Any) -> Any:
     if not columns:
         check_that((index >= -len(items)) & (index < len(items)), "list index out of range", IndexError)
     values = [slot.standing_for(gather(x, index, axes=(0,))) for slot, x in zip(template.slots, columns, strict=True)]
-    sources = _arrays_in(session, items) if has_arrays else []
+    sources = _arrays_in(stager, items) if has_arrays else []
     for x in values:
         if kind_of(x) is ARRAY:
-            session.aliases.link(x, sources)
+            stager.aliases.link(x, sources)
     return template.filled(iter(values))
 
 
@@ -141,9 +141,9 @@ def _extended(x: Array, spare: Type) -> Array:
 class Buffer:
     """Stands for the list `items` in a staged loop. The `samples` are like the values that the loop puts in."""
 
-    def __init__(self, session: Session, loop: Any, items: list[Any], samples: list[Image], room: int) -> None:
-        self._session, self.loop, self.items, self.room = session, loop, items, room
-        self._images, self._template, columns = _columns(session, items, samples)
+    def __init__(self, stager: Stager, loop: Any, items: list[Any], samples: list[Image], room: int) -> None:
+        self._stager, self.loop, self.items, self.room = stager, loop, items, room
+        self._images, self._template, columns = _columns(stager, items, samples)
         self._arrays: list[Tracer] = []
         for x in columns:
             spare = Type((room, *x.shape[1:]), x.dtype)
@@ -154,8 +154,8 @@ class Buffer:
             array._layout = slot.form.layout and UNKNOWN
         self.item_bytes = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in columns)
         self._state = {"length": len(items)}
-        session.created(self._state)
-        self.length = Item(Contents(self._state, session.born(self._state)), "length")
+        stager.created(self._state)
+        self.length = Item(Contents(self._state, stager.born(self._state)), "length")
         self._is_read = self._is_stored_to = False
 
     def places(self) -> list[Place]:
@@ -169,33 +169,33 @@ class Buffer:
         return np.where(index < 0, index + length, index)[()]
 
     def _put(self, position: Any, value: Any) -> None:
-        image, containers = sample_of(self._session, value)
-        template = Template(self._session, [*self._images, image], "an item of a list")
+        image, containers = sample_of(self._stager, value)
+        template = Template(self._stager, [*self._images, image], "an item of a list")
         if template.signature() != self._template.signature():
             raise Widen(self.loop, self.items, image, appends=False)
-        self._session.sealed |= {id(x): x for x in containers}
+        self._stager.sealed |= {id(x): x for x in containers}
         for slot, array in zip(template.slots, self._arrays, strict=True):
             array[position] = slot.value(-1)
-            self._session.aliases.freeze(slot.images[-1].sources)  # type: ignore[union-attr]
+            self._stager.aliases.freeze(slot.images[-1].sources)  # type: ignore[union-attr]
 
     def append(self, value: Any) -> None:
         if not self.room:
-            raise Widen(self.loop, self.items, sample_of(self._session, value)[0], appends=True)
+            raise Widen(self.loop, self.items, sample_of(self._stager, value)[0], appends=True)
         length = self.length.get()
         self._put(length, value)
-        self._session.set(self.length, length + 1 if type(length) is int else _weak(strong(length) + 1))
-        self._session.runs[-1].count({id(self.items): (1, 1)})
+        self._stager.set(self.length, length + 1 if type(length) is int else _weak(strong(length) + 1))
+        self._stager.runs[-1].count({id(self.items): (1, 1)})
 
     def set(self, index: Any, value: Any) -> None:
         self._is_read = self._is_stored_to = True
         self._put(self._position(index), value)
 
     def get(self, index: Any) -> Any:
-        self._is_read, position, session = True, self._position(index), self._session
+        self._is_read, position, stager = True, self._position(index), self._stager
         slots = zip(self._template.slots, self._arrays, strict=True)
         values = [slot.standing_for(gather(array, position, axes=(0,))) for slot, array in slots]
-        session.aliases.freeze([x for x in values if kind_of(x) is ARRAY] + _arrays_in(session, self.items))
-        if sample_of(session, item := self._template.filled(iter(values)))[1]:
+        stager.aliases.freeze([x for x in values if kind_of(x) is ARRAY] + _arrays_in(stager, self.items))
+        if sample_of(stager, item := self._template.filled(iter(values)))[1]:
             raise Obstacle("it reads a container from a list that it changes")
         return item
 
@@ -224,9 +224,9 @@ class Buffer:
         return Ragged(array, [Extent(array.size, as_int64(self.length.get()))]), slot.form.kind is WEAK
 
     def finish(self, rows: list[Any]) -> None:
-        session = self._session
-        session.has_rows = True
-        session.aliases.freeze(self._arrays + (_arrays_in(session, self.items) if self._is_read else []))
+        stager = self._stager
+        stager.has_rows = True
+        stager.aliases.freeze(self._arrays + (_arrays_in(stager, self.items) if self._is_read else []))
         if self._is_read:
             hooks.opening(self.items, 2)
         if self._is_stored_to:
@@ -240,17 +240,17 @@ def _weak(x: Tracer) -> Tracer:
     return x
 
 
-def sample_of(session: Session, value: Any) -> tuple[Image, list[Any]]:
+def sample_of(stager: Stager, value: Any) -> tuple[Image, list[Any]]:
     """The image of a value that goes into a list, and the mutable containers in it."""
-    camera = Camera(session, session.loops[-1].started)
+    camera = Camera(stager, stager.loops[-1].started)
     return _varying(camera.image(value)), camera.containers
 
 
-def buffer_for(session: Session, items: list[Any], value: Any, *, appends: bool) -> Buffer | None:
+def buffer_for(stager: Stager, items: list[Any], value: Any, *, appends: bool) -> Buffer | None:
     """The buffer of a list that is about to get `value`. `None` if no staged loop is younger than the list."""
-    if (buffer := session.buffers.get(id(items))) is not None:
+    if (buffer := stager.buffers.get(id(items))) is not None:
         return buffer
-    for loop in session.loops:
-        if session.born(items) < loop.started:
-            raise Widen(loop, items, sample_of(session, value)[0], appends=appends)
+    for loop in stager.loops:
+        if stager.born(items) < loop.started:
+            raise Widen(loop, items, sample_of(stager, value)[0], appends=appends)
     return None

@@ -24,7 +24,7 @@ from fad.transforms.regions.places import Outcome, Place, Variable
 from fad.transforms.regions.ragged import Ragged
 from fad.transforms.regions.ranges import extremes
 from fad.transforms.regions.sequences import Indexed, indexed, iterator
-from fad.transforms.regions.session import Session, current_session
+from fad.transforms.regions.stager import Stager, current_stager
 from fad.transforms.regions.variation import Level
 
 _LONG, _LONG_NESTED = 20, 9
@@ -76,8 +76,8 @@ class Loop(Block):
         return self.exit == NEXT
 
     @override
-    def own_places(self, session: Session) -> list[Place]:
-        return [Outcome(self, "go"), Outcome(self, "exit"), *super().own_places(session)]
+    def own_places(self, stager: Stager) -> list[Place]:
+        return [Outcome(self, "go"), Outcome(self, "exit"), *super().own_places(stager)]
 
     @override
     def is_live(self, place: Place) -> bool:
@@ -107,7 +107,7 @@ class Loop(Block):
         """Those of the `sources` whose items Python reads before their iteration."""
         return ()
 
-    def _trips(self, session: Session, cost: int) -> Trips | None:
+    def _trips(self, stager: Stager, cost: int) -> Trips | None:
         """The remaining iterations, if they should be staged now. Those so far have recorded `cost` equations."""
         raise NotImplementedError
 
@@ -117,29 +117,29 @@ class Loop(Block):
     def _iteration(self, counter: Tracer | None = None) -> Steps[None]:
         raise NotImplementedError
 
-    def _start(self, session: Session | None) -> Steps[None]:
+    def _start(self, stager: Stager | None) -> Steps[None]:
         yield from ()
 
-    def _must_be_staged(self, session: Session, trips: Trips) -> bool:
+    def _must_be_staged(self, stager: Stager, trips: Trips) -> bool:
         """Whether unrolling would fork in every iteration."""
         raise NotImplementedError
 
     @override
     def __iter__(self) -> Iterator[None]:
-        session = current_session()
-        session = None if staging_scope.get() is None else session
-        yield from self._start(session)
-        start, is_tried = _recorded(), session is not None and self._is_worth_trying(session)
+        stager = current_stager()
+        stager = None if staging_scope.get() is None else stager
+        yield from self._start(stager)
+        start, is_tried = _recorded(), stager is not None and self._is_worth_trying(stager)
         while True:
             peels = False
-            if is_tried and session is not None and (trips := self._trips(session, _recorded() - start)) is not None:
-                if (yield from self._staged(session, trips)):
+            if is_tried and stager is not None and (trips := self._trips(stager, _recorded() - start)) is not None:
+                if (yield from self._staged(stager, trips)):
                     return
-                is_tried = peels = self._goes_on_trying(session, trips)
+                is_tried = peels = self._goes_on_trying(stager, trips)
             if not self._has_next():
                 return
-            if session is not None and session.can_stage() and (peels or session.runs):
-                yield from self.merged(session, self._iteration, may_open=peels)
+            if stager is not None and stager.can_stage() and (peels or stager.runs):
+                yield from self.merged(stager, self._iteration, may_open=peels)
             else:
                 yield from self._iteration()
             self._done += 1
@@ -147,35 +147,35 @@ class Loop(Block):
                 return
             if self._done == _LONG and not self._attempts and self._obstacle is not None and _recorded() > start:
                 self._note_unrolled(current_location())
-            if session is not None and not session.has_warned and _recorded() - start > _SLOW:
-                self._warn(session)
+            if stager is not None and not stager.has_warned and _recorded() - start > _SLOW:
+                self._warn(stager)
 
-    def _is_worth_trying(self, session: Session) -> bool:
-        failures, obstacle = (0, None) if session.runs else session.failures.get(self._site, (0, None))
-        self._obstacle = session.refusal or obstacle or self._obstacle
-        return session.can_stage() and failures < _MOST_FAILURES
+    def _is_worth_trying(self, stager: Stager) -> bool:
+        failures, obstacle = (0, None) if stager.runs else stager.failures.get(self._site, (0, None))
+        self._obstacle = stager.refusal or obstacle or self._obstacle
+        return stager.can_stage() and failures < _MOST_FAILURES
 
-    def _staged(self, session: Session, trips: Trips) -> Steps[bool]:
-        location, was_exploring = current_location(), session.is_exploring
+    def _staged(self, stager: Stager, trips: Trips) -> Steps[bool]:
+        location, was_exploring = current_location(), stager.is_exploring
         self._attempts += 1
-        shortest = _LONG_NESTED if session.runs else _LONG
-        # An exploring session keeps lengths and masks traced. If that is the obstacle, guards may still serve.
-        for is_exploring in dict.fromkeys([was_exploring, was_exploring and bool(session.loops)]):
-            session.is_exploring, mark = is_exploring, session.aliases.mark()
+        shortest = _LONG_NESTED if stager.runs else _LONG
+        # An exploring stager keeps lengths and masks traced. If that is the obstacle, guards may still serve.
+        for is_exploring in dict.fromkeys([was_exploring, was_exploring and bool(stager.loops)]):
+            stager.is_exploring, mark = is_exploring, stager.aliases.mark()
             try:
-                yield from Carry(session, self, trips, seeds=not self._done).stage(self._iteration, shortest)
+                yield from Carry(stager, self, trips, seeds=not self._done).stage(self._iteration, shortest)
             except Obstacle as obstacle:
                 if not is_recoverable(obstacle):
                     raise
-                session.aliases.cut(mark)
-                session.obstacle, self._obstacle = None, obstacle.with_traceback(None)
+                stager.aliases.cut(mark)
+                stager.obstacle, self._obstacle = None, obstacle.with_traceback(None)
                 if isinstance(obstacle, Mismatch | Needless):
                     break
             else:
                 note("loop staged", location)
                 return True
             finally:
-                session.is_exploring = was_exploring
+                stager.is_exploring = was_exploring
         self._note_unrolled(location)
         return False
 
@@ -183,7 +183,7 @@ class Loop(Block):
         assert self._obstacle is not None
         note(f"loop unrolled, because {self._obstacle.reason}", location)
 
-    def _goes_on_trying(self, session: Session, trips: Trips) -> bool:
+    def _goes_on_trying(self, stager: Stager, trips: Trips) -> bool:
         """After an obstacle, whether to run one iteration by itself and then try again."""
         obstacle = self._obstacle
         assert obstacle is not None
@@ -191,16 +191,16 @@ class Loop(Block):
             _MOST_PEELED if isinstance(obstacle, Mismatch) else 1
         ):
             return True
-        if self._must_be_staged(session, trips):
+        if self._must_be_staged(stager, trips):
             raise Obstacle(obstacle.reason, obstacle.line)
-        if not session.runs:
-            session.failures[self._site] = session.failures.get(self._site, (0, None))[0] + 1, obstacle
+        if not stager.runs:
+            stager.failures[self._site] = stager.failures.get(self._site, (0, None))[0] + 1, obstacle
         return False
 
-    def _warn(self, session: Session) -> None:
+    def _warn(self, stager: Stager) -> None:
         obstacle = self._obstacle
-        if obstacle is not None and not isinstance(obstacle, Needless) and not session.runs:
-            session.has_warned = True
+        if obstacle is not None and not isinstance(obstacle, Needless) and not stager.runs:
+            stager.has_warned = True
             warn(
                 f"this loop is unrolled, so the first call is slow. It cannot be staged, because {obstacle}\n"
                 "Change that line or move it out of the loop. To print, use fad.debug.print"
@@ -238,16 +238,16 @@ class For(Loop):
             self._items = self._item = self._sequence = self._iterator = None
 
     @override
-    def _is_worth_trying(self, session: Session) -> bool:
-        self._sequence = indexed(session, self._items)
+    def _is_worth_trying(self, stager: Stager) -> bool:
+        self._sequence = indexed(stager, self._items)
         if self._sequence is None:
             kind = type(self._items).__name__
             self._obstacle = Obstacle(f"it iterates over an object of type {kind}, whose items have no index")
-            session.obstacle = None
-        return super()._is_worth_trying(session) and self._sequence is not None
+            stager.obstacle = None
+        return super()._is_worth_trying(stager) and self._sequence is not None
 
     @override
-    def _trips(self, session: Session, cost: int) -> Trips | None:
+    def _trips(self, stager: Stager, cost: int) -> Trips | None:
         assert self._sequence is not None
         if self._done > 1 and not self._attempts:
             return None
@@ -258,20 +258,20 @@ class For(Loop):
             count = length - self._done if self._done else length
             return Trips(count, max(least - self._done, 0), max(most - self._done, 0) if most < 2**40 else None)
         count = length - self._done
-        is_long = count >= (_LONG if not session.loops else _LONG_NESTED)
-        forks = self._facts.has_exit and bool(session.runs)
+        is_long = count >= (_LONG if not stager.loops else _LONG_NESTED)
+        forks = self._facts.has_exit and bool(stager.runs)
         is_due = is_long or (count > 1 and (self._attempts > 0 or cost * count > _HEAVY or (forks and count > 3)))
         return Trips(count, 1 if self._facts.has_exit else count, count) if is_due else None
 
     @override
-    def _must_be_staged(self, session: Session, trips: Trips) -> bool:
-        is_unknown = type(trips.count) is Tracer and session.variation.of(trips.count) is Level.UNKNOWN
-        return is_unknown and bool(session.runs) and (trips.bound is None or trips.bound >= _LONG_NESTED)
+    def _must_be_staged(self, stager: Stager, trips: Trips) -> bool:
+        is_unknown = type(trips.count) is Tracer and stager.variation.of(trips.count) is Level.UNKNOWN
+        return is_unknown and bool(stager.runs) and (trips.bound is None or trips.bound >= _LONG_NESTED)
 
     @override
     def _has_next(self) -> bool:
         if self._iterator is None:
-            self._iterator = iterator(current_session(), self._items, self._depth)
+            self._iterator = iterator(current_stager(), self._items, self._depth)
         self._item = None
         self._item = next(self._iterator, _NO_ITEM)
         return self._item is not _NO_ITEM
@@ -310,25 +310,25 @@ class While(Loop):
             self.is_testing = False
 
     @override
-    def _start(self, session: Session | None) -> Steps[None]:
-        if session is not None and session.runs and session.can_stage():
-            yield from self.merged(session, self._testing, may_open=False)
+    def _start(self, stager: Stager | None) -> Steps[None]:
+        if stager is not None and stager.runs and stager.can_stage():
+            yield from self.merged(stager, self._testing, may_open=False)
         else:
             yield from self._testing()
 
     @override
-    def _trips(self, session: Session, cost: int) -> Trips | None:
-        level = session.variation.of(self.go)
-        if level is Level.CONSTANT and not (self._attempts or cost or (self._facts.has_exit and session.runs)):
+    def _trips(self, stager: Stager, cost: int) -> Trips | None:
+        level = stager.variation.of(self.go)
+        if level is Level.CONSTANT and not (self._attempts or cost or (self._facts.has_exit and stager.runs)):
             return None
-        if session.is_dynamic(self.go):
+        if stager.is_dynamic(self.go):
             return Trips(None, 0, None)
         self.go = bool(self.go)
         return Trips(None, 1, None) if self.go else None
 
     @override
-    def _must_be_staged(self, session: Session, trips: Trips) -> bool:
-        return bool(session.runs) and (session.is_dynamic(self.go) or session.variation.of(self.go) is Level.DATA)
+    def _must_be_staged(self, stager: Stager, trips: Trips) -> bool:
+        return bool(stager.runs) and (stager.is_dynamic(self.go) or stager.variation.of(self.go) is Level.DATA)
 
     @override
     def _has_next(self) -> bool:

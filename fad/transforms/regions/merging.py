@@ -65,7 +65,7 @@ def _closed(equations: Sequence[Equation], outputs: Sequence[Atom], free: Sequen
 def _checking(trace: RegionTrace, condition: Any, error: Exception) -> None:
     """Record that the program must raise `error` unless the condition holds."""
     kind = type(error) if type(error).__module__ == "builtins" else RuntimeError
-    if trace.session.has_fallback:
+    if trace.stager.has_fallback:
         check(condition, error=Rerun, message=f"the function raises {type(error).__name__}")
     else:
         check(condition, error=kind, message=str(error))
@@ -84,7 +84,7 @@ def _joined(trace: RegionTrace, predicate: Atom, no: _Branch, yes: _Branch) -> _
     is_cheap = (
         len(both) <= _CHEAP
         and all(a.type.size <= _SMALL for a in parts[0][1])
-        and all(_cannot_fail(e, trace.session.is_compiled) for e in both)
+        and all(_cannot_fail(e, trace.stager.is_compiled) for e in both)
     )
     if is_cheap and not debugging_nans.get():
         trace.extend(both)

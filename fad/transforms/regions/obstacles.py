@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fad.core.context import control_session
+from fad.core.context import active_stager
 from fad.core.errors import user_line
 
 
@@ -12,16 +12,16 @@ class Obstacle(BaseException):
     """Ends a speculative run. The statement is then run as plain Python, with guards for its branches.
 
     If one is met after the statement, the whole function is traced again with nothing staged. It is not an `Exception`,
-    and the session remembers it, so the user's code cannot catch it.
+    and the stager remembers it, so the user's code cannot catch it.
     """
 
     def __init__(self, reason: str, line: str | None = None) -> None:
         """`reason` completes the sentence "It is not staged, because..."."""
         super().__init__(reason)
         self.reason, self.line = reason, line or user_line()
-        session: Any = control_session.get()
-        if session is not None:
-            session.obstacle = self
+        stager: Any = active_stager.get()
+        if stager is not None:
+            stager.obstacle = self
 
     @classmethod
     def of(cls, error: BaseException) -> Obstacle:

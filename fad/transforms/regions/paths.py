@@ -12,7 +12,7 @@ from fad.transforms.regions.images import Camera, Image, Slot
 from fad.transforms.regions.obstacles import Mismatch, Obstacle
 from fad.transforms.regions.places import Place, Storage
 from fad.transforms.regions.runs import MOST_PATHS, Counts, RegionTrace, Run
-from fad.transforms.regions.session import Session
+from fad.transforms.regions.stager import Stager
 
 T = TypeVar("T")
 
@@ -42,14 +42,14 @@ class Path:
         self, trace: RegionTrace, places: Sequence[Place], is_live: Callable[[Place], bool], serial: int
     ) -> None:
         """Make the path's changes again, to take the images of the `places` that are live at its end."""
-        session = trace.session
-        with Run(session, trace) as run:
+        stager = trace.stager
+        with Run(stager, trace) as run:
             trace.extend(self.equations)
-            session.aliases.extend(self.facts)
+            stager.aliases.extend(self.facts)
             for place, value in self.changes.values():
                 run.save(place.whole(), always=True)
                 place.set(value)
-            camera = Camera(session, serial)
+            camera = Camera(stager, serial)
             self.images = [image_of(camera, place) if is_live(place) else None for place in places]
         self.equations, self.containers = run.equations, camera.containers
 
@@ -84,37 +84,37 @@ def explore(
 
     If it `may_commit` and meets no traced condition, its one run is kept as it is, and the result is `None`.
     """
-    session, paths, places = trace.session, [], list(places)
+    stager, paths, places = trace.stager, [], list(places)
     pending: list[tuple[bool, ...]] = [()]
     while pending:
         answers, error = pending.pop(), None
-        with Run(session, trace, answers) as run:
+        with Run(stager, trace, answers) as run:
             for place in places:
                 run.save(place, always=True)
             try:
                 yield from body()
             except Exception as caught:
                 error = caught
-            if session.obstacle is not None:
-                raise session.obstacle
+            if stager.obstacle is not None:
+                raise stager.obstacle
             if may_commit and not run.forks:
                 run.commit()
                 if error is not None:
                     raise error
                 return None
-            changes = _verified(session, run, error)
+            changes = _verified(stager, run, error)
         paths.append(Path(run, changes, error))
         taken = [fork.answer for fork in run.forks]
         pending += [(*taken[:n], False) for n in range(len(answers), len(taken))]
-        session.reruns += bool(pending)
-        if len(paths) + len(pending) > MOST_PATHS or session.reruns > _MOST_RERUNS:
+        stager.reruns += bool(pending)
+        if len(paths) + len(pending) > MOST_PATHS or stager.reruns > _MOST_RERUNS:
             raise Obstacle("it has too many paths")
     if all(path.error is not None for path in paths):
         raise Mismatch(f"it raises {type(paths[0].error).__name__}")
     return paths
 
 
-def _verified(session: Session, run: Run, error: Exception | None) -> dict[Any, tuple[Place, Any]]:
+def _verified(stager: Stager, run: Run, error: Exception | None) -> dict[Any, tuple[Place, Any]]:
     """The changes of a run that has ended, or none if it raised an error that the program can raise in its turn."""
     assert run.trace is not None
     if (refused := run.has_refused()) is not None:
@@ -123,7 +123,7 @@ def _verified(session: Session, run: Run, error: Exception | None) -> dict[Any, 
         if run.text is not None:
             raise Obstacle("it turns a traced number into text", run.text)
         return run.changes()
-    if not run.forks or not (is_deliberate(error) or (session.is_tolerant and not isinstance(error, FadError))):
+    if not run.forks or not (is_deliberate(error) or (stager.is_tolerant and not isinstance(error, FadError))):
         raise Obstacle.of(error) from error
     if run.trace.is_in_try():
         raise Mismatch(f"a `try` may catch its {type(error).__name__}")

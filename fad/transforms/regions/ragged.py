@@ -22,7 +22,7 @@ from fad.core.tracing import Tracer, as_tracer
 from fad.primitives.checks import check_that
 from fad.transforms.regions.obstacles import Obstacle
 from fad.transforms.regions.ranges import are_same, extremes
-from fad.transforms.regions.session import current_session
+from fad.transforms.regions.stager import current_stager
 
 _ZERO = np.int64(0)
 _OF_CONTAINERS = ("len", "iter", "getitem", "setitem", "contains")
@@ -182,8 +182,8 @@ def elementwise(f: Callable[..., Any], *args: Any) -> Any:
 def _applied(ufunc: np.ufunc, *args: Any, operation: Any = None, keeps_first: bool = False) -> Any:
     """A call of a ufunc. Where its padding could raise an error or give a warning, that is replaced by ones."""
     values, extents = aligned(args, keeps_first=keeps_first)
-    session = current_session()
-    is_silent = session is not None and session.is_compiled and "raise" not in np.geterr().values()
+    stager = current_stager()
+    is_silent = stager is not None and stager.is_compiled and "raise" not in np.geterr().values()
     may_raise = ufunc is np.power and result_type(*values).kind in "iu"
     if any(extents) and (may_raise or not (is_silent or ufunc in _QUIET or ufunc in COMPARISONS)):
         valid = Ragged(None, extents).valid(range(len(extents)))

@@ -23,8 +23,8 @@ from fad.transforms.regions.ragged import (
     refuse,
 )
 from fad.transforms.regions.ranges import extremes
-from fad.transforms.regions.session import current_session
 from fad.transforms.regions.slicing import as_int64, at_least, subscript
+from fad.transforms.regions.stager import current_stager
 
 _ALL = slice(None)
 
@@ -107,9 +107,9 @@ def _cumulative(f: Callable[..., Any], identity: int) -> Callable[..., Any]:
 
 
 def _along(x: Ragged, axis: int, entry: slice) -> Any:
-    session = current_session()
-    assert session is not None
-    return subscript(session, x, (*[_ALL] * _axes(x, axis)[0], entry))
+    stager = current_stager()
+    assert stager is not None
+    return subscript(stager, x, (*[_ALL] * _axes(x, axis)[0], entry))
 
 
 def _flip(x: Ragged, axis: Any = None) -> Any:

@@ -24,7 +24,7 @@ from fad.core.tracing import Tracer, tick
 from fad.transforms.regions.effects import EffectObserver
 from fad.transforms.regions.obstacles import Obstacle
 from fad.transforms.regions.places import Place
-from fad.transforms.regions.session import Session
+from fad.transforms.regions.stager import Stager
 from fad.transforms.regions.variation import Level
 
 MOST_PATHS = 65  # of one statement
@@ -49,9 +49,9 @@ class RegionTrace(StatefulTrace):
 
     is_speculative = True
 
-    def __init__(self, session: Session, name: str) -> None:
+    def __init__(self, stager: Stager, name: str) -> None:
         super().__init__(name, has_examples=False)
-        self.session, self.outer_scope, self.outer_staging = session, no_outer_writes_scope.get(), self._outer
+        self.stager, self.outer_scope, self.outer_staging = stager, no_outer_writes_scope.get(), self._outer
         self.counter: tuple[Var, Any, int | None] | None = None
         """For a loop: its counter, the number of iterations, and a bound on that."""
         self._was_catching = catching.get()
@@ -65,28 +65,28 @@ class RegionTrace(StatefulTrace):
         return self._loaded[cell]
 
     def _is_short(self) -> bool:
-        return math.prod([loop.trips.bound or math.inf for loop in self.session.loops]) <= _FEW_DECOMPOSITIONS
+        return math.prod([loop.trips.bound or math.inf for loop in self.stager.loops]) <= _FEW_DECOMPOSITIONS
 
     def is_in_try(self) -> bool:
         """Whether the user's code would catch an error here. A `try` around a whole loop is left to the fallback."""
-        return catching.get() and not (self._was_catching and self.session.has_fallback and self.counter is not None)
+        return catching.get() and not (self._was_catching and self.stager.has_fallback and self.counter is not None)
 
     @override
     def process(self, primitive: Primitive, args: Sequence[Array], params: Mapping[str, Any]) -> Any:
-        is_caught = primitive.name in INDEXED and self.is_in_try() and not self.session.tolerates()
-        if is_caught and any(map(self.session.is_dynamic, args[INDEXED[primitive.name] :])):
+        is_caught = primitive.name in INDEXED and self.is_in_try() and not self.stager.tolerates()
+        if is_caught and any(map(self.stager.is_dynamic, args[INDEXED[primitive.name] :])):
             raise Obstacle("a `try` may catch an index that is out of bounds")
-        if primitive.name in _SPECTRAL and self.session.is_compiled and watcher.get() is not None and self._is_short():
+        if primitive.name in _SPECTRAL and self.stager.is_compiled and watcher.get() is not None and self._is_short():
             raise Obstacle(f"{primitive.name} is differentiated best at tied values when it is not staged")
         return super().process(primitive, args, params)
 
     @override
     def concrete(self, tracer: Tracer) -> Any:
-        session, var = self.session, tracer._tag
-        level = session.variation.of(tracer)
+        stager, var = self.stager, tracer._tag
+        level = stager.variation.of(tracer)
         is_condition = tracer.dtype.kind == "b" and var.type.size == 1
-        if is_condition and level >= (Level.DISCRETE if session.is_exploring else Level.DATA):
-            run = next(run for run in reversed(session.runs) if run.trace is self)
+        if is_condition and level >= (Level.DISCRETE if stager.is_exploring else Level.DATA):
+            run = next(run for run in reversed(stager.runs) if run.trace is self)
             return np.full(tracer.shape, run.decide(var))[()]
         if level is Level.UNKNOWN:
             raise Obstacle("Python needs the value of an integer or a mask that varies, for a size, a key or the like")
@@ -120,8 +120,8 @@ class RegionTrace(StatefulTrace):
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         no_outer_writes_scope.reset(self._scope_token)
         self.escape = None  # the runs have dealt with it
-        if not self.session.runs:
-            self.session.forget_objects()
+        if not self.stager.runs:
+            self.stager.forget_objects()
         super().__exit__(kind, error, traceback)
         if isinstance(error, Exception):  # nothing has been changed, so plain Python can still decide
             raise Obstacle.of(error) from error
@@ -133,9 +133,9 @@ class Run:
     With a `trace` it also decides that trace's conditions: by the `answers`, and then as true.
     """
 
-    def __init__(self, session: Session, trace: RegionTrace | None = None, answers: Sequence[bool] = ()) -> None:
-        self.session, self.trace, self._answers = session, trace, answers
-        self.serial, self._start, self._mark = tick(), trace.size() if trace else 0, session.aliases.mark()
+    def __init__(self, stager: Stager, trace: RegionTrace | None = None, answers: Sequence[bool] = ()) -> None:
+        self.stager, self.trace, self._answers = stager, trace, answers
+        self.serial, self._start, self._mark = tick(), trace.size() if trace else 0, stager.aliases.mark()
         self._saved: dict[Any, tuple[Place, Any]] = {}
         self._is_committed = False
         self.states = dict(trace.scope.states) if trace else {}
@@ -151,12 +151,12 @@ class Run:
             self._saved[place.key] = place, place.get()
 
     def decide(self, condition: Var) -> bool:
-        for run in self.session.runs:
+        for run in self.stager.runs:
             for fork in run.forks:
                 if fork.condition is condition:
                     return fork.answer
         assert self.trace is not None
-        if sum(bool(run.forks) for run in self.session.runs) > _DEEPEST:
+        if sum(bool(run.forks) for run in self.stager.runs) > _DEEPEST:
             raise Obstacle("its branches lie too deep inside each other, as in a recursion")
         if (n := len(self.forks)) == MOST_PATHS:  # as in a `while`, which would be told to go on for ever
             raise Obstacle("it has too many paths")
@@ -180,7 +180,7 @@ class Run:
 
     def commit(self) -> None:
         """Keep what this run did, as a part of the run around it."""
-        self._is_committed, parent = True, self.session.runs[-2]
+        self._is_committed, parent = True, self.stager.runs[-2]
         for key, (place, old) in self._saved.items():
             if place.born < parent.serial:
                 parent._saved.setdefault(key, (place, old))
@@ -189,20 +189,20 @@ class Run:
         parent.count(self.appends)
 
     def __enter__(self) -> Self:
-        session, trace, self._escapes = self.session, current_trace.get(), []
+        stager, trace, self._escapes = self.stager, current_trace.get(), []
         while trace is not None:
             self._escapes.append((trace, trace.escape))
             trace = trace.enclosing()
-        if not session.runs:
-            self._token = observers.set((*observers.get(), EffectObserver(session)))  # type: ignore[arg-type]
-        session.runs.append(self)
+        if not stager.runs:
+            self._token = observers.set((*observers.get(), EffectObserver(stager)))  # type: ignore[arg-type]
+        stager.runs.append(self)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        session = self.session
-        session.runs.pop()
-        is_outermost = len(session.runs) == session.is_tolerant
-        has_written = is_outermost and session.end_watch(restores=not self._is_committed)
+        stager = self.stager
+        stager.runs.pop()
+        is_outermost = len(stager.runs) == stager.is_tolerant
+        has_written = is_outermost and stager.end_watch(restores=not self._is_committed)
         if self._is_committed:
             return
         for place, old in reversed(self._saved.values()):
@@ -211,11 +211,11 @@ class Run:
             view.seen = -1
         for trace, before in self._escapes:
             trace.escape = before
-        self.facts = session.aliases.cut(self._mark)
+        self.facts = stager.aliases.cut(self._mark)
         if self.trace is not None:
             self.equations = self.trace.cut(self._start)
             self.states, self.trace.scope.states = self.trace.scope.states, self.states
-        if not session.runs:
+        if not stager.runs:
             observers.reset(self._token)
         if has_written and error is None:
             raise Obstacle("it writes to an array that fad did not make")

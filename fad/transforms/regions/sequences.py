@@ -18,8 +18,8 @@ from fad.core.tracing import ARRAY, Tracer
 from fad.core.values import MAX_INT, MIN_INT
 from fad.transforms.regions.ragged import Ragged
 from fad.transforms.regions.ranges import extremes
-from fad.transforms.regions.session import Session
 from fad.transforms.regions.slicing import as_int64, at_least
+from fad.transforms.regions.stager import Stager
 from fad.transforms.regions.subscripts import getitem, length_of
 
 
@@ -57,7 +57,7 @@ def _of_range(numbers: range) -> Indexed | None:
     return Indexed(numbers.__len__, _counting(numbers.start, numbers.step, last), lambda: numbers)
 
 
-def indexed(session: Session, x: Any) -> Indexed | None:
+def indexed(stager: Stager, x: Any) -> Indexed | None:
     kind = type(x)
     if kind is Indexed or kind is range:
         return x if kind is Indexed else _of_range(x)
@@ -67,12 +67,12 @@ def indexed(session: Session, x: Any) -> Indexed | None:
     if not (kind in (list, tuple) or (is_array and x.ndim)):
         return None
     return Indexed(
-        lambda: length_of(session, x), functools.partial(getitem, x), lambda: x, [x.padded if kind is Ragged else x]
+        lambda: length_of(stager, x), functools.partial(getitem, x), lambda: x, [x.padded if kind is Ragged else x]
     )
 
 
-def _range(session: Session, *args: Any) -> Any:
-    if not 1 <= len(args) <= 3 or not any(map(session.is_dynamic, args[:2])):
+def _range(stager: Stager, *args: Any) -> Any:
+    if not 1 <= len(args) <= 3 or not any(map(stager.is_dynamic, args[:2])):
         return None
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
     if not (step := operator.index(step)):
@@ -86,7 +86,7 @@ def _range(session: Session, *args: Any) -> Any:
     return Indexed(lambda: count, at, lambda: map(at, range(count)))
 
 
-def _zip(session: Session, *parts: Indexed) -> Any:
+def _zip(stager: Stager, *parts: Indexed) -> Any:
     def length() -> Any:
         lengths = [part.length() for part in parts]
         if Tracer not in map(type, lengths):
@@ -96,25 +96,25 @@ def _zip(session: Session, *parts: Indexed) -> Any:
     return length, lambda k: tuple([part.at(k) for part in parts])
 
 
-def _enumerate(session: Session, part: Indexed, start: Any = 0) -> Any:
+def _enumerate(stager: Stager, part: Indexed, start: Any = 0) -> Any:
     start = start if type(start) is Tracer else operator.index(start)
     return part.length, lambda k: (k + start if type(start) is Tracer or start else k, part.at(k))
 
 
-def _reversed(session: Session, part: Indexed) -> Any:
+def _reversed(stager: Stager, part: Indexed) -> Any:
     n = part.length()
     return lambda: n if part.length() is n or type(n) is Tracer or part.length() == n else 0, lambda k: part.at(
         n - 1 - k
     )
 
 
-def _product(session: Session, *parts: Indexed) -> Any:
+def _product(stager: Stager, *parts: Indexed) -> Any:
     lengths = [operator.index(part.length()) for part in parts]
     strides = [math.prod(lengths[axis + 1 :]) for axis in range(len(parts))]
     return lambda: math.prod(lengths), lambda k: tuple([p.at(k // s % n) for p, s, n in zip(parts, strides, lengths)])
 
 
-def _pairwise(session: Session, part: Indexed) -> Any:
+def _pairwise(stager: Stager, part: Indexed) -> Any:
     return lambda: max(operator.index(part.length()) - 1, 0), lambda k: (part.at(k), part.at(k + 1))
 
 
@@ -131,35 +131,35 @@ def plain(x: Any) -> Any:
     return x.plain() if type(x) is Indexed else x
 
 
-def _behind_progress_bar(session: Session, f: Any, args: tuple[Any, ...]) -> Indexed | None:
+def _behind_progress_bar(stager: Stager, f: Any, args: tuple[Any, ...]) -> Indexed | None:
     """What a call of `tqdm` iterates over. A staged loop is traced in no time, so it has no progress to show."""
-    if not isinstance(f, type | FunctionType) or f.__module__.partition(".")[0] != "tqdm" or session.runs:
+    if not isinstance(f, type | FunctionType) or f.__module__.partition(".")[0] != "tqdm" or stager.runs:
         return None
-    return indexed(session, range(*args) if f.__name__ == "trange" else args[0])
+    return indexed(stager, range(*args) if f.__name__ == "trange" else args[0])
 
 
-def lazily(session: Session | None, f: Any, callee: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+def lazily(stager: Stager | None, f: Any, callee: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """A call in the header of a `for`: an `Indexed` if it can be one, and otherwise what `callee` returns."""
 
     def call() -> Any:
         return callee(*map(plain, args), **options)
 
-    if session is None or not session.can_stage():
+    if stager is None or not stager.can_stage():
         return call()
     if f is itertools.count and not options and len(args) <= 2 and all(type(x) is int and abs(x) < 2**20 for x in args):
         start, step = (*args, 1)[:2] if args else (0, 1)
         return Indexed(lambda: None, lambda k: k * step + start, call)
     if not args:
         return call()
-    if (shown := _behind_progress_bar(session, f, args)) is not None:
+    if (shown := _behind_progress_bar(stager, f, args)) is not None:
         return shown._replace(plain=call)
     if f is range:
-        return (not options and _range(session, *args)) or call()
+        return (not options and _range(stager, *args)) or call()
     if f is np.ndindex and all(type(n) is int and n >= 0 for n in (args[0] if type(args[0]) is tuple else args)):
         shape = args[0] if type(args[0]) is tuple else args
-        return lazily(session, itertools.product, itertools.product, *map(range, shape))
+        return lazily(stager, itertools.product, itertools.product, *map(range, shape))
     n = 1 if f is enumerate else len(args)
-    parts: list[Any] = [indexed(session, x) for x in args[:n]] if any(f is known for known in _COMBINING) else [None]
+    parts: list[Any] = [indexed(stager, x) for x in args[:n]] if any(f is known for known in _COMBINING) else [None]
     if not all(part and part.length() is not None for part in parts) or options.keys() - (
         {"start"} if f is enumerate else {"strict"} if f is zip else set()
     ):
@@ -169,17 +169,17 @@ def lazily(session: Session | None, f: Any, callee: Callable[..., Any], /, *args
     read_ahead = sources if is_early else [x for part in parts for x in part.read_ahead]
     lengths = [part.length() for part in parts]
     is_uneven = options.get("strict") and (Tracer in map(type, lengths) or len(set(lengths)) > 1)
-    if is_uneven or any(id(x) in session.buffers for x in read_ahead):
+    if is_uneven or any(id(x) in stager.buffers for x in read_ahead):
         return call()
     start = {"start": options["start"]} if "start" in options else {}
-    length, at = _COMBINING[f](session, *parts, *args[n:], **start)
+    length, at = _COMBINING[f](stager, *parts, *args[n:], **start)
     return Indexed(length, at, call, sources, read_ahead)
 
 
-def iterator(session: Session | None, items: Any, depth: int) -> Iterator[Any]:
+def iterator(stager: Stager | None, items: Any, depth: int) -> Iterator[Any]:
     """The items one by one. If their number is traced, each step branches on it."""
-    if session is not None and session.runs and (sequence := indexed(session, items)) is not None:
+    if stager is not None and stager.runs and (sequence := indexed(stager, items)) is not None:
         length, at, _, sources, read_ahead = sequence
-        if not read_ahead and (type(length()) is Tracer or any(id(x) in session.buffers for x in sources)):
+        if not read_ahead and (type(length()) is Tracer or any(id(x) in stager.buffers for x in sources)):
             return map(at, itertools.takewhile(lambda k: k < length(), itertools.count()))
     return iter(hooks.iterable(plain(items), depth))

@@ -17,7 +17,7 @@ from fad.core.tracing import CONSTANT, Tracer, as_tracer, strip_constant
 from fad.primitives.checks import check_that
 from fad.transforms.regions.ragged import Extent, Ragged, aligned, ragged_or_plain, refuse, window
 from fad.transforms.regions.ranges import are_same, differ_by_a_constant, extremes
-from fad.transforms.regions.session import Session
+from fad.transforms.regions.stager import Stager
 
 
 def is_index(key: Any) -> bool:
@@ -28,14 +28,14 @@ def _is_mask(entry: Any) -> bool:
     return type(entry) in (Tracer, Ragged) and entry.dtype.kind == "b" and entry.ndim > 0
 
 
-def _varies(session: Session, entry: Any) -> bool:
+def _varies(stager: Stager, entry: Any) -> bool:
     if type(entry) is slice:
-        return session.is_dynamic(entry.start) or session.is_dynamic(entry.stop)
-    return type(entry) is Ragged or (_is_mask(entry) and session.is_dynamic(entry))
+        return stager.is_dynamic(entry.start) or stager.is_dynamic(entry.stop)
+    return type(entry) is Ragged or (_is_mask(entry) and stager.is_dynamic(entry))
 
 
-def is_ragged_key(session: Session, x: Any, key: Any) -> bool:
-    return type(x) is Ragged or any(_varies(session, entry) for entry in (key if type(key) is tuple else (key,)))
+def is_ragged_key(stager: Stager, x: Any, key: Any) -> bool:
+    return type(x) is Ragged or any(_varies(stager, entry) for entry in (key if type(key) is tuple else (key,)))
 
 
 def as_int64(x: Any) -> Any:
@@ -145,7 +145,7 @@ def _scatter(x: Any, key: Ragged, value: Any) -> None:
     x[...] = longer[:n]
 
 
-def subscript(session: Session, x: Any, key: Any, *, to_write: bool = False) -> Any:
+def subscript(stager: Stager, x: Any, key: Any, *, to_write: bool = False) -> Any:
     """`x[key]`. With `to_write`, a selection by a mask is a view too."""
     if debugging_nans.get():
         refuse("debug_nans")
@@ -165,7 +165,7 @@ def subscript(session: Session, x: Any, key: Any, *, to_write: bool = False) -> 
         refuse("an array of indices")
     if masks and any(is_scalar) and any(type(e) is slice or e is None for e in entries):
         refuse("a mask beside an index and a slice")  # NumPy may then move the mask's axis first
-    data, extents, later = _with_fixed_entries(session, data, extents, entries)
+    data, extents, later = _with_fixed_entries(stager, data, extents, entries)
     for axis, entry in reversed(later):
         if type(entry) is slice:
             data, extents[axis] = _sliced(data, axis, extents[axis], entry)
@@ -176,13 +176,13 @@ def subscript(session: Session, x: Any, key: Any, *, to_write: bool = False) -> 
 
 
 def _with_fixed_entries(
-    session: Session, data: Any, extents: list[Extent | None], entries: list[Any]
+    stager: Stager, data: Any, extents: list[Extent | None], entries: list[Any]
 ) -> tuple[Any, list[Extent | None], list[tuple[int, Any]]]:
     """Apply the entries that need no padding. Also gives each of the others, with its axis in the result."""
     rest, key, kept, later = iter(extents), list[Any](), list[Any](), []
     for entry in entries:
         own = [None] if entry is None else [next(rest, None) for _ in range(entry.ndim if _is_mask(entry) else 1)]
-        if _is_mask(entry) or (type(entry) is slice and (own[0] or _varies(session, entry))):
+        if _is_mask(entry) or (type(entry) is slice and (own[0] or _varies(stager, entry))):
             later.append((len(kept), entry))
             key += [slice(None)] * len(own)
             kept += own
@@ -203,7 +203,7 @@ def _element_key(x: Ragged, key: Any) -> tuple[Any, ...] | None:
     return tuple([k if extent is None else _element(extent, k) for extent, k in zip(x.extents, entries, strict=True)])
 
 
-def store(session: Session, x: Any, key: Any, value: Any) -> None:
+def store(stager: Stager, x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     if type(x) is Tracer and _is_mask(key) and type(key) is Tracer and type(value) is not Ragged and not np.ndim(value):
         x[key] = value
@@ -211,7 +211,7 @@ def store(session: Session, x: Any, key: Any, value: Any) -> None:
         _scatter(x, key, value)
     elif type(x) is Ragged and type(value) is not Ragged and (positions := _element_key(x, key)) is not None:
         x.padded[positions] = value
-    elif type(part := subscript(session, x, key, to_write=True)) is Ragged:
+    elif type(part := subscript(stager, x, key, to_write=True)) is Ragged:
         part.assign(value)
     elif isinstance(part, np.ndarray) and type(value) is not Ragged:
         part[...] = value

@@ -16,7 +16,7 @@ ROWS = 70
 
 @pytest.fixture(autouse=True)
 def _nothing_is_staged(monkeypatch):
-    monkeypatch.setattr("fad.transforms.regions.session.Session.can_stage", lambda self: False)
+    monkeypatch.setattr("fad.transforms.regions.stager.Stager.can_stage", lambda self: False)
 
 
 @pytest.fixture

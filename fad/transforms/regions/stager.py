@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fad.core.context import control_session, staging_scope
+from fad.core.context import active_stager, staging_scope
 from fad.core.errors import user_line
 from fad.core.ownership import same_bits
 from fad.core.tracing import Tracer, now
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 _TWINS = "a container is changed that a loop may or may not have replaced"
 
 
-class Session:
-    """A `ControlSession`. While one is set, functions are hooked in their staging version."""
+class Stager:
+    """A `StagerInterface`. While one is set, functions are hooked in their staging version."""
 
     def __init__(self, *, is_exploring: bool, has_fallback: bool, refusal: Obstacle | None = None) -> None:
         self.is_exploring = is_exploring
@@ -142,11 +142,11 @@ class Session:
             self.runs[-1].text = self.runs[-1].text or user_line()
 
 
-def current_session() -> Session | None:
-    return control_session.get()  # type: ignore[return-value]
+def current_stager() -> Stager | None:
+    return active_stager.get()  # type: ignore[return-value]
 
 
-def speculating() -> Session | None:
-    """The session, if a speculative run is open."""
-    session: Any = control_session.get()
-    return session if session is not None and session.runs else None
+def speculating() -> Stager | None:
+    """The stager, if a speculative run is open."""
+    stager: Any = active_stager.get()
+    return stager if stager is not None and stager.runs else None
