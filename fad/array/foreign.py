@@ -36,6 +36,8 @@ from fad.core.values import PYTHON_SCALARS, SubclassTracer, class_of, data_of, k
 FAMILIAR = frozenset({Tracer, np.ndarray, str, NoneType, *PYTHON_SCALARS, *np.sctypeDict.values()})
 """The commonest types that neither are foreign nor hold anything."""
 
+_SCALARS_CONVERT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+"""Whether a NumPy scalar's operators convert the other operand first, so that its `__array_wrap__` is not called."""
 _PROTOCOLS = ("__array_ufunc__", "__array_function__")
 _ARITHMETIC = ("__array_wrap__", "__array_priority__", "__add__", "__radd__", "__mul__", "__rmul__", "__matmul__")
 _DISPATCHER = type(np.sum)
@@ -284,7 +286,7 @@ def foreign_operator(x: Any, other: Any, ufunc: np.ufunc, mirror: str, *, in_pla
         goes_first = not in_place and is_subclass(kind) and isinstance(x, np.ndarray)  # by Python's rule for subclasses
         if goes_first and (result := call_member(other, mirror, x)) is not NotImplemented:
             return result
-    if not isinstance(x, np.ndarray) and not hasattr(kind, "__array_ufunc__"):  # NumPy's scalars convert it first
+    if _SCALARS_CONVERT and not isinstance(x, np.ndarray) and not hasattr(kind, "__array_ufunc__"):
         return NotImplemented
     return foreign_ufunc(ufunc, "__call__", (x, other) if mirror else (other, x), {"out": (x,)} if in_place else {})
 

@@ -9,6 +9,7 @@ import pytest
 import fad
 
 strict = pytest.importorskip("array_api_strict")
+pytest.importorskip("numpy", "2.1", "the namespace has only those functions of the standard that NumPy has")
 
 A = np.array([[0.9, 0.2, 0.3], [0.2, 0.8, 0.1], [0.3, 0.1, 0.7]])
 namespace_of = operator.methodcaller("__array_namespace__")  # compiled, so it has no hooks, like a library with none

@@ -142,7 +142,9 @@ def test_round_is_pythons(run):
 def test_a_python_int_must_fit_a_narrow_dtype():
     pixels = np.array([10, 200], np.uint8)
     clip, add = fad.jit(lambda x, top: np.clip(x, 0, top)), fad.jit(lambda x, n: x + n)
-    assert [clip(pixels, top).tolist() for top in (100, 256)] == [[10, 100], [10, 200]]
+    assert clip(pixels, 100).tolist() == [10, 100]
+    if np.lib.NumpyVersion(np.__version__) >= "2.1.0":  # before, NumPy's own clip raised
+        assert clip(pixels, 256).tolist() == [10, 200]
     assert add(pixels, 5).tolist() == [15, 205]
     for n in (256, -1):
         with pytest.raises(OverflowError):
