@@ -15,7 +15,8 @@ from fad.primitives.elementwise import UFUNCS
 PAGE = pathlib.Path(__file__).parent.parent / "docs" / "reference" / "coverage.md"
 
 # What differs between releases of NumPy 2 is stated here, so that each of them writes the same page.
-ADDED = {"cumulative_prod", "cumulative_sum", "matvec", "unstack", "vecmat"}
+ADDED = {"cumulative_prod", "cumulative_sum", "matvec", "minmax", "unstack", "vecmat"}
+ADDED_AND_REFUSED = {"top_k"}
 RETIRED = {"fix", "in1d", "row_stack", "trapz"}
 RETIRED_METHODS = {"itemset", "newbyteorder", "ptp", "tostring"}
 
@@ -74,7 +75,7 @@ def page() -> str:
         _section("Methods and attributes of arrays", attributes - MISSING),
         _section(
             "Not covered",
-            [*_refused(), *[f"ndarray.{name}" for name in attributes & MISSING]],
+            {*_refused(), *ADDED_AND_REFUSED, *[f"ndarray.{name}" for name in attributes & MISSING]},
             "These raise `UnsupportedError` where a derivative would be lost. The functions work on traced integers.",
         ),
     ]

@@ -84,7 +84,10 @@ def _divide(a: Array, b: Array, c: Array, d: Array) -> Parts:
 @on_parts(np.reciprocal)
 def _reciprocal(c: Array, d: Array) -> Parts:
     is_wide, ratio, size = _smith(c, d)
-    return np.where(is_wide, 1, ratio) / size, -np.where(is_wide, ratio, 1) / size
+    real = np.where(is_wide, 1, ratio) / size
+    if np.lib.NumpyVersion(np.__version__) >= "2.6.0":  # before, both parts of the reciprocal of zero were NaN
+        real = np.where((c == 0) & (d == 0), np.inf, real)
+    return real, -np.where(is_wide, ratio, 1) / size
 
 
 # Tests and comparisons. The order is lexicographic, and nothing with a NaN in it is ordered.

@@ -39,15 +39,15 @@ def _argsort(
     return x.argsort(kind=kind)
 
 
-def _partition_order(x: np.ndarray, *, kth: Shape) -> np.ndarray:
+def _partition_order(x: np.ndarray, *, kth: Shape, **direction: Any) -> np.ndarray:
     """Where `np.partition` takes each element from. `np.argpartition` may arrange the two sides in another way."""
-    order = np.empty(x.shape, INDEX)
-    np.put_along_axis(order, _argsort(np.partition(x, kth), kind="stable"), _argsort(x, kind="stable"), -1)
+    order, partitioned = np.empty(x.shape, INDEX), np.partition(x, kth, **direction)
+    np.put_along_axis(order, _argsort(partitioned, kind="stable"), _argsort(x, kind="stable"), -1)
     return order
 
 
 argsort = _permutation("argsort", _argsort)
-argpartition = _permutation("argpartition", lambda x, kth: x.argpartition(kth))
+argpartition = _permutation("argpartition", lambda x, kth, **direction: x.argpartition(kth, **direction))
 partition_order = _permutation("partition_order", _partition_order)
 
 

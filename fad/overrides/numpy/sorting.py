@@ -92,31 +92,46 @@ def lexsort(keys: ArrayLike, axis: int = -1) -> ArrayLike:
     return moved(order, last, axis)
 
 
-def _partitioner(primitive: Callable[..., Array], kth: ShapeLike, kind: Any, order: Any) -> Callable[[Array], Array]:
-    np.zeros(1).partition(0, kind=kind, order=order)  # for NumPy's own errors
+def _partitioner(
+    primitive: Callable[..., Array], kth: ShapeLike, kind: Any, order: Any, descending: bool | None
+) -> Callable[[Array], Array]:
+    """NumPy checks the keywords, and has `descending` from 2.6 on."""
+    direction: dict[str, Any] = {} if descending is None else {"descending": descending}
+    np.zeros(1).partition(0, kind=kind, order=order)
+    np.zeros(1).partition(0, **direction)
     ranks = as_shape(kth)
 
     def order_of(rows: Array) -> Array:
         for k in ranks:
             if rows.size and not -rows.shape[-1] <= k < rows.shape[-1]:
                 raise ValueError(f"kth(={k}) out of bounds ({rows.shape[-1]})")
-        return primitive(rows, kth=ranks)
+        return primitive(rows, kth=ranks, **direction)
 
     return order_of
 
 
 @implements(np.partition)
 def partition(
-    a: ArrayLike, kth: ShapeLike, axis: int | None = -1, kind: Any = "introselect", order: Any = None
+    a: ArrayLike,
+    kth: ShapeLike,
+    axis: int | None = -1,
+    kind: Any = "introselect",
+    order: Any = None,
+    descending: bool | None = None,
 ) -> Array:
-    return _rearranged(a, axis, _partitioner(sorting.partition_order, kth, kind, order))
+    return _rearranged(a, axis, _partitioner(sorting.partition_order, kth, kind, order, descending))
 
 
 @implements(np.argpartition)
 def argpartition(
-    a: ArrayLike, kth: ShapeLike, axis: int | None = -1, kind: Any = "introselect", order: Any = None
+    a: ArrayLike,
+    kth: ShapeLike,
+    axis: int | None = -1,
+    kind: Any = "introselect",
+    order: Any = None,
+    descending: bool | None = None,
 ) -> Array:
-    return along(_partitioner(sorting.argpartition, kth, kind, order), operand(a), axis)
+    return along(_partitioner(sorting.argpartition, kth, kind, order, descending), operand(a), axis)
 
 
 @implements(np.searchsorted)

@@ -42,6 +42,14 @@ def test_descending(descending, options):
         agrees(in_place, x)
 
 
+@pytest.mark.parametrize("descending", [True, False])
+@pytest.mark.parametrize("options", [{}, {"axis": 0}], ids=str)
+@pytest.mark.parametrize("f", [np.partition, np.argpartition])
+def test_a_descending_partition(f, options, descending):
+    for x in (X, X > 0, np.arange(1200, dtype="u1").reshape(2, -1)):
+        agrees(lambda x: f(x, 1, descending=descending, **options), x)
+
+
 @since("2.5.0")
 def test_a_descending_sort_keeps_ties_in_order():
     def f(x):
