@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from fad.core.ir import Var
+from fad.core.ir import Var, bytes_of
 
 _FIRST_BUDGET = 32 << 20  # bytes
 _SMALL = 512  # bytes: no more than the equation itself takes
@@ -31,7 +31,7 @@ class Eviction:
 
     def allow(self, variables: Iterable[Var]) -> None:
         """These can be computed again with no side effect."""
-        self._evictable.update([var for var in variables if _bytes(var) > _SMALL])
+        self._evictable.update([var for var in variables if bytes_of(var) > _SMALL])
 
     def release(self, variables: Iterable[Var]) -> list[Var]:
         """The computation has no more use for these. Returns the variables whose values are to be dropped."""
@@ -42,10 +42,6 @@ class Eviction:
             evicted.append(var)
         for var in variables:
             if var in self._evictable and var not in self._idle:
-                self._idle[var] = size = _bytes(var)
+                self._idle[var] = size = bytes_of(var)
                 self._total += size
         return evicted
-
-
-def _bytes(var: Var) -> int:
-    return var.type.size * var.type.dtype.itemsize

@@ -65,6 +65,10 @@ class Literal:
 Atom = Var | Literal
 
 
+def bytes_of(x: Atom) -> int:
+    return x.type.size * x.type.dtype.itemsize
+
+
 class Equation(NamedTuple):
     """`outputs = primitive[params](inputs)`.
 

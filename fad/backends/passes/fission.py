@@ -16,7 +16,7 @@ from fad.backends.passes.dead_code import remove_dead_code
 from fad.backends.passes.decomposing import staged
 from fad.backends.passes.rewriter import can_hoist
 from fad.core.arrays import Array
-from fad.core.ir import Atom, Equation, Literal, Program, Type, Var
+from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, bytes_of
 from fad.core.primitive import PRIMITIVES
 from fad.primitives.control import ScanParams, control_params, scan_p
 from fad.primitives.movement import reshaped
@@ -78,7 +78,7 @@ class _Fission:
 
     def _can_stack(self, *values: Atom) -> bool:
         """Whether the memory for stacks of these is left. If so, it is now taken."""
-        needed = sum(self.params.length * x.type.size * x.type.dtype.itemsize for x in values)
+        needed = sum(self.params.length * bytes_of(x) for x in values)
         fits = needed <= self._spare_bytes
         self._spare_bytes -= needed * fits
         return fits

@@ -124,7 +124,7 @@ class _Function:
 
     def __init__(self, node: ast.FunctionDef) -> None:
         self._node, self._live, self._numbers = node, Liveness(node), itertools.count()
-        self._variables = assigned(node) - liveness.declared(node, ast.Global)
+        self._variables = assigned(node) - liveness.declared(own_nodes(node), ast.Global)
         self._blocks: list[str] = []  # the loops around the current statement, after the function's own block if any
         self._branches = 0
         self.cells: set[str] = set()
@@ -209,8 +209,7 @@ class ControlRewriter(ast.NodeTransformer):
     @override
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Any:
         nodes = list(own_nodes(node))
-        nonlocals = frozenset({name for x in nodes if isinstance(x, ast.Nonlocal) for name in x.names})
-        has_globals = any(isinstance(x, ast.Global) for x in nodes)
+        nonlocals, has_globals = liveness.declared(nodes, ast.Nonlocal), bool(liveness.declared(nodes, ast.Global))
         last = node.body[-1]
         has_paths = any(isinstance(x, _CHOOSING) or (isinstance(x, ast.Return) and x is not last) for x in nodes)
         start, nested = _prologue_length(node.body), [x for x in nodes if isinstance(x, SCOPES)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fad.capture.source.generated import hook_called
@@ -41,8 +41,8 @@ def assigned(node: ast.AST) -> Names:
     return frozenset(names - {""})
 
 
-def declared(function: ast.AST, kind: type[ast.Global | ast.Nonlocal]) -> Names:
-    return frozenset({name for part in own_nodes(function) if isinstance(part, kind) for name in part.names})
+def declared(nodes: Iterable[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> Names:
+    return frozenset({name for part in nodes if isinstance(part, kind) for name in part.names})
 
 
 def parameters(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Names:
@@ -57,7 +57,7 @@ def used(node: ast.AST) -> Names:
         return frozenset(node.names)
     names = frozenset().union(*map(used, ast.iter_child_nodes(node)))
     if isinstance(node, FUNCTIONS):
-        own = parameters(node) | assigned(node) - declared(node, ast.Nonlocal)
+        own = parameters(node) | assigned(node) - declared(own_nodes(node), ast.Nonlocal)
         return (names - own).union(used(node.args), *map(used, getattr(node, "decorator_list", [])))
     if isinstance(node, COMPREHENSIONS):
         own = frozenset().union(*[assigned(ast.Expr(part.target)) for part in node.generators])
@@ -101,7 +101,7 @@ class Liveness:
         """For each loop, between two iterations."""
         self.at_entry: dict[ast.AST, Names] = {}
         """For each loop, when an iteration begins."""
-        self.shared = declared(function, ast.Nonlocal).union(*map(used, closures(function)))
+        self.shared = declared(own_nodes(function), ast.Nonlocal).union(*map(used, closures(function)))
         """Those that other scopes can read, and that are therefore always live."""
         self._used: dict[ast.AST, Names] = {}
         self._block(function.body, self.shared, _Context(self.shared))

@@ -11,7 +11,7 @@ import collections
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, all_equations
+from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, all_equations, bytes_of
 from fad.core.primitive import Flags
 from fad.primitives.control import CondParams, ControlFlow, ScanParams, control_params
 from fad.primitives.gather import gather
@@ -51,10 +51,6 @@ class Plan(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(map(bytes_of, self.residuals))
-
-
-def bytes_of(x: Atom) -> int:
-    return x.type.size * x.type.dtype.itemsize
 
 
 class _Analysis:

@@ -19,7 +19,7 @@ from typing_extensions import override
 from fad.core.arrays import Array
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import run_equation
-from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, type_of
+from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, bytes_of, type_of
 from fad.core.primitive import Flags, Params
 from fad.primitives.control import HigherOrderPrimitive, ScanParams, control_params, scan_p
 from fad.primitives.movement import concatenate, reshaped
@@ -28,7 +28,7 @@ from fad.primitives.windows import slice_
 from fad.transforms.autodiff.tape import Tape
 from fad.transforms.control import compensation
 from fad.transforms.control.cond import cond
-from fad.transforms.control.residuals import Plan, Saved, bytes_of, plan_for_scan
+from fad.transforms.control.residuals import Plan, Saved, plan_for_scan
 from fad.transforms.control.rules import active_in_loop, vjp_program, where_member
 from fad.transforms.control.scan import scan_like
 from fad.transforms.masks import instantiate_zeros, merge

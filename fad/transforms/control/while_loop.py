@@ -22,7 +22,7 @@ from fad.core.arrays import Array
 from fad.core.context import no_outer_writes_scope
 from fad.core.errors import ArgumentError
 from fad.core.interpreter import evaluate
-from fad.core.ir import type_of
+from fad.core.ir import bytes_of, type_of
 from fad.core.primitive import Flags
 from fad.core.signature import Skeleton
 from fad.core.tracing import Tracer, strip_constant
@@ -33,7 +33,7 @@ from fad.transforms.control import bodies, compensation
 from fad.transforms.control.bodies import Operands
 from fad.transforms.control.carry import FORI_LOOP, WHILE_LOOP, LoopKind, forbid_random_draws, record_loop
 from fad.transforms.control.cond import as_predicate, cond
-from fad.transforms.control.residuals import bytes_of, plan_for_scan
+from fad.transforms.control.residuals import plan_for_scan
 from fad.transforms.control.rules import (
     active_in_loop,
     all_mapped,

@@ -14,7 +14,7 @@ import numpy as np
 
 from fad.backends.passes.rolling.numbering import WINDOWED, Numbering
 from fad.backends.passes.rolling.repeats import Finder, Repeat
-from fad.core.ir import Atom, Equation, Literal, Program, Type, Var
+from fad.core.ir import Atom, Equation, Literal, Program, Type, Var, bytes_of
 from fad.core.primitive import PRIMITIVES
 from fad.primitives.control import (
     ScanParams,
@@ -199,7 +199,7 @@ class _Loop(_Writer):
 
     def is_affordable(self) -> bool:
         rows = [self._results[place] for place in self._stacked] + list(self._varying.values())
-        return sum(v.type.size * v.type.dtype.itemsize for v in rows) <= _BYTES_AN_EQUATION * self._repeat.period
+        return sum(map(bytes_of, rows)) <= _BYTES_AN_EQUATION * self._repeat.period
 
     def finish(self) -> int:
         """Write the scan, and say where its results are. Returns the position of the first equation after it."""
